@@ -1,0 +1,2 @@
+find_package(spdlog REQUIRED)
+tenon_library(base PUBLIC fmt::fmt nlohmann_json::nlohmann_json Threads::Threads PRIVATE spdlog::spdlog)

@@ -1,0 +1,72 @@
+#include "base/dtype.h"
+
+#include <cstring>
+
+namespace tenon {
+
+std::string_view name_of(DType type) {
+  return type == DType::kF32 ? "float32" : type == DType::kF16 ? "float16" : "bfloat16";
+}
+
+std::optional<DType> parse_dtype(std::string_view name) {
+  if (name == "float32" || name == "float") return DType::kF32;
+  if (name == "float16" || name == "half") return DType::kF16;
+  if (name == "bfloat16") return DType::kBF16;
+  return std::nullopt;
+}
+
+float f16_to_float(uint16_t bits) {
+  const uint32_t sign = (bits & 0x8000U) << 16;
+  const uint32_t magnitude = (bits & 0x7fffU) << 13;
+  if (magnitude >= (0x7c00U << 13)) return std::bit_cast<float>(sign | 0x7f800000U | magnitude);
+  // Scaling by the difference of the exponent biases is exact, for subnormal values too.
+  return std::bit_cast<float>(sign | std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) * 0x1p112F));
+}
+
+uint16_t float_to_f16(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value);
+  const uint32_t sign = (bits >> 16) & 0x8000U;
+  const uint32_t magnitude = bits & 0x7fffffffU;
+  uint32_t half = 0;
+  if (magnitude > 0x7f800000U) {
+    half = 0x7e00U;
+  } else if (magnitude >= std::bit_cast<uint32_t>(65520.0F)) {
+    half = 0x7c00U;
+  } else if (magnitude < std::bit_cast<uint32_t>(0x1p-14F)) {
+    // Floats near 0.5 are 2^-24 apart, as subnormal halves are, so the addition does the rounding.
+    half = std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) + 0.5F) - std::bit_cast<uint32_t>(0.5F);
+  } else {
+    half = (magnitude - (112U << 23) + 0xfffU + ((magnitude >> 13) & 1U)) >> 13;
+  }
+  return static_cast<uint16_t>(sign | half);
+}
+
+float load_element(DType type, const std::byte* data, size_t index) {
+  if (type == DType::kF32) {
+    float value = 0;
+    std::memcpy(&value, data + 4 * index, 4);
+    return value;
+  }
+  uint16_t bits = 0;
+  std::memcpy(&bits, data + 2 * index, 2);
+  return type == DType::kF16 ? f16_to_float(bits) : bf16_to_float(bits);
+}
+
+void store_element(DType type, std::byte* data, size_t index, float value) {
+  if (type == DType::kF32) {
+    std::memcpy(data + 4 * index, &value, 4);
+    return;
+  }
+  const uint16_t bits = type == DType::kF16 ? float_to_f16(value) : float_to_bf16(value);
+  std::memcpy(data + 2 * index, &bits, 2);
+}
+
+void convert_elements(DType from, const std::byte* source, DType to, std::byte* target, size_t count) {
+  if (from == to) {
+    std::memcpy(target, source, count * size_of(to));
+    return;
+  }
+  for (size_t i = 0; i < count; ++i) store_element(to, target, i, load_element(from, source, i));
+}
+
+}  // namespace tenon

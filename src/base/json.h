@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+#include <nlohmann/json_fwd.hpp>
+#include <string_view>
+
+// Headers include this; only source files that look inside a value include <nlohmann/json.hpp>.
+namespace tenon {
+
+// Keeps the order of keys, as Python does. Finding a key is linear, so large maps such as a vocabulary
+// need another representation.
+using Json = nlohmann::ordered_json;
+
+// Code that walks JSON recurses, so nesting is bounded where it is read.
+constexpr int kMaxJsonDepth = 64;
+
+// Throws Error, whose message begins with `what`, on bad syntax or nesting past kMaxJsonDepth.
+Json parse_json(std::string_view text, std::string_view what);
+
+// One of a model's files, which must hold an object. Throws ModelError.
+Json read_json_file(const std::filesystem::path& path);
+
+}  // namespace tenon

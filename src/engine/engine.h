@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "engine/request.h"
+#include "plan/options.h"
+
+namespace tenon {
+
+// What requests must stay within.
+struct EngineLimits {
+  int vocab_size = 0;
+  int max_model_len = 0;
+  int max_logprobs = 0;
+  bool priorities = false;  // whether a request may have a priority other than 0
+};
+
+struct EngineStats {
+  int running = 0;
+  int waiting = 0;
+  int blocks_used = 0;  // held by requests; blocks kept only for the prefix cache count as free
+  int blocks_total = 0;
+  uint64_t steps = 0;
+  uint64_t preemptions = 0;
+  uint64_t computed_tokens = 0;
+};
+
+// A loaded model and the thread that runs it, on token ids. Every method may be called from any thread.
+class Engine {
+ public:
+  // Plans memory, loads the model in `folder` and starts. Throws ModelError or UsageError.
+  Engine(const std::filesystem::path& folder, const EngineOptions& options);
+  // Requests still unfinished get kAbort.
+  ~Engine();
+  Engine(const Engine&) = delete;
+  Engine& operator=(const Engine&) = delete;
+
+  const EngineLimits& limits() const;
+
+  // Takes all of the requests, to be scheduled together, or throws RequestError and takes none.
+  std::vector<RequestId> submit(std::vector<Request> requests);
+
+  // The request ends with kAbort once the current step is over. An id that has finished is ignored.
+  void cancel(RequestId id);
+
+  EngineStats stats() const;
+
+  // False once the engine has failed; every request then ends with kError.
+  bool healthy() const;
+
+  // A few lines for the start-up log: the model, the kernels and the memory plan.
+  std::vector<std::string> describe() const;
+
+ private:
+  class Core;
+  std::unique_ptr<Core> core_;
+};
+
+}  // namespace tenon

@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/token.h"
+
+namespace tenon {
+
+using RequestId = uint64_t;
+
+// How to choose one sequence's tokens. It speaks only of ids: text belongs to the front end.
+struct SamplingParams {
+  float temperature = 1;  // 0: greedy
+  float top_p = 1;
+  int top_k = 0;  // 0 or -1: all
+  float min_p = 0;
+  float presence_penalty = 0;
+  float frequency_penalty = 0;
+  float repetition_penalty = 1;
+  std::vector<std::pair<TokenId, float>> logit_bias;
+  std::optional<std::vector<TokenId>> allowed_token_ids;
+  // The last token of each is banned while the output ends with the others.
+  std::vector<std::vector<TokenId>> bad_words;
+  std::optional<uint64_t> seed;
+
+  // 0 only scores the prompt. Generation also ends at the model's maximum length.
+  int max_tokens = 16;
+  // Stop tokens are banned until this many tokens are out.
+  int min_tokens = 0;
+  // End-of-sequence ids belong here too, unless they are to be ignored.
+  std::vector<TokenId> stop_token_ids;
+
+  // How many of the likeliest tokens to report at each position; -1 for all.
+  std::optional<int> logprobs;
+  std::optional<int> prompt_logprobs;
+};
+
+struct TokenLogprob {
+  TokenId token = 0;
+  float logprob = 0;
+  int rank = 0;  // 1 for the likeliest
+
+  bool operator==(const TokenLogprob&) const = default;
+};
+
+// The model's own distribution at one position, before temperature and penalties.
+struct PositionLogprobs {
+  TokenLogprob chosen;
+  std::vector<TokenLogprob> top;  // likeliest first
+
+  bool operator==(const PositionLogprobs&) const = default;
+};
+
+enum class FinishReason {
+  kStop,    // the last token is a stop token
+  kLength,  // max_tokens or the model's maximum length
+  kAbort,   // cancelled, or the engine is shutting down
+  kError,   // the engine failed
+};
+
+// What one step added to a request.
+struct RequestUpdate {
+  std::vector<TokenId> tokens;
+  std::vector<PositionLogprobs> logprobs;  // one for each of `tokens`, if asked for
+  // In the first update only, if asked for: an entry for each prompt token but the first.
+  std::vector<PositionLogprobs> prompt_logprobs;
+  int cached_tokens = 0;  // prompt tokens that came from the prefix cache
+  std::optional<FinishReason> finish;
+  std::string error;
+};
+
+enum class Flow { kContinue, kStop };
+
+// Runs on the engine's thread between steps, so it must be quick, and must not block or throw. Its last
+// call is the one whose update has `finish`, or the one that returns kStop.
+using RequestSink = std::function<Flow(RequestUpdate&&)>;
+
+struct Request {
+  std::vector<TokenId> prompt;
+  SamplingParams params;
+  std::string cache_salt;
+  int64_t priority = 0;  // lower runs first, under the priority policy
+  RequestSink sink;
+};
+
+}  // namespace tenon

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "base/dtype.h"
+
+namespace tenon {
+
+enum class LoadFormat { kSafetensors, kDummy };
+enum class SchedulingPolicy { kFcfs, kPriority };
+
+// Everything that shapes an engine, named after the flags. An empty optional means that Tenon chooses.
+struct EngineOptions {
+  // Takes the place of a length: the longest that fits.
+  static constexpr int kLongestThatFits = -1;
+
+  std::optional<DType> dtype;
+  std::optional<DType> kv_cache_dtype;
+  LoadFormat load_format = LoadFormat::kSafetensors;
+  // A JSON object merged over config.json. --rope-scaling and --rope-theta are folded into it.
+  std::string hf_overrides;
+  std::optional<int> max_model_len;
+  int max_logprobs = 20;  // -1: the whole vocabulary
+  uint64_t seed = 0;
+
+  double gpu_memory_utilization = 0.9;
+  std::optional<uint64_t> kv_cache_memory_bytes;  // for each rank
+  std::optional<int> num_gpu_blocks_override;
+  int block_size = 16;
+  bool enable_prefix_caching = true;
+
+  int max_num_seqs = 256;
+  std::optional<int> max_num_batched_tokens;
+  bool enable_chunked_prefill = true;
+  SchedulingPolicy scheduling_policy = SchedulingPolicy::kFcfs;
+
+  int tensor_parallel_size = 1;
+  std::optional<int> threads;  // shared among the ranks
+};
+
+}  // namespace tenon

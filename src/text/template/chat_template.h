@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "base/json.h"
+
+namespace tenon {
+
+// A model's Jinja chat template, with its special tokens. Immutable, so threads may share one.
+class ChatTemplate {
+ public:
+  // Looks where transformers keeps templates; `source`, if given, takes their place. Empty if the model
+  // has none. Throws ModelError for a template that does not parse.
+  static std::optional<ChatTemplate> load(const std::filesystem::path& folder,
+                                          const std::optional<std::string>& source = std::nullopt);
+
+  // `variables` holds `messages`, `add_generation_prompt` and any others, such as `tools`. Throws
+  // RequestError if the template raises an exception or passes its bounds.
+  std::string render(const Json& variables, bool continue_final_message = false) const;
+
+  // Whether the template loops over a message's content as a list of parts, rather than using a string.
+  bool wants_content_parts() const;
+
+ private:
+  struct Compiled;
+  std::shared_ptr<const Compiled> compiled_;
+};
+
+}  // namespace tenon

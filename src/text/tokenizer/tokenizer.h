@@ -1,0 +1,50 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/token.h"
+
+namespace tenon {
+
+struct DecodeOptions {
+  bool skip_special_tokens = true;
+  bool spaces_between_special_tokens = true;
+};
+
+// A model's tokenizer. Immutable, so any number of threads may share one.
+class Tokenizer {
+ public:
+  // Reads tokenizer.json, and tokenizer_config.json if there is one. Throws ModelError.
+  explicit Tokenizer(const std::filesystem::path& folder);
+  ~Tokenizer();
+
+  // `text` is valid UTF-8.
+  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const;
+
+  // Always valid UTF-8. Ids that the tokenizer does not have decode to nothing.
+  std::string decode(std::span<const TokenId> ids, DecodeOptions options) const;
+
+  // The bytes that a token adds in the middle of a text, which may be part of a character.
+  std::string token_bytes(TokenId id) const;
+
+  // The token as the vocabulary spells it, such as "Ġthe" or "<0x0A>".
+  std::string_view token_name(TokenId id) const;
+  std::optional<TokenId> token_id(std::string_view name) const;
+
+  bool is_special(TokenId id) const;
+  std::optional<TokenId> eos_token_id() const;
+  // The highest id plus one.
+  int size() const;
+
+ private:
+  struct Pipeline;
+  std::unique_ptr<const Pipeline> pipeline_;
+};
+
+}  // namespace tenon

@@ -1,0 +1,11 @@
+find_package(GTest REQUIRED)
+include(GoogleTest)
+
+file(GLOB_RECURSE suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
+foreach(suite IN LISTS suites)
+  cmake_path(GET suite PARENT_PATH folder)
+  string(REGEX MATCH "^[^/]+" layer "${folder}")
+  if(layer IN_LIST TENON_LAYERS)
+    add_subdirectory(${folder})
+  endif()
+endforeach()
