@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "plan/options.h"
+
+namespace tenon {
+
+// How requests are read and answered, named after the flags.
+struct FrontendOptions {
+  // Requests may use any of these; replies use the first. Empty: the model's own name.
+  std::vector<std::string> served_model_names;
+  // The text of a template that takes the place of the model's.
+  std::optional<std::string> chat_template;
+  std::string response_role = "assistant";
+  // Where sampling defaults come from: "auto" (the model's generation_config.json), "vllm" (nowhere), or a
+  // folder that holds such a file.
+  std::string generation_config = "auto";
+  // A JSON object merged over those defaults.
+  std::string override_generation_config;
+  bool skip_tokenizer_init = false;
+  bool enable_prompt_tokens_details = false;
+  bool return_tokens_as_token_ids = false;
+};
+
+struct ServerOptions {
+  std::string host = "127.0.0.1";
+  int port = 8000;  // 0: any free port
+  uint64_t max_body_bytes = uint64_t{32} << 20;
+  // How long a connection may go without sending the next request, or without taking any of its reply.
+  int idle_timeout_seconds = 120;
+};
+
+struct ServeOptions {
+  std::string model;  // as the user wrote it: a folder or a Hugging Face name
+  EngineOptions engine;
+  FrontendOptions frontend;
+  ServerOptions server;
+};
+
+}  // namespace tenon
