@@ -1,0 +1,79 @@
+# The everyday commands. Each installs what it needs; docs/development.md describes them.
+
+# "a|b" is the first of the two that the distribution has.
+BUILD_PACKAGES := build-essential cmake ninja-build pkg-config ccache mold ca-certificates libhwy-dev \
+  'libboost1.81-dev|libboost-dev' libcli11-dev libfmt-dev libspdlog-dev nlohmann-json3-dev \
+  libutf8proc-dev libpcre2-dev libcurl4-openssl-dev libssl-dev
+TEST_PACKAGES := libgtest-dev libgmock-dev librapidcheck-dev python3-venv
+llvm_tool = '$(1)-22|$(1)-24|$(1)-23|$(1)-21|$(1)-20|$(1)-19'
+LINT_PACKAGES := $(call llvm_tool,clang-format) $(call llvm_tool,clang-tidy) shellcheck
+
+# The pytest suites that run again on each sanitizer build.
+SANITIZED_SUITES ?= tests/text tests/hub tests/cli tests/server
+
+PYTHON := .venv/bin/python
+PYTEST := .venv/bin/pytest
+CTEST := ctest --parallel $(shell nproc)
+
+.NOTPARALLEL:
+.PHONY: build serve test test-all test-slow test-asan test-tsan test-neon lint format bench clean \
+  setup configure build-all
+
+build:
+	@scripts/install_packages.sh $(BUILD_PACKAGES)
+	@test -f build/build.ninja || cmake --preset release -DTENON_TESTS=OFF
+	cmake --build --preset release --target tenon
+
+serve: build
+	@MODEL="$(MODEL)" scripts/serve.sh build/tenon $(ARGS)
+
+test: build-all lint
+	$(CTEST) --preset release
+	$(PYTEST) -m "not slow"
+
+test-all: test test-slow test-asan test-tsan test-neon
+
+test-slow: build-all
+	$(PYTEST) -m slow
+
+# ThreadSanitizer cannot start under the wider address randomisation of recent kernels.
+test-tsan: LAUNCHER = $(shell setarch -R true 2>/dev/null && echo setarch -R)
+test-asan test-tsan: test-%: setup
+	cmake --preset $*
+	cmake --build --preset $*
+	$(LAUNCHER) $(CTEST) --preset $*
+	TENON_BUILD_DIR=build/$* $(LAUNCHER) $(PYTEST) -m "not slow" $(SANITIZED_SUITES)
+
+test-neon: setup
+	scripts/test_neon.sh
+
+lint: configure
+	@scripts/install_packages.sh $(LINT_PACKAGES)
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	.venv/bin/mypy bench scripts
+	shellcheck .ci/run scripts/*.sh
+	$(PYTHON) scripts/lint_cpp.py
+
+format: setup
+	@scripts/install_packages.sh $(LINT_PACKAGES)
+	.venv/bin/ruff check --fix-only
+	.venv/bin/ruff format
+	$(PYTHON) scripts/lint_cpp.py --reformat
+
+bench: configure
+	cmake --build --preset release --target tenon tenon_bench tenon_limits
+	$(PYTHON) -m bench $(ARGS)
+
+clean:
+	rm -rf build
+
+setup:
+	@scripts/install_packages.sh $(BUILD_PACKAGES) $(TEST_PACKAGES)
+	@scripts/make_venv.sh
+
+configure: setup
+	cmake --preset release -DTENON_TESTS=ON
+
+build-all: configure
+	cmake --build --preset release
