@@ -1,0 +1,1 @@
+"""Measures Tenon against llama.cpp. docs/performance.md gives the method."""

@@ -1,0 +1,100 @@
+"""The set-up scripts, against stand-ins for apt and tenon, and the C++ linter on a two-file project."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from support.paths import ROOT
+
+STAND_INS = {
+    "dpkg-query": '[[ " $INSTALLED " == *" ${!#} "* ]] && echo installed',
+    # Like a fresh machine, it knows no package before an update.
+    "apt-cache": 'grep -qs update "$CALLS" && grep -qE "$2" <<<"$AVAILABLE" && echo Candidate: 1',
+    "apt-get": 'echo "apt-get $DEBIAN_FRONTEND $*" >>"$CALLS"',
+    "sudo": 'echo sudo >>"$CALLS"; "$@"',
+    "id": 'echo "${USER_ID:-0}"',
+    "tenon": 'echo "$*" >>"$CALLS"; [[ $1 == serve ]] || exit "$DOWNLOAD_STATUS"',
+}
+
+
+@pytest.fixture
+def run_script(tmp_path):
+    """Runs a script, and returns its result and the calls that it made."""
+    for name, body in STAND_INS.items():
+        (tmp_path / name).write_text(f"#!/bin/bash\n{body}\n")
+        (tmp_path / name).chmod(0o755)
+
+    def run(script, *args, **env):
+        calls = tmp_path / "calls"
+        calls.write_text("")
+        env |= {"PATH": f"{tmp_path}:{os.environ['PATH']}", "CALLS": str(calls)}
+        result = subprocess.run([ROOT / "scripts" / script, *args], env=env, capture_output=True, text=True)
+        return result, calls.read_text().splitlines()
+
+    return run
+
+
+def test_apt_is_left_alone_when_nothing_is_missing(run_script):
+    result, calls = run_script("install_packages.sh", "a", "b|c", INSTALLED="a c", USER_ID="1000")
+    assert (result.returncode, calls) == (0, [])
+
+
+@pytest.mark.parametrize(("available", "chosen"), [("c1.1\nc", "c1.1"), ("c", "c")])
+@pytest.mark.parametrize("user", ["0", "1000"])
+def test_only_what_is_missing_is_installed(run_script, available, chosen, user):
+    result, calls = run_script(
+        "install_packages.sh", "a", "b", "c1.1|c", INSTALLED="a", AVAILABLE=available, USER_ID=user
+    )
+    assert result.returncode == 0
+    assert calls[-1].startswith("apt-get noninteractive") and calls[-1].endswith(f"--no-remove b {chosen}")
+    assert ("sudo" in calls) == (user != "0")
+
+
+@pytest.mark.parametrize(
+    ("model", "download_status", "served"),
+    [
+        ("", "0", "HuggingFaceTB/SmolLM2-135M-Instruct"),
+        ("", "1", "openai-community/gpt2"),
+        ("HuggingFaceTB/SmolLM2-135M-Instruct", "1", "HuggingFaceTB/SmolLM2-135M-Instruct"),
+    ],
+)
+def test_only_the_default_model_falls_back(run_script, model, download_status, served):
+    result, calls = run_script(
+        "serve.sh", "tenon", "--port", "9", MODEL=model, DOWNLOAD_STATUS=download_status
+    )
+    assert calls[-1] == f"serve {served} --port 9"
+    assert ("instead" in result.stderr) == ("gpt2" in served)
+
+
+def test_an_interrupted_download_serves_nothing(run_script):
+    result, calls = run_script("serve.sh", "tenon", DOWNLOAD_STATUS="130")
+    assert (result.returncode, len(calls)) == (130, 1)
+
+
+def test_lint_skips_a_file_only_while_all_its_inputs_are_unchanged(tmp_path):
+    for name in (".clang-format", ".clang-tidy"):
+        shutil.copy(ROOT / name, tmp_path)
+    source, header = tmp_path / "src/a.cpp", tmp_path / "src/inner/c.h"
+    header.parent.mkdir(parents=True)
+    source.write_text('#include "inner/b.h"\n')
+    (tmp_path / "src/inner/b.h").write_text('#include "inner/c.h"\n')
+    header.write_text("int well_named();\n")
+    entry = {"directory": str(tmp_path), "file": str(source), "command": f"c++ -I{source.parent} -c {source}"}
+    (tmp_path / "compile_commands.json").write_text(json.dumps([entry]))
+
+    def lint(status, message):
+        command = [sys.executable, ROOT / "scripts/lint_cpp.py", "--build", "."]
+        env = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
+        result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+        assert result.returncode == status and message in result.stdout, result
+
+    lint(0, "1 files to check")
+    lint(0, "0 files to check")
+    header.write_text("int BadlyNamed();\n")
+    lint(1, "BadlyNamed")
+    lint(1, "BadlyNamed")
+    header.write_text("int   well_named();\n")
+    lint(1, "make format")
