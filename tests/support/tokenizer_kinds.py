@@ -135,7 +135,7 @@ def files(kind):
 
 
 def save(kind, folder, **config):
-    """Writes the two files, with `config` (a chat_template, say) added to the second. Returns the tokenizer."""
+    """Writes both files, with `config` (a chat_template, say) added, and returns the tokenizer."""
     spec, base_config = files(kind)
     folder = Path(folder)
     folder.mkdir(parents=True, exist_ok=True)
