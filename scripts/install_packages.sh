@@ -4,9 +4,14 @@
 # distribution has. When nothing is missing it needs neither root nor the network.
 set -euo pipefail
 
-is_installed() { [[ $(dpkg-query --show --showformat='${db:Status-Status}\n' "$1" 2>/dev/null) =~ (^|$'\n')installed ]]; }
+is_installed() {
+  [[ $(dpkg-query --show --showformat='${db:Status-Status}\n' "$1" 2>/dev/null) =~ (^|$'\n')installed ]]
+}
 
-is_available() { [[ $(LC_ALL=C apt-cache policy "^${1//./\\.}\$" 2>/dev/null) =~ Candidate:\ [0-9] ]]; }
+# Pattern-Only keeps apt from reading an unknown name as a regular expression.
+is_available() {
+  [[ $(LC_ALL=C apt-cache -o APT::Cmd::Pattern-Only=true policy "$1" 2>/dev/null) =~ Candidate:\ [0-9] ]]
+}
 
 # Prints the first alternative that can be had, or else the first, so that apt names it in its error.
 choose() {

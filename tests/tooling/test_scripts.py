@@ -12,7 +12,7 @@ from support.paths import ROOT
 STAND_INS = {
     "dpkg-query": '[[ " $INSTALLED " == *" ${!#} "* ]] && echo installed',
     # Like a fresh machine, it knows no package before an update.
-    "apt-cache": 'grep -qs update "$CALLS" && grep -qE "$2" <<<"$AVAILABLE" && echo Candidate: 1',
+    "apt-cache": 'grep -qs update "$CALLS" && grep -qFx "${!#}" <<<"$AVAILABLE" && echo Candidate: 1',
     "apt-get": 'echo "apt-get $DEBIAN_FRONTEND $*" >>"$CALLS"',
     "sudo": 'echo sudo >>"$CALLS"; "$@"',
     "id": 'echo "${USER_ID:-0}"',
