@@ -65,7 +65,9 @@ class Tidy:
         self._commands = {Path(entry["file"]): entry["command"] for entry in json.loads(database.read_text())}
         self._passes = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tenon/clang-tidy"
         self._passes.mkdir(parents=True, exist_ok=True)
-        self._toolchain = subprocess.check_output([self._program, "--version"]) + " ".join(TIDY_FLAGS).encode()
+        self._toolchain = (
+            subprocess.check_output([self._program, "--version"]) + " ".join(TIDY_FLAGS).encode()
+        )
         if shutil.which("dpkg-query"):
             # The versions of the -dev packages stand in for the system's headers.
             self._toolchain += subprocess.check_output(["dpkg-query", "--show", "*-dev"])
