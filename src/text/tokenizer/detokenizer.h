@@ -11,6 +11,7 @@ namespace tenon {
 class Detokenizer {
  public:
   // `context` is what came before, usually the prompt: it decides whether a leading space is kept.
+  // `tokenizer` must outlive this object.
   Detokenizer(const Tokenizer& tokenizer, std::span<const TokenId> context, DecodeOptions options);
 
   // The text that this token completes; empty while a character is unfinished.
@@ -18,6 +19,17 @@ class Detokenizer {
 
   // What is still held back, with U+FFFD for an unfinished character.
   std::string finish();
+
+ private:
+  bool is_shown(TokenId id) const;
+  std::string release(bool everything);
+
+  const Tokenizer* tokenizer_;
+  DecodeOptions options_;
+  std::string held_;  // The start of a character.
+  bool saw_token_ = false;
+  bool saw_text_ = false;
+  bool after_added_token_ = false;
 };
 
 }  // namespace tenon

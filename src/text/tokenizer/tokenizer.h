@@ -20,11 +20,11 @@ struct DecodeOptions {
 // A model's tokenizer. Immutable, so any number of threads may share one.
 class Tokenizer {
  public:
-  // Reads tokenizer.json, and tokenizer_config.json if there is one. Throws ModelError.
+  // Reads tokenizer.json, and the files beside it that add tokens. Throws ModelError.
   explicit Tokenizer(const std::filesystem::path& folder);
   ~Tokenizer();
 
-  // `text` is valid UTF-8.
+  // Throws RequestError if `text` is not valid UTF-8.
   std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const;
 
   // Always valid UTF-8. Ids that the tokenizer does not have decode to nothing.
@@ -33,7 +33,7 @@ class Tokenizer {
   // The bytes that a token adds in the middle of a text, which may be part of a character.
   std::string token_bytes(TokenId id) const;
 
-  // The token as the vocabulary spells it, such as "Ġthe" or "<0x0A>".
+  // The token as the vocabulary spells it, such as "Ġthe" or "<0x0A>". Empty for an unknown id.
   std::string_view token_name(TokenId id) const;
   std::optional<TokenId> token_id(std::string_view name) const;
 
@@ -43,6 +43,7 @@ class Tokenizer {
   int size() const;
 
  private:
+  friend class Detokenizer;
   struct Pipeline;
   std::unique_ptr<const Pipeline> pipeline_;
 };

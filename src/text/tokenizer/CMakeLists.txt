@@ -1,0 +1,5 @@
+find_package(Boost 1.81 REQUIRED CONFIG)
+pkg_check_modules(PCRE2 REQUIRED IMPORTED_TARGET libpcre2-8>=10.40)
+pkg_check_modules(UTF8PROC REQUIRED IMPORTED_TARGET libutf8proc)
+tenon_library(tokenizer PUBLIC tenon_base PRIVATE Boost::headers PkgConfig::PCRE2 PkgConfig::UTF8PROC)
+target_compile_definitions(tenon_tokenizer PRIVATE PCRE2_CODE_UNIT_WIDTH=8)

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <deque>
+#include <limits>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "text/tokenizer/byte_alphabet.h"
+#include "text/tokenizer/vocabulary.h"
+
+namespace tenon::tokenization {
+
+// Byte-pair encoding of one word at a time.
+class Bpe {
+  struct Merge {
+    uint32_t rank = std::numeric_limits<uint32_t>::max();
+    TokenId result = -1;
+  };
+
+  // A node of the word's linked list.
+  struct Symbol {
+    TokenId id;
+    int32_t previous;
+    int32_t next;
+    Merge with_next;
+  };
+
+ public:
+  // Memory that one thread reuses from word to word.
+  struct Scratch {
+    std::vector<Symbol> symbols;
+    std::vector<uint64_t> queue;
+  };
+
+  // Throws unless `model` describes a BPE model that this class implements.
+  static void check_supported(const Field& model);
+
+  // `vocabulary` must outlive this object.
+  Bpe(const Field& model, const Vocabulary& vocabulary, const std::deque<MergeEntry>& merges,
+      bool byte_level);
+
+  // Appends to `ids`, in O(n log n) for a word of n characters.
+  void encode(std::string_view word, Scratch& scratch, std::vector<TokenId>& ids) const;
+
+ private:
+  void read_merges(const std::deque<MergeEntry>& merges, const Field& field);
+  void spell(std::string_view word, std::vector<Symbol>& symbols) const;
+  void merge(Scratch& scratch) const;
+
+  const Vocabulary& vocabulary_;
+  boost::unordered_flat_map<uint64_t, Merge> merges_;
+  // The first characters, which cover ASCII and the byte alphabet, need no hashing.
+  std::array<std::optional<TokenId>, kByteAlphabetEnd> character_ids_;
+  // All empty without byte_fallback.
+  std::array<std::optional<TokenId>, 256> byte_ids_;
+  std::optional<TokenId> unknown_id_;
+  bool fuse_unknown_;
+  bool ignore_merges_;
+};
+
+}  // namespace tenon::tokenization

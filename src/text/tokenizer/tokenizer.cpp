@@ -1,0 +1,91 @@
+#include "text/tokenizer/tokenizer.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "text/tokenizer/detokenizer.h"
+#include "text/tokenizer/pipeline.h"
+#include "text/tokenizer/utf8.h"
+
+namespace tenon {
+
+using namespace tokenization;
+
+Tokenizer::Pipeline::Pipeline(TokenizerFile file, const TokenizerConfig& config)
+    : normalizer(file.root["normalizer"]),
+      pre_tokenizer(file.root["pre_tokenizer"]),
+      vocabulary(std::move(file.vocab), file.root["model"]["vocab"]),
+      added(config.added_tokens, vocabulary, normalizer),
+      bpe(file.root["model"], vocabulary, file.merges, pre_tokenizer.is_byte_level()),
+      post_processor(read_post_processor(file.root["post_processor"], size())),
+      decoder(file.root["decoder"]),
+      eos_id(config.eos_token ? id(*config.eos_token) : std::nullopt) {}
+
+std::optional<std::string_view> Tokenizer::Pipeline::name(TokenId id) const {
+  if (const auto* entry = added.find(id)) return entry->name;
+  return vocabulary.name(id);
+}
+
+std::optional<TokenId> Tokenizer::Pipeline::id(std::string_view name) const {
+  if (const auto* entry = added.find(name)) return entry->id;
+  return vocabulary.find(name);
+}
+
+int Tokenizer::Pipeline::size() const { return std::max(vocabulary.id_limit(), added.id_limit()); }
+
+Tokenizer::Tokenizer(const std::filesystem::path& folder) {
+  TokenizerFile file = read_tokenizer_file(folder / "tokenizer.json");
+  Bpe::check_supported(file.root["model"]);
+  const TokenizerConfig config = read_tokenizer_config(folder, file.root["added_tokens"]);
+  pipeline_ = std::make_unique<const Pipeline>(std::move(file), config);
+}
+
+Tokenizer::~Tokenizer() = default;
+
+std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
+  if (const size_t valid = valid_prefix_size(text); valid < text.size()) {
+    throw RequestError("prompt", "the text is not valid UTF-8 at byte {}", valid);
+  }
+  const Pipeline& stages = *pipeline_;
+  std::vector<TokenId> ids;
+  if (add_special_tokens) ids = stages.post_processor.before;
+
+  Bpe::Scratch scratch;
+  const PreTokenizer::Sink encode_words =
+      stages.pre_tokenizer.feeding([&](Piece word) { stages.bpe.encode(word.text, scratch, ids); });
+  stages.added.split({text, true}, /*normalized=*/false, ids, [&](Piece raw) {
+    const std::string normalized = stages.normalizer.apply(raw.text);
+    stages.added.split({normalized, raw.starts_input}, /*normalized=*/true, ids, encode_words);
+  });
+
+  const std::vector<TokenId>& after = stages.post_processor.after;
+  if (add_special_tokens) ids.insert(ids.end(), after.begin(), after.end());
+  return ids;
+}
+
+std::string Tokenizer::decode(std::span<const TokenId> ids, DecodeOptions options) const {
+  Detokenizer detokenizer(*this, {}, options);
+  std::string text;
+  for (const TokenId id : ids) text += detokenizer.push(id);
+  return text + detokenizer.finish();
+}
+
+std::string Tokenizer::token_bytes(TokenId id) const {
+  const auto name = pipeline_->name(id);
+  return name ? pipeline_->decoder.bytes(*name, /*first=*/false) : std::string();
+}
+
+std::string_view Tokenizer::token_name(TokenId id) const { return pipeline_->name(id).value_or(""); }
+
+std::optional<TokenId> Tokenizer::token_id(std::string_view name) const { return pipeline_->id(name); }
+
+bool Tokenizer::is_special(TokenId id) const {
+  const auto* entry = pipeline_->added.find(id);
+  return entry != nullptr && entry->token.special;
+}
+
+std::optional<TokenId> Tokenizer::eos_token_id() const { return pipeline_->eos_id; }
+
+int Tokenizer::size() const { return pipeline_->size(); }
+
+}  // namespace tenon

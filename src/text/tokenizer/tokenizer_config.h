@@ -1,0 +1,23 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "text/tokenizer/added_token.h"
+#include "text/tokenizer/field.h"
+
+namespace tenon::tokenization {
+
+// What transformers takes from the files beside tokenizer.json.
+struct TokenizerConfig {
+  // Those of tokenizer.json first, then additions and changes.
+  std::vector<AddedToken> added_tokens;
+  std::optional<std::string> eos_token;
+};
+
+// `listed` is the added_tokens of tokenizer.json. Throws ModelError.
+TokenizerConfig read_tokenizer_config(const std::filesystem::path& folder, const Field& listed);
+
+}  // namespace tenon::tokenization

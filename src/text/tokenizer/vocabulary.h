@@ -1,0 +1,36 @@
+#pragma once
+
+#include <boost/unordered/unordered_flat_map.hpp>
+#include <deque>
+#include <functional>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "base/token.h"
+#include "text/tokenizer/tokenizer_file.h"
+
+namespace tenon::tokenization {
+
+// The model's own tokens, by name and by id.
+class Vocabulary {
+ public:
+  // `field` is model.vocab, for messages.
+  Vocabulary(std::deque<VocabEntry> entries, const Field& field);
+  Vocabulary(const Vocabulary&) = delete;
+  Vocabulary& operator=(const Vocabulary&) = delete;
+
+  std::optional<TokenId> find(std::string_view name) const;
+  std::optional<std::string_view> name(TokenId id) const;
+
+  int count() const { return static_cast<int>(entries_.size()); }
+  // More than count() where ids are left out.
+  int id_limit() const { return static_cast<int>(by_id_.size()); }
+
+ private:
+  std::deque<VocabEntry> entries_;
+  std::vector<const VocabEntry*> by_id_;
+  boost::unordered_flat_map<std::string_view, TokenId, std::hash<std::string_view>> by_name_;
+};
+
+}  // namespace tenon::tokenization

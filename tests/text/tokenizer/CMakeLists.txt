@@ -1,0 +1,1 @@
+tenon_probe(tokenizer_probe tenon_tokenizer)
