@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <filesystem>
 #include <string>
 
@@ -15,6 +16,8 @@ struct ModelParts {
 struct HubOptions {
   std::string revision = "main";
   std::filesystem::path download_dir;  // empty: the standard Hugging Face cache
+  // When the model is already cached, how long the hub has to say whether there is a newer commit.
+  std::chrono::milliseconds update_check{400};
 };
 
 // The folder that holds `model`, a path or a Hugging Face name, downloading what is missing. Throws

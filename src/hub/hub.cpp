@@ -1,0 +1,121 @@
+#include "hub/hub.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "hub/model_files.h"
+#include "hub/names.h"
+#include "hub/snapshot.h"
+
+namespace tenon {
+namespace hub {
+namespace {
+
+namespace fs = std::filesystem;
+
+// The snapshot that `revision` last meant, if it can be served.
+std::optional<std::string> servable_commit(const ModelCache& cache, const std::string& revision,
+                                           ModelParts parts) {
+  std::optional<std::string> commit = cache.commit_of(revision);
+  if (commit && missing_essential(cache.snapshot(*commit), parts)) commit.reset();
+  return commit;
+}
+
+// Without its chat template or generation_config.json a model runs, but answers differently.
+fs::path use_as_it_is(const Repository& repository, const std::string& commit, ModelParts parts) {
+  fs::path folder = repository.cache.snapshot(commit);
+  for (const auto& [name, file] : repository.cache.listing(commit).value_or(Listing{})) {
+    if (is_wanted_text_file(name, parts) && !is_file(folder / name)) {
+      log::warning("The cached copy of {} lacks {}, so it is used without", repository.name, name);
+    }
+  }
+  return folder;
+}
+
+fs::path find_offline(const Repository& repository, const std::string& revision, ModelParts parts) {
+  const std::optional<std::string> commit = repository.cache.commit_of(revision);
+  const std::optional<std::string> missing =
+      commit ? missing_essential(repository.cache.snapshot(*commit), parts) : "revision " + revision;
+  if (missing) {
+    throw ModelError(
+        "{} is not a folder, and the cache in {} lacks {} of it; unset HF_HUB_OFFLINE and "
+        "TRANSFORMERS_OFFLINE to download it",
+        repository.name, repository.settings.cache.string(), *missing);
+  }
+  return use_as_it_is(repository, *commit, parts);
+}
+
+std::string current_commit(const Repository& repository, ModelParts parts, const HubOptions& options) {
+  const std::string& revision = options.revision;
+  if (is_hash(revision)) return revision;
+  const auto timeout = repository.settings.query_timeout;
+  if (servable_commit(repository.cache, revision, parts)) {
+    return repository.remote.commit_of(revision, std::min(timeout, options.update_check));
+  }
+  std::string commit;
+  with_retries([&] { commit = repository.remote.commit_of(revision, timeout); });
+  return commit;
+}
+
+fs::path find_online(const Repository& repository, ModelParts parts, const HubOptions& options) {
+  try {
+    const std::string commit = current_commit(repository, parts, options);
+    complete_snapshot(repository, commit, parts);
+    // Only now, so that an update that is cut short leaves the revision at a commit that works.
+    repository.cache.note_commit(options.revision, commit);
+    return repository.cache.snapshot(commit);
+  } catch (const ModelError& error) {
+    const std::optional<std::string> commit = servable_commit(repository.cache, options.revision, parts);
+    if (!commit) throw;
+    log::warning("Using the cached commit {:.8}: {}", *commit, error.what());
+    return use_as_it_is(repository, *commit, parts);
+  }
+}
+
+fs::path find_by_name(const std::string& name, ModelParts parts, const HubOptions& options) {
+  if (!is_contained_path(options.revision)) {
+    throw UsageError("the revision '{}' is not the name of a branch, tag or commit",
+                     one_line(options.revision));
+  }
+  const Settings settings = read_settings(options.download_dir);
+  const ModelCache cache(settings, name);
+  RemoteModel remote(settings, name);
+  const Repository repository{name, settings, cache, remote};
+  return settings.offline ? find_offline(repository, options.revision, parts)
+                          : find_online(repository, parts, options);
+}
+
+fs::path find(const std::string& model, ModelParts parts, const HubOptions& options) {
+  std::error_code failure;
+  const fs::file_status status = fs::status(model, failure);
+  if (fs::is_directory(status)) {
+    if (parts.config && !fs::exists(fs::path(model) / kConfigFile)) {
+      throw ModelError("the folder {} has no {}: Tenon needs a model as transformers saves it", model,
+                       kConfigFile);
+    }
+    return model;
+  }
+  if (fs::exists(status)) {
+    throw ModelError("{} is a file; give the folder that holds the model's {}", model, kConfigFile);
+  }
+  if (is_repository_name(model)) return find_by_name(model, parts, options);
+  if (status.type() != fs::file_type::not_found) {
+    throw ModelError("cannot read {}: {}", one_line(model), failure.message());
+  }
+  throw ModelError("the folder '{}' does not exist, and that is not a Hugging Face name (owner/model) either",
+                   one_line(model));
+}
+
+}  // namespace
+}  // namespace hub
+
+std::filesystem::path find_model(const std::string& model, ModelParts parts, const HubOptions& options) {
+  try {
+    return hub::find(model, parts, options);
+  } catch (const std::filesystem::filesystem_error& error) {
+    throw ModelError("cannot use {}: {}", error.path1().string(), error.code().message());
+  }
+}
+
+}  // namespace tenon

@@ -1,0 +1,69 @@
+#include "hub/model_files.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "hub/names.h"
+
+namespace tenon::hub {
+
+std::vector<std::string> text_file_names(ModelParts parts) {
+  std::vector<std::string> names;
+  if (parts.config) names = {kConfigFile, "generation_config.json"};
+  if (parts.tokenizer) {
+    for (const char* name : {kTokenizerFile, "tokenizer_config.json", "special_tokens_map.json",
+                             "added_tokens.json", "chat_template.jinja", "chat_template.json"}) {
+      names.emplace_back(name);
+    }
+  }
+  return names;
+}
+
+bool is_wanted_text_file(std::string_view path, ModelParts parts) {
+  if (path.starts_with("additional_chat_templates/")) return parts.tokenizer && path.ends_with(".jinja");
+  const std::vector<std::string> names = text_file_names(parts);
+  return std::ranges::find(names, path) != names.end();
+}
+
+std::vector<std::string> shard_names(const std::filesystem::path& index) {
+  const Json json = read_json_file(index);
+  const auto map = json.find("weight_map");
+  if (map == json.end() || !map->is_object() || map->empty()) {
+    throw ModelError("{} has no weight_map", index.string());
+  }
+  std::set<std::string> names;
+  for (const Json& value : *map) {
+    const std::string name = value.is_string() ? value.get<std::string>() : value.type_name();
+    if (!is_contained_path(name) || !name.ends_with(".safetensors")) {
+      throw ModelError("{} names '{}', which is not a safetensors file inside the model's folder",
+                       index.string(), one_line(name));
+    }
+    names.insert(name);
+  }
+  return {names.begin(), names.end()};
+}
+
+std::optional<std::string> missing_essential(const std::filesystem::path& folder, ModelParts parts) {
+  if (parts.config && !is_file(folder / kConfigFile)) return kConfigFile;
+  if (parts.tokenizer && !is_file(folder / kTokenizerFile)) return kTokenizerFile;
+  if (!parts.weights || is_file(folder / kWeightsFile)) return std::nullopt;
+  if (!is_file(folder / kWeightsIndexFile)) return kWeightsFile;
+  try {
+    for (const std::string& shard : shard_names(folder / kWeightsIndexFile)) {
+      if (!is_file(folder / shard)) return shard;
+    }
+  } catch (const ModelError&) {
+    return fmt::format("a valid {}", kWeightsIndexFile);  // a newer commit may have one
+  }
+  return std::nullopt;
+}
+
+bool is_file(const std::filesystem::path& path) {
+  std::error_code ignored;
+  return std::filesystem::is_regular_file(path, ignored);
+}
+
+}  // namespace tenon::hub

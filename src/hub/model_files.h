@@ -1,0 +1,34 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "hub/hub.h"
+
+// Which of a repository's files Tenon reads. Nothing else is ever downloaded.
+namespace tenon::hub {
+
+constexpr const char* kConfigFile = "config.json";
+constexpr const char* kTokenizerFile = "tokenizer.json";
+constexpr const char* kWeightsFile = "model.safetensors";
+constexpr const char* kWeightsIndexFile = "model.safetensors.index.json";
+
+// The configuration and tokenizer files with fixed names. A model need not have them all.
+std::vector<std::string> text_file_names(ModelParts parts);
+
+// Whether `path` is one of those, or a named chat template.
+bool is_wanted_text_file(std::string_view path, ModelParts parts);
+
+// The files that a safetensors index names. Throws ModelError if one is not a safetensors file of the model.
+std::vector<std::string> shard_names(const std::filesystem::path& index);
+
+// A file that `folder` lacks and cannot be served without, if there is one.
+std::optional<std::string> missing_essential(const std::filesystem::path& folder, ModelParts parts);
+
+// Follows links, and never throws.
+bool is_file(const std::filesystem::path& path);
+
+}  // namespace tenon::hub

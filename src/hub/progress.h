@@ -1,0 +1,35 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <string>
+
+namespace tenon::hub {
+
+// Shows one file's download on standard error: a bar on a terminal, and a log line now and then elsewhere.
+class Progress {
+ public:
+  Progress(std::string name, uint64_t size, bool enabled);
+  ~Progress();
+  Progress(const Progress&) = delete;
+  Progress& operator=(const Progress&) = delete;
+
+  void update(uint64_t done);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  std::string figures(uint64_t done, Clock::time_point now) const;
+  void draw(uint64_t done, const std::string& figures);
+
+  std::string name_;
+  uint64_t size_;
+  bool enabled_;
+  bool terminal_;
+  bool drawn_ = false;
+  uint64_t first_ = UINT64_MAX;  // bytes that were there before do not count towards the speed
+  Clock::time_point started_ = Clock::now();
+  Clock::time_point shown_ = started_;
+};
+
+}  // namespace tenon::hub

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <initializer_list>
+#include <string>
+
+namespace tenon::hub {
+
+// The first of these environment variables that is set and not empty, or an empty string.
+std::string first_variable(std::initializer_list<const char*> names);
+
+// What Hugging Face's environment variables say.
+struct Settings {
+  std::string endpoint;  // without a final slash
+  std::string token;
+  std::filesystem::path cache;
+  bool offline = false;
+  bool progress = true;
+  bool symlinks = true;
+  std::chrono::milliseconds query_timeout{};     // for a whole question to the hub
+  std::chrono::milliseconds download_timeout{};  // for a silence during a download
+};
+
+// `download_dir`, unless empty, takes the place of the cache. Throws UsageError.
+Settings read_settings(const std::filesystem::path& download_dir);
+
+}  // namespace tenon::hub
