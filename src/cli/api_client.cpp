@@ -1,0 +1,162 @@
+#include "cli/api_client.h"
+
+#include <nlohmann/json.hpp>
+
+#include "hub/names.h"
+#include "hub/settings.h"
+
+namespace tenon::cli {
+namespace {
+
+// "localhost:8000" means http://localhost:8000/v1.
+std::string base_url(std::string url) {
+  if (url.find("://") == std::string::npos) url.insert(0, "http://");
+  if (!url.starts_with("http://") && !url.starts_with("https://")) {
+    throw UsageError("--url must begin with http:// or https://, but is '{}'", hub::one_line(url));
+  }
+  const size_t host = url.find("://") + 3;
+  while (url.size() > host && url.ends_with('/')) url.pop_back();
+  if (url.size() == host) throw UsageError("--url names no host");
+  return url.find('/', host) == std::string::npos ? url + "/v1" : url;
+}
+
+// A proxy would look for the server on its own machine.
+bool is_this_machine(std::string_view url) {
+  url.remove_prefix(url.find("://") + 3);
+  const std::string_view host = url.substr(0, url.find_first_of(":/"));
+  return host == "localhost" || host == "127.0.0.1" || host == "0.0.0.0" || url.starts_with("[::1]");
+}
+
+// The string at a JSON pointer, or an empty one.
+std::string text_at(const Json& json, const char* path) {
+  const Json::json_pointer pointer(path);
+  return json.contains(pointer) && json[pointer].is_string() ? json[pointer].get<std::string>() : "";
+}
+
+// Null for text that is not JSON.
+Json json_or_null(std::string_view text) {
+  try {
+    return parse_json(text, "the reply");
+  } catch (const Error&) {
+    return nullptr;
+  }
+}
+
+// Servers differ in where they put it.
+std::string error_message(const Json& json) {
+  for (const char* path : {"/error/message", "/error", "/message", "/detail"}) {
+    if (const std::string message = text_at(json, path); !message.empty()) return hub::one_line(message);
+  }
+  return "no reason given";
+}
+
+// Reads server-sent events, however they are cut into pieces.
+class ReplyStream {
+ public:
+  explicit ReplyStream(const ApiClient::TextSink& sink) : sink_(sink) {}
+
+  void take(std::string_view piece) {
+    for (size_t end = piece.find('\n'); end != std::string_view::npos; end = piece.find('\n')) {
+      line_ += piece.substr(0, end);
+      take_line(line_);
+      line_.clear();
+      piece.remove_prefix(end + 1);
+    }
+    line_ += piece;
+  }
+
+  std::string finish_reason() const {
+    if (!done_ && finish_reason_.empty()) throw Error("the server stopped before the end of its reply");
+    if (finish_reason_ == "abort" || finish_reason_ == "error")
+      throw Error("the server gave up on the reply");
+    return finish_reason_;
+  }
+
+ private:
+  void take_line(std::string_view line) {
+    constexpr std::string_view kData = "data:";
+    if (!line.starts_with(kData)) return;
+    line.remove_prefix(kData.size());
+    if (line.starts_with(' ')) line.remove_prefix(1);
+    if (line.starts_with("[DONE]")) {
+      done_ = true;
+      return;
+    }
+    const Json chunk = parse_json(line, "a part of the server's reply");
+    if (chunk.contains("error")) throw Error("the server failed during its reply: {}", error_message(chunk));
+    sink_(text_at(chunk, "/choices/0/delta/content") + text_at(chunk, "/choices/0/text"));
+    if (finish_reason_.empty()) finish_reason_ = text_at(chunk, "/choices/0/finish_reason");
+  }
+
+  const ApiClient::TextSink& sink_;
+  std::string line_;
+  std::string finish_reason_;
+  bool done_ = false;
+};
+
+}  // namespace
+
+ApiClient::ApiClient(ClientOptions options) : options_(std::move(options)) {
+  options_.url = base_url(options_.url);
+  shown_url_ = hub::without_credentials(options_.url);
+  if (options_.api_key.empty()) options_.api_key = hub::first_variable({"OPENAI_API_KEY"});
+  if (options_.model_name.empty()) options_.model_name = first_model();
+}
+
+std::string ApiClient::chat(std::span<const Message> messages, const TextSink& sink) {
+  Json body;
+  for (const Message& message : messages) {
+    Json& entry = body["messages"].emplace_back();
+    entry["role"] = message.role;
+    entry["content"] = message.content;
+  }
+  return stream("/chat/completions", std::move(body), sink);
+}
+
+std::string ApiClient::complete(const std::string& prompt, const TextSink& sink) {
+  Json body;
+  body["prompt"] = prompt;
+  return stream("/completions", std::move(body), sink);
+}
+
+std::string ApiClient::first_model() {
+  const hub::HttpResponse response = send("/models", {.total_timeout = std::chrono::seconds(30)});
+  std::string model = text_at(json_or_null(response.body), "/data/0/id");
+  if (model.empty()) throw Error("{}/models lists no model; check --url, or give --model-name", shown_url_);
+  return model;
+}
+
+std::string ApiClient::stream(std::string_view route, Json body, const TextSink& sink) {
+  body["model"] = model();
+  body["stream"] = true;
+  if (options_.max_tokens) body["max_tokens"] = *options_.max_tokens;
+  ReplyStream reply(sink);
+  // A terminal can deliver bytes that are not UTF-8, as after a backspace over half a character.
+  send(route, {.json_body = body.dump(-1, ' ', false, Json::error_handler_t::replace)},
+       [&](const hub::HttpResponse&, std::string_view piece) { reply.take(piece); });
+  return reply.finish_reason();
+}
+
+hub::HttpResponse ApiClient::send(std::string_view route, hub::HttpRequest request,
+                                  const hub::BodySink& sink) {
+  request.url = options_.url + std::string(route);
+  request.bearer_token = options_.api_key;
+  request.bypass_proxy = is_this_machine(shown_url_);
+  bool answered = false;
+  const hub::BodySink watched = [&](const hub::HttpResponse& head, std::string_view piece) {
+    answered = true;
+    sink(head, piece);
+  };
+  try {
+    hub::HttpResponse response = http_.send(request, sink ? watched : sink);
+    if (response.ok()) return response;
+    throw Refusal("{}{} answered {}: {}", shown_url_, route, response.status,
+                  error_message(json_or_null(response.body)));
+  } catch (const hub::NetworkError& error) {
+    if (answered) throw Error("the server stopped before the end of its reply: {}", error.what());
+    throw Error("no server answers at {} ({}); start one with `tenon serve MODEL`, or give --url", shown_url_,
+                error.what());
+  }
+}
+
+}  // namespace tenon::cli

@@ -1,0 +1,123 @@
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <csignal>
+#include <new>
+
+#include "base/error.h"
+#include "cli/client_commands.h"
+#include "cli/serve_command.h"
+#include "cli/terminal.h"
+#include "hub/hub.h"
+#include "hub/names.h"
+
+namespace tenon::cli {
+namespace {
+
+// The flags of every command but `serve`, which has a table of its own.
+struct Arguments {
+  ClientOptions client;
+  std::optional<std::string> system_prompt;
+  std::optional<std::string> quick;
+  std::string model;
+  std::string download_dir;
+  // Nobody is waiting for a first token here, so a slow hub is worth waiting for.
+  HubOptions hub{.update_check = std::chrono::seconds(5)};
+};
+
+CLI::App* add_client(CLI::App& app, const char* name, const char* description, Arguments& arguments) {
+  CLI::App* command = app.add_subcommand(name, description);
+  ClientOptions& client = arguments.client;
+  command->add_option("--url", client.url, "The server's address")->capture_default_str();
+  command->add_option("--model-name", client.model_name, "The model; by default the server's first");
+  command->add_option("--api-key", client.api_key, "The server's key; by default OPENAI_API_KEY");
+  command->add_option("--max-tokens", client.max_tokens, "The longest reply; by default the server's limit");
+  command->add_option("-q,--quick", arguments.quick, "Print the reply to this text, and exit");
+  return command;
+}
+
+void add_commands(CLI::App& app, Arguments& arguments) {
+  app.add_subcommand("serve", "Serve a model through the OpenAI API");
+
+  add_client(app, "chat", "Chat with a running server", arguments)
+      ->callback([&] { run_chat(arguments.client, arguments.system_prompt, arguments.quick); })
+      ->add_option("--system-prompt", arguments.system_prompt, "A system message to begin with");
+
+  add_client(app, "complete", "Have a running server continue each line of text", arguments)->callback([&] {
+    run_complete(arguments.client, arguments.quick);
+  });
+
+  CLI::App* download = app.add_subcommand("download", "Download a model, and print its folder");
+  download->add_option("MODEL", arguments.model, "A Hugging Face name")->required();
+  download->add_option("--revision", arguments.hub.revision, "A branch, tag or commit")
+      ->capture_default_str();
+  download->add_option("--download-dir", arguments.download_dir, "A cache folder in place of Hugging Face's");
+  download->callback([&] {
+    arguments.hub.download_dir = arguments.download_dir;
+    print(find_model(arguments.model, {}, arguments.hub).string() + "\n");
+  });
+}
+
+// CLI11 can ignore underscores, but cannot take them for dashes.
+std::string with_dashes(std::string word) {
+  const auto name_end = std::find(word.begin(), word.end(), '=');
+  if (word.starts_with("--") && std::find(word.begin(), name_end, ' ') == name_end) {
+    std::replace(word.begin(), name_end, '_', '-');
+  }
+  return word;
+}
+
+void run(const std::vector<std::string>& words) {
+  if (!words.empty() && words.front() == "serve") {
+    run_serve(std::span(words).subspan(1));
+    return;
+  }
+  CLI::App app("Tenon serves language models. `tenon COMMAND --help` lists a command's flags.", "tenon");
+  app.set_version_flag("-v,--version", "tenon " TENON_VERSION);
+  app.option_defaults()->take_last();
+  app.require_subcommand(0, 1);
+  Arguments arguments;
+  add_commands(app, arguments);
+  std::vector<std::string> reversed;
+  std::transform(words.rbegin(), words.rend(), std::back_inserter(reversed), with_dashes);
+  try {
+    app.parse(reversed);
+  } catch (const CLI::CallForHelp&) {
+    print(app.help());
+    return;
+  } catch (const CLI::CallForVersion& version) {
+    print(fmt::format("{}\n", version.what()));
+    return;
+  } catch (const CLI::ParseError& error) {
+    if (!app.get_subcommands().empty()) {
+      throw UsageError("{}; see `tenon {} --help`", hub::one_line(error.what()),
+                       app.get_subcommands().front()->get_name());
+    }
+  }
+  if (app.get_subcommands().empty() || app.got_subcommand("serve")) {
+    throw UsageError("{}; the commands are serve, chat, complete and download",
+                     words.empty() ? "no command was given"
+                                   : fmt::format("'{}' is not a command", hub::one_line(words.front())));
+  }
+}
+
+}  // namespace
+}  // namespace tenon::cli
+
+int main(int argc, char** argv) {
+  // A closed pipe or a file-size limit then fails a write, which is reported, instead of killing the process.
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  try {
+    tenon::cli::run({argv + 1, argv + argc});
+    return 0;
+  } catch (const tenon::UsageError& error) {
+    tenon::cli::print_failure(error.what());
+    return 2;
+  } catch (const std::bad_alloc&) {
+    tenon::cli::print_failure("out of memory");
+  } catch (const std::exception& error) {
+    tenon::cli::print_failure(error.what());
+  }
+  return 1;
+}

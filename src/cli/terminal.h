@@ -1,0 +1,24 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace tenon::cli {
+
+// Writes to standard output at once. Throws Error if that fails, as when its reader has gone.
+void print(std::string_view text);
+
+// "tenon: MESSAGE" on standard error.
+void print_failure(std::string_view message);
+
+// Whether someone is typing standard input.
+bool is_interactive();
+
+// For a person at a terminal only, on standard error, so that standard output holds nothing but replies.
+void prompt(std::string_view text);
+
+// The next line of standard input that is not empty, or nothing at its end.
+std::optional<std::string> read_line();
+
+}  // namespace tenon::cli

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/dtype.h"
+
+namespace tenon {
+
+// What was written after a flag. Each reader throws UsageError, naming the flag and what it takes.
+class FlagValue {
+ public:
+  // `source` is the flag or environment variable, as messages should name it.
+  FlagValue(std::string source, std::span<const std::string> values);
+
+  const std::string& text() const { return values_.front(); }
+  std::string nonempty_text() const;
+  std::vector<std::string> nonempty_texts() const;
+  // "None", which scripts write for a Python value that is unset.
+  bool is_none() const;
+
+  bool boolean() const;
+  int integer(int least = std::numeric_limits<int>::min(), int most = std::numeric_limits<int>::max()) const;
+  uint64_t unsigned_integer() const;
+  double number() const;
+  // An integer that may have a suffix: 8k is 8000, 8K is 8192, and likewise m and g.
+  int count() const;
+  // The same suffixes and t, and also KB, MB, GB, TB (powers of 1000) and KiB, MiB, GiB, TiB.
+  uint64_t bytes() const;
+  // Empty for "auto".
+  std::optional<DType> dtype() const;
+  // Which of `choices` it is.
+  size_t choice(std::initializer_list<std::string_view> choices) const;
+  // The content of the file that it names, or else the text itself if that could be a template.
+  std::string template_text() const;
+
+  // The text, once it is known to be a JSON object.
+  std::string json_object() const;
+  // Sets `key` of `object`, the text of a JSON object or nothing, to this value.
+  void store_json_object(std::string& object, const char* key) const;
+  void store_positive_number(std::string& object, const char* key) const;
+
+  [[noreturn]] void reject(std::string_view expected) const;
+
+ private:
+  std::string source_;
+  std::span<const std::string> values_;
+};
+
+// The start of a user's text, on one line.
+std::string excerpt(std::string_view text);
+
+}  // namespace tenon
