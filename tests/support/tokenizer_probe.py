@@ -61,7 +61,7 @@ def added_contents(reference):
 
 
 @functools.cache
-def _old_characters():
+def old_characters():
     """Those of Unicode 3.2, on which every library's tables agree, less most ideographs and syllables."""
     codes = [*range(0x3400), *range(0x3400, 0xD800, 40), *range(0xF900, 0x1E000), *range(0x2F800, 0x2FA1E, 9)]
     return [chr(code) for code in codes if unicodedata.ucd_3_2_0.category(chr(code)) != "Cn"]
@@ -69,7 +69,7 @@ def _old_characters():
 
 def generate_texts(count, added_tokens, seed=0):
     rng = random.Random(seed)
-    characters = _old_characters()
+    characters = old_characters()
 
     def some(choices, most):
         return "".join(rng.choices(choices, k=rng.randint(1, most)))

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "text/tokenizer/detokenizer.h"
 #include "text/tokenizer/pipeline.h"
 #include "text/tokenizer/utf8.h"
@@ -10,6 +11,18 @@
 namespace tenon {
 
 using namespace tokenization;
+
+namespace {
+
+void warn_if_overruled(std::string_view key, std::optional<bool> wanted, bool done) {
+  if (wanted.value_or(done) == done) return;
+  log::warning(
+      "tokenizer_config.json sets {} to {}, but as in transformers 5 the post_processor of tokenizer.json "
+      "decides, and it adds {}",
+      key, !done, done ? "that token" : "none");
+}
+
+}  // namespace
 
 Tokenizer::Pipeline::Pipeline(TokenizerFile file, const TokenizerConfig& config)
     : normalizer(file.root["normalizer"]),
@@ -38,6 +51,8 @@ Tokenizer::Tokenizer(const std::filesystem::path& folder) {
   Bpe::check_supported(file.root["model"]);
   const TokenizerConfig config = read_tokenizer_config(folder, file.root["added_tokens"]);
   pipeline_ = std::make_unique<const Pipeline>(std::move(file), config);
+  warn_if_overruled("add_bos_token", config.add_bos_token, !pipeline_->post_processor.before.empty());
+  warn_if_overruled("add_eos_token", config.add_eos_token, !pipeline_->post_processor.after.empty());
 }
 
 Tokenizer::~Tokenizer() = default;

@@ -86,6 +86,10 @@ std::optional<std::string> default_eos_token(const Field& config, const std::fil
   return std::nullopt;
 }
 
+std::optional<bool> optional_flag(const Field& field) {
+  return field.present() ? std::optional(field.boolean_or(false)) : std::nullopt;
+}
+
 }  // namespace
 
 TokenizerConfig read_tokenizer_config(const std::filesystem::path& folder, const Field& listed) {
@@ -128,6 +132,8 @@ TokenizerConfig read_tokenizer_config(const std::filesystem::path& folder, const
   } else if (const Field eos = settings["eos_token"]; eos.present()) {
     result.eos_token = AddedToken::read(eos, true).content;
   }
+  result.add_bos_token = optional_flag(settings["add_bos_token"]);
+  result.add_eos_token = optional_flag(settings["add_eos_token"]);
   return result;
 }
 

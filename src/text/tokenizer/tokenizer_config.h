@@ -15,6 +15,9 @@ struct TokenizerConfig {
   // Those of tokenizer.json first, then additions and changes.
   std::vector<AddedToken> added_tokens;
   std::optional<std::string> eos_token;
+  // Only transformers 4 let these overrule the post-processor.
+  std::optional<bool> add_bos_token;
+  std::optional<bool> add_eos_token;
 };
 
 // `listed` is the added_tokens of tokenizer.json. Throws ModelError.

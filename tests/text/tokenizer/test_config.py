@@ -1,7 +1,9 @@
 """The files beside tokenizer.json, against transformers' AutoTokenizer."""
 
+import subprocess
+
 import pytest
-from support import tokenizer_kinds
+from support import paths, tokenizer_kinds
 from support import tokenizer_probe as probe
 
 NEXT_ID = tokenizer_kinds.VOCAB_SIZE + 2  # After Mistral's [INST] and [/INST].
@@ -76,6 +78,14 @@ def test_side_files(files, tmp_path):
     spec, config = tokenizer_kinds.files("mistral")
     probe.write(tmp_path, spec, **files | {"tokenizer_config": config | files.get("tokenizer_config", {})})
     assert_like_transformers(tmp_path, ["<s>", "</s>", "<end>", "<pad>", "<image>", "<a>", "<b>", "▁Hello"])
+
+
+@pytest.mark.parametrize("add_bos_token", [False, True])
+def test_overruled_setting_is_reported(add_bos_token, tmp_path):
+    tokenizer_kinds.save("llama2", tmp_path, add_bos_token=add_bos_token, add_eos_token=False)
+    command = [paths.probe("tokenizer_probe"), tmp_path]
+    log = subprocess.run(command, input="", capture_output=True, text=True, check=True).stderr
+    assert log == "" if add_bos_token else "sets add_bos_token to false" in log
 
 
 def test_truncation_and_padding_are_for_the_caller(tmp_path):

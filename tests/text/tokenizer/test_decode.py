@@ -69,12 +69,12 @@ def test_random_ids(kind):
 
 def test_each_piece_is_what_the_package_streams(kind):
     folder, reference = kind
-    # The package holds back a real U+FFFD, and the text before an unfinished character in the same token.
     texts = probe.generate_texts(500, probe.added_contents(reference), seed=3)
     sequences = [reference.encode(text).ids for text in texts]
     requests = [{"ids": ids, "skip": i % 2 == 0, "context": []} for i, ids in enumerate(sequences)]
     compared = 0
     for request, pieces in zip(requests, probe.ask(folder, requests), strict=True):
+        # The package takes a real U+FFFD for an unfinished character.
         if "\ufffd" in reference.decode(request["ids"]):
             continue
         stream = decoders.DecodeStream(skip_special_tokens=request["skip"])

@@ -32,6 +32,13 @@ def test_generated_strings(kind):
     )
 
 
+@pytest.mark.slow
+def test_each_character_in_turn(kind):
+    folder, reference = kind
+    characters = probe.old_characters() + [chr(code) for code in range(0x1F300, 0x1FB00)]
+    probe.assert_encodes_like(folder, reference, [f"a{c}1 {c}{c}\u0323 {c}." for c in characters])
+
+
 def test_long_runs(kind):
     folder, reference = kind
     units = [
