@@ -1,0 +1,28 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <vector>
+
+#include "engine/request.h"
+#include "frontend/field.h"
+#include "frontend/options.h"
+
+namespace tenon {
+
+// What the model's files and the flags say about requests that do not say for themselves.
+struct GenerationDefaults {
+  SamplingParams sampling;
+  std::optional<int> max_tokens;      // for a request that gives none
+  std::optional<int> max_tokens_cap;  // for every request; only the operator can set it
+  std::vector<TokenId> eos_token_ids;
+};
+
+// Throws ModelError for the model's files, and UsageError for what the flags name.
+GenerationDefaults load_generation_defaults(const std::filesystem::path& model_folder,
+                                            const FrontendOptions& options, std::string_view hf_overrides);
+
+// Reads the fields that requests and generation_config.json have in common.
+void read_shared_sampling_fields(const Field& source, SamplingParams& params);
+
+}  // namespace tenon

@@ -1,0 +1,42 @@
+#include "frontend/frontend.h"
+
+#include <future>
+
+namespace tenon {
+
+Frontend::Frontend(const std::filesystem::path& model_folder, const std::filesystem::path& tokenizer_folder,
+                   const EngineOptions& engine_options, FrontendOptions options)
+    : options_(std::move(options)),
+      defaults_(load_generation_defaults(model_folder, options_, engine_options.hf_overrides)) {
+  // Reading a vocabulary takes about as long as packing a small model's weights.
+  auto text = std::async(std::launch::async, [&] {
+    if (options_.skip_tokenizer_init) return;
+    tokenizer_ = std::make_unique<const Tokenizer>(tokenizer_folder);
+    chat_template_ = ChatTemplate::load(tokenizer_folder, options_.chat_template);
+  });
+  engine_ = std::make_unique<Engine>(model_folder, engine_options);
+  text.get();
+
+  std::vector<TokenId>& eos = defaults_.eos_token_ids;
+  if (tokenizer_ && tokenizer_->eos_token_id()) eos.push_back(*tokenizer_->eos_token_id());
+  // An id that the model cannot produce ends nothing, and would get every request refused.
+  std::erase_if(eos, [&](TokenId id) { return id < 0 || id >= engine_->limits().vocab_size; });
+}
+
+const Tokenizer& Frontend::tokenizer_for(std::string_view field) const {
+  if (tokenizer_) return *tokenizer_;
+  throw RequestError(std::string(field),
+                     "{} needs a tokenizer, and --skip-tokenizer-init is set: only token ids can be used",
+                     field);
+}
+
+const ChatTemplate& Frontend::chat_template_for(std::string_view field) const {
+  tokenizer_for(field);
+  if (chat_template_) return *chat_template_;
+  throw RequestError(std::string(field),
+                     "{} needs a chat template, and this model has none. Send a prompt to be completed "
+                     "instead, or give a template with --chat-template",
+                     field);
+}
+
+}  // namespace tenon

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "engine/engine.h"
+#include "frontend/defaults.h"
+#include "frontend/options.h"
+#include "text/template/chat_template.h"
+#include "text/tokenizer/tokenizer.h"
+
+namespace tenon {
+
+// An engine together with what turns text into its ids and back. Any number of threads may share one.
+class Frontend {
+ public:
+  // Throws ModelError or UsageError.
+  Frontend(const std::filesystem::path& model_folder, const std::filesystem::path& tokenizer_folder,
+           const EngineOptions& engine_options, FrontendOptions options);
+
+  Engine& engine() const { return *engine_; }
+  const FrontendOptions& options() const { return options_; }
+  const GenerationDefaults& defaults() const { return defaults_; }
+  bool has_chat_template() const { return chat_template_.has_value(); }
+
+  // Null under --skip-tokenizer-init.
+  const Tokenizer* tokenizer() const { return tokenizer_.get(); }
+
+  // These throw a RequestError that blames `field` when the model lacks what is asked for.
+  const Tokenizer& tokenizer_for(std::string_view field) const;
+  const ChatTemplate& chat_template_for(std::string_view field) const;
+
+ private:
+  FrontendOptions options_;
+  GenerationDefaults defaults_;
+  std::unique_ptr<const Tokenizer> tokenizer_;
+  std::optional<ChatTemplate> chat_template_;
+  std::unique_ptr<Engine> engine_;  // last, since its thread uses the tokenizer until it stops
+};
+
+}  // namespace tenon

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/request.h"
+#include "frontend/field.h"
+#include "frontend/frontend.h"
+#include "frontend/prompt.h"
+
+namespace tenon {
+
+// What to generate: `n` choices for each prompt.
+struct GenerationRequest {
+  std::vector<Prompt> prompts;
+  int n = 1;
+  // Its `max_tokens` is an upper bound, and its `stop_token_ids` are only those that the request named.
+  SamplingParams params;
+  bool ignore_eos = false;
+  std::vector<std::string> stop;
+  bool include_stop_str_in_output = false;
+  DecodeOptions decode;
+  std::string cache_salt;
+  int64_t priority = 0;
+};
+
+// Reads the fields that every kind of request shares, and fits the prompts to the model's length.
+// `max_tokens` is the field that bounds the output; `usual_max_tokens` applies if nothing else does.
+// Ranges and token ids are left for the engine to check. Throws RequestError.
+GenerationRequest read_generation_request(const Frontend& frontend, const Field& request,
+                                          std::vector<Prompt> prompts, const Field& max_tokens,
+                                          std::optional<int> usual_max_tokens);
+
+// A string of at most kMaxPhraseBytes; empty if the field is not given.
+std::string read_short_string(const Field& field);
+
+}  // namespace tenon

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "frontend/field.h"
+#include "frontend/frontend.h"
+
+namespace tenon {
+
+struct Prompt {
+  std::vector<TokenId> ids;
+  std::optional<std::string> text;  // what the ids were made from, if they were
+};
+
+// `prompt` as a string, strings, ids or lists of ids.
+std::vector<Prompt> read_prompts(const Frontend& frontend, const Field& request);
+
+// `messages`, rendered by the chat template under the request's options for it.
+Prompt read_conversation(const Frontend& frontend, const Field& request);
+
+// Whether the conversation is rendered with the opening of a new turn after it.
+bool adds_generation_prompt(const Field& request);
+
+// A message's content, with a line break between its parts.
+std::string text_of_message(const Field& message);
+
+}  // namespace tenon

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "frontend/field.h"
+
+namespace tenon {
+
+// Throws RequestError if the request uses a vLLM or OpenAI field that Tenon knows but does not honour.
+void refuse_unsupported_fields(const Field& request);
+
+}  // namespace tenon

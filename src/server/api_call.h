@@ -1,0 +1,27 @@
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "frontend/field.h"
+#include "frontend/generation_request.h"
+#include "server/reply_format.h"
+
+namespace tenon {
+
+// A request to /v1/completions or /v1/chat/completions, checked and tokenized.
+struct ApiCall {
+  GenerationRequest generation;
+  std::unique_ptr<ReplyFormat> format;
+};
+
+// `request_id` is the X-Request-Id header, if there was one. All of these throw RequestError.
+ReplyOptions read_reply_options(const Frontend& frontend, const Field& request, std::string_view request_id);
+ApiCall read_completion_call(const Frontend& frontend, const Field& request, ReplyOptions reply);
+ApiCall read_chat_call(const Frontend& frontend, const Field& request, ReplyOptions reply);
+
+// Refuses a request that neither generates tokens nor scores its prompt.
+void require_some_work(const GenerationRequest& generation, const ReplyOptions& reply,
+                       const Field& max_tokens);
+
+}  // namespace tenon

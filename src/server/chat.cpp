@@ -1,0 +1,108 @@
+// /v1/chat/completions: what it reads beyond the shared fields, and the shape of its choices.
+#include "frontend/token_text.h"
+#include "server/api_call.h"
+
+namespace tenon {
+namespace {
+
+class ChatFormat final : public ReplyFormat {
+ public:
+  ChatFormat(const Frontend& frontend, ReplyOptions options, std::string role, std::string echoed)
+      : ReplyFormat(frontend, std::move(options)), role_(std::move(role)), echoed_(std::move(echoed)) {}
+
+  std::string_view object_name() const override {
+    return options().stream ? "chat.completion.chunk" : "chat.completion";
+  }
+
+  std::string route_name_of(const std::string& field) const override {
+    return field == "prompt" ? "messages" : field == "logprobs" ? "top_logprobs" : field;
+  }
+
+  void write_reply_members(JsonWriter& json, const ChoicePart& part) const override {
+    write_prompt_members(json, part);
+  }
+
+  bool has_opening() const override { return true; }
+
+  void write_opening(JsonWriter& json, int index) const override {
+    json.begin_object().member("index", index);
+    json.key("delta").begin_object().member("role", role_).member("content", "").end_object();
+    json.member("logprobs", nullptr).member("finish_reason", nullptr).end_object();
+  }
+
+  void write_choice(JsonWriter& json, const ChoicePart& part) override {
+    const ChoiceOutput& output = part.output;
+    json.begin_object()
+        .member("index", output.index)
+        .key(options().stream ? "delta" : "message")
+        .begin_object();
+    if (!options().stream) json.member("role", role_);
+    json.member("content", part.first ? echoed_ + output.text : output.text).end_object().key("logprobs");
+    if (part.request.params.logprobs) {
+      write_logprobs(json, output.logprobs);
+    } else {
+      json.value(nullptr);
+    }
+    write_ending(json, output);
+    json.end_object();
+  }
+
+ private:
+  void write_logprobs(JsonWriter& json, const std::vector<PositionLogprobs>& positions) const {
+    json.begin_object().key("content").begin_array();
+    for (const PositionLogprobs& position : positions) {
+      write_token(json.begin_object(), position.chosen);
+      json.key("top_logprobs").begin_array();
+      for (const TokenLogprob& entry : position.top) write_token(json.begin_object(), entry).end_object();
+      json.end_array().end_object();
+    }
+    json.end_array().end_object();
+  }
+
+  JsonWriter& write_token(JsonWriter& json, const TokenLogprob& entry) const {
+    const std::string bytes = tokenizer()->token_bytes(entry.token);
+    json.member("token", spells_ids() ? token_id_text(entry.token) : repair_utf8(bytes));
+    json.member("logprob", clamped(entry.logprob)).key("bytes").begin_array();
+    for (const char byte : bytes) json.value(static_cast<uint8_t>(byte));
+    return json.end_array();
+  }
+
+  std::string role_;
+  std::string echoed_;
+};
+
+std::optional<int> read_logprobs(const Field& request) {
+  const int count = request["top_logprobs"].get<int>().value_or(0);
+  if (request["logprobs"].get<bool>().value_or(false)) return count;
+  if (count != 0) request["top_logprobs"].reject("needs logprobs to be true");
+  return std::nullopt;
+}
+
+}  // namespace
+
+ApiCall read_chat_call(const Frontend& frontend, const Field& request, ReplyOptions reply) {
+  const Field max_tokens = request[request["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens"];
+  std::vector<Prompt> prompts;
+  prompts.push_back(read_conversation(frontend, request));
+  GenerationRequest generation;
+  try {
+    generation = read_generation_request(frontend, request, std::move(prompts), max_tokens, std::nullopt);
+  } catch (const RequestError& error) {
+    if (error.field() != "prompt") throw;
+    throw RequestError("messages", "{}", error.what());
+  }
+  require_some_work(generation, reply, max_tokens);
+  generation.params.logprobs = read_logprobs(request);
+
+  // Without a generation prompt the model carries on in the last speaker's turn.
+  const Field messages = request["messages"];
+  const Field last = messages.item(messages.size() - 1);
+  const auto last_role = last["role"].as<std::string>();
+  std::string role = adds_generation_prompt(request) ? frontend.options().response_role : last_role;
+  std::string echoed = reply.echo && role == last_role ? text_of_message(last) : "";
+  reply.id.insert(0, "chatcmpl-");
+  return {std::move(generation),
+          std::make_unique<ChatFormat>(frontend, std::move(reply), std::move(role), std::move(echoed))};
+}
+
+}  // namespace tenon

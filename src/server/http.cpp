@@ -1,0 +1,430 @@
+// The only file that includes Asio and Beast, which are slow to compile.
+#include "server/http.h"
+
+#include <sys/resource.h>
+
+#include <array>
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/ip/tcp.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/signal_set.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/thread_pool.hpp>
+#include <boost/asio/write.hpp>
+#include <boost/beast/http/parser.hpp>
+#include <boost/beast/http/string_body.hpp>
+#include <chrono>
+#include <csignal>
+#include <optional>
+#include <unordered_set>
+
+#include "base/error.h"
+#include "base/log.h"
+
+namespace tenon {
+namespace {
+
+namespace asio = boost::asio;
+namespace http = boost::beast::http;
+using boost::system::error_code;
+using Tcp = asio::ip::tcp;
+using Clock = std::chrono::steady_clock;
+// Naming the executor saves the type erasure that every operation would otherwise pay for.
+using Executor = asio::io_context::executor_type;
+using Socket = asio::basic_stream_socket<Tcp, Executor>;
+using Timer = asio::basic_waitable_timer<Clock, asio::wait_traits<Clock>, Executor>;
+
+constexpr uint32_t kMaxHeaderBytes = 64 << 10;
+constexpr size_t kMaxUnparsedBytes = 256 << 10;
+constexpr size_t kBulkyBodyBytes = 128 << 10;
+constexpr auto kShutdownGrace = std::chrono::seconds(3);
+constexpr auto kAcceptRetry = std::chrono::milliseconds(100);
+
+class Connection;
+
+// What all connections share. Only the pools run off the network thread.
+struct Site {
+  ServerOptions options;
+  const HttpHandler* handler = nullptr;
+  bool stopping = false;
+  asio::io_context io{1};
+  asio::thread_pool workers{2};
+  // Large bodies queue here, so that they never hold up small requests.
+  asio::thread_pool bulk_workers{2};
+  std::unordered_set<std::shared_ptr<Connection>> connections;
+};
+
+// One client. A read is always outstanding, whatever else is going on: that is how we learn at once that
+// the client has left.
+class Connection : public std::enable_shared_from_this<Connection> {
+ public:
+  Connection(Site& site, Socket socket)
+      : site_(site), socket_(std::move(socket)), timer_(site.io.get_executor()) {}
+
+  void start() {
+    error_code ignored;
+    std::ignore = socket_.set_option(Tcp::no_delay(true), ignored);
+    expect_request();
+    watch_deadline(deadline_);
+    receive();
+  }
+
+  void stop() {
+    if (phase_ != Phase::kAnswering) return close();
+    keep_alive_ = false;
+    watch_deadline(Clock::now() + kShutdownGrace);
+    advance();
+  }
+
+ private:
+  enum class Phase { kReading, kAnswering, kLingering, kClosed };
+
+  // Takes the next step, if any can be taken. Every event ends here.
+  void advance() {
+    if (busy_) return;
+    if (phase_ == Phase::kAnswering && !pending_) end_response();
+    if (phase_ == Phase::kReading) {
+      parse();
+    } else if (phase_ == Phase::kAnswering) {
+      pump();
+    }
+  }
+
+  void receive() {
+    socket_.async_read_some(asio::buffer(received_),
+                            [self = shared_from_this()](error_code error, size_t size) {
+                              if (error || self->phase_ == Phase::kClosed) return self->close();
+                              self->take_input({self->received_.data(), size});
+                              if (self->phase_ != Phase::kClosed) self->receive();
+                            });
+  }
+
+  void take_input(std::string_view bytes) {
+    if (phase_ == Phase::kLingering) return;
+    input_ += bytes;
+    if (phase_ == Phase::kReading) {
+      // A body may trickle in, but the whole head must come in time.
+      if (parser_->is_header_done()) extend_deadline();
+      advance();
+    }
+    if (input_.size() <= kMaxUnparsedBytes) return;
+    if (phase_ == Phase::kReading) return close();
+    // Requests sent too far ahead are dropped, which a client that pipelines has to expect.
+    input_.clear();
+    keep_alive_ = false;
+  }
+
+  void expect_request() {
+    phase_ = Phase::kReading;
+    parser_.emplace();
+    parser_->header_limit(kMaxHeaderBytes);
+    parser_->body_limit(site_.options.max_body_bytes);
+    head_sent_ = head_only_ = keep_alive_ = false;
+    extend_deadline();
+  }
+
+  void parse() {
+    while (!parser_->is_done()) {
+      if (input_.empty()) return;
+      const bool had_head = parser_->is_header_done();
+      error_code error;
+      input_.erase(0, parser_->put(asio::buffer(input_), error));
+      if (error == http::error::need_more) return;
+      if (error) return refuse(error);
+      const auto& head = parser_->get();
+      if (!had_head && !parser_->is_done() && head.version() >= 11 &&
+          boost::beast::iequals(head[http::field::expect], "100-continue")) {
+        return write("HTTP/1.1 100 Continue\r\n\r\n");
+      }
+    }
+    dispatch();
+  }
+
+  void refuse(error_code error) {
+    phase_ = Phase::kAnswering;
+    const auto answer = [&](int status, std::string_view why) { send(site_.handler->refusal(status, why)); };
+    if (error == http::error::body_limit) {
+      answer(413,
+             fmt::format("The request body is over the limit of {} bytes", site_.options.max_body_bytes));
+    } else if (error == http::error::header_limit) {
+      answer(431, fmt::format("The request headers are over the limit of {} bytes", kMaxHeaderBytes));
+    } else {
+      answer(400, fmt::format("The request is not valid HTTP/1.1: {}", error.message()));
+    }
+  }
+
+  void dispatch() {
+    auto& message = parser_->get();
+    phase_ = Phase::kAnswering;
+    deadline_ = Clock::time_point::max();
+    keep_alive_ = message.keep_alive();
+    can_chunk_ = message.version() >= 11;
+    head_only_ = message.method() == http::verb::head;
+    const std::string_view target = message.target();
+    HttpRequest request{.method = head_only_ ? "GET" : std::string(message.method_string()),
+                        .path = std::string(target.substr(0, target.find('?'))),
+                        .request_id = std::string(message["X-Request-Id"]),
+                        .body = std::move(message.body())};
+    const size_t size = request.body.size();
+    Waker wake = [&io = site_.io, weak = weak_from_this()] {
+      asio::post(io, [weak] {
+        if (const auto self = weak.lock()) self->advance();
+      });
+    };
+    auto handle = [handler = site_.handler, request = std::move(request), wake = std::move(wake)] {
+      return handler->handle(request, wake);
+    };
+    if (size == 0) return take_answer(handle());
+    offload(size >= kBulkyBodyBytes ? site_.bulk_workers : site_.workers, std::move(handle));
+  }
+
+  // Runs `work` on a pool, and hands what it returns to take_answer() back on the network thread.
+  void offload(asio::thread_pool& pool, std::function<Answer()> work) {
+    busy_ = lent_ = true;
+    asio::post(pool, [self = shared_from_this(), work = std::move(work),
+                      guard = asio::make_work_guard(site_.io)]() mutable {
+      std::optional<Answer> answer;
+      try {
+        answer = work();
+      } catch (const std::exception& error) {
+        log::error("Dropping a connection: {}", error.what());
+      }
+      asio::post(guard.get_executor(), [owner = std::move(self), answer = std::move(answer)]() mutable {
+        owner->busy_ = owner->lent_ = false;
+        if (!answer || owner->phase_ == Phase::kClosed) return owner->close();
+        owner->take_answer(std::move(*answer));
+      });
+    });
+  }
+
+  void take_answer(Answer answer) {
+    if (auto* response = std::get_if<HttpResponse>(&answer)) return send(*response);
+    pending_ = std::move(std::get<std::unique_ptr<PendingResponse>>(answer));
+    pump();
+  }
+
+  void pump() {
+    if (site_.stopping) pending_->cancel();
+    const PendingResponse::Ready ready = pending_->poll();
+    if (ready == PendingResponse::Ready::kLittle) {
+      send(pending_->read());
+    } else if (ready == PendingResponse::Ready::kMuch) {
+      offload(site_.workers, [pending = pending_.get()] { return pending->read(); });
+    }
+  }
+
+  void send(const HttpResponse& piece) {
+    std::string bytes;
+    if (!std::exchange(head_sent_, true)) bytes = head_for(piece);
+    if (piece.complete) pending_.reset();
+    if (chunked_) {
+      if (!piece.body.empty()) {
+        bytes.append(fmt::format("{:x}\r\n", piece.body.size())).append(piece.body).append("\r\n");
+      }
+      if (piece.complete) bytes += "0\r\n\r\n";
+    } else if (!head_only_) {
+      bytes += piece.body;
+    }
+    write(std::move(bytes));
+  }
+
+  std::string head_for(const HttpResponse& first) {
+    chunked_ = !first.complete && can_chunk_;
+    // An HTTP/1.0 client learns where a stream ends from the connection closing.
+    if (!first.complete && !can_chunk_) keep_alive_ = false;
+    std::string head = fmt::format("HTTP/1.1 {} {}\r\nConnection: {}\r\n", first.status,
+                                   std::string_view(http::obsolete_reason(http::int_to_status(first.status))),
+                                   keep_alive_ ? "keep-alive" : "close");
+    if (!first.content_type.empty()) head += fmt::format("Content-Type: {}\r\n", first.content_type);
+    if (!first.allow.empty()) head += fmt::format("Allow: {}\r\n", first.allow);
+    if (first.complete) head += fmt::format("Content-Length: {}\r\n", first.body.size());
+    // Without these, proxies hold a stream back until it ends.
+    if (!first.complete) head += "Cache-Control: no-cache\r\nX-Accel-Buffering: no\r\n";
+    if (chunked_) head += "Transfer-Encoding: chunked\r\n";
+    return head + "\r\n";
+  }
+
+  void write(std::string bytes) {
+    busy_ = true;
+    output_ = std::move(bytes);
+    extend_deadline();
+    asio::async_write(socket_, asio::buffer(output_), [self = shared_from_this()](error_code error, size_t) {
+      if (error) return self->close();
+      self->busy_ = false;
+      std::string().swap(self->output_);
+      // Waiting for the engine has no deadline.
+      if (self->pending_) self->deadline_ = Clock::time_point::max();
+      self->advance();
+    });
+  }
+
+  void end_response() {
+    if (site_.stopping) return close();
+    if (keep_alive_) return expect_request();
+    // Closing with input unread would reset the connection, and the client might never see the response.
+    phase_ = Phase::kLingering;
+    extend_deadline();
+    error_code ignored;
+    std::ignore = socket_.shutdown(Tcp::socket::shutdown_send, ignored);
+  }
+
+  Clock::time_point idle_limit() const {
+    return Clock::now() + std::chrono::seconds(site_.options.idle_timeout_seconds);
+  }
+
+  // Moving the deadline is only a store. The timer finds out when it next fires.
+  void extend_deadline() { deadline_ = idle_limit(); }
+
+  void watch_deadline(Clock::time_point next_look) {
+    timer_.expires_at(next_look);
+    timer_.async_wait([self = shared_from_this()](error_code error) {
+      if (error || self->phase_ == Phase::kClosed) return;
+      if (self->site_.stopping || Clock::now() >= self->deadline_) return self->close();
+      self->watch_deadline(std::min(self->deadline_, self->idle_limit()));
+    });
+  }
+
+  void close() {
+    if (!lent_) pending_.reset();
+    if (std::exchange(phase_, Phase::kClosed) == Phase::kClosed) return;
+    error_code ignored;
+    std::ignore = socket_.close(ignored);
+    timer_.cancel();
+    site_.connections.erase(shared_from_this());
+  }
+
+  Site& site_;
+  Socket socket_;
+  Timer timer_;
+  Clock::time_point deadline_;
+  Phase phase_ = Phase::kReading;
+  bool busy_ = false;  // a write or a worker's job is under way
+  bool lent_ = false;  // a worker may be using pending_
+
+  std::array<char, 16 << 10> received_{};
+  std::string input_;
+  std::optional<http::request_parser<http::string_body>> parser_;
+
+  std::unique_ptr<PendingResponse> pending_;
+  std::string output_;
+  bool keep_alive_ = false;
+  bool can_chunk_ = false;
+  bool head_only_ = false;
+  bool head_sent_ = false;
+  bool chunked_ = false;
+};
+
+// The usual soft limit of 1024 files is fewer than the streams that a server holds.
+void allow_many_connections() {
+  rlimit files{};
+  if (getrlimit(RLIMIT_NOFILE, &files) != 0) return;
+  files.rlim_cur = files.rlim_max;
+  setrlimit(RLIMIT_NOFILE, &files);
+}
+
+Tcp::endpoint resolve(asio::io_context& io, const ServerOptions& options) {
+  if (options.port < 0 || options.port > 65535) {
+    throw UsageError("--port must be between 0 and 65535, not {}", options.port);
+  }
+  error_code error;
+  const auto found = Tcp::resolver(io).resolve(options.host, std::to_string(options.port),
+                                               Tcp::resolver::numeric_service, error);
+  if (error || found.empty()) throw UsageError("--host {} has no address: {}", options.host, error.message());
+  // "localhost" often lists ::1 first, and clients are likelier to try 127.0.0.1.
+  for (const auto& entry : found) {
+    if (entry.endpoint().address().is_v4()) return entry.endpoint();
+  }
+  return found.begin()->endpoint();
+}
+
+}  // namespace
+
+class HttpServer::Listener {
+ public:
+  explicit Listener(const ServerOptions& options) : site_{options} {
+    allow_many_connections();
+    const Tcp::endpoint wanted = resolve(site_.io, options);
+    try {
+      acceptor_.open(wanted.protocol());
+      acceptor_.set_option(Tcp::acceptor::reuse_address(true));
+      acceptor_.bind(wanted);
+      acceptor_.listen();
+      endpoint_ = acceptor_.local_endpoint();
+    } catch (const boost::system::system_error& error) {
+      const bool bad_host = error.code() == boost::system::errc::address_not_available;
+      throw UsageError("cannot listen on {} port {}: {}. Choose another with {}", options.host, options.port,
+                       error.code().message(), bad_host ? "--host" : "--port");
+    }
+  }
+
+  const Tcp::endpoint& endpoint() const { return endpoint_; }
+
+  void run(const HttpHandler& handler, const std::function<void()>& on_ready) {
+    site_.handler = &handler;
+    asio::signal_set signals(site_.io, SIGINT, SIGTERM);
+    signals.async_wait([&](error_code, int) {
+      // A second signal then ends the process outright.
+      signals.clear();
+      stop();
+    });
+    accept();
+    on_ready();
+    for (;;) {
+      try {
+        site_.io.run();
+        return;
+      } catch (const std::exception& error) {
+        log::error("A connection failed: {}", error.what());
+      }
+    }
+  }
+
+ private:
+  void accept() {
+    acceptor_.async_accept([this](error_code error, Socket socket) {
+      if (site_.stopping) return;
+      if (error) {
+        // Out of descriptors, most likely. Trying again at once would spin.
+        retry_.expires_after(kAcceptRetry);
+        retry_.async_wait([this](error_code) { accept(); });
+        return;
+      }
+      accept();
+      (*site_.connections.insert(std::make_shared<Connection>(site_, std::move(socket))).first)->start();
+    });
+  }
+
+  void stop() {
+    log::info("Stopping");
+    site_.stopping = true;
+    acceptor_.close();
+    for (const auto& connection : std::vector(site_.connections.begin(), site_.connections.end())) {
+      connection->stop();
+    }
+  }
+
+  Site site_;
+  asio::basic_socket_acceptor<Tcp, Executor> acceptor_{site_.io.get_executor()};
+  Timer retry_{site_.io.get_executor()};
+  Tcp::endpoint endpoint_;
+};
+
+HttpServer::HttpServer(const ServerOptions& options) : listener_(std::make_unique<Listener>(options)) {}
+
+HttpServer::~HttpServer() = default;
+
+std::string HttpServer::address() const { return listener_->endpoint().address().to_string(); }
+
+std::string HttpServer::url() const {
+  const Tcp::endpoint& endpoint = listener_->endpoint();
+  const std::string host = endpoint.address().is_v6() ? fmt::format("[{}]", address()) : address();
+  return fmt::format("http://{}:{}", host, endpoint.port());
+}
+
+bool HttpServer::is_loopback() const { return listener_->endpoint().address().is_loopback(); }
+
+void HttpServer::run(const HttpHandler& handler, const std::function<void()>& on_ready) {
+  listener_->run(handler, on_ready);
+}
+
+}  // namespace tenon

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace tenon {
+
+// Writes JSON straight into a string. Building a tree first would cost dozens of allocations for each
+// streamed token, on cores that the model is using.
+class JsonWriter {
+ public:
+  JsonWriter& begin_object() { return open('{'); }
+  JsonWriter& end_object() { return close('}'); }
+  JsonWriter& begin_array() { return open('['); }
+  JsonWriter& end_array() { return close(']'); }
+  JsonWriter& key(std::string_view name);
+
+  // `text` is valid UTF-8.
+  JsonWriter& value(std::string_view text);
+  JsonWriter& value(std::nullptr_t);
+  // Reads back as exactly this value, as a float or as a double. JSON has no infinity or NaN: they are null.
+  JsonWriter& value(float number);
+  JsonWriter& value(std::integral auto number) { return integer(static_cast<int64_t>(number)); }
+
+  JsonWriter& member(std::string_view name, const auto& content) { return key(name).value(content); }
+
+  JsonWriter& array(const auto& items) {
+    begin_array();
+    for (const auto& item : items) value(item);
+    return end_array();
+  }
+
+  // Text between documents, such as a stream's framing.
+  JsonWriter& framing(std::string_view text);
+
+  size_t size() const { return out_.size(); }
+  // The text so far. Writing may go on where it left off.
+  std::string take();
+
+ private:
+  JsonWriter& open(char bracket);
+  JsonWriter& close(char bracket);
+  JsonWriter& integer(int64_t number);
+  void begin_value();
+
+  std::string out_;
+  bool after_value_ = false;
+};
+
+}  // namespace tenon

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <atomic>
+#include <memory>
+
+#include "server/api_call.h"
+#include "server/http.h"
+
+namespace tenon {
+
+// Starts the call and returns its reply: one JSON object, or a stream of events. `in_flight` counts it for as
+// long as it lasts. Throws RequestError.
+std::unique_ptr<PendingResponse> start_reply(const Frontend& frontend, ApiCall call, Waker wake,
+                                             std::atomic<int>& in_flight);
+
+}  // namespace tenon

@@ -1,0 +1,187 @@
+#include "server/routes.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/log.h"
+#include "frontend/document.h"
+#include "frontend/unsupported.h"
+#include "server/errors.h"
+#include "server/reply.h"
+
+namespace tenon {
+namespace {
+
+constexpr auto kPostPaths =
+    std::to_array<std::string_view>({"/v1/completions", "/v1/chat/completions", "/tokenize", "/detokenize"});
+constexpr std::string_view kModelPrefix = "/v1/models/";
+
+HttpResponse wrong_method(const HttpRequest& request, std::string_view allow) {
+  HttpResponse response =
+      error_response(405, fmt::format("{:.100} takes {}, not {:.100}", request.path, allow, request.method));
+  response.allow = allow;
+  return response;
+}
+
+HttpResponse bad_request(const RequestError& error) {
+  const std::string_view message = error.what();
+  // Many clients show only the message, so it has to name the field as well.
+  if (message.find(error.field()) != std::string_view::npos)
+    return error_response(400, message, error.field());
+  return error_response(400, fmt::format("{:.100}: {}", error.field(), message), error.field());
+}
+
+HttpResponse version() {
+  return {.body = JsonWriter().begin_object().member("version", TENON_VERSION).end_object().take()};
+}
+
+// Clients differ on whether they escape the slash in a model's name.
+std::string with_slashes(std::string name) {
+  for (size_t at = 0; (at = std::min(name.find("%2F", at), name.find("%2f", at))) != std::string::npos;) {
+    name.replace(at, 3, "/");
+  }
+  return name;
+}
+
+}  // namespace
+
+Routes::Routes(const Frontend& frontend, std::string root) : frontend_(frontend), root_(std::move(root)) {}
+
+Answer Routes::handle(const HttpRequest& request, Waker wake) const {
+  try {
+    return route(request, std::move(wake));
+  } catch (const RequestError& error) {
+    return bad_request(error);
+  } catch (const std::exception& error) {
+    log::error("{} failed: {}", request.path, error.what());
+    return error_response(500, error.what());
+  }
+}
+
+HttpResponse Routes::refusal(int status, std::string_view message) const {
+  return error_response(status, message);
+}
+
+Answer Routes::route(const HttpRequest& request, Waker wake) const {
+  const std::string& path = request.path;
+  if (std::ranges::count(kPostPaths, path) > 0) {
+    if (request.method != "POST") return wrong_method(request, "POST");
+    return post(request, std::move(wake));
+  }
+  const bool is_get = request.method == "GET";
+  if (path == "/ping")
+    return is_get || request.method == "POST" ? health() : wrong_method(request, "GET, HEAD, POST");
+
+  HttpResponse response;
+  if (path == "/health") {
+    response = health();
+  } else if (path == "/load") {
+    response = load();
+  } else if (path == "/version") {
+    response = version();
+  } else if (path == "/v1/models") {
+    response = models();
+  } else if (path.starts_with(kModelPrefix)) {
+    response = model(with_slashes(path.substr(kModelPrefix.size())));
+  } else {
+    return error_response(404, fmt::format("There is no route {:.100}", path));
+  }
+  return is_get ? response : wrong_method(request, "GET, HEAD");
+}
+
+Answer Routes::post(const HttpRequest& request, Waker wake) const {
+  const Document document(request.body, "The request body");
+  const Field body = document.root();
+  const std::string name = body["model"].get<std::string>().value_or("");
+  if (!name.empty() && !serves(name)) return unknown_model(name);
+  refuse_unsupported_fields(body);
+
+  if (request.path == "/tokenize") return tokenize(body);
+  if (request.path == "/detokenize") return detokenize(body);
+  const auto read_call = request.path == "/v1/completions" ? read_completion_call : read_chat_call;
+  ApiCall call = read_call(frontend_, body, read_reply_options(frontend_, body, request.request_id));
+  return start_reply(frontend_, std::move(call), std::move(wake), in_flight_);
+}
+
+HttpResponse Routes::health() const {
+  if (!frontend_.engine().healthy())
+    return error_response(503, "The engine has failed: see the server's log");
+  return {.content_type = ""};
+}
+
+HttpResponse Routes::load() const {
+  const EngineStats stats = frontend_.engine().stats();
+  JsonWriter json;
+  json.begin_object().member("server_load", in_flight_.load());
+  json.member("running", stats.running).member("waiting", stats.waiting);
+  json.member("blocks_used", stats.blocks_used).member("blocks_total", stats.blocks_total);
+  json.member("steps", stats.steps).member("preemptions", stats.preemptions);
+  json.member("computed_tokens", stats.computed_tokens).end_object();
+  return {.body = json.take()};
+}
+
+bool Routes::serves(std::string_view name) const {
+  return std::ranges::count(frontend_.options().served_model_names, name) > 0;
+}
+
+HttpResponse Routes::unknown_model(std::string_view name) const {
+  const std::string& served = frontend_.options().served_model_names.front();
+  return error_response(
+      404, fmt::format("The model `{:.200}` does not exist. This server has `{}`", name, served), "model");
+}
+
+void Routes::write_model_card(JsonWriter& json, std::string_view name) const {
+  json.begin_object().member("id", name).member("object", "model").member("created", started_);
+  json.member("owned_by", "tenon").member("root", root_).member("parent", nullptr);
+  json.member("max_model_len", frontend_.engine().limits().max_model_len).end_object();
+}
+
+HttpResponse Routes::models() const {
+  JsonWriter json;
+  json.begin_object().member("object", "list").key("data").begin_array();
+  for (const std::string& name : frontend_.options().served_model_names) write_model_card(json, name);
+  return {.body = json.end_array().end_object().take()};
+}
+
+HttpResponse Routes::model(std::string_view name) const {
+  if (!serves(name)) return unknown_model(name);
+  JsonWriter json;
+  write_model_card(json, name);
+  return {.body = json.take()};
+}
+
+HttpResponse Routes::tokenize(const Field& request) const {
+  const bool with_names = request["return_token_strs"].get<bool>().value_or(false);
+  const bool is_chat = static_cast<bool>(request["messages"]);
+  if (!is_chat && !request["prompt"].is_string()) request["prompt"].reject_type("a string");
+  const std::vector<TokenId> ids =
+      is_chat ? read_conversation(frontend_, request).ids : read_prompts(frontend_, request).front().ids;
+
+  JsonWriter json;
+  json.begin_object().member("count", ids.size());
+  json.member("max_model_len", frontend_.engine().limits().max_model_len);
+  json.key("tokens").array(ids).key("token_strs");
+  if (with_names) {
+    json.begin_array();
+    for (const TokenId id : ids) json.value(frontend_.tokenizer()->token_name(id));
+    json.end_array();
+  } else {
+    json.value(nullptr);
+  }
+  return {.body = json.end_object().take()};
+}
+
+HttpResponse Routes::detokenize(const Field& request) const {
+  const Field tokens = request["tokens"];
+  const auto ids = tokens.as<std::vector<TokenId>>();
+  const Tokenizer& tokenizer = frontend_.tokenizer_for("tokens");
+  const int size = std::max(tokenizer.size(), frontend_.engine().limits().vocab_size);
+  for (const TokenId id : ids) {
+    if (id < 0 || id >= size) tokens.reject("holds the id {}, and the vocabulary is 0 to {}", id, size - 1);
+  }
+  const std::string text =
+      tokenizer.decode(ids, {.skip_special_tokens = false, .spaces_between_special_tokens = false});
+  return {.body = JsonWriter().begin_object().member("prompt", text).end_object().take()};
+}
+
+}  // namespace tenon

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <atomic>
+#include <ctime>
+#include <string>
+
+#include "frontend/frontend.h"
+#include "server/http.h"
+#include "server/json_writer.h"
+
+namespace tenon {
+
+// The API: which path does what.
+class Routes final : public HttpHandler {
+ public:
+  // `root` is the model as the user named it.
+  Routes(const Frontend& frontend, std::string root);
+
+  Answer handle(const HttpRequest& request, Waker wake) const override;
+  HttpResponse refusal(int status, std::string_view message) const override;
+
+ private:
+  Answer route(const HttpRequest& request, Waker wake) const;
+  Answer post(const HttpRequest& request, Waker wake) const;
+
+  HttpResponse health() const;
+  HttpResponse load() const;
+  HttpResponse models() const;
+  HttpResponse model(std::string_view name) const;
+  HttpResponse tokenize(const Field& request) const;
+  HttpResponse detokenize(const Field& request) const;
+
+  bool serves(std::string_view name) const;
+  HttpResponse unknown_model(std::string_view name) const;
+  void write_model_card(JsonWriter& json, std::string_view name) const;
+
+  const Frontend& frontend_;
+  const std::string root_;
+  const std::time_t started_ = std::time(nullptr);
+  mutable std::atomic<int> in_flight_ = 0;
+};
+
+}  // namespace tenon

@@ -1,0 +1,1 @@
+tenon_test(server tenon_server)
