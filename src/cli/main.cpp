@@ -1,6 +1,7 @@
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
 #include <CLI/Formatter.hpp>
+#include <algorithm>
 #include <csignal>
 #include <new>
 
@@ -67,6 +68,17 @@ std::string with_dashes(std::string word) {
   return word;
 }
 
+void require_command(const CLI::App& app, const std::vector<std::string>& words) {
+  std::string commands;
+  for (const CLI::App* command : app.get_subcommands({})) {
+    if (!words.empty() && command->check_name(words.front())) return;
+    commands += (commands.empty() ? "" : ", ") + command->get_name();
+  }
+  if (words.empty()) throw UsageError("no command was given; the commands are {}", commands);
+  if (words.front().starts_with('-') && app.get_option_no_throw(words.front()) != nullptr) return;
+  throw UsageError("'{}' is not a command; the commands are {}", hub::one_line(words.front()), commands);
+}
+
 void run(const std::vector<std::string>& words) {
   if (!words.empty() && words.front() == "serve") {
     run_serve(std::span(words).subspan(1));
@@ -78,26 +90,17 @@ void run(const std::vector<std::string>& words) {
   app.require_subcommand(0, 1);
   Arguments arguments;
   add_commands(app, arguments);
+  require_command(app, words);
   std::vector<std::string> reversed;
   std::transform(words.rbegin(), words.rend(), std::back_inserter(reversed), with_dashes);
   try {
     app.parse(reversed);
   } catch (const CLI::CallForHelp&) {
     print(app.help());
-    return;
   } catch (const CLI::CallForVersion& version) {
     print(fmt::format("{}\n", version.what()));
-    return;
   } catch (const CLI::ParseError& error) {
-    if (!app.get_subcommands().empty()) {
-      throw UsageError("{}; see `tenon {} --help`", hub::one_line(error.what()),
-                       app.get_subcommands().front()->get_name());
-    }
-  }
-  if (app.get_subcommands().empty() || app.got_subcommand("serve")) {
-    throw UsageError("{}; the commands are serve, chat, complete and download",
-                     words.empty() ? "no command was given"
-                                   : fmt::format("'{}' is not a command", hub::one_line(words.front())));
+    throw UsageError("{}; see `tenon {} --help`", hub::one_line(error.what()), words.front());
   }
 }
 

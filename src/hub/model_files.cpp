@@ -12,7 +12,9 @@ namespace tenon::hub {
 
 std::vector<std::string> text_file_names(ModelParts parts) {
   std::vector<std::string> names;
-  if (parts.config) names = {kConfigFile, "generation_config.json"};
+  // A tokenizer's defaults depend on the type of its model.
+  if (parts.config || parts.tokenizer) names.emplace_back(kConfigFile);
+  if (parts.config) names.emplace_back("generation_config.json");
   if (parts.tokenizer) {
     for (const char* name : {kTokenizerFile, "tokenizer_config.json", "special_tokens_map.json",
                              "added_tokens.json", "chat_template.jinja", "chat_template.json"}) {

@@ -1,0 +1,1 @@
+tenon_probe(flags_probe tenon_frontend)

@@ -1,0 +1,90 @@
+// Reads command lines of `tenon serve`, one JSON array a line, and prints what each means or why it is wrong.
+// With an argument, prints the table of flags instead.
+
+#include <iostream>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+#include "base/json.h"
+#include "frontend/flags.h"
+
+namespace tenon {
+namespace {
+
+template <typename T>
+Json or_null(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
+Json or_null(const std::optional<DType>& type) { return type ? Json(std::string(name_of(*type))) : Json(); }
+
+Json describe(const ServeSettings& settings) {
+  const auto& [model, engine, frontend, server] = settings.serve;
+  Json json;
+  json["model"] = model;
+  json["revision"] = settings.hub.revision;
+  json["download_dir"] = settings.hub.download_dir.string();
+  json["tokenizer"] = settings.tokenizer;
+  json["tokenizer_revision"] = settings.tokenizer_revision;
+  json["without_effect"] = settings.without_effect;
+  json["dtype"] = or_null(engine.dtype);
+  json["kv_cache_dtype"] = or_null(engine.kv_cache_dtype);
+  json["load_format"] = engine.load_format == LoadFormat::kDummy ? "dummy" : "safetensors";
+  json["hf_overrides"] = engine.hf_overrides.empty() ? Json() : parse_json(engine.hf_overrides, "overrides");
+  json["max_model_len"] = or_null(engine.max_model_len);
+  json["max_logprobs"] = engine.max_logprobs;
+  json["seed"] = engine.seed;
+  json["gpu_memory_utilization"] = engine.gpu_memory_utilization;
+  json["kv_cache_memory_bytes"] = or_null(engine.kv_cache_memory_bytes);
+  json["num_gpu_blocks_override"] = or_null(engine.num_gpu_blocks_override);
+  json["block_size"] = engine.block_size;
+  json["enable_prefix_caching"] = engine.enable_prefix_caching;
+  json["max_num_seqs"] = engine.max_num_seqs;
+  json["max_num_batched_tokens"] = or_null(engine.max_num_batched_tokens);
+  json["enable_chunked_prefill"] = engine.enable_chunked_prefill;
+  json["scheduling_policy"] = engine.scheduling_policy == SchedulingPolicy::kFcfs ? "fcfs" : "priority";
+  json["tensor_parallel_size"] = engine.tensor_parallel_size;
+  json["threads"] = or_null(engine.threads);
+  json["served_model_name"] = frontend.served_model_names;
+  json["chat_template"] = or_null(frontend.chat_template);
+  json["response_role"] = frontend.response_role;
+  json["generation_config"] = frontend.generation_config;
+  json["override_generation_config"] = frontend.override_generation_config;
+  json["skip_tokenizer_init"] = frontend.skip_tokenizer_init;
+  json["enable_prompt_tokens_details"] = frontend.enable_prompt_tokens_details;
+  json["return_tokens_as_token_ids"] = frontend.return_tokens_as_token_ids;
+  json["host"] = server.host;
+  json["port"] = server.port;
+  json["max_body_bytes"] = server.max_body_bytes;
+  json["idle_timeout"] = server.idle_timeout_seconds;
+  return json;
+}
+
+Json describe(const Flag& flag) {
+  Json json;
+  json["name"] = std::string(flag.name);
+  json["default"] = std::string(flag.default_value);
+  json["switch"] = flag.arity == Flag::Arity::kSwitch;
+  json["honoured"] = flag.support == Flag::Support::kHonoured;
+  json["refused"] = flag.support == Flag::Support::kRefused;
+  return json;
+}
+
+Json interpret(const std::string& line) {
+  try {
+    return describe(resolve_flags(split_arguments(parse_json(line, "line").get<std::vector<std::string>>())));
+  } catch (const UsageError& error) {
+    return error.what();
+  }
+}
+
+}  // namespace
+}  // namespace tenon
+
+int main(int argc, char** /*argv*/) {
+  if (argc > 1) {
+    for (const tenon::Flag& flag : tenon::serve_flags()) std::cout << tenon::describe(flag).dump() << '\n';
+    return 0;
+  }
+  for (std::string line; std::getline(std::cin, line);) std::cout << tenon::interpret(line).dump() << '\n';
+}

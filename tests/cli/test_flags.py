@@ -1,0 +1,296 @@
+"""What the arguments of `tenon serve` mean, read through a probe that loads no model."""
+
+import functools
+import json
+import os
+import random
+import re
+import shlex
+import subprocess
+from decimal import Decimal
+
+import pytest
+from support.command import output_of, tenon
+from support.paths import ROOT, probe
+
+
+def interpret_all(command_lines, **variables):
+    """For each list of arguments, the options as a dict, or the error as a string."""
+    environment = {name: value for name, value in os.environ.items() if not name.startswith("VLLM_")}
+    lines = "".join(json.dumps(arguments) + "\n" for arguments in command_lines)
+    output = subprocess.check_output(
+        [probe("flags_probe")], input=lines.encode(), env=environment | variables
+    )
+    return [json.loads(line) for line in output.splitlines()]
+
+
+def interpret(line, **variables):
+    return interpret_all([shlex.split(line)], **variables)[0]
+
+
+def changes(flags, **variables):
+    """The options that `flags` move from their defaults."""
+    defaults, options = interpret("m"), interpret(f"m {flags}", **variables)
+    assert isinstance(options, dict), options
+    return {name: value for name, value in options.items() if value != defaults[name]}
+
+
+@functools.cache
+def table():
+    return [
+        json.loads(line) for line in subprocess.check_output([probe("flags_probe"), "table"]).splitlines()
+    ]
+
+
+def honoured():
+    return [flag for flag in table() if flag["honoured"]]
+
+
+# For each honoured flag, a value, and what the option of the same name then holds.
+EXAMPLES = {
+    "model": ("acme/other", "acme/other"),
+    "revision": ("refs/pr/1", "refs/pr/1"),
+    "download-dir": ("/data/my_models", "/data/my_models"),
+    "tokenizer": ("acme/words", "acme/words"),
+    "tokenizer-revision": ("v2", "v2"),
+    "skip-tokenizer-init": (None, True),
+    "load-format": ("dummy", "dummy"),
+    "dtype": ("half", "float16"),
+    "max-model-len": ("8K", 8192),
+    "hf-overrides": ('{"a_b": "c=d"}', {"a_b": "c=d"}),
+    "served-model-name": ("my_name", ["my_name"]),
+    "chat-template": ("{{ messages }}", "{{ messages }}"),
+    "response-role": ("bot", "bot"),
+    "generation-config": ("vllm", "vllm"),
+    "override-generation-config": ('{"top_k": 1}', '{"top_k": 1}'),
+    "seed": ("18446744073709551615", 2**64 - 1),
+    "max-logprobs": ("-1", -1),
+    "enable-prompt-tokens-details": (None, True),
+    "return-tokens-as-token-ids": (None, True),
+    "host": ("::1", "::1"),
+    "port": ("0", 0),
+    "max-body-bytes": ("1MB", 10**6),
+    "idle-timeout": ("5", 5),
+    "kv-cache-memory-bytes": ("5G", 5 << 30),
+    "num-gpu-blocks-override": ("12", 12),
+    "gpu-memory-utilization": (".5", 0.5),
+    "block-size": ("32", 32),
+    "kv-cache-dtype": ("float32", "float32"),
+    "no-enable-prefix-caching": (None, False),
+    "max-num-seqs": ("4", 4),
+    "max-num-batched-tokens": ("2k", 2000),
+    "no-enable-chunked-prefill": (None, False),
+    "scheduling-policy": ("priority", "priority"),
+    "threads": ("3", 3),
+    "tensor-parallel-size": ("7", 7),
+}
+
+
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_each_flag_sets_its_own_option_in_every_spelling(name):
+    value, expected = EXAMPLES[name]
+    flags = [f"--{name}", f"--{name.replace('-', '_')}"]
+    forms = [[flag] for flag in flags] if value is None else [[flag, value] for flag in flags]
+    forms += [[f"{flag}={value or 'true'}"] for flag in flags]
+    defaults, *results = interpret_all([["m"]] + [["m", *form] for form in forms])
+    assert results == [defaults | {name.removeprefix("no-").replace("-", "_"): expected}] * len(forms)
+
+
+def test_every_honoured_flag_has_an_example():
+    tested_below = {"rope-scaling", "rope-theta", "device"}
+    assert {name.removeprefix("no-") for name in EXAMPLES} | tested_below == {f["name"] for f in honoured()}
+
+
+def test_the_defaults_in_the_help_are_the_real_ones():
+    stated = [f"--{flag['name']}={flag['default']}" for flag in honoured() if flag["default"]]
+    assert len(stated) > 15
+    assert changes(" ".join(stated)) == {}
+
+
+def test_the_help_and_the_manual_name_every_flag():
+    manual = (ROOT / "docs/cli.md").read_text()
+    help_text = output_of(tenon("serve", "--help")).replace("[no-]", "")
+    names = [flag["name"] for flag in table()]
+    assert len(set(names)) == len(names)
+    assert set(names) <= set(re.findall(r"--([a-z0-9-]+)", help_text))
+    assert set(names) <= set(re.findall(r"`--([a-z0-9-]+)", manual))
+    for flag in honoured():
+        (row,) = re.findall(rf"^\| `--{flag['name']}[ `].*", manual, re.MULTILINE)
+        assert not flag["default"] or f"| `{flag['default']}` |" in row
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("-tp 2", {"tensor_parallel_size": 2}),
+        ("-tp=2", {"tensor_parallel_size": 2}),
+        ("--tensor-parallel 2", {"tensor_parallel_size": 2}),
+        ("--tensor-parallel-size 4 -tp 2", {"tensor_parallel_size": 2}),
+        ("--no-enable-prefix-caching --enable-prefix-caching", {}),
+        ("--enable-prefix-caching=False", {"enable_prefix_caching": False}),
+        ("--served-model-name a b --port 1", {"served_model_name": ["a", "b"], "port": 1}),
+        ("--served-model-name a b --served-model-name c", {"served_model_name": ["c"]}),
+        ("--max-model-len 8k", {"max_model_len": 8000}),
+        ("--max-model-len 25.6k", {"max_model_len": 25600}),
+        ("--max-model-len 1M", {"max_model_len": 1 << 20}),
+        ("--max-model-len auto", {"max_model_len": -1}),
+        ("--max-model-len -1", {"max_model_len": -1}),
+        ("--max-model-len 5 --max-model-len None --revision None --tokenizer None", {}),
+        ("--kv-cache-memory 1.5GiB", {"kv_cache_memory_bytes": 3 << 29}),
+        ("--device cpu --dtype float16 --dtype auto", {}),
+        ("--chat-template '-- {{ x }}'", {"chat_template": "-- {{ x }}"}),
+        ("--rope-theta 1e6", {"hf_overrides": {"rope_theta": 1e6}}),
+        (
+            """--rope-scaling '{"factor": 4}' --hf-overrides '{"rope_scaling": {"type": "x"}, "a": 1}'""",
+            {"hf_overrides": {"rope_scaling": {"factor": 4}, "a": 1}},
+        ),
+    ],
+)
+def test_meanings(flags, expected):
+    assert changes(flags) == expected
+
+
+def test_the_model_comes_anywhere():
+    lines = ["m --port 1", "--port 1 m", "--port 1 --model m", "--no-skip-tokenizer-init m --port=1"]
+    assert [interpret(line) for line in lines] == [interpret("m") | {"port": 1}] * len(lines)
+    assert "no model was given" in interpret("--served-model-name a m")
+
+
+def test_a_chat_template_is_read_from_its_file(tmp_path):
+    (tmp_path / "chat.jinja").write_text("from the file")
+    assert changes(f"--chat-template {tmp_path}/chat.jinja") == {"chat_template": "from the file"}
+    assert "is not a regular file" in interpret(f"m --chat-template {tmp_path}")
+    longer_than_any_path = "{{ x }}" * 1000
+    assert changes(f"--chat-template '{longer_than_any_path}'") == {"chat_template": longer_than_any_path}
+
+
+def test_sizes_agree_with_exact_arithmetic():
+    units = {"k": 1000, "K": 1024, "m": 10**6, "M": 2**20, "g": 10**9, "G": 2**30, "t": 10**12, "T": 2**40}
+    units |= {"kB": 1000, "KB": 1000, "KiB": 1024, "GB": 10**9, "GiB": 2**30, "TiB": 2**40}
+    rng = random.Random(0)
+    cases = [
+        (f"{rng.randrange(10**5)}.{rng.randrange(1000):03}", rng.choice(list(units))) for _ in range(300)
+    ]
+    results = interpret_all([["m", "--kv-cache-memory-bytes", number + unit] for number, unit in cases])
+    assert [r["kv_cache_memory_bytes"] for r in results] == [int(Decimal(n) * units[u]) for n, u in cases]
+
+
+def test_the_environment():
+    assert changes("", VLLM_CPU_KVCACHE_SPACE="4") == {"kv_cache_memory_bytes": 4 << 30}
+    assert changes("--kv-cache-memory-bytes 1K", VLLM_CPU_KVCACHE_SPACE="4") == {
+        "kv_cache_memory_bytes": 1024
+    }
+    assert changes("", VLLM_CPU_KVCACHE_SPACE="0", VLLM_API_KEY="") == {}
+    for wrong in ["lots", "-1", "1e30", "nan"]:
+        assert "VLLM_CPU_KVCACHE_SPACE takes" in interpret("m", VLLM_CPU_KVCACHE_SPACE=wrong)
+    refusal = interpret("m", VLLM_API_KEY="secret")
+    assert "VLLM_API_KEY is set, but Tenon does not check API keys" in refusal and "secret" not in refusal
+
+
+@pytest.mark.parametrize(
+    "flag",
+    [
+        *("--trust-remote-code", "--disable-custom-all-reduce", "--swap-space 4", "--skip-mm-profiling"),
+        *("--disable-frontend-multiprocessing", "--num-scheduler-steps 8", "--worker-use-ray"),
+        *("--enforce-eager", "--no-enforce-eager", "--disable-log-stats", "--no-enable-auto-tool-choice"),
+        *("--quantization None", "--pipeline-parallel-size 1", "--distributed-executor-backend mp"),
+    ],
+)
+def test_a_flag_with_nothing_to_do_is_reported(flag):
+    assert changes(flag) == {"without_effect": [flag]}
+
+
+def test_a_refused_value_can_be_overridden():
+    assert changes("-q awq --quantization None") == {"without_effect": ["--quantization None"]}
+
+
+def test_refused_flags_give_a_reason_and_keep_secrets():
+    refused = [flag for flag in table() if flag["refused"]]
+    lines = [["m", f"--{flag['name']}"] + ([] if flag["switch"] else ["s3cret"]) for flag in refused]
+    messages = dict(zip((flag["name"] for flag in refused), interpret_all(lines), strict=True))
+    for name, message in messages.items():
+        assert re.fullmatch(rf"--{name}( s3cret)? is not supported: .{{20,}}", message)
+    assert "s3cret" not in messages["api-key"] + messages["hf-token"]
+    assert {"config", "uds", "ssl-keyfile", "allowed-origins", "tool-call-parser", "quantization"} < set(
+        messages
+    )
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("--max-modle-len 5", "unknown flag --max-modle-len; did you mean --max-model-len?"),
+        ("--tensor_paralel_size=2", "did you mean --tensor-parallel-size?"),
+        ("--prot 1", "did you mean --port?"),
+        ("-port 1", "did you mean --port?"),
+        ("--frobnicate", "unknown flag --frobnicate; `tenon serve --help`"),
+        ("--no-port", "unknown flag --no-port"),
+        ("--", "unknown flag --"),
+        ("--max-num 5", "ambiguous: it begins --max-num-seqs, --max-num-batched-tokens"),
+        ("--hf-overrides.rope_theta 5", "one JSON object"),
+        ("other", "unexpected argument 'other'"),
+        ("--enforce-eager true", "unexpected argument 'true'"),
+        ("--port", "--port needs a value"),
+        ("--served-model-name --port 1", "--served-model-name needs a value"),
+        ("--served-model-name a ''", "--served-model-name is empty"),
+        ("--port 65536", "--port takes a whole number from 0 to 65535, not '65536'"),
+        ("--port=", "--port takes"),
+        ("--threads 2x", "--threads takes"),
+        ("--block-size 4294967312", "--block-size takes"),
+        ("--seed -1", "--seed takes"),
+        ("--max-model-len 1.5", "--max-model-len takes"),
+        ("--max-model-len 4G", "--max-model-len takes"),
+        ("--max-model-len 8KiB", "--max-model-len takes"),
+        ("--max-model-len -2", "--max-model-len takes"),
+        ("--kv-cache-memory-bytes 99999999T", "takes a size in bytes"),
+        ("--kv-cache-memory-bytes 1.2.3G", "takes a size in bytes"),
+        ("--max-body-bytes 0", "above zero"),
+        ("--gpu-memory-utilization nan", "takes a number"),
+        ("--enable-prefix-caching=maybe", "takes true or false"),
+        ("--kv-cache-dtype fp8", "--kv-cache-dtype takes auto, bfloat16"),
+        ("--device cuda", "--device takes auto or cpu, not 'cuda'"),
+        ("--load-format gguf", "--load-format takes"),
+        ("--hf-overrides {", "--hf-overrides is not valid JSON"),
+        ("--rope-scaling []", "--rope-scaling takes a JSON object"),
+        ("--rope-theta 0", "--rope-theta takes a positive number"),
+        ("--chat-template absent.jinja", "a file that exists or a Jinja template"),
+        ("-pp 2", "--pipeline-parallel-size 2 is not supported"),
+        ("--api-key None", "--api-key is not supported"),
+    ],
+)
+def test_mistakes(flags, expected):
+    message = interpret(f"m {flags}")
+    assert isinstance(message, str) and expected in message
+
+
+def test_any_arguments_give_options_or_one_line():
+    rng = random.Random(0)
+    flags = [f"--{flag['name']}" for flag in honoured()]
+    values = [
+        "",
+        "-",
+        "--",
+        "=",
+        ".",
+        "-1",
+        "1",
+        "8k",
+        "None",
+        "auto",
+        "{}",
+        "é" * 99,
+        "a\nb",
+        "-tp",
+        "--no-",
+    ]
+
+    def word():
+        flag, value = rng.choice(flags), rng.choice(values)
+        return rng.choice(
+            [flag, value, f"{flag}={value}", f"{flag}={value}", flag[: rng.randrange(9)] + value]
+        )
+
+    results = interpret_all([["m"] + [word() for _ in range(rng.randrange(4))] for _ in range(2000)])
+    errors = [result for result in results if isinstance(result, str)]
+    assert 0 < len(errors) < len(results) == 2000
+    assert not [error for error in errors if "\n" in error]
