@@ -12,8 +12,8 @@ namespace tenon {
 // A model's Jinja chat template, with its special tokens. Immutable, so threads may share one.
 class ChatTemplate {
  public:
-  // Looks where transformers keeps templates; `source`, if given, takes their place. Empty if the model
-  // has none. Throws ModelError for a template that does not parse.
+  // Looks where transformers keeps templates; `source`, if given, takes their place, or names one of
+  // them. Empty if the model has none. Throws ModelError for a template that does not parse.
   static std::optional<ChatTemplate> load(const std::filesystem::path& folder,
                                           const std::optional<std::string>& source = std::nullopt);
 
@@ -22,7 +22,8 @@ class ChatTemplate {
   std::string render(const Json& variables, bool continue_final_message = false) const;
 
   // Whether the template loops over a message's content as a list of parts, rather than using a string.
-  bool wants_content_parts() const;
+  // A model may have a second template for requests with tools.
+  bool wants_content_parts(bool has_tools = false) const;
 
  private:
   struct Compiled;
