@@ -26,7 +26,7 @@ bool is_on(std::initializer_list<const char*> names) {
 
 // Empty if the user has none, as in some containers.
 fs::path home_folder() {
-  if (const std::string home = first_variable({"HOME"}); !home.empty()) return home;
+  if (std::string home = first_variable({"HOME"}); !home.empty()) return home;
   passwd entry{};
   passwd* found = nullptr;
   std::array<char, 4096> strings{};
