@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <span>
+#include <tuple>
 
 #include "base/error.h"
 #include "text/tokenizer/pattern.h"
@@ -42,10 +43,14 @@ std::vector<Code> decompose(std::string_view text, bool compatibility) {
 // utf8proc's own ordering is quadratic in the length of a run of marks.
 void order_marks(std::span<Code> codes) {
   const auto is_mark = [](Code code) { return combining_class(code) != 0; };
+  std::vector<std::tuple<int, size_t, Code>> marks;  // The position keeps marks of one class in order.
   for (auto run = codes.begin(); (run = std::find_if(run, codes.end(), is_mark)) != codes.end();) {
     const auto end = std::find_if_not(run, codes.end(), is_mark);
-    if (end - run > 1) std::ranges::stable_sort(run, end, {}, combining_class);
-    run = end;
+    marks.clear();
+    for (auto mark = run; mark != end; ++mark)
+      marks.emplace_back(combining_class(*mark), marks.size(), *mark);
+    std::ranges::sort(marks);
+    for (const auto& mark : marks) *run++ = std::get<2>(mark);
   }
 }
 
