@@ -21,6 +21,7 @@ Scopes::Enter::~Enter() {
 
 const Value* Scopes::find(std::string_view name) const {
   for (const Scope* scope = current_; scope; scope = scope->parent) {
+    heap_.charge();
     if (const Value* found = find_key(heap_, scope->variables, Value::string(name))) return found;
   }
   return nullptr;

@@ -31,7 +31,7 @@ std::string raise_case(char32_t code, CaseMap first, CaseMap rest) {
   }
   if (count < 2 || count > std::ssize(parts)) return encode(first(static_cast<int32_t>(code)));
   std::string text = encode(first(parts[0]));
-  for (utf8proc_ssize_t i = 1; i < count; ++i) text += encode(rest(parts[i]));
+  for (utf8proc_ssize_t i = 1; i < count; ++i) text += encode((is_cased(parts[0]) ? rest : first)(parts[i]));
   return text;
 }
 

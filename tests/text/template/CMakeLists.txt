@@ -1,0 +1,1 @@
+tenon_probe(template_probe tenon_template)
