@@ -2,7 +2,22 @@
 
 #include <future>
 
+#include "engine/check_request.h"
+
 namespace tenon {
+namespace {
+
+// A bad default would otherwise be blamed on every request that leaves the field out.
+void check_defaults(const GenerationDefaults& defaults, const EngineLimits& limits) {
+  try {
+    check_request({.prompt = {0}, .params = defaults.sampling}, limits);
+  } catch (const RequestError& error) {
+    if (error.field() == "prompt") return;
+    throw UsageError("the default for {}. Set another with --override-generation-config", error.what());
+  }
+}
+
+}  // namespace
 
 Frontend::Frontend(const std::filesystem::path& model_folder, const std::filesystem::path& tokenizer_folder,
                    const EngineOptions& engine_options, FrontendOptions options)
@@ -16,6 +31,7 @@ Frontend::Frontend(const std::filesystem::path& model_folder, const std::filesys
   });
   engine_ = std::make_unique<Engine>(model_folder, engine_options);
   text.get();
+  check_defaults(defaults_, engine_->limits());
 
   std::vector<TokenId>& eos = defaults_.eos_token_ids;
   if (tokenizer_ && tokenizer_->eos_token_id()) eos.push_back(*tokenizer_->eos_token_id());

@@ -68,6 +68,17 @@ SamplingParams read_sampling(const Frontend& frontend, const Field& request) {
   params.prompt_logprobs = request["prompt_logprobs"].get<int>();
   request["min_tokens"].read(params.min_tokens);
   request["stop_token_ids"].read(params.stop_token_ids);
+
+  // The engine walks these at every step, and only repeats could make them longer.
+  const auto check_length = [&](std::string_view name, size_t length) {
+    const int most = frontend.engine().limits().vocab_size;
+    if (std::cmp_greater(length, most)) {
+      request[name].reject("holds {} ids, and the vocabulary has only {}", length, most);
+    }
+  };
+  check_length("logit_bias", params.logit_bias.size());
+  check_length("stop_token_ids", params.stop_token_ids.size());
+  if (params.allowed_token_ids) check_length("allowed_token_ids", params.allowed_token_ids->size());
   return params;
 }
 

@@ -32,7 +32,7 @@ bool has_failed(const ChoiceOutput& output) {
 // While a client is still listening, only a shutdown aborts its request.
 HttpResponse failure_of(const ChoiceOutput& output) {
   if (output.finish == FinishReason::kAbort) return error_response(503, "The server is shutting down");
-  return error_response(500, fmt::format("The engine failed: {}", output.error));
+  return error_response(500, output.error);
 }
 
 class Reply final : public PendingResponse {

@@ -63,7 +63,9 @@ class Server:
     def openai(self):
         import openai  # It takes a second to import, which most tests need not pay.
 
-        return openai.OpenAI(base_url=f"{self.url}/v1", api_key="unused", max_retries=0, http_client=self.http)
+        return openai.OpenAI(
+            base_url=f"{self.url}/v1", api_key="unused", max_retries=0, http_client=self.http
+        )
 
     def get(self, path):
         return _json_of(self.http.get(path))
