@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+namespace tenon {
+
+// Rows of floats that someone else owns.
+struct RowsView {
+  float* data = nullptr;
+  size_t stride = 0;
+  int rows = 0;
+  int width = 0;
+
+  float* row(int index) const { return data + stride * static_cast<size_t>(index); }
+  std::span<float> operator[](int index) const { return {row(index), static_cast<size_t>(width)}; }
+};
+
+}  // namespace tenon

@@ -1,0 +1,1 @@
+tenon_library(checkpoint PUBLIC tenon_base)

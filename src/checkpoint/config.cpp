@@ -1,0 +1,94 @@
+#include "checkpoint/config.h"
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "base/error.h"
+
+namespace tenon {
+namespace {
+
+constexpr int kMaxCount = 1 << 24;
+constexpr size_t kMaxQuotedValue = 80;
+
+}  // namespace
+
+Config Config::read(const std::filesystem::path& folder, std::string_view overrides) {
+  Json values = read_json_file(folder / "config.json");
+  if (!overrides.empty()) {
+    const Json changes = parse_json(overrides, "--hf-overrides");
+    if (!changes.is_object()) throw UsageError("--hf-overrides must be a JSON object");
+    values.merge_patch(changes);
+    // Merging drops a key that is set to null, but a null differs from an absent key that has a default.
+    for (const auto& [key, value] : changes.items()) {
+      if (value.is_null()) values[key] = nullptr;
+    }
+  }
+  return {std::make_shared<const Json>(std::move(values)), ""};
+}
+
+Config Config::parse(std::string_view text) {
+  return {std::make_shared<const Json>(parse_json(text, "config.json")), ""};
+}
+
+const Json* Config::find(const std::string& key) const {
+  const auto found = values_->find(key);
+  return found == values_->end() || found->is_null() ? nullptr : &*found;
+}
+
+bool Config::is_null(const std::string& key) const { return values_->contains(key) && !has(key); }
+
+void Config::reject(const std::string& key, std::string_view reason) const {
+  const Json* value = find(key);
+  const std::string shown = value ? value->dump(-1, ' ', true).substr(0, kMaxQuotedValue) : "missing";
+  throw ModelError("config.json: {}{} is {}, but {}", path_, key, shown, reason);
+}
+
+int Config::count(const std::string& key, std::optional<int> fallback, int least) const {
+  const Json* value = find(key);
+  if (!value && fallback) return *fallback;
+  const double number = value && value->is_number() ? value->get<double>() : -1;
+  if (number < least || number > kMaxCount || number != static_cast<int>(number)) {
+    reject(key, fmt::format("it must be a whole number from {} to {}", least, kMaxCount));
+  }
+  return static_cast<int>(number);
+}
+
+double Config::positive(const std::string& key, std::optional<double> fallback) const {
+  const Json* value = find(key);
+  if (!value && fallback) return *fallback;
+  if (!value || !value->is_number() || value->get<double>() <= 0) reject(key, "it must be a positive number");
+  return value->get<double>();
+}
+
+bool Config::flag(const std::string& key, bool fallback) const {
+  const Json* value = find(key);
+  if (value && !value->is_boolean()) reject(key, "it must be true or false");
+  return value ? value->get<bool>() : fallback;
+}
+
+std::string Config::text(const std::string& key, const std::optional<std::string>& fallback) const {
+  const Json* value = find(key);
+  if (!value && fallback) return *fallback;
+  if (!value || !value->is_string()) reject(key, "it must be a string");
+  return value->get<std::string>();
+}
+
+std::vector<std::string> Config::texts(const std::string& key) const {
+  const Json* value = find(key);
+  if (!value) return {};
+  const auto is_string = [](const Json& item) { return item.is_string(); };
+  if (!value->is_array() || !std::all_of(value->begin(), value->end(), is_string)) {
+    reject(key, "it must be a list of strings");
+  }
+  return value->get<std::vector<std::string>>();
+}
+
+std::optional<Config> Config::object(const std::string& key) const {
+  const Json* value = find(key);
+  if (!value) return std::nullopt;
+  if (!value->is_object()) reject(key, "it must be an object");
+  return Config(std::shared_ptr<const Json>(values_, value), path_ + key + ".");
+}
+
+}  // namespace tenon

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/json.h"
+
+namespace tenon {
+
+// config.json, or an object inside it. A null value counts as absent. A value of the wrong type or range,
+// or a missing one that has no fallback, throws a ModelError that names its key.
+class Config {
+ public:
+  // `overrides` is empty or a JSON object, whose keys replace those in the file.
+  static Config read(const std::filesystem::path& folder, std::string_view overrides = {});
+  static Config parse(std::string_view text);
+
+  bool has(const std::string& key) const { return find(key) != nullptr; }
+  bool is_null(const std::string& key) const;
+
+  // A whole number from `least` to 2^24, which keeps every product of two of them in range.
+  int count(const std::string& key, std::optional<int> fallback = {}, int least = 1) const;
+  double positive(const std::string& key, std::optional<double> fallback = {}) const;
+  bool flag(const std::string& key, bool fallback) const;
+  std::string text(const std::string& key, const std::optional<std::string>& fallback = {}) const;
+  std::vector<std::string> texts(const std::string& key) const;  // empty if absent
+  std::optional<Config> object(const std::string& key) const;
+
+  // Throws "config.json: KEY is VALUE, but `reason`".
+  [[noreturn]] void reject(const std::string& key, std::string_view reason) const;
+
+ private:
+  Config(std::shared_ptr<const Json> values, std::string path)
+      : values_(std::move(values)), path_(std::move(path)) {}
+
+  const Json* find(const std::string& key) const;
+
+  std::shared_ptr<const Json> values_;
+  std::string path_;  // the keys that lead here, each followed by a dot
+};
+
+}  // namespace tenon

@@ -1,0 +1,163 @@
+#include "checkpoint/safetensors.h"
+
+#include <fmt/ranges.h>
+
+#include <bit>
+#include <nlohmann/json.hpp>
+#include <set>
+
+#include "base/error.h"
+#include "base/json.h"
+
+namespace tenon {
+namespace {
+
+namespace fs = std::filesystem;
+
+static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
+
+constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // the format's own limit
+
+std::set<fs::path> shards_of(const fs::path& index_path) {
+  const Json index = read_json_file(index_path);
+  const auto map = index.find("weight_map");
+  if (map == index.end() || !map->is_object()) throw ModelError("{} has no weight_map", index_path.string());
+  std::set<fs::path> shards;
+  for (const Json& file : *map) {
+    const fs::path name = file.is_string() ? fs::path(file.get<std::string>()).lexically_normal() : "";
+    if (name.empty() || name.is_absolute() || *name.begin() == "..") {
+      throw ModelError("{} names {}, which is not a file in its folder", index_path.string(), file.dump());
+    }
+    shards.insert(index_path.parent_path() / name);
+  }
+  return shards;
+}
+
+std::set<fs::path> weight_files(const fs::path& folder) {
+  // A broken link counts as present, so that the error names it.
+  const auto present = [](const fs::path& path) { return fs::exists(fs::symlink_status(path)); };
+  if (const fs::path single = folder / "model.safetensors"; present(single)) return {single};
+  if (const fs::path index = folder / "model.safetensors.index.json"; present(index)) return shards_of(index);
+  throw ModelError(
+      "{} has neither model.safetensors nor model.safetensors.index.json; other weight formats are not read "
+      "(--load-format dummy runs without weights)",
+      folder.string());
+}
+
+std::string read_header(const InputFile& file) {
+  uint64_t length = 0;
+  file.read(0, std::as_writable_bytes(std::span(&length, 1)));
+  const std::string path = file.path().string();
+  if (std::string_view(reinterpret_cast<const char*>(&length), sizeof length) == "version ") {
+    throw ModelError("{} is a Git LFS pointer, not the weights; run `git lfs pull` in its folder", path);
+  }
+  if (length > kMaxHeaderBytes) throw ModelError("{} is not a safetensors file", path);
+  if (length > file.size() - sizeof length) {
+    throw ModelError("{} is truncated: its header alone needs {} bytes, and it has {}", path, length,
+                     file.size());
+  }
+  std::string header(length, '\0');
+  file.read(sizeof length, std::as_writable_bytes(std::span(header)));
+  return header;
+}
+
+std::optional<std::vector<int64_t>> sizes_at(const Json& description, const char* key) {
+  const auto list = description.find(key);
+  if (list == description.end() || !list->is_array()) return std::nullopt;
+  std::vector<int64_t> sizes;
+  for (const Json& item : *list) {
+    if (!item.is_number_integer() || item.get<int64_t>() < 0) return std::nullopt;
+    sizes.push_back(item.get<int64_t>());
+  }
+  return sizes;
+}
+
+}  // namespace
+
+Safetensors::Safetensors(const fs::path& folder) : folder_(folder) {
+  try {
+    for (const fs::path& path : weight_files(folder)) add_file(path);
+  } catch (const Error& error) {
+    throw ModelError("{}", error.what());
+  }
+}
+
+void Safetensors::add_file(const fs::path& path) {
+  const InputFile& file = *files_.emplace_back(std::make_unique<InputFile>(path));
+  const std::string text = read_header(file);
+  const uint64_t data_start = sizeof(uint64_t) + text.size();
+  const Json header = parse_json(text, "the header of " + path.string());
+  if (!header.is_object()) throw ModelError("the header of {} is not a JSON object", path.string());
+
+  for (const auto& [name, description] : header.items()) {
+    if (name == "__metadata__") continue;
+    const auto type = description.find("dtype");
+    const auto shape = sizes_at(description, "shape");
+    const auto span = sizes_at(description, "data_offsets");
+    if (type == description.end() || !type->is_string() || !shape || !span || span->size() != 2 ||
+        span->front() > span->back()) {
+      throw ModelError("{}: the header's entry for {} is damaged", path.string(), name);
+    }
+    const uint64_t begin = data_start + static_cast<uint64_t>(span->front());
+    const uint64_t end = data_start + static_cast<uint64_t>(span->back());
+    if (end > file.size()) {
+      throw ModelError("{} is truncated: {} ends at byte {}, and the file has {}; download it again",
+                       path.string(), name, end, file.size());
+    }
+    if (!entries_.emplace(name, Entry{&file, type->get<std::string>(), *shape, begin, end - begin}).second) {
+      throw ModelError("{}: {} is in another shard too", path.string(), name);
+    }
+  }
+}
+
+const Safetensors::Entries::value_type& Safetensors::find(const std::string& name) const {
+  auto found = entries_.find(name);
+  // A model saved without its head, as GPT-2 is, lacks the first part of each name.
+  if (found == entries_.end()) found = entries_.find(name.substr(name.find('.') + 1));
+  if (found == entries_.end()) {
+    throw ModelError("the weights in {} lack {}, which config.json calls for", folder_.string(), name);
+  }
+  return *found;
+}
+
+DType Safetensors::type_of(const StoredTensor& tensor) const {
+  const auto& [name, entry] = find(tensor.name);
+  const std::string path = entry.file->path().string();
+  if (entry.type != "F32" && entry.type != "F16" && entry.type != "BF16") {
+    throw ModelError("{}: {} has type {}, and only BF16, F16 and F32 are supported", path, name, entry.type);
+  }
+  if (entry.shape != tensor.shape) {
+    throw ModelError("{}: {} has shape {}, but config.json calls for {}", path, name, entry.shape,
+                     tensor.shape);
+  }
+  const DType type = entry.type == "F32" ? DType::kF32 : entry.type == "F16" ? DType::kF16 : DType::kBF16;
+  uint64_t bytes = size_of(type);
+  for (const int64_t size : tensor.shape) bytes *= static_cast<uint64_t>(size);
+  if (bytes != entry.bytes) {
+    throw ModelError("{}: {} takes {} bytes, but its shape needs {}", path, name, entry.bytes, bytes);
+  }
+  return type;
+}
+
+void Safetensors::read(const StoredTensor& tensor, Runs runs, std::byte* out) const {
+  const Entry& entry = find(tensor.name).second;
+  const size_t element = entry.type == "F32" ? 4 : 2;
+  const size_t run_bytes = static_cast<size_t>(runs.length) * element;
+  for (int64_t run = 0; run < runs.count; ++run, out += run_bytes) {
+    const uint64_t offset = static_cast<uint64_t>(runs.first + run * runs.stride) * element;
+    TENON_ASSERT(offset + run_bytes <= entry.bytes);
+    entry.file->read(entry.offset + offset, {out, run_bytes});
+  }
+}
+
+std::vector<std::string> Safetensors::others_than(const std::vector<StoredTensor>& wanted) const {
+  std::set<std::string> used;
+  for (const StoredTensor& tensor : wanted) used.insert(find(tensor.name).first);
+  std::vector<std::string> others;
+  for (const auto& [name, entry] : entries_) {
+    if (!used.contains(name)) others.push_back(name);
+  }
+  return others;
+}
+
+}  // namespace tenon

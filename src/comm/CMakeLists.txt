@@ -1,0 +1,1 @@
+tenon_library(comm PUBLIC tenon_base)

@@ -1,0 +1,34 @@
+#include "comm/threads/thread_communicator.h"
+
+#include <algorithm>
+
+namespace tenon {
+
+template <typename Read>
+void ThreadCommunicator::exchange(int rank, RowsView offer, const Read& read) {
+  offered_[rank] = offer;
+  barrier_.arrive_and_wait();
+  read();
+  // No rank may reuse what it offered until every rank has read it.
+  barrier_.arrive_and_wait();
+}
+
+void ThreadCommunicator::gather_columns(int rank, RowsView part, RowsView whole) {
+  exchange(rank, part, [&] {
+    if (whole.data == nullptr) return;
+    for (int row = 0; row < whole.rows; ++row) {
+      float* target = whole.row(row);
+      for (const RowsView& source : offered_) target = std::copy_n(source.row(row), source.width, target);
+    }
+  });
+}
+
+void ThreadCommunicator::gather_rows(int rank, RowsView rows, std::span<const int> owners) {
+  exchange(rank, rows, [&] {
+    for (int row = 0; row < rows.rows; ++row) {
+      if (owners[row] != rank) std::copy_n(offered_[owners[row]].row(row), rows.width, rows.row(row));
+    }
+  });
+}
+
+}  // namespace tenon
