@@ -1,0 +1,1 @@
+tenon_library(graph PUBLIC tenon_checkpoint)

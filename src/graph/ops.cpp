@@ -1,0 +1,26 @@
+#include "graph/ops.h"
+
+namespace tenon {
+namespace {
+
+using Tensors = std::vector<TensorId>;
+
+Tensors operands(const op::Embed& op) { return {op.out}; }
+Tensors operands(const op::Add& op) { return {op.left, op.right, op.out}; }
+Tensors operands(const op::Norm& op) { return {op.in, op.out}; }
+Tensors operands(const op::Linear& op) { return {op.in, op.residual, op.out}; }
+Tensors operands(const op::RopeAngles& op) { return {op.out}; }
+Tensors operands(const op::CacheWrite& op) { return {op.qkv, op.angles}; }
+Tensors operands(const op::Attention& op) { return {op.qkv, op.out}; }
+Tensors operands(const op::Gather& op) { return {op.in, op.out}; }
+Tensors operands(const op::SelectLogitRows& op) { return {op.in, op.out}; }
+
+}  // namespace
+
+std::vector<TensorId> tensors_of(const Op& op) {
+  Tensors tensors = std::visit([](const auto& specific) { return operands(specific); }, op);
+  std::erase(tensors, kNone);
+  return tensors;
+}
+
+}  // namespace tenon

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <vector>
+
+#include "graph/ops.h"
+#include "graph/step.h"
+#include "graph/weights.h"
+
+namespace tenon {
+
+// Which bounded count gives a tensor its rows.
+enum class Rows : uint8_t { kTokens, kLogits };
+
+struct TensorShape {
+  Rows rows = Rows::kTokens;
+  int width = 0;
+};
+
+// What one rank caches for one attention layer. It may be no heads at all.
+struct CacheShape {
+  CacheGroup group = CacheGroup::kSelf;
+  int heads = 0;
+  int head_size = 0;
+};
+
+// What one rank does in every step: a flat list of ops, recorded once and never changed.
+struct Program {
+  int rank = 0;
+  std::vector<TensorShape> tensors;
+  std::vector<Weight> weights;
+  std::vector<CacheShape> caches;
+  std::vector<Op> ops;
+  // The body is the ops before this one, and runs once a step. The head is the rest, and runs once for each
+  // chunk of logit rows.
+  int head_begin = 0;
+  TensorId logits = kNone;  // on the first rank only
+};
+
+}  // namespace tenon

@@ -1,0 +1,1 @@
+tenon_library(models PUBLIC tenon_nn)

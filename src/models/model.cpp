@@ -1,0 +1,59 @@
+#include "models/model.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/error.h"
+
+namespace tenon {
+namespace {
+
+struct Architecture {
+  std::string_view name;
+  std::string_view model_type;
+  Model (*read)(const Config&);
+};
+
+constexpr std::array kArchitectures{
+    Architecture{"GPT2LMHeadModel", "gpt2", read_gpt2},
+    Architecture{"LlamaForCausalLM", "llama", read_llama},
+    Architecture{"MistralForCausalLM", "mistral", read_mistral},
+    Architecture{"Qwen2ForCausalLM", "qwen2", read_qwen2},
+    Architecture{"Qwen3ForCausalLM", "qwen3", read_qwen3},
+};
+
+const Architecture& architecture_of(const Config& config) {
+  const std::vector<std::string> names = config.texts("architectures");
+  std::string supported;
+  for (const Architecture& known : kArchitectures) {
+    if (names.empty() ? config.text("model_type") == known.model_type
+                      : std::find(names.begin(), names.end(), known.name) != names.end()) {
+      return known;
+    }
+    supported += fmt::format("{}{}", supported.empty() ? "" : ", ", known.name);
+  }
+  config.reject(names.empty() ? "model_type" : "architectures",
+                "the supported architectures are " + supported);
+}
+
+DType dtype_of(const Config& config) {
+  const std::string key = config.has("dtype") ? "dtype" : "torch_dtype";
+  const auto dtype = parse_dtype(config.text(key, "float32"));
+  if (!dtype) config.reject(key, "only bfloat16, float16 and float32 are supported");
+  return *dtype;
+}
+
+}  // namespace
+
+Model read_model(const Config& config) {
+  const Architecture& architecture = architecture_of(config);
+  if (config.has("quantization_config")) {
+    config.reject("quantization_config", "quantized checkpoints are not supported; use the 16-bit model");
+  }
+  Model model = architecture.read(config);
+  model.architecture = architecture.name;
+  model.dtype = dtype_of(config);
+  return model;
+}
+
+}  // namespace tenon

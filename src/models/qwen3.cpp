@@ -1,0 +1,13 @@
+#include "models/qwen2.h"
+
+namespace tenon {
+
+// Llama with a norm over each query and key head.
+Model read_qwen3(const Config& config) {
+  LlamaConfig qwen = read_qwen_config(config, 128);
+  qwen.attention.head_norm_epsilon = qwen.norm_epsilon;
+  qwen.attention.qkv_style.bias = qwen.attention.output_style.bias = config.flag("attention_bias", false);
+  return llama_model(qwen);
+}
+
+}  // namespace tenon

@@ -1,0 +1,113 @@
+#include "models/rope_config.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+
+namespace tenon {
+namespace {
+
+constexpr double kTurn = 2 * std::numbers::pi;
+constexpr double kLongestLength = 1 << 24;  // positions must be exact in a float
+
+// Rounded at the steps where transformers rounds: an error in a frequency grows with the position.
+std::vector<float> plain_frequencies(double base, int head_size) {
+  std::vector<float> frequencies(head_size / 2);
+  for (int pair = 0; pair < head_size / 2; ++pair) {
+    const float exponent = static_cast<float>(2 * pair) / static_cast<float>(head_size);
+    frequencies[pair] = 1 / static_cast<float>(std::pow(base, double{exponent}));
+  }
+  return frequencies;
+}
+
+// From the frequency itself at a `share` of 0, to `factor` times slower at 1.
+float slowed(float frequency, double factor, double share) {
+  return static_cast<float>(std::lerp(double{frequency}, frequency / factor, std::clamp(share, 0.0, 1.0)));
+}
+
+int stretched(int length, double factor) {
+  return static_cast<int>(std::min(length * factor, kLongestLength));
+}
+
+void scale_as_llama3(const Config& scaling, int original_length, Rope& rope) {
+  const double factor = scaling.positive("factor");
+  const double few_turns = scaling.positive("low_freq_factor");
+  const double many_turns = scaling.positive("high_freq_factor");
+  if (many_turns < few_turns) scaling.reject("high_freq_factor", "it must be at least low_freq_factor");
+  for (float& frequency : rope.frequencies) {
+    const double turns = original_length * double{frequency} / kTurn;
+    frequency =
+        slowed(frequency, factor, turns < few_turns ? 1 : (many_turns - turns) / (many_turns - few_turns));
+  }
+}
+
+void scale_as_yarn(const Config& scaling, double base, double factor, int original_length, Rope& rope) {
+  const auto pairs = static_cast<double>(rope.frequencies.size());
+  const auto pair_that_turns = [&](double turns) {
+    return pairs * std::log(original_length / (turns * kTurn)) / std::log(base);
+  };
+  double first = pair_that_turns(scaling.positive("beta_fast", 32));
+  double last = pair_that_turns(scaling.positive("beta_slow", 1));
+  if (scaling.flag("truncate", true)) {
+    first = std::floor(first);
+    last = std::ceil(last);
+  }
+  first = std::max(first, 0.0);
+  last = std::min(last, 2 * pairs - 1);
+  const double ramp = last == first ? 1e-3 : last - first;
+  for (size_t pair = 0; pair < rope.frequencies.size(); ++pair) {
+    rope.frequencies[pair] =
+        slowed(rope.frequencies[pair], factor, (static_cast<double>(pair) - first) / ramp);
+  }
+
+  const auto boost = [&](double weight) { return 1 + 0.1 * weight * std::log(std::max(factor, 1.0)); };
+  const double magnitude = scaling.has("mscale") && scaling.has("mscale_all_dim")
+                               ? boost(scaling.positive("mscale")) / boost(scaling.positive("mscale_all_dim"))
+                               : boost(1);
+  rope.magnitude = static_cast<float>(scaling.positive("attention_factor", magnitude));
+}
+
+void require_whole_head(const Config& config) {
+  if (config.positive("partial_rotary_factor", 1) != 1) {
+    config.reject("partial_rotary_factor", "this architecture rotates the whole head");
+  }
+}
+
+}  // namespace
+
+RopeConfig read_rope(const Config& config, int head_size, int max_positions) {
+  // The older keys win, so that --rope-theta and --rope-scaling work on either form.
+  const std::optional<Config> parameters = config.object("rope_parameters");
+  const std::optional<Config> scaling =
+      config.has("rope_scaling") ? config.object("rope_scaling") : parameters;
+  double base = 10000;
+  if (parameters) base = parameters->positive("rope_theta", base);
+  if (scaling) base = scaling->positive("rope_theta", base);
+  base = config.positive("rope_theta", base);
+  require_whole_head(config);
+
+  RopeConfig result{{plain_frequencies(base, head_size)}, max_positions};
+  if (!scaling) return result;
+  require_whole_head(*scaling);
+  const std::string original_key = "original_max_position_embeddings";
+  const int original_length = config.count(original_key, scaling->count(original_key, max_positions));
+  const std::string type_key = scaling->has("rope_type") ? "rope_type" : "type";
+  const std::string type = scaling->text(type_key, "default");
+
+  if (type == "linear") {
+    const double factor = scaling->positive("factor");
+    for (float& frequency : result.rope.frequencies) frequency = slowed(frequency, factor, 1);
+    result.max_length = std::max(max_positions, stretched(max_positions, factor));
+  } else if (type == "llama3") {
+    scale_as_llama3(*scaling, original_length, result.rope);
+  } else if (type == "yarn") {
+    const double factor = scaling->positive("factor", static_cast<double>(max_positions) / original_length);
+    scale_as_yarn(*scaling, base, factor, original_length, result.rope);
+    result.max_length = std::max(max_positions, stretched(original_length, factor));
+  } else if (type != "default") {
+    scaling->reject(type_key, "the supported kinds of rope scaling are linear, llama3 and yarn");
+  }
+  return result;
+}
+
+}  // namespace tenon

@@ -1,0 +1,1 @@
+tenon_library(nn PUBLIC tenon_graph)

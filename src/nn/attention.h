@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "nn/linear.h"
+
+namespace tenon {
+
+struct Rope {
+  std::vector<float> frequencies;  // one for each pair of a head's dimensions
+  float magnitude = 1;
+};
+
+// The step's rotary angles, which all of its layers share.
+Tensor rope_angles(const Scope& scope, const Rope& rope);
+
+struct AttentionConfig {
+  int query_heads = 0;
+  int kv_heads = 0;
+  int head_size = 0;
+  int window = 0;              // how many positions a query sees; 0 for all
+  std::optional<float> scale;  // of the scores; 1 / sqrt(head_size) if empty
+  // If set, q_norm and k_norm apply an RMSNorm to each head.
+  std::optional<float> head_norm_epsilon;
+
+  // If set, the one layer that gives all queries, then all keys, then all values. Otherwise they come from
+  // q_proj, k_proj and v_proj.
+  std::optional<std::string> fused_qkv;
+  std::string output = "o_proj";
+  LinearStyle qkv_style;
+  LinearStyle output_style;
+};
+
+// Causal self-attention over the paged cache. Without `angles` nothing is rotated.
+Projection self_attention(const Scope& scope, Tensor x, const AttentionConfig& config, Tensor angles = {});
+
+}  // namespace tenon

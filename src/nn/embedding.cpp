@@ -1,0 +1,46 @@
+#include "nn/embedding.h"
+
+#include "nn/sharding.h"
+
+namespace tenon {
+namespace {
+
+Tensor embed(const Table& source, op::Embed::Key key) {
+  Builder& builder = source.scope.builder();
+  std::vector<Range> entries(builder.ranks());
+  for (int rank = 0; rank < builder.ranks(); ++rank) {
+    entries[rank] = channels_of_rank(source.entries, builder.ranks(), rank);
+  }
+  const Tensor out = builder.tensor(Rows::kTokens, source.width);
+  builder.record(op::Embed{key, source.weight, std::move(entries), out.id});
+  return out;
+}
+
+}  // namespace
+
+Table table(const Scope& scope, int entries, int width) {
+  const WeightSlice own{{(scope / "weight").name(), {entries, width}}, own_channels(scope, entries)};
+  return {scope, scope.builder().weight({.inputs = width, .slices = {own}}), entries, width};
+}
+
+Tensor embed_tokens(const Table& tokens) { return embed(tokens, op::Embed::Key::kToken); }
+
+Tensor add_position_embeddings(const Table& positions, Tensor x) {
+  Builder& builder = positions.scope.builder();
+  const Tensor rows = embed(positions, op::Embed::Key::kPosition);
+  const Tensor out = builder.tensor(x.rows, x.width);
+  builder.record(op::Add{x.id, rows.id, out.id});
+  return out;
+}
+
+Tensor logit_rows(const Scope& scope, Tensor x) { return scope.builder().begin_head(x); }
+
+Tensor logits(const Table& vocabulary, Tensor x) {
+  const Scope& scope = vocabulary.scope;
+  const Tensor part = scope.builder().tensor(x.rows, own_channels(scope, vocabulary.entries).size());
+  if (part.width > 0)
+    scope.builder().record(op::Linear{.in = x.id, .weight = vocabulary.weight, .out = part.id});
+  return gather_to_first(scope, part, vocabulary.entries);
+}
+
+}  // namespace tenon
