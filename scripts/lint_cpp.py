@@ -30,7 +30,7 @@ def llvm_tool(name: str) -> str:
 
 def find_sources(paths: list[Path]) -> list[Path]:
     files = (file for path in paths for file in (path.rglob("*") if path.is_dir() else [path]))
-    return sorted(file.resolve() for file in files if file.suffix in (".cpp", ".h"))
+    return sorted(file.resolve() for file in files if file.suffix in (".cpp", ".h", ".inl"))
 
 
 @functools.cache

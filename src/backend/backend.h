@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "base/range.h"
+#include "base/view.h"
+#include "graph/ops.h"
+#include "graph/step.h"
+
+namespace tenon {
+
+// One rank's memory, and the kernels that replay its program. It allocates when it is made, and never after.
+class Backend {
+ public:
+  virtual ~Backend() = default;
+
+  // Room for the host's own work: staging before the first step, and the sampler's scratch after it.
+  virtual std::span<std::byte> host_arena() = 0;
+
+  // Packs whole panels of a weight, given as channels x inputs in its stored type. Threads may store
+  // different channels at once.
+  virtual void store_weight(WeightId weight, Range channels, const std::byte* rows) = 0;
+
+  // Runs the program's body.
+  virtual void run_body(const Step& step) = 0;
+
+  // Runs its head on `chunk`, a range of step.logit_rows. The first rank gets the logits, valid until the
+  // next call.
+  virtual RowsView run_head(const Step& step, Range chunk) = 0;
+};
+
+}  // namespace tenon

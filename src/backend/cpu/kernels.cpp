@@ -1,0 +1,74 @@
+// Compiles the kernels once for each instruction set, and finds those that this processor has.
+
+#include "backend/cpu/kernels.h"
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+
+#include "backend/cpu/panels.h"
+#include "backend/host/sizing.h"
+#include "backend/numeric.h"
+
+// The SSE targets have no fused multiply-add, and SVE's vectors cannot be kept in arrays.
+#define HWY_DISABLED_TARGETS \
+  (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_SVE | HWY_SVE2 | HWY_SVE_256 | HWY_SVE2_128)
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backend/cpu/kernels.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#if HWY_TARGET == HWY_AVX2 || HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_NEON
+HWY_BEFORE_NAMESPACE();
+namespace tenon::cpu::HWY_NAMESPACE {
+namespace {
+
+// Each of these uses those before it.
+#include "backend/cpu/simd/vectors.inl"
+
+#include "backend/cpu/simd/rows.inl"
+#include "backend/cpu/simd/tile.inl"
+
+#include "backend/cpu/simd/attention.inl"
+#include "backend/cpu/simd/cache_write.inl"
+#include "backend/cpu/simd/linear.inl"
+
+constexpr Kernels kKernels{
+    .name = HWY_TARGET == HWY_AVX3   ? "AVX-512"
+            : HWY_TARGET == HWY_AVX2 ? "AVX2"
+                                     : "NEON",
+    .tile_panels = {0, linear_panels(1), linear_panels(2), linear_panels(3), linear_panels(4),
+                    linear_panels(5), linear_panels(6)},
+    .linear = linear,
+    .norm = norm,
+    .write_cache = write_cache,
+    .attend = attend,
+    .merge_partials = merge_partials,
+    .argmax = argmax,
+    .exponentiate = exponentiate,
+};
+
+}  // namespace
+}  // namespace tenon::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+#endif
+
+#if HWY_ONCE
+namespace tenon::cpu {
+
+std::vector<const Kernels*> supported_kernels() {
+  std::vector<const Kernels*> found;
+#if HWY_TARGETS & HWY_AVX3
+  if (hwy::SupportedTargets() & HWY_AVX3) found.push_back(&N_AVX3::kKernels);
+#endif
+#if HWY_TARGETS & HWY_AVX2
+  if (hwy::SupportedTargets() & HWY_AVX2) found.push_back(&N_AVX2::kKernels);
+#endif
+#if HWY_TARGETS & HWY_NEON
+  found.push_back(&N_NEON::kKernels);  // every 64-bit Arm processor has it
+#endif
+  return found;
+}
+
+}  // namespace tenon::cpu
+#endif

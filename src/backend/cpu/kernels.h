@@ -1,0 +1,56 @@
+#pragma once
+
+#include <array>
+#include <span>
+#include <vector>
+
+#include "backend/host/operands.h"
+
+// The CPU kernels. Each call runs on one thread; cpu_backend.cpp decides who makes which.
+namespace tenon::cpu {
+
+// A register tile has at most this many rows.
+constexpr int kTileRows = 6;
+
+// Some row tiles of a product, for the panels first_panel + i * panel_step that exist, i < panels.
+struct LinearTask {
+  Range tiles;
+  int tile_count = 0;  // the rows are cut into this many, nearly equal
+  int first_panel = 0;
+  int panel_step = 0;
+  int panels = 0;
+};
+
+constexpr int kMaxTaskQueries = 8 * kTileRows;
+
+// Some queries of one sequence that share a KV head. Query q is row q / group, head q % group of the group.
+struct AttentionTask {
+  int head = 0;
+  Range queries;
+  Range segments;
+  // If set, each segment's results are left here, [segment - segments.begin][query], to be merged later.
+  float* partials = nullptr;
+};
+
+struct Kernels {
+  const char* name = nullptr;
+  // How many panels a tile of so many rows works on at once.
+  std::array<int, kTileRows + 1> tile_panels{};
+
+  void (*linear)(const LinearOperands&, const LinearTask&) = nullptr;
+  void (*norm)(const NormOperands&, Range rows) = nullptr;
+  void (*write_cache)(const CacheWriteOperands&, Range rows) = nullptr;
+  // `next`, if not null, is the task that this thread is likely to run next.
+  void (*attend)(const AttentionOperands&, const AttentionTask&, const AttentionTask* next) = nullptr;
+  void (*merge_partials)(const AttentionOperands&, const AttentionTask&) = nullptr;
+
+  // For the sampler, on rows padded to whole panels. The first gives the lowest index of the maximum.
+  int (*argmax)(std::span<const float> row) = nullptr;
+  // Writes exp((x - shift) * scale) for each x <= shift, and returns their sum. `out` may be the row.
+  float (*exponentiate)(std::span<const float> row, float shift, float scale, float* out) = nullptr;
+};
+
+// Those that this processor can run, the widest first.
+std::vector<const Kernels*> supported_kernels();
+
+}  // namespace tenon::cpu

@@ -1,0 +1,105 @@
+// Head norms, rotation and the cache write, fused.
+
+// A head on the stack, where whole vectors may run past its end.
+struct alignas(kCacheLine) HeadBuffer {
+  float values[host::kMaxHeadSize + kPanel] = {};
+};
+
+// A row's rotation as two multipliers for each dimension: one for itself, and one for its partner.
+struct Rotation {
+  HeadBuffer own;
+  HeadBuffer partner;
+
+  void set(const float* angles, int size) {
+    const int pairs = size / 2;
+    for (int i = 0; i < pairs; ++i) {
+      own.values[i] = own.values[pairs + i] = angles[i];
+      partner.values[i] = -angles[pairs + i];
+      partner.values[pairs + i] = angles[pairs + i];
+    }
+  }
+};
+
+struct HeadWork {
+  int size = 0;
+  float epsilon = 0;
+  const Rotation* rotation = nullptr;
+  HeadBuffer head;
+  HeadBuffer swapped;
+
+  // Leaves the normalised, rotated and scaled head in `head`.
+  void prepare(const float* source, const float* gain, float scale) {
+    float* x = head.values;
+    std::copy_n(source, size, x);
+    if (gain != nullptr) normalize(x, size, gain, nullptr, epsilon, x);
+    if (rotation != nullptr) {
+      std::copy_n(x + size / 2, size / 2, swapped.values);
+      std::copy_n(x, size / 2, swapped.values + size / 2);
+    }
+    for (int i = 0; i < size; i += kWidth) {
+      Vector y = load(x + i);
+      if (rotation != nullptr) {
+        y = hn::MulAdd(load(swapped.values + i), load(rotation->partner.values + i),
+                       hn::Mul(y, load(rotation->own.values + i)));
+      }
+      store(hn::Mul(y, splat(scale)), x + i);
+    }
+  }
+};
+
+template <DType kType>
+void store_key(const float* key, int size, int slot, std::byte* tile) {
+  constexpr size_t kSize = size_of(kType);
+  std::byte* column = tile + kSize * slot_of(kType, slot);
+  for (int first = 0; first < size; first += kPanel) {
+    alignas(kCacheLine) std::byte rounded[kPanelRowBytes<kType>];
+    store_panel_row<kType>(key + first, rounded);
+#pragma GCC unroll 16
+    for (int i = 0; i < kPanel; ++i) {
+      if (first + i >= size) break;
+      std::memcpy(column + kPanelRowBytes<kType> * (first + i), rounded + kSize * slot_of(kType, i), kSize);
+    }
+  }
+}
+
+template <DType kType>
+void store_value(const float* value, int size, int slot, std::byte* values) {
+  for (int first = 0; first < size; first += kPanel) {
+    store_panel_row<kType>(value + first, values + kPanelRowBytes<kType> * (first + slot));
+  }
+}
+
+template <DType kType>
+void write_cache_as(const CacheWriteOperands& operands, Range rows) {
+  const PageGeometry& page = operands.cache.page;
+  const int size = page.shape.head_size;
+  Rotation rotation;
+  HeadWork work{size, operands.epsilon, operands.angles.data != nullptr ? &rotation : nullptr};
+  for (int row = rows.begin; row < rows.end; ++row) {
+    if (work.rotation != nullptr) rotation.set(operands.angles.row(row), size);
+    float* query = operands.qkv.row(row);
+    for (int head = 0; head < operands.query_heads; ++head, query += size) {
+      work.prepare(query, operands.query_gain, operands.query_scale);
+      std::copy_n(work.head.values, size, query);
+    }
+
+    const StepRow& input = operands.step->rows[row];
+    const BlockId* table = operands.step->block_table(input.sequence, page.shape.group);
+    const float* keys = query;
+    const float* values = keys + page.shape.heads * size;
+    for (int head = 0; head < page.shape.heads; ++head) {
+      std::byte* tile = operands.cache.tile(table, head, input.position);
+      work.prepare(keys + head * size, operands.key_gain, 1);
+      store_key<kType>(work.head.values, size, input.position % kPanel, tile);
+      std::copy_n(values + head * size, size, work.head.values);
+      store_value<kType>(work.head.values, size, input.position % kPanel, tile + page.key_bytes());
+    }
+  }
+}
+
+void write_cache(const CacheWriteOperands& operands, Range rows) {
+  const DType type = operands.cache.page.type;
+  (type == DType::kF32   ? write_cache_as<DType::kF32>
+   : type == DType::kF16 ? write_cache_as<DType::kF16>
+                         : write_cache_as<DType::kBF16>)(operands, rows);
+}

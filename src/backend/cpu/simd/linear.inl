@@ -1,0 +1,94 @@
+// Products with packed weights, and their epilogues.
+
+// One thread reads memory fastest from about six places at once.
+constexpr int linear_panels(int rows) { return std::min(6, panels_that_fit(rows)); }
+
+// How far a lone tile prefetches ahead of itself.
+constexpr size_t kStreamAhead = 512;
+
+void finish_gated(const LinearOperands& operands, const float* sums, size_t stride, Range rows, int panel) {
+  constexpr hn::CappedTag<float, kGateGroup> kGroup;
+  const float* bias = operands.bias != nullptr ? operands.bias + panel * kPanel : nullptr;
+  for (int row = rows.begin; row < rows.end; ++row, sums += stride) {
+    for (size_t i = 0; i < kGateGroup; i += hn::MaxLanes(kGroup)) {
+      auto gate = hn::LoadU(kGroup, sums + i);
+      auto up = hn::LoadU(kGroup, sums + kGateGroup + i);
+      if (bias != nullptr) {
+        gate = hn::Add(gate, hn::LoadU(kGroup, bias + i));
+        up = hn::Add(up, hn::LoadU(kGroup, bias + kGateGroup + i));
+      }
+      hn::StoreU(hn::Mul(activate(kGroup, operands.activation, gate), up), kGroup,
+                 operands.out.row(row) + panel * kGateGroup + i);
+    }
+  }
+}
+
+void finish_plain(const LinearOperands& operands, const float* sums, size_t stride, Range rows, int panel) {
+  for (int row = rows.begin; row < rows.end; ++row, sums += stride) {
+    for (int i = 0; i < kPanel; i += kWidth) {
+      const int channel = panel * kPanel + i;
+      Vector y = load(sums + i);
+      if (operands.bias != nullptr) y = hn::Add(y, load(operands.bias + channel));
+      y = activate(kFloats, operands.activation, y);
+      if (operands.residual.data != nullptr) y = hn::Add(y, load(operands.residual.row(row) + channel));
+      store(y, operands.out.row(row) + channel);
+    }
+  }
+}
+
+template <DType kType, int kRows>
+void linear_tile(const LinearOperands& operands, const LinearTask& task, int tile_index, int first_row) {
+  constexpr int kPanels = linear_panels(kRows);
+  using Sums = Tile<kType, kRows, kPanels>;
+  const MatrixView& weight = operands.weight;
+  const int panel_count =
+      std::min(task.panels, ceil_div(weight.channels / kPanel - task.first_panel, task.panel_step));
+
+  // Several tiles read a panel from the cache, and between them fetch the next one, each its share.
+  const auto tiles = static_cast<size_t>(task.tiles.size());
+  const size_t ahead_offset =
+      tiles == 1 ? kStreamAhead
+                 : weight.panel_bytes() + weight.panel_bytes() / tiles * (tile_index - task.tiles.begin);
+  const size_t ahead_step = ceil_div(kCacheLine, tiles);
+
+  std::array<const float*, kRows> rows;
+  for (int row = 0; row < kRows; ++row) rows[row] = operands.in.row(first_row + row);
+
+  for (int first = 0; first < panel_count; first += kPanels) {
+    typename Sums::Panels panels;
+    typename Sums::Panels ahead;
+    for (int i = 0; i < kPanels; ++i) {
+      // Past the last panel, it is computed again and dropped.
+      const int panel = task.first_panel + std::min(first + i, panel_count - 1) * task.panel_step;
+      panels[i] = weight.data + weight.panel_bytes() * panel;
+      ahead[i] = panels[i] + ahead_offset;
+    }
+    Sums tile;
+    tile.clear();
+    tile.accumulate(rows, panels, weight.inputs, ahead, ahead_step);
+
+    constexpr size_t kStride = size_t{kPanels} * kPanel;
+    alignas(kCacheLine) float sums[kRows * kStride];
+    tile.save(sums, kStride);
+    for (int i = 0; i < std::min(kPanels, panel_count - first); ++i) {
+      (operands.gated ? finish_gated : finish_plain)(operands, sums + i * kPanel, kStride,
+                                                     {first_row, first_row + kRows},
+                                                     task.first_panel + (first + i) * task.panel_step);
+    }
+  }
+}
+
+template <DType kType>
+constexpr std::array kLinearTiles{linear_tile<kType, 1>, linear_tile<kType, 2>, linear_tile<kType, 3>,
+                                  linear_tile<kType, 4>, linear_tile<kType, 5>, linear_tile<kType, 6>};
+
+void linear(const LinearOperands& operands, const LinearTask& task) {
+  const DType type = operands.weight.type;
+  const auto& by_rows = type == DType::kF32   ? kLinearTiles<DType::kF32>
+                        : type == DType::kF16 ? kLinearTiles<DType::kF16>
+                                              : kLinearTiles<DType::kBF16>;
+  for (int tile = task.tiles.begin; tile < task.tiles.end; ++tile) {
+    const Range rows = share_of(operands.out.rows, task.tile_count, tile);
+    by_rows[rows.size() - 1](operands, task, tile, rows.begin);
+  }
+}

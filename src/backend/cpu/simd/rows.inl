@@ -1,0 +1,126 @@
+// Activations, norms and softmax: backend/reference/rows.cpp, a vector at a time.
+
+template <typename D>
+HWY_INLINE hn::Vec<D> exp(D d, hn::Vec<D> x) {
+  const auto rounded = hn::MulAdd(x, hn::Set(d, numeric::kLog2E), hn::Set(d, numeric::kExpRounder));
+  const auto n = hn::Sub(rounded, hn::Set(d, numeric::kExpRounder));
+  const auto r =
+      hn::MulAdd(n, hn::Set(d, -numeric::kLn2Low), hn::MulAdd(n, hn::Set(d, -numeric::kLn2High), x));
+  auto series = hn::Set(d, numeric::kExpSeries[0]);
+#pragma GCC unroll 8
+  for (size_t i = 1; i < numeric::kExpSeries.size(); ++i) {
+    series = hn::MulAdd(series, r, hn::Set(d, numeric::kExpSeries[i]));
+  }
+  const auto power = hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<D>(), rounded)));
+  return hn::IfThenZeroElse(hn::Lt(x, hn::Set(d, numeric::kExpLowest)), hn::Mul(series, power));
+}
+
+template <typename D>
+HWY_INLINE hn::Vec<D> times_sigmoid(D d, hn::Vec<D> x, hn::Vec<D> of) {
+  return hn::Div(x,
+                 hn::Add(hn::Set(d, 1.0F), exp(d, hn::Min(hn::Neg(of), hn::Set(d, numeric::kExpHighest)))));
+}
+
+template <typename D>
+HWY_INLINE hn::Vec<D> gelu(D d, hn::Vec<D> x) {
+  const auto one = hn::Set(d, 1.0F);
+  const auto t = hn::Div(one, hn::MulAdd(hn::Abs(x), hn::Set(d, numeric::kGeluTailScale), one));
+  auto series = hn::Zero(d);
+  for (const float coefficient : numeric::kGeluTailSeries)
+    series = hn::MulAdd(series, t, hn::Set(d, coefficient));
+  const auto tail = hn::Mul(hn::Mul(series, t), exp(d, hn::Mul(hn::Mul(x, x), hn::Set(d, -0.5F))));
+  return hn::Mul(x, hn::IfThenElse(hn::Lt(x, hn::Zero(d)), tail, hn::Sub(one, tail)));
+}
+
+template <typename D>
+HWY_INLINE hn::Vec<D> activate(D d, Activation activation, hn::Vec<D> x) {
+  switch (activation) {
+    case Activation::kSilu:
+      return times_sigmoid(d, x, x);
+    case Activation::kGeluTanh: {
+      const auto slope =
+          hn::MulAdd(hn::Mul(x, x), hn::Set(d, numeric::kGeluCubic), hn::Set(d, numeric::kGeluLinear));
+      return times_sigmoid(d, x, hn::Mul(x, slope));
+    }
+    case Activation::kGelu:
+      return gelu(d, x);
+    case Activation::kRelu:
+      return hn::IfThenZeroElse(hn::Lt(x, hn::Zero(d)), x);
+    case Activation::kIdentity:
+      break;
+  }
+  return x;
+}
+
+// The sum of x - mean over a row, or of its squares.
+template <bool kSquares>
+HWY_INLINE float sum_around(const float* row, int width, Vector mean) {
+  PanelRow sums = zero_row();
+  for (int first = 0; first < width; first += kPanel) {
+#pragma GCC unroll 4
+    for (int part = 0; part < kPanelVectors; ++part) {
+      const int i = first + part * kWidth;
+      const Vector x = keep_first(width - i, hn::Sub(load(row + i), mean), hn::Zero(kFloats));
+      sums.parts[part] = kSquares ? hn::MulAdd(x, x, sums.parts[part]) : hn::Add(x, sums.parts[part]);
+    }
+  }
+  return fold(sums);
+}
+
+void normalize(const float* in, int width, const float* gain, const float* bias, float epsilon, float* out) {
+  Vector mean = hn::Zero(kFloats);
+  if (bias != nullptr) mean = splat(sum_around<false>(in, width, mean) / static_cast<float>(width));
+  const Vector scale = splat(numeric::inverse_deviation(sum_around<true>(in, width, mean), width, epsilon));
+  for (int i = 0; i < width; i += kWidth) {
+    const Vector unit = hn::Mul(hn::Sub(load(in + i), mean), scale);
+    store(bias != nullptr ? hn::MulAdd(unit, load(gain + i), load(bias + i)) : hn::Mul(unit, load(gain + i)),
+          out + i);
+  }
+}
+
+void norm(const NormOperands& operands, Range rows) {
+  const auto& [in, gain, bias, epsilon, out] = operands;
+  for (int row = rows.begin; row < rows.end; ++row) {
+    normalize(in.row(row), in.width, gain, bias, epsilon, out.row(row));
+  }
+}
+
+HWY_INLINE float max_of(std::span<const float> row) {
+  const auto width = static_cast<int>(row.size());
+  const Vector lowest = splat(kMinusInfinity);
+  Vector even = lowest;
+  Vector odd = lowest;
+  int i = 0;
+  for (; i + 2 * kWidth <= width; i += 2 * kWidth) {
+    even = hn::Max(load(row.data() + i), even);
+    odd = hn::Max(load(row.data() + i + kWidth), odd);
+  }
+  for (; i < width; i += kWidth) even = hn::Max(keep_first(width - i, load(row.data() + i), lowest), even);
+  return hn::GetLane(hn::MaxOfLanes(kFloats, hn::Max(even, odd)));
+}
+
+int argmax(std::span<const float> row) {
+  const auto width = static_cast<int>(row.size());
+  const Vector max = splat(max_of(row));
+  for (int i = 0; i < width; i += kWidth) {
+    const auto lane = static_cast<int>(hn::FindFirstTrue(kFloats, hn::Eq(load(row.data() + i), max)));
+    if (lane >= 0 && i + lane < width) return i + lane;
+  }
+  return 0;  // nothing but NaN
+}
+
+HWY_INLINE float exponentiate(std::span<const float> row, float shift, float scale, float* out) {
+  const auto width = static_cast<int>(row.size());
+  PanelRow sums = zero_row();
+  for (int first = 0; first < width; first += kPanel) {
+#pragma GCC unroll 4
+    for (int part = 0; part < kPanelVectors; ++part) {
+      const int i = first + part * kWidth;
+      const Vector x = hn::Mul(hn::Sub(load(row.data() + i), splat(shift)), splat(scale));
+      const Vector weight = keep_first(width - i, exp(kFloats, x), hn::Zero(kFloats));
+      store(weight, out + i);
+      sums.parts[part] = hn::Add(sums.parts[part], weight);
+    }
+  }
+  return fold(sums);
+}

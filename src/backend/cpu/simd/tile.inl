@@ -1,0 +1,76 @@
+// The one inner loop of every product: weights, attention scores and attention values.
+
+// Vector registers left for sums once operands have theirs.
+constexpr int kSumRegisters = HWY_TARGET == HWY_AVX2 ? 12 : 24;
+
+constexpr int panels_that_fit(int rows) { return kSumRegisters / (rows * kPanelVectors); }
+
+// Sums for kRows rows and kPanels panels. Lanes run across channels and each sum is one chain in ascending
+// order, so the shape of the tile cannot change a bit.
+template <DType kType, int kRows, int kPanels>
+struct Tile {
+  using Panels = std::array<const std::byte*, kPanels>;
+  // Panel rows in a cache line.
+  static constexpr int kUnroll = kCacheLine / kPanelRowBytes<kType>;
+
+  PanelRow sums[kRows][kPanels];
+
+  HWY_INLINE void clear() {
+#pragma GCC unroll 8
+    for (int row = 0; row < kRows; ++row) {
+#pragma GCC unroll 8
+      for (int panel = 0; panel < kPanels; ++panel) sums[row][panel] = zero_row();
+    }
+  }
+
+  // Adds rows[r][k] times row k of each panel, for `depth` values of k. For each cache line read from a
+  // panel it prefetches one address, starting at ahead[panel] and moving on by `ahead_step`.
+  HWY_INLINE void accumulate(const std::array<const float*, kRows>& rows, const Panels& panels, size_t depth,
+                             const Panels& ahead, size_t ahead_step) {
+    size_t k = 0;
+    for (size_t fetched = 0; k + kUnroll <= depth; k += kUnroll, fetched += ahead_step) {
+#pragma GCC unroll 8
+      for (int panel = 0; panel < kPanels; ++panel) __builtin_prefetch(ahead[panel] + fetched);
+#pragma GCC unroll 2
+      for (size_t i = 0; i < kUnroll; ++i) add_products(rows, panels, k + i);
+    }
+    if (k < depth) add_products(rows, panels, k);
+  }
+
+  HWY_INLINE void add_products(const std::array<const float*, kRows>& rows, const Panels& panels, size_t k) {
+#pragma GCC unroll 8
+    for (int panel = 0; panel < kPanels; ++panel) {
+      const PanelRow weights = load_panel_row<kType>(panels[panel] + k * kPanelRowBytes<kType>);
+#pragma GCC unroll 8
+      for (int row = 0; row < kRows; ++row) {
+        const Vector x = splat(rows[row][k]);
+#pragma GCC unroll 4
+        for (int part = 0; part < kPanelVectors; ++part) {
+          Vector& sum = sums[row][panel].parts[part];
+          sum = hn::MulAdd(x, weights.parts[part], sum);
+        }
+      }
+    }
+  }
+
+  // The sums in memory are rows of `stride` floats, with the panels side by side.
+  HWY_INLINE void save(float* to, size_t stride) const {
+#pragma GCC unroll 8
+    for (int row = 0; row < kRows; ++row) {
+#pragma GCC unroll 32
+      for (int i = 0; i < kPanels * kPanelVectors; ++i) {
+        store(sums[row][i / kPanelVectors].parts[i % kPanelVectors], to + stride * row + i * kWidth);
+      }
+    }
+  }
+
+  HWY_INLINE void restore(const float* from, size_t stride) {
+#pragma GCC unroll 8
+    for (int row = 0; row < kRows; ++row) {
+#pragma GCC unroll 32
+      for (int i = 0; i < kPanels * kPanelVectors; ++i) {
+        sums[row][i / kPanelVectors].parts[i % kPanelVectors] = load(from + stride * row + i * kWidth);
+      }
+    }
+  }
+};

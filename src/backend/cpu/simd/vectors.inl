@@ -1,0 +1,113 @@
+// Vectors, and the loads and stores of panel rows. Like the other files here, it is part of kernels.cpp.
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::ScalableTag<float>;
+using Vector = hn::Vec<Floats>;
+constexpr Floats kFloats;
+constexpr int kWidth = static_cast<int>(hn::MaxLanes(kFloats));
+constexpr int kPanelVectors = kPanel / kWidth;
+constexpr size_t kCacheLine = 64;
+constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
+
+static_assert(kPanel == numeric::kLanes && kPanel % kWidth == 0);
+
+HWY_INLINE Vector load(const float* from) { return hn::LoadU(kFloats, from); }
+HWY_INLINE void store(Vector value, float* to) { hn::StoreU(value, kFloats, to); }
+HWY_INLINE Vector splat(float value) { return hn::Set(kFloats, value); }
+
+// Selects the first `count` lanes; any count will do.
+HWY_INLINE auto first_lanes(int count) {
+  return hn::FirstN(kFloats, static_cast<size_t>(std::clamp(count, 0, kWidth)));
+}
+
+// `value` in the lanes before `count`, and `rest` in the others.
+HWY_INLINE Vector keep_first(int count, Vector value, Vector rest) {
+  return count >= kWidth ? value : hn::IfThenElse(first_lanes(count), value, rest);
+}
+
+// A vector type cannot be an argument of std::array.
+struct PanelRow {
+  Vector parts[kPanelVectors];
+};
+
+HWY_INLINE PanelRow zero_row() {
+  PanelRow row;
+  for (Vector& part : row.parts) part = hn::Zero(kFloats);
+  return row;
+}
+
+HWY_INLINE float fold(const PanelRow& row) {
+  numeric::Lanes lanes;
+  for (int part = 0; part < kPanelVectors; ++part) store(row.parts[part], &lanes[part * kWidth]);
+  return numeric::fold(lanes);
+}
+
+template <DType kType>
+constexpr size_t kPanelRowBytes = size_of(kType) * kPanel;
+
+template <DType kType>
+HWY_INLINE PanelRow load_panel_row(const std::byte* from) {
+  PanelRow row;
+  if constexpr (kType == DType::kBF16) {
+    constexpr hn::CappedTag<uint32_t, kPanel / 2> kWords;
+    const auto high_half = hn::Set(kWords, 0xffff0000U);
+    const auto* words = reinterpret_cast<const uint32_t*>(from);
+#if HWY_TARGET == HWY_AVX3
+    const auto pairs = hn::LoadU(kWords, words);
+    row.parts[0] = hn::BitCast(kFloats, hn::Combine(hn::RebindToUnsigned<Floats>(), hn::And(pairs, high_half),
+                                                    hn::ShiftLeft<16>(pairs)));
+#else
+#pragma GCC unroll 4
+    for (int part = 0; part < kPanelVectors / 2; ++part) {
+      const auto pairs = hn::LoadU(kWords, words + part * kWidth);
+      row.parts[part] = hn::BitCast(kFloats, hn::ShiftLeft<16>(pairs));
+      row.parts[kPanelVectors / 2 + part] = hn::BitCast(kFloats, hn::And(pairs, high_half));
+    }
+#endif
+  } else {
+#pragma GCC unroll 4
+    for (int part = 0; part < kPanelVectors; ++part) {
+      if constexpr (kType == DType::kF16) {
+        const auto* halves = reinterpret_cast<const hwy::float16_t*>(from) + part * kWidth;
+        row.parts[part] = hn::PromoteTo(kFloats, hn::LoadU(hn::Rebind<hwy::float16_t, Floats>(), halves));
+      } else {
+        row.parts[part] = load(reinterpret_cast<const float*>(from) + part * kWidth);
+      }
+    }
+  }
+  return row;
+}
+
+// As float_to_bf16, leaving the result in the high half of each lane.
+template <typename Words>
+HWY_INLINE hn::Vec<Words> round_to_bf16(Words words, const float* from) {
+  const hn::RebindToFloat<Words> floats;
+  const auto value = hn::LoadU(floats, from);
+  const auto bits = hn::BitCast(words, value);
+  const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1U));
+  const auto rounded = hn::Add(hn::Add(bits, hn::Set(words, 0x7fffU)), odd);
+  const auto is_number = hn::RebindMask(words, hn::Eq(value, value));
+  return hn::And(hn::IfThenElse(is_number, rounded, hn::Or(bits, hn::Set(words, 0x400000U))),
+                 hn::Set(words, 0xffff0000U));
+}
+
+// Rounds kPanel floats to a panel's row.
+template <DType kType>
+HWY_INLINE void store_panel_row(const float* from, std::byte* to) {
+  if constexpr (kType == DType::kBF16) {
+    constexpr hn::CappedTag<uint32_t, kPanel / 2> kWords;
+    for (size_t i = 0; i < kPanel / 2; i += hn::MaxLanes(kWords)) {
+      const auto low = hn::ShiftRight<16>(round_to_bf16(kWords, from + i));
+      hn::StoreU(hn::Or(low, round_to_bf16(kWords, from + kPanel / 2 + i)), kWords,
+                 reinterpret_cast<uint32_t*>(to) + i);
+    }
+  } else if constexpr (kType == DType::kF16) {
+    constexpr hn::Rebind<hwy::float16_t, Floats> kHalves;
+    for (int i = 0; i < kPanel; i += kWidth) {
+      hn::StoreU(hn::DemoteTo(kHalves, load(from + i)), kHalves, reinterpret_cast<hwy::float16_t*>(to) + i);
+    }
+  } else {
+    std::memcpy(to, from, kPanelRowBytes<kType>);
+  }
+}

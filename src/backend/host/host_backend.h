@@ -1,0 +1,59 @@
+#pragma once
+
+#include "backend/backend.h"
+#include "backend/host/operands.h"
+#include "base/region.h"
+#include "comm/communicator.h"
+
+namespace tenon {
+
+// What the reference and CPU back ends share: the memory, the replay loop, and the ops that only move data.
+class HostBackend : public Backend {
+ public:
+  // All three arguments must outlive it.
+  HostBackend(const Program& program, const RankLayout& layout, Communicator& communicator);
+
+  std::span<std::byte> host_arena() final { return {arena_, layout_.arena_bytes}; }
+  void store_weight(WeightId weight, Range channels, const std::byte* rows) final;
+  void run_body(const Step& step) final;
+  RowsView run_head(const Step& step, Range chunk) final;
+
+ protected:
+  virtual void pack(MatrixView matrix, Range channels, const std::byte* rows) = 0;
+  virtual void unpack(MatrixView matrix, int channel, float* out) = 0;
+  virtual void norm(const NormOperands& operands) = 0;
+  virtual void linear(const LinearOperands& operands) = 0;
+  virtual void write_cache(const CacheWriteOperands& operands) = 0;
+  virtual void attend(const AttentionOperands& operands) = 0;
+
+ private:
+  void replay(const Step& step, Range ops);
+  void run(const op::Embed& op);
+  void run(const op::Add& op);
+  void run(const op::Norm& op);
+  void run(const op::Linear& op);
+  void run(const op::RopeAngles& op);
+  void run(const op::CacheWrite& op);
+  void run(const op::Attention& op);
+  void run(const op::Gather& op);
+  void run(const op::SelectLogitRows& op);
+
+  RowsView tensor(TensorId id) const;
+  MatrixView matrix(WeightId id) const;
+  float* vector(WeightId id) const;
+  CacheView cache(CacheId id) const;
+
+  const Program& program_;
+  const RankLayout& layout_;
+  Communicator& communicator_;
+  Region memory_;
+  std::byte* arena_;
+  std::vector<int> owners_;
+
+  // Where the replay stands.
+  const Step* step_ = nullptr;
+  Range chunk_;
+  int op_index_ = 0;
+};
+
+}  // namespace tenon

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "backend/layout.h"
+#include "base/view.h"
+#include "graph/step.h"
+
+// Ops with their ids resolved to memory. Every tensor's rows, and every vector, are padded to whole panels:
+// a kernel may read and write the padding, which may hold anything.
+namespace tenon {
+
+struct MatrixView {
+  std::byte* data = nullptr;
+  DType type = DType::kF32;
+  int channels = 0;  // padded
+  int inputs = 0;
+
+  size_t panel_bytes() const { return size_of(type) * kPanel * static_cast<size_t>(inputs); }
+};
+
+struct CacheView {
+  std::byte* data = nullptr;
+  PageGeometry page;
+
+  // The tile that holds `position`.
+  std::byte* tile(const BlockId* table, int head, int position) const {
+    return data + page.bytes() * static_cast<size_t>(table[position / page.block_size]) +
+           page.head_bytes() * head + page.tile_bytes() * (position % page.block_size / kPanel);
+  }
+};
+
+struct NormOperands {
+  RowsView in;
+  const float* gain = nullptr;
+  const float* bias = nullptr;
+  float epsilon = 0;
+  RowsView out;
+};
+
+struct LinearOperands {
+  RowsView in;
+  MatrixView weight;
+  bool gated = false;
+  const float* bias = nullptr;
+  Activation activation = Activation::kIdentity;
+  RowsView residual;  // from this rank's first channel
+  RowsView out;
+};
+
+struct CacheWriteOperands {
+  const Step* step = nullptr;
+  RowsView qkv;
+  CacheView cache;
+  int query_heads = 0;
+  float query_scale = 1;
+  RowsView angles;
+  const float* query_gain = nullptr;
+  const float* key_gain = nullptr;
+  float epsilon = 0;
+};
+
+struct AttentionOperands {
+  const Step* step = nullptr;
+  RowsView qkv;
+  CacheView cache;
+  int query_heads = 0;
+  int window = 0;
+  std::span<float> scratch;
+  RowsView out;
+
+  int group() const { return query_heads / cache.page.shape.heads; }
+  // The positions that a query at `position` sees.
+  Range visible(int position) const {
+    return {window == 0 ? 0 : std::max(0, position + 1 - window), position + 1};
+  }
+};
+
+}  // namespace tenon

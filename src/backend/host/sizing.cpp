@@ -1,0 +1,55 @@
+#include "backend/host/sizing.h"
+
+#include "backend/numeric.h"
+#include "base/bytes.h"
+#include "base/error.h"
+
+namespace tenon::host {
+namespace {
+
+// One sequence's attention is spread over threads only when sequences are too few to keep them busy.
+constexpr size_t kSpreadSequences = 4;
+
+}  // namespace
+
+size_t row_stride(int width) {
+  const auto stride = static_cast<size_t>(round_up(width, kPanel));
+  // Rows a multiple of 2 KiB apart would compete for the same sets of the first-level cache.
+  return stride > 0 && stride % 512 == 0 ? stride + kPanel : stride;
+}
+
+DType stored_type(const Weight& weight, const Bounds& bounds) {
+  return weight.kind == Weight::Kind::kMatrix ? bounds.weight_type : DType::kF32;
+}
+
+size_t weight_bytes(const Weight& weight, const Bounds& bounds) {
+  const size_t elements = static_cast<size_t>(weight.padded_channels()) * static_cast<size_t>(weight.inputs);
+  return round_up(elements * size_of(stored_type(weight, bounds)), kAlignment);
+}
+
+size_t scratch_bytes(const Program& program, const Op& op, const Bounds& bounds) {
+  const auto* attention = std::get_if<op::Attention>(&op);
+  if (attention == nullptr) return 0;
+  const int head_size = program.caches[attention->cache].head_size;
+  if (head_size > kMaxHeadSize) {
+    throw ModelError("this model's heads have size {}, and at most {} is supported", head_size, kMaxHeadSize);
+  }
+  const auto segments = static_cast<size_t>(ceil_div(bounds.max_length, numeric::kSegment));
+  return kSpreadSequences * attention->query_heads * segments * partial_floats(head_size) * sizeof(float);
+}
+
+size_t staging_bytes(const Program& program) {
+  size_t panel = 0;
+  size_t whole = 0;
+  for (const Weight& weight : program.weights) {
+    const size_t channel = sizeof(float) * static_cast<size_t>(weight.inputs);
+    panel = std::max(panel, channel * kPanel);
+    whole = std::max(whole, channel * weight.padded_channels());
+  }
+  // Large enough to read in few calls, and small enough to be packed from the cache.
+  return 2 * std::max(panel, std::min<size_t>(whole, kMiB));
+}
+
+size_t sampler_bytes(int vocab_size) { return 2 * sizeof(float) * round_up(vocab_size, kPanel); }
+
+}  // namespace tenon::host

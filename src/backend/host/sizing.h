@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+
+#include "backend/layout.h"
+
+// How much room things take on the CPU, whatever its instruction set.
+namespace tenon::host {
+
+constexpr size_t kAlignment = 64;
+
+// Kernels keep a few heads on the stack.
+constexpr int kMaxHeadSize = 256;
+
+// What one segment gives one query head: a header with its maximum and sum, then its weighted values.
+constexpr int kPartialHeader = 16;
+constexpr int partial_floats(int head_size) { return kPartialHeader + round_up(head_size, kPanel); }
+
+// Floats from one row of a tensor to the next.
+size_t row_stride(int width);
+
+DType stored_type(const Weight& weight, const Bounds& bounds);
+size_t weight_bytes(const Weight& weight, const Bounds& bounds);
+size_t scratch_bytes(const Program& program, const Op& op, const Bounds& bounds);
+
+// For each thread that loads weights: half for what it reads, and half for what it packs from.
+size_t staging_bytes(const Program& program);
+
+// For each thread that samples: two rows as wide as the logits.
+size_t sampler_bytes(int vocab_size);
+
+}  // namespace tenon::host

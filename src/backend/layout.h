@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+#include "base/dtype.h"
+#include "graph/program.h"
+
+namespace tenon {
+
+// The limits and types for which memory is laid out.
+struct Bounds {
+  int tokens = 0;      // in a step
+  int logit_rows = 0;  // in a chunk
+  int max_length = 0;  // of a sequence
+  int block_size = 0;
+  DType weight_type = DType::kF32;
+  DType cache_type = DType::kF32;
+
+  int rows(Rows kind) const { return kind == Rows::kTokens ? tokens : logit_rows; }
+};
+
+// One layer's part of a cache block, on one rank. Each head has a run of tiles of kPanel positions, then its
+// scales. A tile is its keys and then its values, both as panels, so that attention is two products:
+// keys are [dimension][position], and values are [panel of dimensions][position][dimension].
+struct PageGeometry {
+  CacheShape shape;
+  DType type = DType::kF32;
+  int block_size = 0;
+  size_t scale_bytes = 0;  // for each head; none for floating-point types
+
+  int padded_head_size() const { return round_up(shape.head_size, kPanel); }
+  size_t key_bytes() const { return size_of(type) * kPanel * static_cast<size_t>(shape.head_size); }
+  size_t tile_bytes() const { return key_bytes() + size_of(type) * kPanel * padded_head_size(); }
+  size_t head_bytes() const { return tile_bytes() * (block_size / kPanel) + scale_bytes; }
+  size_t bytes() const { return head_bytes() * shape.heads; }
+};
+
+// Where everything of one rank's program lies in its one allocation: weights, then the arena, then the cache.
+// The planner makes it, and nothing in it ever moves.
+struct RankLayout {
+  struct TensorPlace {
+    size_t offset = 0;  // in the arena
+    size_t stride = 0;  // floats from one row to the next
+  };
+  struct CachePlace {
+    size_t offset = 0;  // in the cache
+    PageGeometry page;
+  };
+
+  Bounds bounds;
+  std::vector<size_t> weights;  // offsets
+  std::vector<TensorPlace> tensors;
+  std::vector<size_t> scratch;  // for each op, its offset in the arena
+  std::vector<CachePlace> caches;
+
+  // The sampler's scratch lies in the arena too: this many threads' worth, live beside the logits.
+  size_t sampler_offset = 0;
+  int sampler_threads = 0;
+  // While weights are loaded the arena is their staging: this many bytes for each of this many threads.
+  size_t staging_bytes = 0;
+  int staging_threads = 0;
+
+  size_t weights_bytes = 0;
+  size_t arena_bytes = 0;
+  size_t cache_bytes = 0;
+
+  size_t total_bytes() const { return weights_bytes + arena_bytes + cache_bytes; }
+};
+
+}  // namespace tenon

@@ -1,0 +1,166 @@
+#include "backend/reference/reference_backend.h"
+
+#include <cstring>
+#include <limits>
+#include <vector>
+
+#include "backend/numeric.h"
+#include "backend/reference/rows.h"
+
+namespace tenon {
+namespace {
+
+constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
+
+// One head's keys and values in one sequence.
+struct CachedHead {
+  const CacheView& cache;
+  const BlockId* table;
+  int head;
+
+  std::byte* key(int position) const {
+    const size_t row_bytes = size_of(cache.page.type) * cache.page.shape.head_size;
+    return cache.tile(table, head, position) + row_bytes * (position % kPanel);
+  }
+  std::byte* value(int position) const { return key(position) + cache.page.key_bytes(); }
+};
+
+// One fused multiply-add after another, in ascending order.
+float dot(std::span<const float> x, DType type, const std::byte* y) {
+  float sum = 0;
+  for (size_t k = 0; k < x.size(); ++k) sum = std::fma(x[k], load_element(type, y, k), sum);
+  return sum;
+}
+
+void rotate(std::span<float> head, const float* angles) {
+  const size_t pairs = head.size() / 2;
+  for (size_t i = 0; i < pairs; ++i) {
+    const float first = head[i];
+    const float second = head[pairs + i];
+    head[i] = std::fma(-second, angles[pairs + i], first * angles[i]);
+    head[pairs + i] = std::fma(first, angles[pairs + i], second * angles[i]);
+  }
+}
+
+// Attention over some positions, not yet divided by its sum.
+struct Partial {
+  float max = kMinusInfinity;
+  float sum = 0;
+  std::vector<float> values;
+};
+
+Partial attend_segment(std::span<const float> query, const CachedHead& cached, Range positions) {
+  const DType type = cached.cache.page.type;
+  Partial partial{.values = std::vector<float>(query.size())};
+  std::vector<float> weights(numeric::kSegment, kMinusInfinity);
+  for (int position = positions.begin; position < positions.end; ++position) {
+    const float score = dot(query, type, cached.key(position));
+    weights[position % numeric::kSegment] = score;
+    partial.max = std::max(partial.max, score);
+  }
+  partial.sum = reference::exponentiate(weights, partial.max, 1);
+  for (int position = positions.begin; position < positions.end; ++position) {
+    const std::byte* value = cached.value(position);
+    for (size_t i = 0; i < query.size(); ++i) {
+      partial.values[i] =
+          std::fma(weights[position % numeric::kSegment], load_element(type, value, i), partial.values[i]);
+    }
+  }
+  return partial;
+}
+
+void merge(Partial& total, const Partial& next) {
+  const float max = std::max(total.max, next.max);
+  const float old_share = numeric::exp(total.max - max);
+  const float new_share = numeric::exp(next.max - max);
+  total.max = max;
+  total.sum = std::fma(next.sum, new_share, total.sum * old_share);
+  for (size_t i = 0; i < total.values.size(); ++i) {
+    total.values[i] = std::fma(next.values[i], new_share, total.values[i] * old_share);
+  }
+}
+
+}  // namespace
+
+void ReferenceBackend::pack(MatrixView matrix, Range channels, const std::byte* rows) {
+  const size_t row_bytes = matrix.panel_bytes() / kPanel;
+  std::memcpy(matrix.data + row_bytes * channels.begin, rows, row_bytes * channels.size());
+}
+
+void ReferenceBackend::unpack(MatrixView matrix, int channel, float* out) {
+  const std::byte* row = matrix.data + matrix.panel_bytes() / kPanel * channel;
+  for (int k = 0; k < matrix.inputs; ++k) out[k] = load_element(matrix.type, row, k);
+}
+
+void ReferenceBackend::norm(const NormOperands& operands) {
+  const auto& [in, gain, bias, epsilon, out] = operands;
+  for (int row = 0; row < in.rows; ++row) reference::normalize(in[row], gain, bias, epsilon, out.row(row));
+}
+
+void ReferenceBackend::linear(const LinearOperands& operands) {
+  const MatrixView& weight = operands.weight;
+  for (int row = 0; row < operands.out.rows; ++row) {
+    const auto product = [&](int channel) {
+      const float sum =
+          dot(operands.in[row], weight.type, weight.data + weight.panel_bytes() / kPanel * channel);
+      return operands.bias != nullptr ? sum + operands.bias[channel] : sum;
+    };
+    for (int i = 0; i < operands.out.width; ++i) {
+      const int channel = operands.gated ? i / kGateGroup * kPanel + i % kGateGroup : i;
+      float y = reference::activate(operands.activation, product(channel));
+      if (operands.gated) y *= product(channel + kGateGroup);
+      if (operands.residual.data != nullptr) y += operands.residual.row(row)[i];
+      operands.out[row][i] = y;
+    }
+  }
+}
+
+void ReferenceBackend::write_cache(const CacheWriteOperands& operands) {
+  const PageGeometry& page = operands.cache.page;
+  const auto size = static_cast<size_t>(page.shape.head_size);
+  for (int row = 0; row < operands.qkv.rows; ++row) {
+    const auto head_at = [&](int index) { return operands.qkv[row].subspan(size * index, size); };
+    const auto prepare = [&](std::span<float> head, const float* gain) {
+      if (gain != nullptr) reference::normalize(head, gain, nullptr, operands.epsilon, head.data());
+      if (operands.angles.data != nullptr) rotate(head, operands.angles.row(row));
+    };
+    for (int head = 0; head < operands.query_heads; ++head) {
+      prepare(head_at(head), operands.query_gain);
+      for (float& x : head_at(head)) x *= operands.query_scale;
+    }
+    const StepRow& input = operands.step->rows[row];
+    for (int head = 0; head < page.shape.heads; ++head) {
+      const CachedHead cached{operands.cache, operands.step->block_table(input.sequence, page.shape.group),
+                              head};
+      const std::span<float> key = head_at(operands.query_heads + head);
+      const std::span<float> value = head_at(operands.query_heads + page.shape.heads + head);
+      prepare(key, operands.key_gain);
+      for (size_t i = 0; i < size; ++i) {
+        store_element(page.type, cached.key(input.position), i, key[i]);
+        store_element(page.type, cached.value(input.position), i, value[i]);
+      }
+    }
+  }
+}
+
+void ReferenceBackend::attend(const AttentionOperands& operands) {
+  const CacheShape& shape = operands.cache.page.shape;
+  const auto size = static_cast<size_t>(shape.head_size);
+  for (int row = 0; row < operands.out.rows; ++row) {
+    const StepRow& input = operands.step->rows[row];
+    const BlockId* table = operands.step->block_table(input.sequence, shape.group);
+    for (int head = 0; head < operands.query_heads; ++head) {
+      const CachedHead cached{operands.cache, table, head / operands.group()};
+      const std::span<const float> query = operands.qkv[row].subspan(size * head, size);
+      Partial total{.values = std::vector<float>(size)};
+      for (int first = 0; first <= input.position; first += numeric::kSegment) {
+        const Range positions = operands.visible(input.position) & Range{first, first + numeric::kSegment};
+        if (!positions.empty()) merge(total, attend_segment(query, cached, positions));
+      }
+      for (size_t i = 0; i < size; ++i)
+        operands.out[row][size * head + i] = total.values[i] * (1 / total.sum);
+    }
+  }
+}
+
+}  // namespace tenon
