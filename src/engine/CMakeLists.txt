@@ -1,0 +1,2 @@
+find_package(OpenSSL REQUIRED)
+tenon_library(engine PUBLIC tenon_plan PRIVATE OpenSSL::Crypto)

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <list>
+#include <optional>
+#include <unordered_map>
+#include <vector>
+
+#include "engine/block_hash.h"
+#include "graph/step.h"
+
+namespace tenon {
+
+// The blocks of one cache group: who holds them, and which can be found again by their hash.
+class BlockPool {
+ public:
+  BlockPool() = default;
+  explicit BlockPool(int capacity) : capacity_(capacity) {}
+
+  int capacity() const { return capacity_; }
+  // Blocks that nobody holds, cached or not.
+  int free_count() const { return capacity_ - held_; }
+  bool is_held(BlockId block) const { return blocks_[block].holders > 0; }
+
+  // There must be a free block. A cached one is taken only when no other is left, the least recently used
+  // first.
+  BlockId allocate();
+  void retain(BlockId block);
+  void release(BlockId block);
+
+  // Makes a full block findable, unless another with the same content already is.
+  void publish(BlockId block, const BlockHash& hash);
+  std::optional<BlockId> find(const BlockHash& hash) const;
+
+ private:
+  struct Block {
+    int holders = 0;
+    std::optional<BlockHash> hash;
+    std::list<BlockId>::iterator place;  // in cached_, while it has a hash and no holder
+  };
+  struct FirstBytes {
+    size_t operator()(const BlockHash& hash) const;
+  };
+
+  int capacity_ = 0;
+  int held_ = 0;
+  // Grows only when no empty block is left, since memory is committed on first use.
+  std::vector<Block> blocks_;
+  std::vector<BlockId> empty_;
+  std::list<BlockId> cached_;  // oldest first
+  std::unordered_map<BlockHash, BlockId, FirstBytes> by_hash_;
+};
+
+}  // namespace tenon

@@ -1,0 +1,155 @@
+#include "engine/engine.h"
+
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "engine/check_request.h"
+#include "engine/open_weights.h"
+#include "engine/runner.h"
+#include "engine/self_check.h"
+
+namespace tenon {
+
+// The runner on its own thread, and the mailbox through which other threads reach it.
+class Engine::Core {
+ public:
+  Core(const std::filesystem::path& folder, const EngineOptions& options)
+      : model_(read_model(Config::read(folder, options.hf_overrides))),
+        plan_(make_plan(model_, options, this_host())),
+        limits_{model_.vocab_size, plan_.bounds.max_length, options.max_logprobs,
+                options.scheduling_policy == SchedulingPolicy::kPriority},
+        kernels_(choose_kernels(plan_.bounds)),
+        runner_(plan_, options, *open_weights(folder, options, plan_), kernels_,
+                [this](const EngineStats& stats) {
+                  const std::lock_guard lock(mutex_);
+                  stats_ = stats;
+                }),
+        thread_([this] { loop(); }) {}
+
+  ~Core() {
+    post([](Mail& mail) { mail.stop = true; });
+    thread_.join();
+  }
+
+  const EngineLimits& limits() const { return limits_; }
+
+  std::vector<RequestId> submit(std::vector<Request> requests) {
+    for (const Request& request : requests) check_request(request, limits_);
+    std::vector<RequestId> ids;
+    post([&](Mail& mail) {
+      for (Request& request : requests)
+        mail.requests.emplace_back(ids.emplace_back(next_id_++), std::move(request));
+    });
+    return ids;
+  }
+
+  void cancel(RequestId id) {
+    post([id](Mail& mail) { mail.cancels.push_back(id); });
+  }
+
+  EngineStats stats() const {
+    const std::lock_guard lock(mutex_);
+    EngineStats stats = stats_;
+    stats.waiting += static_cast<int>(mail_.requests.size());
+    return stats;
+  }
+
+  bool healthy() const { return healthy_; }
+
+  std::vector<std::string> describe() const {
+    std::vector<std::string> lines = tenon::describe(plan_);
+    lines.insert(lines.begin(), fmt::format("{} in {}, on {} kernels", model_.architecture,
+                                            name_of(plan_.bounds.weight_type), kernels_.name));
+    return lines;
+  }
+
+ private:
+  struct Mail {
+    std::vector<std::pair<RequestId, Request>> requests;
+    std::vector<RequestId> cancels;
+    bool stop = false;
+
+    bool empty() const { return requests.empty() && cancels.empty() && !stop; }
+  };
+
+  template <typename Write>
+  void post(const Write& write) {
+    const std::lock_guard lock(mutex_);
+    write(mail_);
+    posted_.notify_one();
+  }
+
+  Mail collect() {
+    std::unique_lock lock(mutex_);
+    posted_.wait(lock, [this] { return !runner_.idle() || !mail_.empty(); });
+    stats_.waiting += static_cast<int>(mail_.requests.size());
+    return std::exchange(mail_, {});
+  }
+
+  void loop() {
+    std::string failure;
+    for (bool stop = false; !stop;) {
+      Mail mail = collect();
+      stop = mail.stop;
+      if (healthy_) {
+        try {
+          serve(mail);
+          continue;
+        } catch (const std::exception& error) {
+          failure = fmt::format("the engine failed: {}", error.what());
+          log::error("{}", failure);
+          healthy_ = false;
+          runner_.abandon(FinishReason::kError, failure);
+        }
+      }
+      for (auto& [id, request] : mail.requests) {
+        if (request.sink) request.sink({.finish = FinishReason::kError, .error = failure});
+      }
+    }
+    runner_.abandon(FinishReason::kAbort, "");
+  }
+
+  void serve(Mail& mail) {
+    for (auto& [id, request] : mail.requests) runner_.add(id, std::exchange(request, {}));
+    for (const RequestId id : mail.cancels) runner_.cancel(id);
+    if (!runner_.idle() && !mail.stop) runner_.step();
+  }
+
+  mutable std::mutex mutex_;
+  std::condition_variable posted_;
+  Mail mail_;
+  EngineStats stats_;
+  RequestId next_id_ = 1;
+  std::atomic<bool> healthy_ = true;
+
+  const Model model_;
+  const Plan plan_;
+  const EngineLimits limits_;
+  const cpu::Kernels& kernels_;
+  Runner runner_;
+  std::thread thread_;
+};
+
+Engine::Engine(const std::filesystem::path& folder, const EngineOptions& options)
+    : core_(std::make_unique<Core>(folder, options)) {}
+
+Engine::~Engine() = default;
+
+const EngineLimits& Engine::limits() const { return core_->limits(); }
+
+std::vector<RequestId> Engine::submit(std::vector<Request> requests) {
+  return core_->submit(std::move(requests));
+}
+
+void Engine::cancel(RequestId id) { core_->cancel(id); }
+
+EngineStats Engine::stats() const { return core_->stats(); }
+
+bool Engine::healthy() const { return core_->healthy(); }
+
+std::vector<std::string> Engine::describe() const { return core_->describe(); }
+
+}  // namespace tenon

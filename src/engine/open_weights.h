@@ -1,0 +1,14 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+
+#include "plan/plan.h"
+
+namespace tenon {
+
+// The weights that `options` ask for, checked against the plan before any memory is taken. Throws ModelError.
+std::unique_ptr<WeightSource> open_weights(const std::filesystem::path& folder, const EngineOptions& options,
+                                           const Plan& plan);
+
+}  // namespace tenon

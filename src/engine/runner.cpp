@@ -1,0 +1,138 @@
+#include "engine/runner.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "base/error.h"
+#include "base/random.h"
+
+namespace tenon {
+
+Runner::Runner(const Plan& plan, const EngineOptions& options, const WeightSource& weights,
+               const cpu::Kernels& kernels, std::function<void(const EngineStats&)> report)
+    : plan_(plan),
+      seed_(options.seed),
+      report_(std::move(report)),
+      ranks_(plan, weights, &kernels),
+      scheduler_({.token_budget = plan.bounds.tokens,
+                  .max_sequences = options.max_num_seqs,
+                  .block_size = plan.bounds.block_size,
+                  .blocks = plan.blocks,
+                  .prefix_caching = options.enable_prefix_caching,
+                  .chunked_prefill = options.enable_chunked_prefill}) {
+  const auto& [program, layout, threads] = plan.ranks.front();
+  for (int lane = 0; lane < layout.sampler_threads; ++lane) {
+    samplers_.emplace_back(kernels, program.tensors[program.logits].width, ranks_.sampler_scratch(lane));
+  }
+  this->report();
+}
+
+void Runner::report() const {
+  const BlockPool& pool = scheduler_.pool();
+  report_({.running = scheduler_.running(),
+           .waiting = scheduler_.waiting(),
+           .blocks_used = pool.capacity() - pool.free_count(),
+           .blocks_total = pool.capacity(),
+           .steps = steps_,
+           .preemptions = scheduler_.preemptions(),
+           .computed_tokens = computed_tokens_});
+}
+
+void Runner::add(RequestId id, Request request) {
+  const auto length = static_cast<int>(request.prompt.size());
+  const int scored = request.params.prompt_logprobs ? length - 1 : 0;
+  const uint64_t seed = request.params.seed.value_or(random_at(seed_, id));
+  active_.emplace(id, Active{std::move(request.params), std::move(request.sink), seed, length});
+  scheduler_.add({.id = id,
+                  .priority = request.priority,
+                  .tokens = std::move(request.prompt),
+                  .unscored = {0, scored},
+                  .root = root_hash(request.cache_salt)});
+}
+
+void Runner::cancel(RequestId id) {
+  if (active_.contains(id)) finish(id, {.finish = FinishReason::kAbort});
+}
+
+void Runner::abandon(FinishReason reason, const std::string& error) {
+  for (auto& [id, active] : std::exchange(active_, {})) active.sink({.finish = reason, .error = error});
+}
+
+void Runner::step() {
+  const ScheduledStep scheduled = scheduler_.schedule();
+  report();
+  TENON_ASSERT(!scheduled.step.rows.empty());
+
+  tokens_.assign(scheduled.logits.size(), 0);
+  logprobs_.assign(scheduled.logits.size(), {});
+  ranks_.run(scheduled.step, [&](RowsView logits, Range chunk) { use_logits(scheduled, logits, chunk); });
+  scheduler_.apply(scheduled, tokens_);
+  ++steps_;
+  computed_tokens_ += scheduled.step.rows.size();
+  report();
+
+  for (size_t row = 0; row < scheduled.logits.size(); ++row) {
+    const ScheduledStep::LogitUse& use = scheduled.logits[row];
+    if (use.samples) {
+      deliver(use.id, tokens_[row], std::move(logprobs_[row]));
+    } else {
+      active_.at(use.id).prompt_logprobs.push_back(std::move(logprobs_[row]));
+    }
+  }
+}
+
+void Runner::use_logits(const ScheduledStep& scheduled, RowsView logits, Range chunk) {
+  std::atomic<int> next = 0;
+  const int lanes = std::min(static_cast<int>(samplers_.size()), logits.rows);
+  ranks_.sampler_pool().run(lanes, [&](int lane, int /*thread*/) {
+    for (int i = next++; i < logits.rows; i = next++) {
+      use_row(scheduled.logits[chunk.begin + i], chunk.begin + i, logits[i], samplers_[lane]);
+    }
+  });
+}
+
+void Runner::use_row(const ScheduledStep::LogitUse& use, int row, std::span<const float> logits,
+                     Sampler& sampler) {
+  const Active& active = active_.at(use.id);
+  const std::vector<TokenId>& known = scheduler_.sequence(use.id).tokens;
+  tokens_[row] = use.samples ? sampler.sample(logits, {active.params, active.seed, known,
+                                                       static_cast<size_t>(active.prompt_length)})
+                             : known[use.position + 1];
+  if (const auto count = use.samples ? active.params.logprobs : active.params.prompt_logprobs) {
+    logprobs_[row] = sampler.logprobs(logits, tokens_[row], *count);
+  }
+}
+
+void Runner::deliver(RequestId id, TokenId token, PositionLogprobs logprobs) {
+  Active& active = active_.at(id);
+  const SamplingParams& params = active.params;
+  const Sequence& sequence = scheduler_.sequence(id);
+  RequestUpdate update{.prompt_logprobs = std::exchange(active.prompt_logprobs, {}),
+                       .cached_tokens = sequence.cached_tokens.value_or(0)};
+  if (params.max_tokens > 0) {
+    update.tokens.push_back(token);
+    if (params.logprobs) update.logprobs.push_back(std::move(logprobs));
+  }
+  if (params.max_tokens > 0 && std::ranges::count(params.stop_token_ids, token) > 0) {
+    update.finish = FinishReason::kStop;
+  } else if (sequence.known() - active.prompt_length >= params.max_tokens ||
+             sequence.known() >= plan_.bounds.max_length) {
+    update.finish = FinishReason::kLength;
+  }
+
+  if (update.finish) {
+    finish(id, std::move(update));
+  } else if (active.sink(std::move(update)) == Flow::kStop) {
+    active_.erase(id);
+    scheduler_.remove(id);
+    report();
+  }
+}
+
+void Runner::finish(RequestId id, RequestUpdate update) {
+  scheduler_.remove(id);
+  report();
+  active_.extract(id).mapped().sink(std::move(update));
+}
+
+}  // namespace tenon

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "engine/engine.h"
+#include "engine/ranks.h"
+#include "engine/sampler.h"
+#include "engine/scheduler.h"
+
+namespace tenon {
+
+// Carries requests through the scheduler, the ranks and the sampler, a step at a time, on one thread.
+class Runner {
+ public:
+  // `plan` and `kernels` must outlive it. `report` is told the counts before any sink hears what changed
+  // them.
+  Runner(const Plan& plan, const EngineOptions& options, const WeightSource& weights,
+         const cpu::Kernels& kernels, std::function<void(const EngineStats&)> report);
+
+  // The request has been checked, and ids ascend.
+  void add(RequestId id, Request request);
+  void cancel(RequestId id);
+  void step();
+  // Ends every request, without touching the scheduler or the ranks, which may have failed.
+  void abandon(FinishReason reason, const std::string& error);
+
+  bool idle() const { return active_.empty(); }
+
+ private:
+  struct Active {
+    SamplingParams params;
+    RequestSink sink;
+    uint64_t seed = 0;
+    int prompt_length = 0;
+    std::vector<PositionLogprobs> prompt_logprobs;
+  };
+
+  void use_logits(const ScheduledStep& scheduled, RowsView logits, Range chunk);
+  void use_row(const ScheduledStep::LogitUse& use, int row, std::span<const float> logits, Sampler& sampler);
+  void deliver(RequestId id, TokenId token, PositionLogprobs logprobs);
+  void finish(RequestId id, RequestUpdate update);
+  void report() const;
+
+  const Plan& plan_;
+  uint64_t seed_;
+  std::function<void(const EngineStats&)> report_;
+  Ranks ranks_;
+  std::vector<Sampler> samplers_;
+  Scheduler scheduler_;
+  std::unordered_map<RequestId, Active> active_;
+  uint64_t steps_ = 0;
+  uint64_t computed_tokens_ = 0;
+
+  // For each logit row of the current step.
+  std::vector<TokenId> tokens_;
+  std::vector<PositionLogprobs> logprobs_;
+};
+
+}  // namespace tenon

@@ -1,0 +1,169 @@
+#include "engine/scheduler.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace tenon {
+
+Scheduler::Scheduler(const SchedulerConfig& config) : config_(config) {
+  for (size_t group = 0; group < pools_.values.size(); ++group) {
+    pools_.values[group] = BlockPool(config.blocks.values[group]);
+  }
+}
+
+void Scheduler::add(Sequence sequence) {
+  TENON_ASSERT(sequence.known() > 0 && blocks_for(sequence) <= pool().capacity());
+  const RequestId id = sequence.id;
+  Sequence& stored = sequences_.emplace(id, std::move(sequence)).first->second;
+  waiting_.emplace(stored.order(), &stored);
+}
+
+void Scheduler::remove(RequestId id) {
+  Sequence& sequence = sequences_.at(id);
+  running_.erase(sequence.order());
+  waiting_.erase(sequence.order());
+  sequence.removed = true;
+  drop_if_idle(sequence);
+}
+
+ScheduledStep Scheduler::schedule() {
+  ScheduledStep scheduled;
+  int budget = config_.token_budget;
+  const uint64_t preemptions_before = preemptions_;
+
+  for (auto next = running_.begin(); next != running_.end() && budget > 0; ++next) {
+    Sequence& sequence = *next->second;
+    if (sequence.scheduled == sequence.known()) continue;
+    if (!grow_or_preempt(sequence)) return scheduled;
+    budget -= take(sequence, budget, scheduled);
+  }
+
+  // A newcomer would only take back the blocks that were just found to be too few.
+  if (preemptions_ != preemptions_before) return scheduled;
+  while (budget > 0 && !waiting_.empty() && running() < config_.max_sequences) {
+    Sequence& sequence = *waiting_.begin()->second;
+    if (!admit(sequence, budget)) break;
+    running_.insert(waiting_.extract(waiting_.begin()));
+    budget -= take(sequence, budget, scheduled);
+  }
+  return scheduled;
+}
+
+// Finds blocks for all of a running sequence's known tokens, preempting from the back of the queue. So the
+// first sequence always advances, and none starves.
+bool Scheduler::grow_or_preempt(Sequence& sequence) {
+  while (std::ssize(sequence.blocks) < blocks_for(sequence)) {
+    if (pool().free_count() > 0) {
+      sequence.blocks.push_back(self_pool().allocate());
+      continue;
+    }
+    Sequence& victim = *running_.rbegin()->second;
+    if (victim.steps_outstanding > 0) return false;
+    release_blocks(victim);
+    waiting_.insert(running_.extract(victim.order()));
+    ++preemptions_;
+    if (&victim == &sequence) return false;
+  }
+  return true;
+}
+
+// A sequence starts only if all of its known tokens have room, so a prefill is never begun in vain.
+bool Scheduler::admit(Sequence& sequence, int budget) {
+  std::vector<BlockId> hits = cached_prefix(sequence);
+  const int cached = static_cast<int>(hits.size()) * config_.block_size;
+  const auto shared = std::ranges::count_if(hits, [&](BlockId block) { return pool().is_held(block); });
+  if (blocks_for(sequence) - shared > pool().free_count()) return false;
+  if (!config_.chunked_prefill && sequence.known() - cached > budget) return false;
+
+  for (const BlockId block : hits) self_pool().retain(block);
+  sequence.blocks = std::move(hits);
+  while (std::ssize(sequence.blocks) < blocks_for(sequence))
+    sequence.blocks.push_back(self_pool().allocate());
+  sequence.scheduled = cached;
+  if (!sequence.cached_tokens) sequence.cached_tokens = cached;
+  return true;
+}
+
+std::vector<BlockId> Scheduler::cached_prefix(Sequence& sequence) {
+  std::vector<BlockId> hits;
+  if (!config_.prefix_caching) return hits;
+  // The cache has no logits, so the first position that needs them must be computed.
+  const int reusable = sequence.unscored.empty() ? sequence.known() - 1 : sequence.unscored.begin;
+  for (int block = 0; block < reusable / config_.block_size; ++block) {
+    const std::optional<BlockId> found = pool().find(hash_of(sequence, block));
+    if (!found) break;
+    hits.push_back(*found);
+  }
+  return hits;
+}
+
+const BlockHash& Scheduler::hash_of(Sequence& sequence, int block) const {
+  std::vector<BlockHash>& hashes = sequence.hashes;
+  while (std::ssize(hashes) <= block) {
+    const auto tokens =
+        std::span(sequence.tokens).subspan(hashes.size() * config_.block_size, config_.block_size);
+    hashes.push_back(chain_hash(hashes.empty() ? sequence.root : hashes.back(), tokens));
+  }
+  return hashes[block];
+}
+
+// Puts as many of a sequence's tokens in the step as the budget allows, and returns their count.
+int Scheduler::take(Sequence& sequence, int budget, ScheduledStep& scheduled) {
+  Step& step = scheduled.step;
+  const Range positions{sequence.scheduled, std::min(sequence.known(), sequence.scheduled + budget)};
+  const auto index = static_cast<int>(step.sequences.size());
+  StepSequence& entry = step.sequences.emplace_back();
+  entry.rows = Range{0, positions.size()} + static_cast<int>(step.rows.size());
+  entry.block_tables[CacheGroup::kSelf] = static_cast<int>(step.blocks.size());
+  step.blocks.insert(step.blocks.end(), sequence.blocks.begin(),
+                     sequence.blocks.begin() + ceil_div(positions.end, config_.block_size));
+
+  for (int position = positions.begin; position < positions.end; ++position) {
+    const bool samples = position + 1 == sequence.known();
+    if (samples || sequence.unscored.contains(position)) {
+      step.logit_rows.push_back(static_cast<int>(step.rows.size()));
+      scheduled.logits.push_back({sequence.id, position, samples});
+    }
+    step.rows.push_back({sequence.tokens[position], position, index});
+  }
+  sequence.unscored.begin = std::max(sequence.unscored.begin, positions.end);
+  sequence.scheduled = positions.end;
+  ++sequence.steps_outstanding;
+  scheduled.requests.push_back(sequence.id);
+
+  // Each layer writes all of a step's keys and values before it reads any, so a block can be shared from the
+  // step that fills it. That is how requests that arrive together compute their common prefix once.
+  if (config_.prefix_caching) {
+    for (int block = positions.begin / config_.block_size; block < positions.end / config_.block_size;
+         ++block) {
+      self_pool().publish(sequence.blocks[block], hash_of(sequence, block));
+    }
+  }
+  return positions.size();
+}
+
+void Scheduler::apply(const ScheduledStep& scheduled, std::span<const TokenId> tokens) {
+  for (size_t row = 0; row < scheduled.logits.size(); ++row) {
+    if (scheduled.logits[row].samples) sequences_.at(scheduled.logits[row].id).tokens.push_back(tokens[row]);
+  }
+  for (const RequestId id : scheduled.requests) {
+    Sequence& sequence = sequences_.at(id);
+    --sequence.steps_outstanding;
+    drop_if_idle(sequence);
+  }
+}
+
+// Last block first: the end of a sequence is the least likely to be wanted again.
+void Scheduler::release_blocks(Sequence& sequence) {
+  for (; !sequence.blocks.empty(); sequence.blocks.pop_back()) self_pool().release(sequence.blocks.back());
+  sequence.scheduled = 0;
+}
+
+void Scheduler::drop_if_idle(Sequence& sequence) {
+  if (!sequence.removed || sequence.steps_outstanding > 0) return;
+  release_blocks(sequence);
+  sequences_.erase(RequestId{sequence.id});
+}
+
+}  // namespace tenon

@@ -1,0 +1,75 @@
+#include "engine/self_check.h"
+
+#include <bit>
+#include <numeric>
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "checkpoint/dummy_weights.h"
+#include "engine/ranks.h"
+#include "nn/attention.h"
+#include "nn/embedding.h"
+#include "nn/mlp.h"
+#include "nn/norm.h"
+
+namespace tenon {
+namespace {
+
+constexpr int kVocabulary = 21;
+constexpr int kWidth = 20;
+// Steps of every tile height, and then one that crosses into a second attention segment.
+constexpr std::array kStepRows{1, 2, 3, 4, 5, 6, 110};
+constexpr int kLength = std::accumulate(kStepRows.begin(), kStepRows.end(), 0);
+
+Tensor tiny_forward(const Scope& root) {
+  const Table tokens = table(root / "tokens", kVocabulary, kWidth);
+  const Tensor angles = rope_angles(root, {{1, 0.1F, 0.01F}});
+  const AttentionConfig attention{
+      .query_heads = 1, .kv_heads = 1, .head_size = 6, .head_norm_epsilon = 1e-5F};
+  Tensor x = embed_tokens(tokens);
+  x = x + self_attention(root / "attention", rms_norm(root / "first", x, 1e-5F), attention, angles);
+  x = x + gated_mlp(root / "gated", layer_norm(root / "second", x, 1e-5F), kWidth, Activation::kSilu);
+  x = x + plain_mlp(root / "up", root / "down", x, kWidth, Activation::kGeluTanh, {.bias = true});
+  return logits(tokens, logit_rows(root, x));
+}
+
+std::vector<uint32_t> logit_bits(const Plan& plan, const cpu::Kernels* kernels) {
+  Ranks ranks(plan, DummyWeights(0), kernels);
+  std::vector<uint32_t> bits;
+  int position = 0;
+  for (const int rows : kStepRows) {
+    Step step{.sequences = {{.rows = {0, rows}}}, .blocks = std::vector<BlockId>(ceil_div(kLength, kPanel))};
+    std::iota(step.blocks.begin(), step.blocks.end(), 0);
+    for (int row = 0; row < rows; ++row, ++position) {
+      step.rows.push_back({position * position % kVocabulary, position, 0});
+      step.logit_rows.push_back(row);
+    }
+    ranks.run(step, [&](RowsView chunk, Range /*rows*/) {
+      for (int row = 0; row < chunk.rows; ++row) {
+        for (const float logit : chunk[row]) bits.push_back(std::bit_cast<uint32_t>(logit));
+      }
+    });
+  }
+  return bits;
+}
+
+}  // namespace
+
+bool matches_reference(const cpu::Kernels& kernels, const Bounds& bounds) {
+  const EngineOptions options{
+      .dtype = bounds.weight_type, .kv_cache_dtype = bounds.cache_type, .max_num_seqs = 1};
+  const Plan plan = make_plan({kVocabulary, kLength, tiny_forward}, options, {.memory_bytes = kGiB});
+  return logit_bits(plan, &kernels) == logit_bits(plan, nullptr);
+}
+
+const cpu::Kernels& choose_kernels(const Bounds& bounds) {
+  for (const cpu::Kernels* kernels : cpu::supported_kernels()) {
+    if (matches_reference(*kernels, bounds)) return *kernels;
+    log::warning("the {} kernels disagree with the reference on this processor, and are not used",
+                 kernels->name);
+  }
+  throw UsageError("Tenon needs a processor with AVX2 and FMA, or a 64-bit Arm one");
+}
+
+}  // namespace tenon

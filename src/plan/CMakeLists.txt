@@ -1,0 +1,1 @@
+tenon_library(plan PUBLIC tenon_backend tenon_models)

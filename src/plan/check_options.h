@@ -1,0 +1,11 @@
+#pragma once
+
+#include "models/model.h"
+#include "plan/options.h"
+
+namespace tenon {
+
+// Throws UsageError for a value that is out of range, in itself or for this model.
+void check_options(const EngineOptions& options, const Model& model);
+
+}  // namespace tenon
