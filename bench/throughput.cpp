@@ -1,0 +1,102 @@
+// Times prefill and decode through the whole engine, scheduler and sampler included.
+//
+//   tenon_bench MODEL_FOLDER [--threads N] [--prompt P] [--generate G] [--streams S] [--dtype T]
+//               [--ranks R] [--load-format dummy]
+
+#include <fmt/core.h>
+
+#include <chrono>
+#include <latch>
+
+#include "base/error.h"
+#include "base/machine.h"
+#include "base/random.h"
+#include "engine/engine.h"
+#include "flags.h"
+
+namespace tenon::bench {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+struct Work {
+  int prompt = 0;
+  int generate = 0;
+  int streams = 0;
+};
+
+struct Rates {
+  double prefill = 0;
+  double decode = 0;
+};
+
+double per_second(int count, Clock::duration time) {
+  return count == 0 ? 0 : count / std::chrono::duration<double>(time).count();
+}
+
+// Decoding is timed from the step in which the last stream starts, so every stream is in every timed step.
+Rates measure(Engine& engine, const Work& work, uint64_t seed) {
+  int started = 0;
+  uint64_t last_step = 0;
+  Clock::time_point prefilled;
+  Clock::time_point decoded;
+  std::latch finished(work.streams);
+
+  std::vector<Request> requests(work.streams);
+  uint64_t drawn = 0;
+  for (Request& request : requests) {
+    for (int i = 0; i < work.prompt; ++i) {
+      request.prompt.push_back(static_cast<TokenId>(random_at(seed, drawn++) % engine.limits().vocab_size));
+    }
+    request.params = {.temperature = 0, .max_tokens = work.generate == 0 ? 1 : engine.limits().max_model_len};
+    request.sink = [&, first = true](const RequestUpdate& update) mutable {
+      const uint64_t step = engine.stats().steps;
+      if (std::exchange(first, false) && ++started == work.streams) {
+        prefilled = Clock::now();
+        last_step = step + work.generate;
+      }
+      const bool done = work.generate == 0 || (started == work.streams && step >= last_step);
+      TENON_ASSERT(done || !update.finish);
+      if (!done) return Flow::kContinue;
+      decoded = Clock::now();
+      finished.count_down();
+      return Flow::kStop;
+    };
+  }
+  const auto start = Clock::now();
+  engine.submit(std::move(requests));
+  finished.wait();
+  return {per_second(work.streams * work.prompt, prefilled - start),
+          per_second(work.streams * work.generate, decoded - prefilled)};
+}
+
+void run(std::span<char*> arguments) {
+  if (arguments.size() < 2) throw UsageError("give the model's folder");
+  const auto number = [&](std::string_view name, int fallback) {
+    return std::stoi(flag(arguments, name, std::to_string(fallback)));
+  };
+  const bool dummy = flag(arguments, "--load-format", "") == "dummy";
+  Engine engine(arguments[1], {.dtype = parse_dtype(flag(arguments, "--dtype", "auto")),
+                               .load_format = dummy ? LoadFormat::kDummy : LoadFormat::kSafetensors,
+                               .max_model_len = EngineOptions::kLongestThatFits,
+                               .tensor_parallel_size = number("--ranks", 1),
+                               .threads = number("--threads", usable_cores())});
+  measure(engine, {.prompt = 64, .generate = 4, .streams = 1}, 1);
+  const Rates rates =
+      measure(engine, {number("--prompt", 512), number("--generate", 0), number("--streams", 1)}, 2);
+  fmt::print("{{\"prefill_tokens_per_s\": {:.2f}, \"decode_tokens_per_s\": {:.2f}}}\n", rates.prefill,
+             rates.decode);
+}
+
+}  // namespace
+}  // namespace tenon::bench
+
+int main(int argc, char** argv) {
+  try {
+    tenon::bench::run({argv, static_cast<size_t>(argc)});
+    return 0;
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "tenon_bench: {}\n", error.what());
+    return 1;
+  }
+}
