@@ -53,6 +53,10 @@ std::optional<ChatTemplate> ChatTemplate::load(const std::filesystem::path& fold
         compile(named != sources.end() ? named->second : jinja::TemplateSource{*source, "--chat-template"});
   } else {
     for (const auto& [name, text] : sources) {
+      if (text.text.empty()) {
+        throw ModelError("the chat template in {} is empty: fetch it again, or give --chat-template",
+                         text.origin);
+      }
       if (name == "default") compiled->standard = compile(text);
       if (name == "tool_use") compiled->for_tools = compile(text);
       compiled->names += (compiled->names.empty() ? "" : ", ") + name;

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <compare>
+#include <list>
 
 #include "text/template/access.h"
 #include "text/template/operators.h"
@@ -116,6 +117,16 @@ void set_key(Heap& heap, Entries& entries, Value key, Value value) {
   } else {
     entries.push_back({key, value});
   }
+}
+
+// Unlike stable_sort, a list takes its working memory from the render's budget.
+void sort_by_key(Heap& heap, Entries& entries, bool reverse) {
+  std::pmr::list<Entry> sorted(entries.begin(), entries.end(), heap.scratch());
+  sorted.sort([&](const Entry& a, const Entry& b) {
+    heap.charge();
+    return compare(heap, reverse ? Operator::kGreater : Operator::kLess, a.key, b.key);
+  });
+  std::ranges::copy(sorted, entries.begin());
 }
 
 Value expect_key(Value key) {

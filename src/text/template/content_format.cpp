@@ -11,9 +11,11 @@ using Names = std::set<std::string_view>;
 
 // Filters, tests and slices pass on what they are given, for this purpose.
 const Expression& origin(const Expression& expression) {
-  const bool passes_on =
-      expression.type == Type::kFilter || expression.type == Type::kTest || expression.type == Type::kSlice;
-  return passes_on ? origin(expression.operands[0]) : expression;
+  const Expression* inner = &expression;
+  while (inner->type == Type::kFilter || inner->type == Type::kTest || inner->type == Type::kSlice) {
+    inner = &inner->operands[0];
+  }
+  return *inner;
 }
 
 bool is_one_of(const Expression& expression, const Names& names) {

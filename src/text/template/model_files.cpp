@@ -50,7 +50,7 @@ Sources from_template_files(const fs::path& folder) {
 Sources from_config(const fs::path& path) {
   const Json config = read_if_present(path);
   const Json* field = member(config, "chat_template");
-  if (!field) return {};
+  if (!field || (field->is_string() && field->get_ref<const std::string&>().empty())) return {};
   if (field->is_string()) return {{"default", {field->get<std::string>(), path.string()}}};
 
   const auto as_string = [&](const Json* value) {

@@ -16,6 +16,8 @@ Value negate(Value value);
 // Null if the key is absent.
 const Value* find_key(Heap& heap, std::span<const Entry> entries, Value key);
 void set_key(Heap& heap, Entries& entries, Value key, Value value);
+// Stable.
+void sort_by_key(Heap& heap, Entries& entries, bool reverse = false);
 // Fails on a list or dict, which Python cannot hash.
 Value expect_key(Value key);
 

@@ -23,10 +23,7 @@ Value key_of(Heap& heap, Value item, Value path, bool case_sensitive) {
 }
 
 Value values_in_order(Heap& heap, Entries& keyed, bool reverse) {
-  std::stable_sort(keyed.begin(), keyed.end(), [&](const Entry& a, const Entry& b) {
-    heap.charge();
-    return compare(heap, reverse ? Operator::kGreater : Operator::kLess, a.key, b.key);
-  });
+  sort_by_key(heap, keyed, reverse);
   Values values(heap.scratch());
   for (const Entry& entry : keyed) values.push_back(entry.value);
   return heap.array(values);

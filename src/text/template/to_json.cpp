@@ -74,11 +74,7 @@ class JsonWriter {
 
   void write_object(std::span<const Entry> unsorted) {
     Entries entries(unsorted.begin(), unsorted.end(), out_.heap().scratch());
-    if (style_.sort_keys) {
-      std::stable_sort(entries.begin(), entries.end(), [&](const Entry& a, const Entry& b) {
-        return compare(out_.heap(), Operator::kLess, a.key, b.key);
-      });
-    }
+    if (style_.sort_keys) sort_by_key(out_.heap(), entries);
     write_each("{", "}", entries.size(), [&](size_t i) {
       if (entries[i].key.is_string()) {
         write_string(entries[i].key.text());

@@ -146,7 +146,8 @@ def test_case_and_repr_of_common_scripts(templates):
     variables = {"characters": [chr(code) for start, stop in blocks for code in range(start, stop)]}
     source = (
         "{% for c in characters %}"
-        "{{ [c, c.upper(), c.lower(), c.title(), c.isspace(), c.isalpha(), c.splitlines(), c|tojson(true)] }}\n"
+        "{{ [c, c.upper(), c.lower(), c.title(), c.isspace(), c.isalpha(), c.splitlines()] }}"
+        "{{ c|tojson(true) }}\n"
         "{% endfor %}"
     )
     assert templates.render(source, variables).split("\n") == templates.reference(source, variables).split(

@@ -78,7 +78,9 @@ def test_a_processors_template_comes_between_the_others(templates, tmp_path):
     assert templates.render(folder=write(tmp_path, {JINJA: "file"})) == "file"
 
 
-@pytest.mark.parametrize("files", [{}, {CONFIG: {}}, {CONFIG: {"chat_template": None}}, {CONFIG: named()}])
+@pytest.mark.parametrize(
+    "files", [{}, {CONFIG: {}}, *[{CONFIG: {"chat_template": blank}} for blank in (None, "", [])]]
+)
 def test_no_template(templates, tmp_path, files):
     assert templates.ask(folder=write(tmp_path, files)) == {"absent": True}
 
@@ -97,7 +99,7 @@ def test_a_template_can_be_chosen_by_name(templates, tmp_path):
 
 
 def test_each_template_has_its_own_content_format(templates, tmp_path):
-    write(tmp_path, {JINJA: "", TOOL_USE: "{% for part in content %}{% endfor %}"})
+    write(tmp_path, {JINJA: "plain", TOOL_USE: "{% for part in content %}{% endfor %}"})
     assert [templates.ask(None, variables, tmp_path)["parts"] for variables in [{}, {"tools": []}]] == [
         False,
         True,
@@ -113,6 +115,7 @@ def test_a_byte_order_mark_is_dropped(templates, tmp_path):
     ("name", "content", "message"),
     [
         (JINJA, "\n{{ 1 + }}", "line 2: expected an expression"),
+        (JINJA, "", "is empty"),
         (JINJA, b"a\ncaf\xe9", "line 2: this is not UTF-8 text"),
         (JINJA, "{{ 1 }}".encode("utf-16"), "line 1: this is not UTF-8 text"),
         (JINJA, "{{ 1 }}".encode("utf-16-le"), "line 1: this is not UTF-8 text"),
