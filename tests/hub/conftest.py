@@ -19,7 +19,7 @@ class User:
         self.cache = home / ".cache/huggingface/hub"
         self.folder = self.cache / "models--acme--tiny"
         self.files = {
-            "config.json": b'{"model_type": "llama"}',
+            "config.json": b'{"model_type": "none"}',
             "generation_config.json": b'{"eos_token_id": 2}',
             "tokenizer.json": b'{"model": {}}',
             "tokenizer_config.json": b'{"eos_token": "</s>"}',
