@@ -18,10 +18,13 @@ Config Config::read(const std::filesystem::path& folder, std::string_view overri
   if (!overrides.empty()) {
     const Json changes = parse_json(overrides, "--hf-overrides");
     if (!changes.is_object()) throw UsageError("--hf-overrides must be a JSON object");
-    values.merge_patch(changes);
-    // Merging drops a key that is set to null, but a null differs from an absent key that has a default.
     for (const auto& [key, value] : changes.items()) {
-      if (value.is_null()) values[key] = nullptr;
+      // As in vLLM, a nested model's configuration is updated, and any other value is replaced whole.
+      if (key.ends_with("_config") && value.is_object() && values[key].is_object()) {
+        values[key].update(value);
+      } else {
+        values[key] = value;
+      }
     }
   }
   return {std::make_shared<const Json>(std::move(values)), ""};

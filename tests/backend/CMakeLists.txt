@@ -1,0 +1,1 @@
+tenon_test(backend tenon_engine)

@@ -1,0 +1,1 @@
+tenon_test(base tenon_base)

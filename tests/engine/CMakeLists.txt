@@ -1,0 +1,2 @@
+find_package(rapidcheck REQUIRED)
+tenon_test(engine tenon_engine rapidcheck)

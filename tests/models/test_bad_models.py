@@ -1,0 +1,162 @@
+"""A missing, damaged or unsupported model gets one clear line and a non-zero exit."""
+
+import json
+import random
+import struct
+import subprocess
+
+import numpy as np
+import pytest
+import safetensors.numpy
+from support.paths import TENON
+from support.server import TIMEOUT, serve
+
+CONFIG = {
+    "architectures": ["LlamaForCausalLM"],
+    "vocab_size": 20,
+    "hidden_size": 8,
+    "intermediate_size": 12,
+    "num_hidden_layers": 1,
+    "num_attention_heads": 2,
+    "tie_word_embeddings": True,
+}
+LAYER = "model.layers.0"
+NORM = "model.norm.weight"
+SHAPES = {
+    "model.embed_tokens.weight": (20, 8),
+    **{f"{LAYER}.self_attn.{name}_proj.weight": (8, 8) for name in "qkvo"},
+    **{f"{LAYER}.mlp.{name}_proj.weight": (12, 8) for name in ("gate", "up")},
+    f"{LAYER}.mlp.down_proj.weight": (8, 12),
+    **{f"{LAYER}.{name}_layernorm.weight": (8,) for name in ("input", "post_attention")},
+    NORM: (8,),
+}
+
+
+def weights(**changes):
+    tensors = {name: np.ones(shape, np.float32) for name, shape in SHAPES.items()} | changes
+    return safetensors.numpy.save({name: value for name, value in tensors.items() if value is not None})
+
+
+def with_entry(**changes):
+    """The weights, with fields of one header entry changed."""
+    whole = weights()
+    (length,) = struct.unpack_from("<Q", whole)
+    header = json.loads(whole[8 : 8 + length])
+    header[NORM] |= changes
+    text = json.dumps(header).encode()
+    return struct.pack("<Q", len(text)) + text + whole[8 + length :]
+
+
+def write(folder, config=CONFIG, files=None):
+    (folder / "config.json").write_text(config if isinstance(config, str) else json.dumps(config))
+    for name, content in ({"model.safetensors": weights()} if files is None else files).items():
+        (folder / name).write_bytes(content)
+    return folder
+
+
+def refusal(folder):
+    command = [TENON, "serve", folder, "--port", "0", "--skip-tokenizer-init"]
+    result = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=TIMEOUT)
+    assert result.returncode in (1, 2), result.stderr
+    (line,) = result.stderr.splitlines()
+    return line
+
+
+def index(*shards):
+    return json.dumps({"weight_map": dict(enumerate(shards))}).encode()
+
+
+def test_the_undamaged_model_is_served_and_extra_tensors_are_reported(tmp_path):
+    extra = {f"{LAYER}.self_attn.q_proj.bias": np.ones(8, np.float32)}
+    with serve(
+        write(tmp_path, files={"model.safetensors": weights(**extra)}), "--skip-tokenizer-init"
+    ) as server:
+        assert server.complete([1, 2], max_tokens=1)["usage"]["completion_tokens"] == 1
+    assert "no use for 1 of the checkpoint's tensors" in server.log
+
+
+def test_dummy_weights_need_only_the_configuration(tmp_path):
+    with serve(write(tmp_path, files={}), "--load-format", "dummy", "--skip-tokenizer-init") as server:
+        assert server.complete([1, 2], max_tokens=1)["usage"]["completion_tokens"] == 1
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"architectures": ["MambaForCausalLM"]}, "supported architectures are GPT2LMHeadModel"),
+        ({"architectures": None}, "model_type is missing"),
+        ({"architectures": "LlamaForCausalLM"}, "list of strings"),
+        ({"quantization_config": {"quant_method": "awq"}}, "quantized checkpoints"),
+        ({"hidden_size": "8"}, 'hidden_size is "8"'),
+        ({"hidden_size": -8}, "hidden_size is -8"),
+        ({"hidden_size": 1}, "heads of size 0"),
+        ({"vocab_size": 2**40}, "vocab_size"),
+        ({"num_attention_heads": 0}, "num_attention_heads is 0"),
+        ({"num_key_value_heads": 3}, "must divide the 2 query heads"),
+        ({"num_hidden_layers": 10**6}, "at most 1024 layers"),
+        ({"head_dim": 512}, "at most 256"),
+        ({"hidden_size": 2**24, "intermediate_size": 2**24, "head_dim": 2}, "weights and activations need"),
+        ({"hidden_act": "mish"}, "supported activations"),
+        ({"torch_dtype": "int8"}, "torch_dtype"),
+        ({"rope_scaling": {"type": "dynamic", "factor": 2}}, 'rope_scaling.type is "dynamic"'),
+        ({"rope_scaling": {"rope_type": "llama3"}}, "rope_scaling.factor is missing"),
+        ({"partial_rotary_factor": 0.5}, "partial_rotary_factor"),
+        ({"intermediate_size": 16}, "has shape [12, 8], but config.json calls for [16, 8]"),
+        ({"num_hidden_layers": 2}, "lack model.layers.1."),
+        ({"tie_word_embeddings": False}, "lack lm_head.weight"),
+    ],
+)
+def test_bad_configuration(tmp_path, changes, message):
+    assert message in refusal(write(tmp_path, CONFIG | changes))
+
+
+@pytest.mark.parametrize("text", ["", "[]", '{"vocab_size": 20,', "[" * 100_000], ids=len)
+def test_unreadable_configuration(tmp_path, text):
+    assert "config.json" in refusal(write(tmp_path, text))
+
+
+BAD_WEIGHTS = {
+    "empty": (b"", "truncated"),
+    "one byte short": (weights()[:-1], "truncated"),
+    "a pointer": (b"version https://git-lfs.example/spec/v1\n", "git lfs pull"),
+    "a web page": (b"<!doctype html><title>Not found</title>", "not a safetensors file"),
+    "header not JSON": (struct.pack("<Q", 3) + b"{{{", "not valid JSON"),
+    "header a list": (struct.pack("<Q", 2) + b"[]", "not a JSON object"),
+    "tensor missing": (weights(**{NORM: None}), f"lack {NORM}"),
+    "integers": (weights(**{NORM: np.ones(8, np.int32)}), "has type I32"),
+    "offsets reversed": (with_entry(data_offsets=[32, 0]), "damaged"),
+    "offsets huge": (with_entry(data_offsets=[0, 2**64 - 1]), "damaged"),
+    "offsets short": (with_entry(data_offsets=[0, 16]), "takes 16 bytes"),
+    "shape not numbers": (with_entry(shape=["8"]), "damaged"),
+}
+
+
+@pytest.mark.parametrize("name", BAD_WEIGHTS)
+def test_bad_weights(tmp_path, name):
+    content, message = BAD_WEIGHTS[name]
+    assert message in refusal(write(tmp_path, files={"model.safetensors": content}))
+
+
+def test_weights_cut_anywhere(tmp_path):
+    whole = weights()
+    for length in random.Random(0).sample(range(len(whole)), 20):
+        assert "truncated" in refusal(write(tmp_path, files={"model.safetensors": whole[:length]}))
+
+
+@pytest.mark.parametrize(
+    ("listing", "message"),
+    [
+        (index("a.safetensors", "c.safetensors"), "c.safetensors: No such file"),
+        (index("a.safetensors", "b.safetensors"), "in another shard too"),
+        (index("../a.safetensors"), "not a file in its folder"),
+        (b"{}", "no weight_map"),
+    ],
+    ids=["missing", "repeated", "outside", "empty"],
+)
+def test_bad_shards(tmp_path, listing, message):
+    files = {"model.safetensors.index.json": listing, "a.safetensors": weights(), "b.safetensors": weights()}
+    assert message in refusal(write(tmp_path, files=files))
+
+
+def test_no_safetensors(tmp_path):
+    assert "model.safetensors" in refusal(write(tmp_path, files={"pytorch_model.bin": b"PK"}))

@@ -1,0 +1,1 @@
+tenon_test(plan tenon_plan)

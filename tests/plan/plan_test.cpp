@@ -1,0 +1,146 @@
+#include "plan/plan.h"
+
+#include <gmock/gmock.h>
+
+#include "backend/host/sizing.h"
+#include "base/bytes.h"
+#include "base/error.h"
+#include "plan/rank_layout.h"
+#include "support/dice.h"
+
+namespace tenon {
+namespace {
+
+using ::testing::AllOf;
+using ::testing::HasSubstr;
+
+constexpr Host kLaptop{.memory_bytes = 16 * kGiB, .cores = 4};
+
+Model llama_135m() {
+  return read_model(Config::parse(R"({"model_type": "llama", "dtype": "bfloat16", "hidden_size": 576,
+      "intermediate_size": 1536, "num_hidden_layers": 30, "num_attention_heads": 9, "num_key_value_heads": 3,
+      "vocab_size": 49152, "max_position_embeddings": 8192, "tie_word_embeddings": true})"));
+}
+
+int64_t cache_tokens(const Plan& plan) {
+  return int64_t{plan.blocks[CacheGroup::kSelf]} * plan.bounds.block_size;
+}
+
+std::string refusal(const EngineOptions& options, const Host& host = kLaptop) {
+  try {
+    make_plan(llama_135m(), options, host);
+  } catch (const UsageError& error) {
+    return error.what();
+  }
+  return "accepted";
+}
+
+// Replays the program on a map of the arena: each tensor must still own its bytes whenever it is used.
+void check_nothing_is_overwritten(const Plan::Rank& rank) {
+  const Program& program = rank.program;
+  const RankLayout& layout = rank.layout;
+  constexpr int kScratch = -2;
+  std::vector<int> owners(layout.arena_bytes / host::kAlignment, kNone);
+  const auto cells = [&](size_t offset, size_t bytes) {
+    EXPECT_EQ(offset % host::kAlignment, 0);
+    EXPECT_LE(offset + bytes, layout.arena_bytes);
+    return std::span(owners).subspan(offset / host::kAlignment, bytes / host::kAlignment);
+  };
+  const auto cells_of = [&](TensorId id) {
+    const auto [offset, stride] = layout.tensors[id];
+    return cells(offset, sizeof(float) * stride * layout.bounds.rows(program.tensors[id].rows));
+  };
+  const auto is_intact = [&](TensorId id) {
+    return std::ranges::count(cells_of(id), id) == std::ssize(cells_of(id));
+  };
+
+  std::vector<bool> written(program.tensors.size());
+  for (const int first : {0, program.head_begin}) {  // the head runs again for the next chunk
+    for (size_t index = first; index < program.ops.size(); ++index) {
+      const Op& op = program.ops[index];
+      std::ranges::fill(cells(layout.scratch[index], host::scratch_bytes(program, op, layout.bounds)),
+                        kScratch);
+      for (const TensorId id : tensors_of(op)) {
+        if (!written[id]) std::ranges::fill(cells_of(id), id);
+        written[id] = true;
+      }
+      for (const TensorId id : tensors_of(op))
+        ASSERT_TRUE(is_intact(id)) << "tensor " << id << " at op " << index;
+    }
+    if (program.logits != kNone) {
+      const size_t bytes =
+          layout.sampler_threads * host::sampler_bytes(program.tensors[program.logits].width);
+      std::ranges::fill(cells(layout.sampler_offset, bytes), kScratch);
+      ASSERT_TRUE(is_intact(program.logits));
+    }
+    for (size_t id = 0; id < written.size(); ++id) written[id] = program.tensors[id].rows == Rows::kTokens;
+  }
+}
+
+TEST(Plan, LiveTensorsNeverOverlap) {
+  for (int seed = 0; seed < 100; ++seed) {
+    testing::Dice dice(seed);
+    const EngineOptions options{.max_num_batched_tokens = dice.between(1, 100),
+                                .tensor_parallel_size = dice.between(1, 4),
+                                .threads = dice.between(1, 8)};
+    for (const Plan::Rank& rank : make_plan(dice.toy().model(), options, kLaptop).ranks) {
+      ASSERT_NO_FATAL_FAILURE(check_nothing_is_overwritten(rank)) << "seed " << seed;
+    }
+  }
+}
+
+TEST(Plan, HoldsEachWeightOnceAndReusesTheArena) {
+  const RankLayout layout = make_plan(llama_135m(), {}, kLaptop).ranks.front().layout;
+  constexpr size_t kNorms = size_t{61} * 576;  // kept in fp32
+  EXPECT_EQ(layout.weights_bytes, 2 * (134'515'008 + kNorms));
+  EXPECT_EQ(block_bytes(layout, CacheGroup::kSelf), 16 * 23'040);
+  EXPECT_LT(layout.arena_bytes, 16 * kMiB);
+}
+
+TEST(Plan, LeftoverHeadsRotateSoThatTheCacheIsEven) {
+  const testing::Toy toy{.layers = 4, .attention = {.query_heads = 20, .kv_heads = 10, .head_size = 16}};
+  const Plan plan = make_plan(toy.model(), {.tensor_parallel_size = 4}, kLaptop);
+  std::vector<std::vector<int>> heads(2);
+  for (const Plan::Rank& rank : plan.ranks) {
+    for (const int layer : {0, 1}) heads[layer].push_back(rank.program.caches[layer].heads);
+    EXPECT_EQ(rank.layout.cache_bytes, plan.ranks.front().layout.cache_bytes);
+  }
+  EXPECT_EQ(heads, (std::vector<std::vector<int>>{{3, 3, 2, 2}, {2, 2, 3, 3}}));
+}
+
+TEST(Plan, TheDefaultCacheIsModestButHoldsAFullSequence) {
+  const auto cache_bytes = [](uint64_t memory) {
+    return make_plan(llama_135m(), {}, {memory}).ranks.front().layout.cache_bytes;
+  };
+  EXPECT_THAT(cache_bytes(512 * kGiB), AllOf(::testing::Le(4 * kGiB), ::testing::Gt(4 * kGiB - kMiB)));
+  EXPECT_THAT(cache_bytes(4 * kGiB), AllOf(::testing::Lt(kGiB), ::testing::Gt(800 * kMiB)));
+  EXPECT_EQ(cache_tokens(make_plan(llama_135m(), {}, {600 * kMiB})), 8192);
+  EXPECT_EQ(cache_tokens(make_plan(llama_135m(), {.max_num_seqs = 2}, kLaptop)), 2 * 8192);
+}
+
+TEST(Plan, AdviceIsTheLongestLengthThatFits) {
+  const Host small{400 * kMiB};
+  const Plan longest = make_plan(llama_135m(), {.max_model_len = EngineOptions::kLongestThatFits}, small);
+  const int length = longest.bounds.max_length;
+  EXPECT_LE(longest.total_bytes(), 360 * kMiB);
+  EXPECT_THAT(refusal({}, small), AllOf(HasSubstr("--max-model-len 8192 needs 180.00 MiB of KV cache"),
+                                        HasSubstr(fmt::format("It fits with: --max-model-len {}", length))));
+  EXPECT_EQ(refusal({.max_model_len = length}, small), "accepted");
+  EXPECT_NE(refusal({.max_model_len = length + 1}, small), "accepted");
+}
+
+TEST(Plan, RefusalsNameTheFlag) {
+  EXPECT_THAT(refusal({}, {100 * kMiB}), HasSubstr("weights and activations need"));
+  EXPECT_THAT(refusal({.max_model_len = 8193}), HasSubstr("only 8192 positions"));
+  EXPECT_THAT(refusal({.max_model_len = 0}), HasSubstr("--max-model-len"));
+  EXPECT_THAT(refusal({.gpu_memory_utilization = 1.5}), HasSubstr("--gpu-memory-utilization"));
+  EXPECT_THAT(refusal({.kv_cache_memory_bytes = 64 * kGiB}), HasSubstr("--kv-cache-memory-bytes"));
+  EXPECT_THAT(refusal({.num_gpu_blocks_override = 4}), HasSubstr("It fits with: --max-model-len 64"));
+  EXPECT_THAT(refusal({.block_size = 24}), HasSubstr("multiple of 16"));
+  EXPECT_THAT(refusal({.max_num_batched_tokens = 64, .enable_chunked_prefill = false}),
+              HasSubstr("--max-num-batched-tokens 64"));
+  EXPECT_THAT(refusal({.threads = 0}), HasSubstr("--threads"));
+}
+
+}  // namespace
+}  // namespace tenon
