@@ -126,7 +126,7 @@ def test_bad_value_is_refused_by_name(server, path, field):
     ],
 )
 def test_bad_combination_is_refused_and_starts_no_work(server, path, fields, field):
-    before = server.wait_for_load(server_load=0, running=0)
+    before = server.wait_for_load(server_load=0, running=0, waiting=0)
     assert_refused(server.http.post(path, json=GOOD[path] | fields), field)
     assert server.get("/load") == before
 

@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import json
 import os
+import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -37,7 +38,9 @@ def test_client_that_leaves_frees_its_work_and_blocks(two_slots, stream):
     before = two_slots.wait_for_load(**IDLE)
     with request(two_slots, **ENDLESS, n=3, stream=stream):
         assert two_slots.wait_for_load(server_load=1, running=2, waiting=1)["blocks_used"] > 0
+    noticed = two_slots.wait_for_load(server_load=0)
     after = two_slots.wait_for_load(**IDLE)
+    assert after["steps"] <= noticed["steps"] + 1
     assert after["computed_tokens"] - before["computed_tokens"] < 2**17
     assert two_slots.complete([5], max_tokens=1)["usage"]["completion_tokens"] == 1
 
@@ -117,6 +120,19 @@ def test_small_cache_refuses_a_larger_prompt_and_preempts_to_serve_the_rest(endl
         assert server.wait_for_load(**IDLE)["preemptions"] > 0
         for prompt, choice in zip(prompts, together, strict=True):
             assert server.complete(prompt, **fields)["choices"][0]["logprobs"] == choice["logprobs"]
+
+
+def test_scoring_a_prompt_of_full_length_never_holds_all_of_its_logits(endless_model):
+    length, vocab_size = 4096, 32768
+    flags = ["--max-model-len", length, "--hf-overrides", json.dumps({"vocab_size": vocab_size})]
+    with serve(*endless_model, *flags) as server:
+        process = Path("/proc", str(server.process.pid))
+        if re.search("lib[at]san", (process / "maps").read_text()):
+            pytest.skip("a sanitizer's own memory would be counted")
+        (choice,) = server.complete(list(range(length)), prompt_logprobs=20, max_tokens=0)["choices"]
+        assert len(choice["prompt_logprobs"]) == length
+        peak = 1024 * int(re.search(r"VmHWM:\s*(\d+)", (process / "status").read_text())[1])
+        assert peak < length * vocab_size * 4 / 2
 
 
 def test_many_streams_at_once_each_get_their_own_text(server):
