@@ -16,8 +16,8 @@ inline int pick(int least, int most) {
 template <typename Property>
 void check_property(int cases, const Property& property) {
   rc::detail::TestListenerAdapter quiet;
-  const auto result = rc::detail::checkTestable(property, rc::detail::TestMetadata{},
-                                                rc::detail::TestParams{.seed = 1, .maxSuccess = cases}, quiet);
+  const auto result = rc::detail::checkTestable(
+      property, rc::detail::TestMetadata{}, rc::detail::TestParams{.seed = 1, .maxSuccess = cases}, quiet);
   std::ostringstream report;
   rc::detail::printResultMessage(result, report);
   EXPECT_TRUE(result.template is<rc::detail::SuccessResult>()) << report.str();

@@ -4,7 +4,7 @@
 constexpr int linear_panels(int rows) { return std::min(6, panels_that_fit(rows)); }
 
 // How far a lone tile prefetches ahead of itself.
-constexpr size_t kStreamAhead = 512;
+constexpr size_t kStreamAhead = 256;
 
 void finish_gated(const LinearOperands& operands, const float* sums, size_t stride, Range rows, int panel) {
   constexpr hn::CappedTag<float, kGateGroup> kGroup;
@@ -36,6 +36,15 @@ void finish_plain(const LinearOperands& operands, const float* sums, size_t stri
   }
 }
 
+// A tile's rows lie far apart, and no hardware prefetcher follows them.
+HWY_INLINE void prefetch_outputs(const LinearOperands& operands, Range rows, int panel) {
+  const int column = panel * (operands.gated ? kGateGroup : kPanel);
+  for (int row = rows.begin; row < rows.end; ++row) {
+    __builtin_prefetch(operands.out.row(row) + column, 1);
+    if (operands.residual.data != nullptr) __builtin_prefetch(operands.residual.row(row) + column);
+  }
+}
+
 template <DType kType, int kRows>
 void linear_tile(const LinearOperands& operands, const LinearTask& task, int tile_index, int first_row) {
   constexpr int kPanels = linear_panels(kRows);
@@ -63,6 +72,8 @@ void linear_tile(const LinearOperands& operands, const LinearTask& task, int til
       panels[i] = weight.data + weight.panel_bytes() * panel;
       ahead[i] = panels[i] + ahead_offset;
     }
+    if constexpr (kPanels == 1)
+      prefetch_outputs(operands, {first_row, first_row + kRows}, task.first_panel + first * task.panel_step);
     Sums tile;
     tile.clear();
     tile.accumulate(rows, panels, weight.inputs, ahead, ahead_step);

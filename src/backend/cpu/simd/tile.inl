@@ -5,6 +5,18 @@ constexpr int kSumRegisters = HWY_TARGET == HWY_AVX2 ? 12 : 24;
 
 constexpr int panels_that_fit(int rows) { return kSumRegisters / (rows * kPanelVectors); }
 
+// With AVX2 a tile uses every register. Given the choice of three forms of FMA, GCC moves the sums from one
+// register to another and then spills some, which costs a quarter of the speed. So it gets only one form.
+HWY_INLINE Vector add_product(Vector x, Vector y, Vector sum) {
+#if HWY_TARGET == HWY_AVX2
+  __m256 raw = sum.raw;
+  asm("vfmadd231ps %2, %1, %0" : "+x"(raw) : "x"(x.raw), "x"(y.raw));
+  return Vector{raw};
+#else
+  return hn::MulAdd(x, y, sum);
+#endif
+}
+
 // Sums for kRows rows and kPanels panels. Lanes run across channels and each sum is one chain in ascending
 // order, so the shape of the tile cannot change a bit.
 template <DType kType, int kRows, int kPanels>
@@ -47,7 +59,7 @@ struct Tile {
 #pragma GCC unroll 4
         for (int part = 0; part < kPanelVectors; ++part) {
           Vector& sum = sums[row][panel].parts[part];
-          sum = hn::MulAdd(x, weights.parts[part], sum);
+          sum = add_product(x, weights.parts[part], sum);
         }
       }
     }
