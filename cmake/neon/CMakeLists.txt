@@ -1,0 +1,30 @@
+# The conformance tests alone, cross-compiled. Every library is used as headers or source, so that no Arm
+# packages need to be installed.
+cmake_minimum_required(VERSION 3.25)
+project(tenon_neon LANGUAGES CXX)
+include(../toolchain.cmake)
+
+cmake_path(SET root NORMALIZE ${PROJECT_SOURCE_DIR}/../..)
+set(headers ${PROJECT_BINARY_DIR}/include)
+file(MAKE_DIRECTORY ${headers})
+foreach(library fmt hwy spdlog nlohmann)
+  file(CREATE_LINK /usr/include/${library} ${headers}/${library} SYMBOLIC)
+endforeach()
+
+set(googletest /usr/src/googletest/googletest)
+add_library(gtest STATIC ${googletest}/src/gtest-all.cc ${googletest}/src/gtest_main.cc)
+target_include_directories(gtest SYSTEM PUBLIC ${googletest}/include PRIVATE ${googletest})
+target_compile_options(gtest PRIVATE -w -O0)
+
+set(sources
+    base/dtype.cpp base/error.cpp base/log.cpp base/machine.cpp base/region.cpp base/thread_pool.cpp
+    checkpoint/dummy_weights.cpp graph/*.cpp comm/threads/*.cpp backend/*.cpp nn/*.cpp plan/*.cpp
+    engine/ranks.cpp engine/self_check.cpp engine/weight_loader.cpp)
+list(TRANSFORM sources PREPEND ${root}/src/)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${sources})
+
+add_executable(neon_test ${sources} ${root}/tests/backend/conformance_test.cpp)
+target_include_directories(neon_test PRIVATE ${root}/src ${root}/tests)
+target_include_directories(neon_test SYSTEM PRIVATE ${headers})
+target_compile_definitions(neon_test PRIVATE FMT_HEADER_ONLY SPDLOG_FMT_EXTERNAL)
+target_link_libraries(neon_test PRIVATE gtest)
