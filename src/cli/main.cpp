@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "cli/client_commands.h"
+#include "cli/plan_command.h"
 #include "cli/serve_command.h"
 #include "cli/terminal.h"
 #include "hub/hub.h"
@@ -15,7 +16,7 @@
 namespace tenon::cli {
 namespace {
 
-// The flags of every command but `serve`, which has a table of its own.
+// The flags of every command but `serve` and `plan`, which have a table of their own.
 struct Arguments {
   ClientOptions client;
   std::optional<std::string> system_prompt;
@@ -39,6 +40,7 @@ CLI::App* add_client(CLI::App& app, const char* name, const char* description, A
 
 void add_commands(CLI::App& app, Arguments& arguments) {
   app.add_subcommand("serve", "Serve a model through the OpenAI API");
+  app.add_subcommand("plan", "Show whether and how a model fits, from its configuration alone");
 
   add_client(app, "chat", "Chat with a running server", arguments)
       ->callback([&] { run_chat(arguments.client, arguments.system_prompt, arguments.quick); })
@@ -79,11 +81,7 @@ void require_command(const CLI::App& app, const std::vector<std::string>& words)
   throw UsageError("'{}' is not a command; the commands are {}", hub::one_line(words.front()), commands);
 }
 
-void run(const std::vector<std::string>& words) {
-  if (!words.empty() && words.front() == "serve") {
-    run_serve(std::span(words).subspan(1));
-    return;
-  }
+void run_other(const std::vector<std::string>& words) {
   CLI::App app("Tenon serves language models. `tenon COMMAND --help` lists a command's flags.", "tenon");
   app.set_version_flag("-v,--version", "tenon " TENON_VERSION);
   app.option_defaults()->take_last();
@@ -104,6 +102,18 @@ void run(const std::vector<std::string>& words) {
   }
 }
 
+// Returns the exit status.
+int run(const std::vector<std::string>& words) {
+  const std::string command = words.empty() ? "" : words.front();
+  if (command == "plan") return run_plan(std::span(words).subspan(1)) ? 0 : 1;
+  if (command == "serve") {
+    run_serve(std::span(words).subspan(1));
+  } else {
+    run_other(words);
+  }
+  return 0;
+}
+
 }  // namespace
 }  // namespace tenon::cli
 
@@ -112,8 +122,7 @@ int main(int argc, char** argv) {
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
   try {
-    tenon::cli::run({argv + 1, argv + argc});
-    return 0;
+    return tenon::cli::run({argv + 1, argv + argc});
   } catch (const tenon::UsageError& error) {
     tenon::cli::print_failure(error.what());
     return 2;
@@ -122,5 +131,6 @@ int main(int argc, char** argv) {
   } catch (const std::exception& error) {
     tenon::cli::print_failure(error.what());
   }
-  return 1;
+  // From `plan`, 1 means that the model does not fit, and nothing else.
+  return argc > 1 && std::string_view(argv[1]) == "plan" ? 2 : 1;
 }

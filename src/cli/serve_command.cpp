@@ -1,11 +1,12 @@
 #include "cli/serve_command.h"
 
-#include <algorithm>
-
+#include "base/error.h"
 #include "base/log.h"
+#include "cli/model_folder.h"
 #include "cli/terminal.h"
 #include "frontend/flags.h"
 #include "hub/hub.h"
+#include "plan/report.h"
 #include "server/serve.h"
 
 namespace tenon::cli {
@@ -15,6 +16,12 @@ struct Folders {
   std::filesystem::path model;
   std::filesystem::path tokenizer;
 };
+
+void require_fit(const ServeSettings& settings) {
+  const PlanReport report =
+      report_plan(find_configuration(settings.serve.model, settings.hub), settings.serve.engine);
+  if (!report.fits) throw UsageError("{}", refusal_of(report));
+}
 
 Folders find_folders(const ServeSettings& settings) {
   const std::string& model = settings.serve.model;
@@ -26,26 +33,29 @@ Folders find_folders(const ServeSettings& settings) {
   const bool wanted = !settings.serve.frontend.skip_tokenizer_init;
   const bool apart = wanted && (tokenizer != model || tokenizer_hub.revision != settings.hub.revision);
   const bool weights = settings.serve.engine.load_format != LoadFormat::kDummy;
+  const ModelParts parts{.tokenizer = wanted && !apart, .weights = weights};
+  // With nothing to download, the engine's own plan comes soon enough, and the hub is asked only once.
+  if (!is_on_disk(model, parts, settings.hub)) require_fit(settings);
   Folders folders;
   // First, so that a mistake in its name shows before a long download.
   if (apart) folders.tokenizer = find_model(tokenizer, {.config = false, .weights = false}, tokenizer_hub);
-  folders.model = find_model(model, {.tokenizer = wanted && !apart, .weights = weights}, settings.hub);
+  folders.model = find_model(model, parts, settings.hub);
   if (!apart) folders.tokenizer = folders.model;
   return folders;
-}
-
-bool asks_for_help(const std::string& argument) {
-  return argument == "-h" || argument == "--help" || argument.starts_with("--help=");
 }
 
 }  // namespace
 
 void run_serve(std::span<const std::string> arguments) {
-  if (std::ranges::any_of(arguments, asks_for_help)) {
-    print(describe_flags());
+  if (asks_for_help(arguments)) {
+    print("Serve a model through the OpenAI API.\nUsage: tenon serve MODEL [FLAGS]\n\n" + describe_flags());
     return;
   }
   const ServeSettings settings = resolve_flags(split_arguments(arguments));
+  if (settings.serve.engine.device != Device::kCpu) {
+    throw UsageError(
+        "Tenon has no GPU back end yet, so only `tenon plan` takes a GPU; serve without --gpu and --device");
+  }
   std::string without_effect;
   for (const std::string& flag : settings.without_effect) {
     without_effect += (without_effect.empty() ? "" : ", ") + flag;

@@ -8,7 +8,8 @@
 #include "frontend/options.h"
 #include "hub/hub.h"
 
-// One table defines every flag of `tenon serve`. Parsing, --help and suggestions are all read from it.
+// One table defines every flag of `tenon serve` and `tenon plan`. Parsing, --help and suggestions are all
+// read from it.
 namespace tenon {
 
 class FlagValue;
@@ -36,13 +37,15 @@ struct Flag {
   std::string_view placeholder;
   std::string_view default_value;  // as a user would write it; empty if it cannot be written
   std::string_view help;           // for a refused flag, the reason
-  // Only honoured flags have it. Throws UsageError.
+  // Only honoured flags have it, or `expand`. Throws UsageError.
   void (*apply)(ServeSettings& settings, const FlagValue& value) = nullptr;
   std::string_view alias;  // a whole other spelling, such as "-tp"
   Support support = Support::kHonoured;
   // Values at which a refused flag asks for nothing, and so is accepted.
   std::vector<std::string_view> harmless;
   std::string_view group;
+  // For a shorthand: the arguments that take its place. Throws UsageError.
+  std::vector<std::string> (*expand)(const FlagValue& value) = nullptr;
 };
 
 const std::vector<Flag>& serve_flags();
@@ -53,13 +56,16 @@ struct GivenFlag {
   std::vector<std::string> values;
 };
 
+// Whether -h or --help is among them.
+bool asks_for_help(std::span<const std::string> arguments);
+
 // Splits the arguments that follow `tenon serve`. Throws UsageError.
 std::vector<GivenFlag> split_arguments(std::span<const std::string> arguments);
 
 // A later flag overrides an earlier one, and any flag overrides the environment. Throws UsageError.
 ServeSettings resolve_flags(std::span<const GivenFlag> given);
 
-// The text of `tenon serve --help`.
+// What `tenon serve --help` and `tenon plan --help` say about the flags.
 std::string describe_flags();
 
 }  // namespace tenon

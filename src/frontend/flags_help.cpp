@@ -45,10 +45,14 @@ void append_names(std::string& page, std::string_view heading, Flag::Support sup
 
 }  // namespace
 
+bool asks_for_help(std::span<const std::string> arguments) {
+  return std::ranges::any_of(arguments, [](const std::string& argument) {
+    return argument == "-h" || argument == "--help" || argument.starts_with("--help=");
+  });
+}
+
 std::string describe_flags() {
   std::string page =
-      "Serve a model through the OpenAI API.\n"
-      "Usage: tenon serve MODEL [FLAGS]\n\n"
       "Flags have vLLM's names, with - or _. A later flag overrides an earlier one. [Defaults] follow.\n";
   std::string_view group;
   for (const Flag& flag : serve_flags()) {
@@ -58,7 +62,7 @@ std::string describe_flags() {
     append_flag(page, flag);
   }
   append_names(page, "Accepted, with nothing to do in Tenon", Flag::Support::kNothingToDo);
-  append_names(page, "Refused with the reason, unless they ask for nothing (-pp 1, --quantization None)",
+  append_names(page, "Refused with the reason, unless they ask for nothing (-dp 1, --quantization None)",
                Flag::Support::kRefused);
   return page;
 }

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cstdlib>
+#include <iterator>
 
 #include "base/error.h"
 #include "frontend/flags.h"
@@ -13,12 +14,34 @@ std::string variable(const char* name) {
   return value != nullptr ? value : "";
 }
 
-void apply_environment(ServeSettings& settings) {
+const GivenFlag* last_given(std::span<const GivenFlag> given, std::string_view name) {
+  const auto last = std::ranges::find(given.rbegin(), given.rend(), name,
+                                      [](const GivenFlag& one) { return one.flag->name; });
+  return last == given.rend() ? nullptr : &*last;
+}
+
+// Each in its place, so that it overrides what comes before it and yields to what comes after.
+std::vector<GivenFlag> expand_shorthands(std::span<const GivenFlag> given) {
+  std::vector<GivenFlag> expanded;
+  for (const GivenFlag& one : given) {
+    if (one.flag->expand == nullptr) {
+      expanded.push_back(one);
+      continue;
+    }
+    const FlagValue value(fmt::format("--{}", one.flag->name), one.values);
+    std::ranges::move(split_arguments(one.flag->expand(value)), std::back_inserter(expanded));
+  }
+  return expanded;
+}
+
+void apply_environment(std::span<const GivenFlag> given, ServeSettings& settings) {
   // Someone who set it believes that the server is locked.
   if (!variable("VLLM_API_KEY").empty()) {
     const Flag& flag = *std::ranges::find(serve_flags(), "api-key", &Flag::name);
     throw UsageError("VLLM_API_KEY is set, but {}", flag.help);
   }
+  if (settings.serve.engine.device != Device::kCpu || last_given(given, "kv-cache-memory-bytes") != nullptr)
+    return;
   if (const std::string text = variable("VLLM_CPU_KVCACHE_SPACE"); !text.empty()) {
     const FlagValue value("VLLM_CPU_KVCACHE_SPACE", {&text, 1});
     const double bytes = value.number() * 0x1p30;
@@ -45,10 +68,10 @@ void refuse(const Flag& flag, const FlagValue& value) {
 
 ServeSettings resolve_flags(std::span<const GivenFlag> given) {
   ServeSettings settings;
-  apply_environment(settings);
+  const std::vector<GivenFlag> expanded = expand_shorthands(given);
   for (const Flag& flag : serve_flags()) {
-    const auto last = std::ranges::find(given.rbegin(), given.rend(), &flag, &GivenFlag::flag);
-    if (last == given.rend()) continue;
+    const GivenFlag* last = last_given(expanded, flag.name);
+    if (last == nullptr) continue;
     const std::string source = fmt::format("--{}", flag.name);
     const FlagValue value(source, last->values);
     if (flag.support == Flag::Support::kHonoured) {
@@ -62,8 +85,9 @@ ServeSettings resolve_flags(std::span<const GivenFlag> given) {
       settings.without_effect.push_back(source + " " + excerpt(value.text()));
     }
   }
+  apply_environment(expanded, settings);
   if (settings.serve.model.empty()) {
-    throw UsageError("no model was given; it comes first: tenon serve MODEL [FLAGS]");
+    throw UsageError("no model was given; a folder or a Hugging Face name comes before the flags");
   }
   return settings;
 }

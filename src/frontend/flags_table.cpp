@@ -1,4 +1,8 @@
+#include <array>
+
+#include "base/bytes.h"
 #include "frontend/flags.h"
+#include "frontend/flags_gpus.h"
 #include "frontend/flags_value.h"
 
 // Flags are applied in the order of this table. Ranges that depend on the model are the engine's to check.
@@ -14,6 +18,21 @@ std::optional<int> optional_integer(V v) { return v.is_none() ? std::nullopt : s
 std::optional<int> optional_count(V v) { return v.is_none() ? std::nullopt : std::optional(v.count()); }
 std::optional<uint64_t> optional_bytes(V v) { return v.is_none() ? std::nullopt : std::optional(v.bytes()); }
 std::string optional_text(V v) { return v.is_none() ? "" : v.nonempty_text(); }
+
+uint64_t positive_bytes(V v) {
+  if (v.bytes() == 0) v.reject("a size above zero");
+  return v.bytes();
+}
+
+std::vector<uint64_t> capacities(V v) {
+  std::vector<uint64_t> sizes;
+  v.for_each_item([&](V item) {
+    // "24" or "24576" is a size whose unit was forgotten.
+    if (item.bytes() < kMiB) item.reject("sizes of at least 1MiB, such as 24GiB");
+    sizes.push_back(item.bytes());
+  });
+  return sizes;
+}
 
 // clang-format off
 Flags model_flags() {
@@ -85,10 +104,7 @@ Flags server_flags() {
       {"port", kOne, "PORT", "8000", "The port; 0 picks a free one",
        [](S s, V v) { s.serve.server.port = v.integer(0, 65535); }},
       {"max-body-bytes", kOne, "SIZE", "32MiB", "The largest request body",
-       [](S s, V v) {
-         if (v.bytes() == 0) v.reject("a size above zero");
-         s.serve.server.max_body_bytes = v.bytes();
-       }},
+       [](S s, V v) { s.serve.server.max_body_bytes = positive_bytes(v); }},
       {"idle-timeout", kOne, "SECONDS", "120", "How long a client may send or read nothing",
        [](S s, V v) { s.serve.server.idle_timeout_seconds = v.integer(1); }},
   };
@@ -109,6 +125,8 @@ Flags memory_flags() {
        [](S s, V v) { s.serve.engine.kv_cache_dtype = v.dtype(); }},
       {"enable-prefix-caching", kSwitch, "", "true", "Compute a prefix that prompts share only once",
        [](S s, V v) { s.serve.engine.enable_prefix_caching = v.boolean(); }},
+      {"host-pool-bytes", kOne, "SIZE", "256MiB", "What request bodies and pending results may hold at once",
+       [](S s, V v) { s.serve.engine.host_pool_bytes = positive_bytes(v); }},
   };
 }
 
@@ -130,12 +148,23 @@ Flags batching_flags() {
 
 Flags device_flags() {
   return {
-      {"device", kOne, "DEVICE", "auto", "auto or cpu; the CPU is the only back end",
-       [](S, V v) { v.choice({"auto", "cpu"}); }},
+      {"device", kOne, "DEVICE", "auto", "auto, cpu, cuda or rocm; GPUs can be planned for, but not yet served on",
+       [](S s, V v) {
+         constexpr std::array kDevices{Device::kCpu, Device::kCpu, Device::kCuda, Device::kRocm};
+         s.serve.engine.device = kDevices.at(v.choice({"auto", "cpu", "cuda", "rocm"}));
+       }},
+      {"device-memory", kOne, "SIZE[,SIZE...]", "",
+       "The capacity of each rank's device, such as 21.98GiB; by default, ranks share this machine's memory",
+       [](S s, V v) { if (!v.is_none()) s.serve.engine.device_memory = capacities(v); }},
+      {.name = "gpu", .placeholder = "NAME[,NAME...]",
+       .help = "Sets --device and --device-memory for a common card, such as t4, a10g, h100 or mi300x",
+       .expand = expand_gpu},
       {"threads", kOne, "N", "", "Compute threads in all; by default, as many as affinity and cgroups allow",
        [](S s, V v) { s.serve.engine.threads = optional_integer(v); }},
-      {"tensor-parallel-size", kOne, "N", "1", "The ranks that the model is split over",
+      {"tensor-parallel-size", kOne, "N", "1", "The ranks that each layer is split over",
        [](S s, V v) { s.serve.engine.tensor_parallel_size = v.integer(); }, "-tp"},
+      {"pipeline-parallel-size", kOne, "N", "1", "The stages that the layers are split into, each with its own ranks",
+       [](S s, V v) { s.serve.engine.pipeline_parallel_size = v.integer(); }, "-pp"},
   };
 }
 // clang-format on
@@ -222,10 +251,8 @@ void add_refused_flags(Flags& table) {
          {{"quantization", kOne, {}, "-q"}});
   refuse("Tenon has no speculative decoding yet",
          {{"speculative-config"}, {"speculative-model"}, {"num-speculative-tokens"}});
-  refuse("Tenon splits a model only by --tensor-parallel-size so far",
-         {{"pipeline-parallel-size", kOne, {"1"}, "-pp"},
-          {"data-parallel-size", kOne, {"1"}, "-dp"},
-          {"enable-expert-parallel", kSwitch}});
+  refuse("Tenon splits a model only by --tensor-parallel-size and --pipeline-parallel-size so far",
+         {{"data-parallel-size", kOne, {"1"}, "-dp"}, {"enable-expert-parallel", kSwitch}});
   refuse("Tenon's ranks are threads of one process on one host",
          {{"distributed-executor-backend", kOne, {"mp", "uni", "ray"}},
           {"nnodes", kOne, {"1"}},
@@ -243,7 +270,7 @@ void add_refused_flags(Flags& table) {
          {{"tokenizer-mode", kOne, {"auto", "hf"}}, {"config-format", kOne, {"auto", "hf"}}});
   refuse("Tenon reads the form of a message's content from the template",
          {{"chat-template-content-format", kOne, {"auto"}}});
-  refuse("the weights are in the CPU's memory already", {{"cpu-offload-gb", kOne, {"0"}}});
+  refuse("Tenon keeps each rank's weights on its own device", {{"cpu-offload-gb", kOne, {"0"}}});
   refuse("every user of a machine can read a command line; set HF_TOKEN instead", {{"hf-token"}});
 }
 

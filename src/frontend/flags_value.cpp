@@ -83,6 +83,15 @@ std::vector<std::string> FlagValue::nonempty_texts() const {
   return {values_.begin(), values_.end()};
 }
 
+void FlagValue::for_each_item(const std::function<void(const FlagValue&)>& visit) const {
+  for (size_t begin = 0; begin <= text().size();) {
+    const size_t end = std::min(text().find(',', begin), text().size());
+    const std::string item = text().substr(begin, end - begin);
+    visit(FlagValue(source_, {&item, 1}));
+    begin = end + 1;
+  }
+}
+
 bool FlagValue::is_none() const { return text() == "None" || text() == "none"; }
 
 bool FlagValue::boolean() const {

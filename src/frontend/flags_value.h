@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <optional>
 #include <span>
@@ -21,6 +22,8 @@ class FlagValue {
   const std::string& text() const { return values_.front(); }
   std::string nonempty_text() const;
   std::vector<std::string> nonempty_texts() const;
+  // Visits each part of a list with commas, such as "16GiB,24GiB".
+  void for_each_item(const std::function<void(const FlagValue&)>& visit) const;
   // "None", which scripts write for a Python value that is unset.
   bool is_none() const;
 

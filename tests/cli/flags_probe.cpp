@@ -1,6 +1,7 @@
 // Reads command lines of `tenon serve`, one JSON array a line, and prints what each means or why it is wrong.
 // With an argument, prints the table of flags instead.
 
+#include <array>
 #include <iostream>
 #include <nlohmann/json.hpp>
 
@@ -44,6 +45,10 @@ Json describe(const ServeSettings& settings) {
   json["enable_chunked_prefill"] = engine.enable_chunked_prefill;
   json["scheduling_policy"] = engine.scheduling_policy == SchedulingPolicy::kFcfs ? "fcfs" : "priority";
   json["tensor_parallel_size"] = engine.tensor_parallel_size;
+  json["pipeline_parallel_size"] = engine.pipeline_parallel_size;
+  json["device"] = std::array{"cpu", "cuda", "rocm"}.at(static_cast<size_t>(engine.device));
+  json["device_memory"] = engine.device_memory;
+  json["host_pool_bytes"] = engine.host_pool_bytes;
   json["threads"] = or_null(engine.threads);
   json["served_model_name"] = frontend.served_model_names;
   json["chat_template"] = or_null(frontend.chat_template);

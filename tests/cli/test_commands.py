@@ -9,7 +9,7 @@ from support.hub import MockHub
 from support.paths import ROOT
 from support.server import serve
 
-COMMANDS = ["serve", "chat", "complete", "download"]
+COMMANDS = ["serve", "plan", "chat", "complete", "download"]
 
 
 def test_version_needs_no_environment():

@@ -42,6 +42,10 @@ def table():
     ]
 
 
+def gib(number):
+    return int(Decimal(number) * 2**30)
+
+
 def honoured():
     return [flag for flag in table() if flag["honoured"]]
 
@@ -83,6 +87,10 @@ EXAMPLES = {
     "scheduling-policy": ("priority", "priority"),
     "threads": ("3", 3),
     "tensor-parallel-size": ("7", 7),
+    "pipeline-parallel-size": ("3", 3),
+    "device": ("rocm", "rocm"),
+    "device-memory": ("1.5GiB,2G", [3 << 29, 2 << 30]),
+    "host-pool-bytes": ("64MiB", 64 << 20),
 }
 
 
@@ -97,7 +105,7 @@ def test_each_flag_sets_its_own_option_in_every_spelling(name):
 
 
 def test_every_honoured_flag_has_an_example():
-    tested_below = {"rope-scaling", "rope-theta", "device"}
+    tested_below = {"rope-scaling", "rope-theta", "gpu"}
     assert {name.removeprefix("no-") for name in EXAMPLES} | tested_below == {f["name"] for f in honoured()}
 
 
@@ -123,6 +131,15 @@ def test_the_help_and_the_manual_name_every_flag():
     ("flags", "expected"),
     [
         ("-tp 2", {"tensor_parallel_size": 2}),
+        ("-pp 2", {"pipeline_parallel_size": 2}),
+        ("--gpu T4", {"device": "cuda", "device_memory": [gib("14.58")]}),
+        ("--gpu mi100", {"device": "rocm", "device_memory": [gib("31.98")]}),
+        ("--gpu A10G,l20", {"device": "cuda", "device_memory": [gib("21.98"), gib("44.52")]}),
+        ("--gpu t4 --device-memory 1G", {"device": "cuda", "device_memory": [1 << 30]}),
+        ("--device rocm --device-memory 1G --gpu t4", {"device": "cuda", "device_memory": [gib("14.58")]}),
+        ("--gpu t4 --device cpu", {"device_memory": [gib("14.58")]}),
+        ("--gpu t4 --gpu None", {}),
+        ("--gpu-mem 0.5", {"gpu_memory_utilization": 0.5}),
         ("-tp=2", {"tensor_parallel_size": 2}),
         ("--tensor-parallel 2", {"tensor_parallel_size": 2}),
         ("--tensor-parallel-size 4 -tp 2", {"tensor_parallel_size": 2}),
@@ -148,6 +165,17 @@ def test_the_help_and_the_manual_name_every_flag():
 )
 def test_meanings(flags, expected):
     assert changes(flags) == expected
+
+
+def test_the_manual_lists_each_card_as_it_is():
+    rows = re.findall(
+        r"^\| `(\S+)` \| `(cuda|rocm)` \| ([\d.]+) \|", (ROOT / "docs/memory.md").read_text(), re.MULTILINE
+    )
+    names = [name for name, _, _ in rows]
+    assert f"--gpu takes one of {', '.join(names)} (" in interpret("m --gpu voodoo2")
+    results = interpret_all([["m", "--gpu", name] for name in names])
+    assert [(r["device"], r["device_memory"]) for r in results] == [(d, [gib(size)]) for _, d, size in rows]
+    assert changes("--gpu 'RTX 4090'") == changes("--gpu rtx4090")
 
 
 def test_the_model_comes_anywhere():
@@ -180,6 +208,7 @@ def test_the_environment():
     assert changes("--kv-cache-memory-bytes 1K", VLLM_CPU_KVCACHE_SPACE="4") == {
         "kv_cache_memory_bytes": 1024
     }
+    assert changes("--device cuda", VLLM_CPU_KVCACHE_SPACE="4") == {"device": "cuda"}
     assert changes("", VLLM_CPU_KVCACHE_SPACE="0", VLLM_API_KEY="") == {}
     for wrong in ["lots", "-1", "1e30", "nan"]:
         assert "VLLM_CPU_KVCACHE_SPACE takes" in interpret("m", VLLM_CPU_KVCACHE_SPACE=wrong)
@@ -193,7 +222,7 @@ def test_the_environment():
         *("--trust-remote-code", "--disable-custom-all-reduce", "--swap-space 4", "--skip-mm-profiling"),
         *("--disable-frontend-multiprocessing", "--num-scheduler-steps 8", "--worker-use-ray"),
         *("--enforce-eager", "--no-enforce-eager", "--disable-log-stats", "--no-enable-auto-tool-choice"),
-        *("--quantization None", "--pipeline-parallel-size 1", "--distributed-executor-backend mp"),
+        *("--quantization None", "--data-parallel-size 1", "--distributed-executor-backend mp"),
     ],
 )
 def test_a_flag_with_nothing_to_do_is_reported(flag):
@@ -248,13 +277,18 @@ def test_refused_flags_give_a_reason_and_keep_secrets():
         ("--gpu-memory-utilization nan", "takes a number"),
         ("--enable-prefix-caching=maybe", "takes true or false"),
         ("--kv-cache-dtype fp8", "--kv-cache-dtype takes auto, bfloat16"),
-        ("--device cuda", "--device takes auto or cpu, not 'cuda'"),
+        ("--device tpu", "--device takes auto, cpu, cuda or rocm, not 'tpu'"),
+        ("--device-memory 24", "--device-memory takes sizes of at least 1MiB, such as 24GiB, not '24'"),
+        ("--device-memory 1G,", "--device-memory takes a size in bytes"),
+        ("--gpu t4,,t4", "--gpu takes one of t4, "),
+        ("--gpu t4,mi100", "--gpu takes cards of one maker"),
+        ("--host-pool-bytes 0", "above zero"),
         ("--load-format gguf", "--load-format takes"),
         ("--hf-overrides {", "--hf-overrides is not valid JSON"),
         ("--rope-scaling []", "--rope-scaling takes a JSON object"),
         ("--rope-theta 0", "--rope-theta takes a positive number"),
         ("--chat-template absent.jinja", "a file that exists or a Jinja template"),
-        ("-pp 2", "--pipeline-parallel-size 2 is not supported"),
+        ("-dp 2", "--data-parallel-size 2 is not supported"),
         ("--api-key None", "--api-key is not supported"),
     ],
 )

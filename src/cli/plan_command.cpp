@@ -1,0 +1,32 @@
+#include "cli/plan_command.h"
+
+#include <vector>
+
+#include "cli/model_folder.h"
+#include "cli/terminal.h"
+#include "frontend/flags.h"
+#include "plan/report_json.h"
+#include "plan/report_text.h"
+
+namespace tenon::cli {
+
+bool run_plan(std::span<const std::string> arguments) {
+  if (asks_for_help(arguments)) {
+    print(
+        "Show how `tenon serve` would use memory with these flags, from the model's configuration alone.\n"
+        "Usage: tenon plan MODEL [FLAGS] [--json]\n\n"
+        "It exits with 0 if the model fits, 1 if it does not, and 2 if it cannot be planned.\n"
+        "--json prints the plan for scripts.\n\n" +
+        describe_flags());
+    return true;
+  }
+  std::vector<std::string> flags(arguments.begin(), arguments.end());
+  const bool json = std::erase(flags, "--json") > 0;
+  const ServeSettings settings = resolve_flags(split_arguments(flags));
+  const PlanReport report =
+      report_plan(find_configuration(settings.serve.model, settings.hub), settings.serve.engine);
+  print((json ? plan_as_json(report) : format_plan(report)) + "\n");
+  return report.fits;
+}
+
+}  // namespace tenon::cli

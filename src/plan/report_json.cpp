@@ -1,0 +1,72 @@
+#include "plan/report_json.h"
+
+#include <nlohmann/json.hpp>
+
+#include "base/json.h"
+
+namespace tenon {
+namespace {
+
+Json json_of(const PlanReport::Rank& rank) {
+  Json json;
+  json["device"] = rank.device;
+  json["role"] = rank.role;
+  json["stage"] = rank.stage;
+  json["threads"] = rank.threads;
+  json["budget_bytes"] = rank.budget_bytes;
+  json["weights_bytes"] = rank.weights_bytes;
+  json["kv_cache_bytes"] = rank.kv_cache_bytes;
+  json["activation_bytes"] = rank.activation_bytes;
+  json["encoder_cache_bytes"] = rank.encoder_cache_bytes;
+  json["reserve_bytes"] = rank.reserve_bytes;
+  json["total_bytes"] = rank.total_bytes;
+  json["live_activation_bytes"] = rank.live_activation_bytes;
+  json["kv_bytes_per_token"] = rank.kv_bytes_per_token;
+  return json;
+}
+
+Json json_of(const PlanReport::Traffic& traffic) {
+  Json json;
+  json["bytes"] = traffic.bytes;
+  json["pcie_seconds"] = traffic.pcie_seconds;
+  json["compute_seconds"] = traffic.compute_seconds;
+  return json;
+}
+
+Json json_of(const PlanReport::Suggestion& suggestion) {
+  Json json;
+  json["flags"] = suggestion.flags;
+  json["reason"] = suggestion.reason;
+  return json;
+}
+
+template <typename Item>
+Json json_of(const std::vector<Item>& items) {
+  Json json = Json::array();
+  for (const Item& item : items) json.push_back(json_of(item));
+  return json;
+}
+
+}  // namespace
+
+std::string plan_as_json(const PlanReport& report) {
+  Json json;
+  json["fits"] = report.fits;
+  json["problem"] = report.fits ? Json() : Json(report.problem);
+  json["architecture"] = report.architecture;
+  json["dtype"] = std::string(name_of(report.dtype));
+  json["kv_cache_dtype"] = std::string(name_of(report.kv_cache_dtype));
+  json["tensor_parallel_size"] = report.tensor_parallel_size;
+  json["pipeline_parallel_size"] = report.pipeline_parallel_size;
+  json["max_model_len"] = report.max_model_len;
+  json["max_num_batched_tokens"] = report.max_num_batched_tokens;
+  json["kv_cache_tokens"] = report.kv_cache_tokens;
+  json["host_bytes"] = report.host_bytes;
+  json["ranks"] = json_of(report.ranks);
+  json["traffic_per_token"] = json_of(report.traffic);
+  json["notes"] = report.notes;
+  json["suggestions"] = json_of(report.suggestions);
+  return json.dump(2);
+}
+
+}  // namespace tenon

@@ -1,0 +1,270 @@
+#include "plan/report_text.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+#include <span>
+#include <string_view>
+
+namespace tenon {
+namespace {
+
+using Rank = PlanReport::Rank;
+using Row = std::vector<std::string>;
+
+constexpr size_t kWidth = 100;
+constexpr size_t kGap = 2;
+// With more ranks than this, neighbours that read the same share a line.
+constexpr size_t kRanksListedSingly = 8;
+
+struct Part {
+  std::string_view name;
+  std::string_view shade;
+  uint64_t Rank::* bytes;
+};
+
+constexpr std::array<Part, 5> kParts{{{"weights", "█", &Rank::weights_bytes},
+                                      {"KV cache", "▒", &Rank::kv_cache_bytes},
+                                      {"activations", "▓", &Rank::activation_bytes},
+                                      {"encoder", "▚", &Rank::encoder_cache_bytes},
+                                      {"reserve", "░", &Rank::reserve_bytes}}};
+constexpr std::string_view kFreeShade = "·";
+constexpr std::string_view kBudgetMark = "│";
+
+// With two decimals, in the largest unit that it reaches. Columns of these stay narrow whatever the model.
+std::string size_of(uint64_t bytes) {
+  constexpr std::array<std::string_view, 6> kUnits{"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
+  if (bytes < 1024) return fmt::format("{} B", bytes);
+  size_t unit = 0;
+  double value = static_cast<double>(bytes) / 1024;
+  for (; value >= 1024; value /= 1024) ++unit;
+  return fmt::format("{:.2f} {}", value, kUnits.at(unit));
+}
+
+std::string time_of(double seconds) {
+  return seconds < 1e-3 ? fmt::format("{:.1f} us", seconds * 1e6) : fmt::format("{:.2f} ms", seconds * 1e3);
+}
+
+std::string with_commas(int64_t number) {
+  return number < 1000 ? fmt::format("{}", number)
+                       : fmt::format("{},{:03}", with_commas(number / 1000), number % 1000);
+}
+
+std::string counted(int64_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", with_commas(count), noun, count == 1 ? "" : "s");
+}
+
+// `lead`, and then `words` from column `indent` of as many lines as they take.
+std::string paragraph(std::string_view lead, size_t indent, std::string_view words) {
+  std::string lines;
+  std::string line(lead);
+  while (!words.empty()) {
+    const std::string_view word = words.substr(0, words.find(' '));
+    words.remove_prefix(std::min(words.size(), word.size() + 1));
+    if (line.size() > indent && line.size() + 1 + word.size() > kWidth) {
+      lines += line + "\n";
+      line.clear();
+    }
+    line.append(line.size() > indent ? 1 : indent - line.size(), ' ');
+    line += word;
+  }
+  return lines + line + "\n";
+}
+
+size_t widest(std::span<const Row> rows, size_t column) {
+  size_t width = 0;
+  for (const Row& row : rows) width = std::max(width, row[column].size());
+  return width;
+}
+
+Row figures_of(const Rank& rank) {
+  Row row;
+  for (const Part& part : kParts) row.push_back(rank.*part.bytes == 0 ? "-" : size_of(rank.*part.bytes));
+  const bool over = rank.total_bytes > rank.budget_bytes;
+  row.push_back(over ? "-" + size_of(rank.total_bytes - rank.budget_bytes)
+                     : size_of(rank.budget_bytes - rank.total_bytes));
+  return row;
+}
+
+// Neighbouring ranks that share a line.
+struct Group {
+  size_t first;
+  size_t last;
+
+  std::string name() const {
+    return first == last ? fmt::format("rank {}", first) : fmt::format("ranks {}-{}", first, last);
+  }
+};
+
+std::vector<Group> group_ranks(std::span<const Rank> ranks) {
+  std::vector<Group> groups;
+  for (size_t i = 0; i < ranks.size(); ++i) {
+    const bool joins = i > 0 && ranks.size() > kRanksListedSingly && ranks[i].stage == ranks[i - 1].stage &&
+                       ranks[i].threads == ranks[i - 1].threads &&
+                       figures_of(ranks[i]) == figures_of(ranks[i - 1]);
+    if (joins) {
+      groups.back().last = i;
+    } else {
+      groups.push_back({i, i});
+    }
+  }
+  return groups;
+}
+
+std::string place_of(const PlanReport& report, Group group) {
+  const Rank& rank = report.ranks[group.first];
+  const std::string& last = report.ranks[group.last].device;
+  std::string place = rank.device;
+  if (last != rank.device) place += "-" + last.substr(last.find(':') + 1);
+  if (rank.threads > 0) place += ", " + counted(rank.threads, "thread");
+  if (report.pipeline_parallel_size > 1) place += fmt::format(", stage {}", rank.stage);
+  return place;
+}
+
+// `cells` columns stand for `scale` bytes. One more holds the budget's mark, which an overfull rank runs
+// past.
+std::string bar_of(const Rank& rank, uint64_t scale, size_t cells) {
+  const auto cells_of = [&](uint64_t bytes) {
+    const double share = static_cast<double>(bytes) / static_cast<double>(scale);
+    return static_cast<size_t>(std::lround(share * static_cast<double>(cells)));
+  };
+  std::vector<std::string_view> bar;
+  uint64_t bytes = 0;
+  for (const Part& part : kParts) {
+    bytes += rank.*part.bytes;
+    bar.resize(cells_of(bytes), part.shade);
+  }
+  size_t mark = cells_of(rank.budget_bytes);
+  // A near miss must look like a miss.
+  if (bytes > rank.budget_bytes && mark == bar.size() && mark > 0) --mark;
+  bar.resize(std::max(bar.size(), mark), kFreeShade);
+  bar.insert(bar.begin() + static_cast<std::ptrdiff_t>(mark), kBudgetMark);
+  bar.resize(cells + 1, " ");
+  std::string text;
+  for (const std::string_view cell : bar) text += cell;
+  return text;
+}
+
+std::string bars(const PlanReport& report, std::span<const Group> groups) {
+  std::vector<Row> rows;
+  uint64_t scale = 1;
+  for (const Group group : groups) {
+    const Rank& rank = report.ranks[group.first];
+    scale = std::max({scale, rank.budget_bytes, rank.total_bytes});
+    rows.push_back({group.name(), place_of(report, group),
+                    fmt::format("{} of {}", size_of(rank.total_bytes), size_of(rank.budget_bytes))});
+  }
+  const std::array<size_t, 3> widths{widest(rows, 0), widest(rows, 1), widest(rows, 2)};
+  const size_t cells = kWidth - 1 - (4 * kGap) - widths[0] - widths[1] - widths[2];
+  std::string text;
+  for (size_t i = 0; i < rows.size(); ++i) {
+    text += fmt::format("  {:{}}  {:{}}  {}  {:>{}}\n", rows[i][0], widths[0], rows[i][1], widths[1],
+                        bar_of(report.ranks[groups[i].first], scale, cells), rows[i][2], widths[2]);
+  }
+  return text;
+}
+
+// Its headings are also the legend of the bars.
+std::string table(const PlanReport& report, std::span<const Group> groups) {
+  constexpr size_t kColumn = 13;
+  size_t label = 0;
+  for (const Group group : groups) label = std::max(label, group.name().size());
+  std::string text(kGap + label, ' ');
+  const auto add_heading = [&](std::string_view shade, std::string_view name) {
+    const size_t width = std::max(kColumn, kGap + 2 + name.size());
+    text += fmt::format("{:{}}{} {}", "", width - 2 - name.size(), shade, name);
+    return width;
+  };
+  std::vector<size_t> widths;
+  widths.reserve(kParts.size() + 1);
+  for (const Part& part : kParts) widths.push_back(add_heading(part.shade, part.name));
+  widths.push_back(add_heading(kFreeShade, "free"));
+  for (const Group group : groups) {
+    text += fmt::format("\n  {:{}}", group.name(), label);
+    const Row row = figures_of(report.ranks[group.first]);
+    for (size_t i = 0; i < row.size(); ++i) text += fmt::format("{:>{}}", row[i], widths[i]);
+  }
+  return text + "\n";
+}
+
+std::string title(const PlanReport& report) {
+  std::string ranks = counted(std::ssize(report.ranks), "rank");
+  if (report.pipeline_parallel_size > 1) {
+    ranks += fmt::format(" ({} pipeline stages of {})", report.pipeline_parallel_size,
+                         report.tensor_parallel_size);
+  }
+  return fmt::format("Memory plan for {} in {} on {}", report.architecture, name_of(report.dtype), ranks);
+}
+
+std::string cache_in_words(const PlanReport& report) {
+  const std::string tokens =
+      fmt::format("{} in {}", counted(report.kv_cache_tokens, "token"), name_of(report.kv_cache_dtype));
+  if (!report.fits) {
+    return fmt::format("room for {}; a full-length request has {}", tokens,
+                       with_commas(report.max_model_len));
+  }
+  // Rounded down, since part of a request does not fit.
+  const int64_t tenths = report.kv_cache_tokens * 10 / report.max_model_len;
+  return fmt::format("{}, or {}.{} full-length requests of {}", tokens, with_commas(tenths / 10), tenths % 10,
+                     with_commas(report.max_model_len));
+}
+
+std::string traffic_in_words(const PlanReport::Traffic& traffic) {
+  const std::string bytes = fmt::format("{} a token between ranks", size_of(traffic.bytes));
+  if (traffic.pcie_seconds == 0) return bytes + ", through shared memory";
+  return fmt::format("{}: about {} over PCIe, beside {} of arithmetic", bytes, time_of(traffic.pcie_seconds),
+                     time_of(traffic.compute_seconds));
+}
+
+std::string facts(const PlanReport& report) {
+  constexpr size_t kIndent = 12;
+  std::string text = paragraph("  KV cache", kIndent, cache_in_words(report));
+  text += paragraph("  Steps", kIndent, "up to " + counted(report.max_num_batched_tokens, "token"));
+  text += paragraph("  Host", kIndent, fmt::format("up to {} outside the ranks", size_of(report.host_bytes)));
+  if (report.traffic.bytes > 0) text += paragraph("  Traffic", kIndent, traffic_in_words(report.traffic));
+  for (const std::string& note : report.notes) text += paragraph("  Note", kIndent, note);
+  return text;
+}
+
+// Flags are never broken across lines, so that they can be copied.
+std::string advice(std::span<const PlanReport::Suggestion> suggestions) {
+  constexpr size_t kLastReasonColumn = 56;
+  std::vector<Row> rows;
+  for (const auto& [flags, reason] : suggestions) {
+    std::string line = " ";
+    for (const std::string& flag : flags) line += " " + flag;
+    rows.push_back({line, reason});
+  }
+  const size_t indent = std::min(widest(rows, 0) + kGap, kLastReasonColumn);
+  std::string text;
+  for (const Row& row : rows) {
+    const bool beside = row[0].size() + kGap <= indent;
+    text += beside ? paragraph(row[0], indent, row[1]) : row[0] + "\n" + paragraph("", indent, row[1]);
+  }
+  return text;
+}
+
+std::string verdict(const PlanReport& report) {
+  const bool advised = !report.suggestions.empty();
+  if (report.fits) {
+    return advised ? "It fits. It may run faster with:\n" + advice(report.suggestions) : "It fits.\n";
+  }
+  std::string text = paragraph("", 0, "It does not fit. " + report.problem);
+  if (!advised) return text;
+  text += report.suggestions.size() == 1 ? "It fits with:\n" : "It fits with any one of these lines:\n";
+  return text + advice(report.suggestions);
+}
+
+}  // namespace
+
+std::string format_plan(const PlanReport& report) {
+  const std::vector<Group> groups = group_ranks(report.ranks);
+  std::string text = fmt::format("{}\n\n{}\n{}\n{}\n{}", title(report), bars(report, groups),
+                                 table(report, groups), facts(report), verdict(report));
+  text.pop_back();
+  return text;
+}
+
+}  // namespace tenon
