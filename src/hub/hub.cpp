@@ -25,8 +25,9 @@ std::optional<std::string> servable_commit(const ModelCache& cache, const std::s
 // Without its chat template or generation_config.json a model runs, but answers differently.
 fs::path use_as_it_is(const Repository& repository, const std::string& commit, ModelParts parts) {
   fs::path folder = repository.cache.snapshot(commit);
-  for (const auto& [name, file] : repository.cache.listing(commit).value_or(Listing{})) {
-    if (is_wanted_text_file(name, parts) && !is_file(folder / name)) {
+  const Listing listing = repository.cache.listing(commit).value_or(Listing{});
+  for (const std::string& name : wanted_text_files(listing, parts)) {
+    if (!is_file(folder / name)) {
       log::warning("The cached copy of {} lacks {}, so it is used without", repository.name, name);
     }
   }

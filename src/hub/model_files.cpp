@@ -24,10 +24,15 @@ std::vector<std::string> text_file_names(ModelParts parts) {
   return names;
 }
 
-bool is_wanted_text_file(std::string_view path, ModelParts parts) {
-  if (path.starts_with("additional_chat_templates/")) return parts.tokenizer && path.ends_with(".jinja");
-  const std::vector<std::string> names = text_file_names(parts);
-  return std::ranges::find(names, path) != names.end();
+std::vector<std::string> wanted_text_files(const Listing& listing, ModelParts parts) {
+  std::vector<std::string> fixed = text_file_names(parts);
+  if (parts.tokenizer && !listing.contains(kTokenizerFile)) fixed.emplace_back(kTiktokenFile);
+  std::vector<std::string> names;
+  for (const auto& [name, file] : listing) {
+    const bool is_template = name.starts_with("additional_chat_templates/") && name.ends_with(".jinja");
+    if (is_template ? parts.tokenizer : std::ranges::count(fixed, name) > 0) names.push_back(name);
+  }
+  return names;
 }
 
 std::vector<std::string> shard_names(const std::filesystem::path& index) {
@@ -50,7 +55,9 @@ std::vector<std::string> shard_names(const std::filesystem::path& index) {
 
 std::optional<std::string> missing_essential(const std::filesystem::path& folder, ModelParts parts) {
   if (parts.config && !is_file(folder / kConfigFile)) return kConfigFile;
-  if (parts.tokenizer && !is_file(folder / kTokenizerFile)) return kTokenizerFile;
+  if (parts.tokenizer && !is_file(folder / kTokenizerFile) && !is_file(folder / kTiktokenFile)) {
+    return kTokenizerFile;
+  }
   if (!parts.weights || is_file(folder / kWeightsFile)) return std::nullopt;
   if (!is_file(folder / kWeightsIndexFile)) return kWeightsFile;
   try {

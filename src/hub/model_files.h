@@ -3,24 +3,25 @@
 #include <filesystem>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "hub/hub.h"
+#include "hub/listing.h"
 
 // Which of a repository's files Tenon reads. Nothing else is ever downloaded.
 namespace tenon::hub {
 
 constexpr const char* kConfigFile = "config.json";
 constexpr const char* kTokenizerFile = "tokenizer.json";
+constexpr const char* kTiktokenFile = "cl100k_base.tiktoken";
 constexpr const char* kWeightsFile = "model.safetensors";
 constexpr const char* kWeightsIndexFile = "model.safetensors.index.json";
 
 // The configuration and tokenizer files with fixed names. A model need not have them all.
 std::vector<std::string> text_file_names(ModelParts parts);
 
-// Whether `path` is one of those, or a named chat template.
-bool is_wanted_text_file(std::string_view path, ModelParts parts);
+// Those that a repository has, its named chat templates, and its tiktoken file if it has no tokenizer.json.
+std::vector<std::string> wanted_text_files(const Listing& listing, ModelParts parts);
 
 // The files that a safetensors index names. Throws ModelError if one is not a safetensors file of the model.
 std::vector<std::string> shard_names(const std::filesystem::path& index);

@@ -39,10 +39,7 @@ class SnapshotDownload {
 
   void run(ModelParts parts) {
     require_essentials(parts);
-    std::vector<std::string> names;
-    for (const auto& [name, file] : listing_) {
-      if (is_wanted_text_file(name, parts)) names.push_back(name);
-    }
+    std::vector<std::string> names = wanted_text_files(listing_, parts);
     // Weights come last, so that a snapshot that has them has everything.
     if (parts.weights) std::ranges::copy(weight_files(), std::back_inserter(names));
     std::erase_if(names, [&](const std::string& name) { return is_present(name); });
@@ -65,7 +62,7 @@ class SnapshotDownload {
       throw ModelError("{} has no safetensors weights ({} or {}), and Tenon reads no other format", model,
                        kWeightsFile, kWeightsIndexFile);
     }
-    if (parts.tokenizer && !listing_.contains(kTokenizerFile)) {
+    if (parts.tokenizer && !listing_.contains(kTokenizerFile) && !listing_.contains(kTiktokenFile)) {
       throw ModelError(
           "{} has no {}; serve it with --tokenizer naming a model that has one, or with "
           "--skip-tokenizer-init",

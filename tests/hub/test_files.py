@@ -16,6 +16,7 @@ def test_only_the_needed_files_are_downloaded_and_weights_last(user, hub):
         "pytorch_model.bin",
         "consolidated.safetensors",
         "README.md",
+        "cl100k_base.tiktoken",
         "onnx/config.json",
     ]
     user.publish(dict.fromkeys([*unneeded, "additional_chat_templates/run.py"], b"no"))
@@ -39,6 +40,12 @@ def test_the_shards_that_the_index_names_are_downloaded_once(user, hub):
 
     assert user.contents(user.download()) == needed
     assert sorted(hub.downloads()) == sorted(needed)
+
+
+def test_a_tiktoken_file_takes_the_place_of_tokenizer_json(user):
+    user.publish({"tokenizer.json": None, "cl100k_base.tiktoken": b"IQ== 0\n"})
+    assert user.has_model(user.download())
+    assert user.download(HF_HUB_OFFLINE=1) == user.snapshot
 
 
 def test_a_renamed_model_is_followed(user, hub):

@@ -26,7 +26,7 @@ def run(folders, requests):
 
 
 def describe(folder):
-    """{"size": ..., "eos": ...} or {"error": ...}."""
+    """{"size": ..., "end_ids": ...} or {"error": ...}."""
     return run([folder], [])[0]
 
 

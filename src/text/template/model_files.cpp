@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/json.h"
+#include "text/tiktoken.h"
 
 namespace tenon::jinja {
 namespace {
@@ -98,6 +99,7 @@ Sources read_templates(const fs::path& folder) {
 Tokens read_special_tokens(const fs::path& folder) {
   const Json config = read_if_present(folder / "tokenizer_config.json");
   Tokens tokens;
+  if (tiktoken::is_used_by(folder)) tokens["bos_token"] = tokens["eos_token"] = tiktoken::kEndOfText;
   add_tokens(tokens, config);
   // The older file wins, unless the config is of the newer kind that replaced it.
   if (!config.contains("added_tokens_decoder")) {

@@ -28,12 +28,13 @@ void Bpe::check_supported(const Field& model) {
   }
 }
 
-Bpe::Bpe(const Field& model, const Vocabulary& vocabulary, const std::deque<MergeEntry>& merges,
-         bool byte_level)
+Bpe::Bpe(const Field& model, const Vocabulary& vocabulary,
+         const std::optional<std::deque<MergeEntry>>& merges, bool byte_level)
     : vocabulary_(vocabulary),
       fuse_unknown_(model["fuse_unk"].boolean_or(false)),
-      ignore_merges_(model["ignore_merges"].boolean_or(false)) {
-  read_merges(merges, model["merges"]);
+      ignore_merges_(model["ignore_merges"].boolean_or(false)),
+      merges_by_id_(!merges) {
+  if (merges) read_merges(*merges, model["merges"]);
   for (char32_t code = 0; code < character_ids_.size(); ++code) {
     std::string name;
     append_character(code, name);
@@ -82,7 +83,7 @@ void Bpe::encode(std::string_view word, Scratch& scratch, std::vector<TokenId>& 
   }
   spell(word, scratch.symbols);
   if (scratch.symbols.empty()) return;
-  merge(scratch);
+  merge(word, scratch);
   for (int32_t at = 0; at != kNone; at = scratch.symbols[at].next) ids.push_back(scratch.symbols[at].id);
 }
 
@@ -90,16 +91,16 @@ void Bpe::encode(std::string_view word, Scratch& scratch, std::vector<TokenId>& 
 // none.
 void Bpe::spell(std::string_view word, std::vector<Symbol>& symbols) const {
   symbols.clear();
+  uint32_t begin = 0;
   const auto add = [&](TokenId id) {
     const auto at = static_cast<int32_t>(symbols.size());
-    symbols.push_back({id, at - 1, at + 1, {}});
+    symbols.push_back({id, at - 1, at + 1, begin, {}});
   };
   const auto byte_id = [&](char byte) { return byte_ids_[static_cast<uint8_t>(byte)]; };
   bool unknown_waits = false;
-  while (!word.empty()) {
-    const auto [code, size] = first_character(word);
-    const std::string_view character = word.substr(0, size);
-    word.remove_prefix(size);
+  while (begin < word.size()) {
+    const auto [code, size] = first_character(word.substr(begin));
+    const std::string_view character = word.substr(begin, size);
     if (const auto id = code < character_ids_.size() ? character_ids_[code] : vocabulary_.find(character)) {
       if (std::exchange(unknown_waits, false)) add(*unknown_id_);
       add(*id);
@@ -110,24 +111,36 @@ void Bpe::spell(std::string_view word, std::vector<Symbol>& symbols) const {
       if (unknown_waits && !fuse_unknown_) add(*unknown_id_);
       unknown_waits = true;
     }
+    begin += static_cast<uint32_t>(size);
   }
   if (unknown_waits) add(*unknown_id_);
   if (!symbols.empty()) symbols.back().next = kNone;
 }
 
+std::optional<Bpe::Merge> Bpe::merge_with_next(std::string_view word, const std::vector<Symbol>& symbols,
+                                               int32_t at) const {
+  const Symbol& left = symbols[at];
+  if (left.next == kNone) return std::nullopt;
+  const Symbol& right = symbols[left.next];
+  if (merges_by_id_) {
+    const size_t end = right.next == kNone ? word.size() : symbols[right.next].begin;
+    const std::optional<TokenId> id = vocabulary_.find(word.substr(left.begin, end - left.begin));
+    return id ? std::optional(Merge{static_cast<uint32_t>(*id), *id}) : std::nullopt;
+  }
+  const auto found = merges_.find(pack(left.id, right.id));
+  return found == merges_.end() ? std::nullopt : std::optional(found->second);
+}
+
 // Applies the merge of lowest rank, leftmost first, until none is left. The queue holds (rank, position), and
 // an entry is stale once the symbol there has another merge.
-void Bpe::merge(Scratch& scratch) const {
+void Bpe::merge(std::string_view word, Scratch& scratch) const {
   std::vector<Symbol>& symbols = scratch.symbols;
   std::vector<uint64_t>& queue = scratch.queue;
   const auto consider = [&](int32_t at) {
-    Symbol& symbol = symbols[at];
-    symbol.with_next = {};
-    if (symbol.next == kNone) return;
-    const auto found = merges_.find(pack(symbol.id, symbols[symbol.next].id));
-    if (found == merges_.end()) return;
-    symbol.with_next = found->second;
-    queue.push_back(pack(found->second.rank, at));
+    const std::optional<Merge> found = merge_with_next(word, symbols, at);
+    symbols[at].with_next = found.value_or(Merge());
+    if (!found) return;
+    queue.push_back(pack(found->rank, at));
     std::ranges::push_heap(queue, std::greater());
   };
 

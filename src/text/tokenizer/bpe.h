@@ -25,6 +25,7 @@ class Bpe {
     TokenId id;
     int32_t previous;
     int32_t next;
+    uint32_t begin;  // In the word.
     Merge with_next;
   };
 
@@ -38,8 +39,8 @@ class Bpe {
   // Throws unless `model` describes a BPE model that this class implements.
   static void check_supported(const Field& model);
 
-  // `vocabulary` must outlive this object.
-  Bpe(const Field& model, const Vocabulary& vocabulary, const std::deque<MergeEntry>& merges,
+  // `vocabulary` must outlive this object. For no `merges`, see TokenizerFile.
+  Bpe(const Field& model, const Vocabulary& vocabulary, const std::optional<std::deque<MergeEntry>>& merges,
       bool byte_level);
 
   // Appends to `ids`, in O(n log n) for a word of n characters.
@@ -48,7 +49,9 @@ class Bpe {
  private:
   void read_merges(const std::deque<MergeEntry>& merges, const Field& field);
   void spell(std::string_view word, std::vector<Symbol>& symbols) const;
-  void merge(Scratch& scratch) const;
+  std::optional<Merge> merge_with_next(std::string_view word, const std::vector<Symbol>& symbols,
+                                       int32_t at) const;
+  void merge(std::string_view word, Scratch& scratch) const;
 
   const Vocabulary& vocabulary_;
   boost::unordered_flat_map<uint64_t, Merge> merges_;
@@ -59,6 +62,7 @@ class Bpe {
   std::optional<TokenId> unknown_id_;
   bool fuse_unknown_;
   bool ignore_merges_;
+  bool merges_by_id_;
 };
 
 }  // namespace tenon::tokenization

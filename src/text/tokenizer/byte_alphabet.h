@@ -3,6 +3,10 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "text/tokenizer/utf8.h"
 
 // Byte-level vocabularies spell each byte as a visible character: printable Latin-1 stands for itself, and
 // the other 68 bytes take U+0100 onwards, in order.
@@ -29,5 +33,18 @@ constexpr auto kByteOfCharacter = [] {
   }
   return table;
 }();
+
+inline std::string to_byte_alphabet(std::string_view bytes) {
+  std::string spelled;
+  for (const char byte : bytes) {
+    const char32_t code = kCharacterOfByte[static_cast<uint8_t>(byte)];
+    if (code < 0x80) {
+      spelled += byte;
+    } else {
+      append_character(code, spelled);
+    }
+  }
+  return spelled;
+}
 
 }  // namespace tenon::tokenization

@@ -28,6 +28,10 @@ Field::Field(Json root, const std::filesystem::path& file)
 Field::Field(std::shared_ptr<const Json> value, std::string file, std::string place)
     : value_(std::move(value)), file_(std::move(file)), place_(std::move(place)) {}
 
+Field Field::parse(std::string_view text, const std::filesystem::path& file) {
+  return {parse_json(text, file.string()), file};
+}
+
 Field Field::read_optional(const std::filesystem::path& file) {
   std::error_code error;
   // A link to nothing is a broken download, not an absent file.

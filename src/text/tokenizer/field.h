@@ -21,6 +21,8 @@ class Field {
  public:
   Field(Json root, const std::filesystem::path& file);
 
+  // JSON that stands for `file`.
+  static Field parse(std::string_view text, const std::filesystem::path& file);
   // A file that does not exist reads as an absent field.
   static Field read_optional(const std::filesystem::path& file);
 

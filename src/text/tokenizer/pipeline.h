@@ -2,6 +2,7 @@
 
 #include <optional>
 #include <string_view>
+#include <vector>
 
 #include "text/tokenizer/added_vocabulary.h"
 #include "text/tokenizer/bpe.h"
@@ -29,7 +30,7 @@ struct Tokenizer::Pipeline {
   tokenization::Bpe bpe;
   tokenization::PostProcessor post_processor;
   tokenization::Decoder decoder;
-  std::optional<TokenId> eos_id;
+  std::vector<TokenId> end_ids;
 };
 
 }  // namespace tenon

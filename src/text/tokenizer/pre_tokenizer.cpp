@@ -1,12 +1,10 @@
 #include "text/tokenizer/pre_tokenizer.h"
 
-#include <cstdint>
 #include <string>
 
 #include "text/tokenizer/byte_alphabet.h"
 #include "text/tokenizer/metaspace.h"
 #include "text/tokenizer/pattern.h"
-#include "text/tokenizer/utf8.h"
 
 namespace tenon::tokenization {
 namespace {
@@ -63,18 +61,7 @@ void prefix_space(Piece piece, const Sink& sink) {
   sink({std::string(" ").append(piece.text), piece.starts_input});
 }
 
-void spell_bytes(Piece piece, const Sink& sink) {
-  std::string spelled;
-  for (const char byte : piece.text) {
-    const char32_t code = kCharacterOfByte[static_cast<uint8_t>(byte)];
-    if (code < 0x80) {
-      spelled += byte;
-    } else {
-      append_character(code, spelled);
-    }
-  }
-  sink({spelled, piece.starts_input});
-}
+void spell_bytes(Piece piece, const Sink& sink) { sink({to_byte_alphabet(piece.text), piece.starts_input}); }
 
 Step mark_spaces(const Metaspace& metaspace) {
   return [metaspace, space = Pattern::literal(" ")](Piece piece, const Sink& sink) {

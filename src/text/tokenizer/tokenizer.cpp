@@ -4,8 +4,10 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "text/tiktoken.h"
 #include "text/tokenizer/detokenizer.h"
 #include "text/tokenizer/pipeline.h"
+#include "text/tokenizer/tiktoken_file.h"
 #include "text/tokenizer/utf8.h"
 
 namespace tenon {
@@ -27,12 +29,16 @@ void warn_if_overruled(std::string_view key, std::optional<bool> wanted, bool do
 Tokenizer::Pipeline::Pipeline(TokenizerFile file, const TokenizerConfig& config)
     : normalizer(file.root["normalizer"]),
       pre_tokenizer(file.root["pre_tokenizer"]),
-      vocabulary(std::move(file.vocab), file.root["model"]["vocab"]),
+      vocabulary(std::move(file.vocab), file.vocab_field),
       added(config.added_tokens, vocabulary, normalizer),
       bpe(file.root["model"], vocabulary, file.merges, pre_tokenizer.is_byte_level()),
       post_processor(read_post_processor(file.root["post_processor"], size())),
-      decoder(file.root["decoder"]),
-      eos_id(config.eos_token ? id(*config.eos_token) : std::nullopt) {}
+      decoder(file.root["decoder"]) {
+  for (const std::string& token : config.end_tokens) {
+    const std::optional<TokenId> end = id(token);
+    if (end && std::ranges::count(end_ids, *end) == 0) end_ids.push_back(*end);
+  }
+}
 
 std::optional<std::string_view> Tokenizer::Pipeline::name(TokenId id) const {
   if (const auto* entry = added.find(id)) return entry->name;
@@ -47,6 +53,11 @@ std::optional<TokenId> Tokenizer::Pipeline::id(std::string_view name) const {
 int Tokenizer::Pipeline::size() const { return std::max(vocabulary.id_limit(), added.id_limit()); }
 
 Tokenizer::Tokenizer(const std::filesystem::path& folder) {
+  if (tiktoken::is_used_by(folder)) {
+    const TokenizerConfig config = read_tiktoken_config(folder);
+    pipeline_ = std::make_unique<const Pipeline>(read_tiktoken_file(folder), config);
+    return;
+  }
   TokenizerFile file = read_tokenizer_file(folder / "tokenizer.json");
   Bpe::check_supported(file.root["model"]);
   const TokenizerConfig config = read_tokenizer_config(folder, file.root["added_tokens"]);
@@ -99,7 +110,7 @@ bool Tokenizer::is_special(TokenId id) const {
   return entry != nullptr && entry->token.special;
 }
 
-std::optional<TokenId> Tokenizer::eos_token_id() const { return pipeline_->eos_id; }
+std::span<const TokenId> Tokenizer::end_token_ids() const { return pipeline_->end_ids; }
 
 int Tokenizer::size() const { return pipeline_->size(); }
 

@@ -20,7 +20,7 @@ struct DecodeOptions {
 // A model's tokenizer. Immutable, so any number of threads may share one.
 class Tokenizer {
  public:
-  // Reads tokenizer.json, and the files beside it that add tokens. Throws ModelError.
+  // Reads tokenizer.json or else cl100k_base.tiktoken, and the settings beside it. Throws ModelError.
   explicit Tokenizer(const std::filesystem::path& folder);
   ~Tokenizer();
 
@@ -38,7 +38,8 @@ class Tokenizer {
   std::optional<TokenId> token_id(std::string_view name) const;
 
   bool is_special(TokenId id) const;
-  std::optional<TokenId> eos_token_id() const;
+  // The tokens that end a reply, eos_token first. There may be none.
+  std::span<const TokenId> end_token_ids() const;
   // The highest id plus one.
   int size() const;
 

@@ -128,9 +128,9 @@ TokenizerConfig read_tokenizer_config(const std::filesystem::path& folder, const
   }
 
   if (!settings.has("eos_token")) {
-    result.eos_token = default_eos_token(settings.config, folder);
+    if (const auto eos = default_eos_token(settings.config, folder)) result.end_tokens.push_back(*eos);
   } else if (const Field eos = settings["eos_token"]; eos.present()) {
-    result.eos_token = AddedToken::read(eos, true).content;
+    result.end_tokens.push_back(AddedToken::read(eos, true).content);
   }
   result.add_bos_token = optional_flag(settings["add_bos_token"]);
   result.add_eos_token = optional_flag(settings["add_eos_token"]);

@@ -14,7 +14,8 @@ namespace tenon::tokenization {
 struct TokenizerConfig {
   // Those of tokenizer.json first, then additions and changes.
   std::vector<AddedToken> added_tokens;
-  std::optional<std::string> eos_token;
+  // eos_token first.
+  std::vector<std::string> end_tokens;
   // Only transformers 4 let these overrule the post-processor.
   std::optional<bool> add_bos_token;
   std::optional<bool> add_eos_token;

@@ -16,7 +16,8 @@ class Reader {
   explicit Reader(const std::filesystem::path& path) : path_(path) {}
 
   TokenizerFile result() && {
-    return {Field(std::move(root_), path_), std::move(vocab_), std::move(merges_)};
+    const Field root(std::move(root_), path_);
+    return {root, root["model"]["vocab"], std::move(vocab_), std::move(merges_)};
   }
 
   bool null() { return add(nullptr); }
@@ -148,15 +149,20 @@ class Reader {
   int pair_size_ = 0;
 };
 
-std::string read_text(const std::filesystem::path& path) {
+}  // namespace
+
+std::string read_vocabulary_text(const std::filesystem::path& path) {
+  std::string text;
   try {
-    return read_file(path);
+    text = read_file(path);
   } catch (const Error& error) {
     throw ModelError("{}", error.what());
   }
+  if (text.starts_with("version https://git-lfs")) {
+    throw ModelError("{} is a Git LFS pointer: run `git lfs pull` to fetch the file", path.string());
+  }
+  return text;
 }
-
-}  // namespace
 
 TokenizerFile read_tokenizer_file(const std::filesystem::path& path) {
   std::error_code error;
@@ -166,10 +172,7 @@ TokenizerFile read_tokenizer_file(const std::filesystem::path& path) {
         "--tokenizer, or serve token ids with --skip-tokenizer-init",
         path.string());
   }
-  const std::string text = read_text(path);
-  if (text.starts_with("version https://git-lfs")) {
-    throw ModelError("{} is a Git LFS pointer: run `git lfs pull` to fetch the file", path.string());
-  }
+  const std::string text = read_vocabulary_text(path);
   Reader reader(path);
   Json::sax_parse(text.data(), text.data() + text.size(), &reader);
   return std::move(reader).result();

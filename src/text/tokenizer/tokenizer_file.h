@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <deque>
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include "text/tokenizer/field.h"
@@ -23,11 +24,16 @@ struct MergeEntry {
 // tokenizer.json. Its two large tables are kept out of the JSON tree, where they appear empty.
 struct TokenizerFile {
   Field root;
+  Field vocab_field;  // For messages.
   std::deque<VocabEntry> vocab;
-  std::deque<MergeEntry> merges;
+  // Without a list, any two tokens that spell a third merge into it, and its id is the merge's rank.
+  std::optional<std::deque<MergeEntry>> merges;
 };
 
 // Throws ModelError.
 TokenizerFile read_tokenizer_file(const std::filesystem::path& path);
+
+// The whole of a vocabulary's file. Throws ModelError, for a Git LFS pointer too.
+std::string read_vocabulary_text(const std::filesystem::path& path);
 
 }  // namespace tenon::tokenization

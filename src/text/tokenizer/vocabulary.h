@@ -15,7 +15,7 @@ namespace tenon::tokenization {
 // The model's own tokens, by name and by id.
 class Vocabulary {
  public:
-  // `field` is model.vocab, for messages.
+  // `field` is where the entries came from, for messages.
   Vocabulary(std::deque<VocabEntry> entries, const Field& field);
   Vocabulary(const Vocabulary&) = delete;
   Vocabulary& operator=(const Vocabulary&) = delete;

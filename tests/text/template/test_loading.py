@@ -90,6 +90,15 @@ def test_a_given_source_replaces_the_models_but_keeps_its_tokens(templates, tmp_
     assert templates.render("{{ bos_token }}mine", {"tools": []}, tmp_path) == "<s>mine"
 
 
+def test_a_tiktoken_file_brings_default_tokens(templates, tmp_path):
+    def render(files):
+        return templates.render("{{ bos_token }},{{ eos_token }}", folder=write(tmp_path, files))
+
+    assert render({"cl100k_base.tiktoken": ""}) == "<|endoftext|>,<|endoftext|>"
+    assert render({CONFIG: {"bos_token": None, "eos_token": "<|end|>"}}) == "<|endoftext|>,<|end|>"
+    assert render({"tokenizer.json": TOKENIZER}) == ",<|end|>"
+
+
 def test_a_template_can_be_chosen_by_name(templates, tmp_path):
     write(tmp_path, {CONFIG: named(rag="documents", tool_use="tools")})
     assert (

@@ -66,7 +66,8 @@ def auto_tokenizer(folder):
 
 def assert_like_transformers(folder, pieces):
     reference = auto_tokenizer(folder)
-    assert probe.describe(folder) == {"size": len(reference), "eos": reference.eos_token_id}
+    end_ids = [] if reference.eos_token_id is None else [reference.eos_token_id]
+    assert probe.describe(folder) == {"size": len(reference), "end_ids": end_ids}
     texts = probe.generate_texts(300, pieces)
     probe.assert_same_ids(folder, lambda text, add: reference.encode(text, add_special_tokens=add), texts)
     ids = list(reference.added_tokens_decoder)
@@ -100,7 +101,7 @@ def test_end_token_and_size(kind):
     folder, _ = kind
     reference = auto_tokenizer(folder)
     assert reference.eos_token_id is not None
-    assert probe.describe(folder) == {"size": len(reference), "eos": reference.eos_token_id}
+    assert probe.describe(folder) == {"size": len(reference), "end_ids": [reference.eos_token_id]}
 
 
 @pytest.mark.parametrize(

@@ -46,7 +46,8 @@ Json answer(const Tokenizer& tokenizer, const Json& request) {
 // Printing a value that holds invalid UTF-8 throws, which ends the program and fails the test.
 void run(const char* folder, const std::vector<Json>& requests) {
   const Tokenizer tokenizer(folder);
-  std::cout << Json{{"size", tokenizer.size()}, {"eos", or_null(tokenizer.eos_token_id())}} << '\n';
+  const std::span<const TokenId> ends = tokenizer.end_token_ids();
+  std::cout << Json{{"size", tokenizer.size()}, {"end_ids", std::vector(ends.begin(), ends.end())}} << '\n';
   for (const Json& request : requests) {
     try {
       std::cout << answer(tokenizer, request) << '\n';
