@@ -3,21 +3,22 @@
 # "a|b" is the first of the two that the distribution has.
 BUILD_PACKAGES := build-essential cmake ninja-build pkg-config ccache mold ca-certificates libhwy-dev \
   'libboost1.81-dev|libboost-dev' libcli11-dev libfmt-dev libspdlog-dev nlohmann-json3-dev \
-  libutf8proc-dev libpcre2-dev libcurl4-openssl-dev libssl-dev
-TEST_PACKAGES := libgtest-dev libgmock-dev librapidcheck-dev python3-venv
+  libhwloc-dev libutf8proc-dev libpcre2-dev libcurl4-openssl-dev libssl-dev
+TEST_PACKAGES := libgtest-dev libgmock-dev librapidcheck-dev python3-venv openssl
 llvm_tool = '$(1)-22|$(1)-24|$(1)-23|$(1)-21|$(1)-20|$(1)-19'
 LINT_PACKAGES := $(call llvm_tool,clang-format) $(call llvm_tool,clang-tidy) shellcheck
 
 # The pytest suites that run again on each sanitizer build.
-SANITIZED_SUITES ?= tests/text tests/hub tests/cli tests/server
+SANITIZED_SUITES ?= tests/text tests/hub tests/cli tests/server tests/models/test_bad_models.py \
+  tests/models/test_phi3_ranks.py
 
 PYTHON := .venv/bin/python
 PYTEST := .venv/bin/pytest
 CTEST := ctest --parallel $(shell nproc)
 
 .NOTPARALLEL:
-.PHONY: build serve test test-all test-slow test-asan test-tsan test-neon lint format bench clean \
-  setup configure build-all
+.PHONY: build serve test test-all test-slow test-asan test-tsan test-neon lint format bench \
+  bench-ranks bench-attention clean setup configure build-all
 
 build:
 	@scripts/install_packages.sh $(BUILD_PACKAGES)
@@ -64,6 +65,14 @@ format: setup
 bench: configure
 	cmake --build --preset release --target tenon tenon_bench tenon_limits
 	$(PYTHON) -m bench $(ARGS)
+
+bench-ranks: configure
+	cmake --build --preset release --target tenon_bench
+	$(PYTHON) -m bench.ranks $(ARGS)
+
+bench-attention: configure
+	cmake --build --preset release --target tenon_attention
+	build/tenon_attention $(ARGS)
 
 clean:
 	rm -rf build

@@ -19,9 +19,10 @@ target_compile_options(gtest PRIVATE -w -O0)
 set(sources
     base/dtype.cpp base/error.cpp base/log.cpp base/machine.cpp base/region.cpp base/thread_pool.cpp
     checkpoint/dummy_weights.cpp graph/*.cpp comm/threads/*.cpp backend/*.cpp nn/*.cpp plan/*.cpp
-    engine/ranks.cpp engine/self_check.cpp engine/weight_loader.cpp)
+    engine/ranks.cpp engine/self_check.cpp engine/stage.cpp engine/weight_loader.cpp)
 list(TRANSFORM sources PREPEND ${root}/src/)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${sources})
+list(FILTER sources EXCLUDE REGEX "/plan/report[^/]*$")
 
 add_executable(neon_test ${sources} ${root}/tests/backend/conformance_test.cpp)
 target_include_directories(neon_test PRIVATE ${root}/src ${root}/tests)

@@ -16,8 +16,12 @@ struct Bounds {
   int block_size = 0;
   DType weight_type = DType::kF32;
   DType cache_type = DType::kF32;
+  DType activation_type = DType::kF32;  // of token rows; logit rows are always fp32
 
   int rows(Rows kind) const { return kind == Rows::kTokens ? tokens : logit_rows; }
+  size_t element_bytes(Rows kind) const {
+    return size_of(kind == Rows::kTokens ? activation_type : DType::kF32);
+  }
 };
 
 // One layer's part of a cache block, on one rank. Each head has a run of tiles of kPanel positions, then its
@@ -63,6 +67,7 @@ struct RankLayout {
 
   size_t weights_bytes = 0;
   size_t arena_bytes = 0;
+  size_t live_bytes = 0;  // the most of the arena that is in use at once
   size_t cache_bytes = 0;
 
   size_t total_bytes() const { return weights_bytes + arena_bytes + cache_bytes; }

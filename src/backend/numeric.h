@@ -46,6 +46,8 @@ inline float exp(float x) {
   return series * std::bit_cast<float>(std::bit_cast<uint32_t>(rounded) << 23);
 }
 
+constexpr float kGegeluSlope = 1.702F;
+
 // The tanh form of GELU is x * sigmoid(x * (kGeluLinear + kGeluCubic * x^2)).
 constexpr float kGeluLinear = 1.59576912F;
 constexpr float kGeluCubic = 0.0713548163F;

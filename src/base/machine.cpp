@@ -79,6 +79,33 @@ std::vector<int> allowed_processors() {
   return processors;
 }
 
+struct MemoryLimit {
+  int64_t limit = 0;
+  int64_t used = 0;
+};
+
+std::vector<MemoryLimit> memory_limits(const fs::path& root) {
+  std::vector<MemoryLimit> limits;
+  for (const fs::path& folder : cgroup_folders(root, "memory")) {
+    const bool version2 = fs::exists(folder / "memory.max");
+    const auto limit = first_number(folder / (version2 ? "memory.max" : "memory.limit_in_bytes"));
+    if (!limit) continue;
+    int64_t used = first_number(folder / (version2 ? "memory.current" : "memory.usage_in_bytes")).value_or(0);
+    // Cached files, such as a checkpoint just downloaded, count as used but are given back on demand.
+    for (const std::string list : {"active_file", "inactive_file"}) {
+      used -= number_after(folder / "memory.stat", version2 ? list : "total_" + list).value_or(0);
+    }
+    limits.push_back({*limit, std::clamp<int64_t>(used, 0, *limit)});
+  }
+  return limits;
+}
+
+// In bytes. Without /proc, the C library's count of `pages` stands in.
+int64_t meminfo(const fs::path& root, const std::string& key, int pages) {
+  const auto kibibytes = number_after(root / "proc/meminfo", key);
+  return kibibytes ? *kibibytes * 1024 : ::sysconf(pages) * ::sysconf(_SC_PAGESIZE);
+}
+
 }  // namespace
 
 int usable_processors(const fs::path& root) {
@@ -94,20 +121,15 @@ int usable_cores(const fs::path& root) {
   return std::min(static_cast<int>(cores.size()), cpu_quota(root));
 }
 
+uint64_t total_memory(const fs::path& root) {
+  int64_t least = meminfo(root, "MemTotal:", _SC_PHYS_PAGES);
+  for (const MemoryLimit& cgroup : memory_limits(root)) least = std::min(least, cgroup.limit);
+  return static_cast<uint64_t>(least);
+}
+
 uint64_t available_memory(const fs::path& root) {
-  const auto kibibytes = number_after(root / "proc/meminfo", "MemAvailable:");
-  int64_t least = kibibytes ? *kibibytes * 1024 : ::sysconf(_SC_AVPHYS_PAGES) * ::sysconf(_SC_PAGESIZE);
-  for (const fs::path& folder : cgroup_folders(root, "memory")) {
-    const bool version2 = fs::exists(folder / "memory.max");
-    const auto limit = first_number(folder / (version2 ? "memory.max" : "memory.limit_in_bytes"));
-    if (!limit) continue;
-    int64_t used = first_number(folder / (version2 ? "memory.current" : "memory.usage_in_bytes")).value_or(0);
-    // Cached files, such as a checkpoint just downloaded, count as used but are given back on demand.
-    for (const std::string list : {"active_file", "inactive_file"}) {
-      used -= number_after(folder / "memory.stat", version2 ? list : "total_" + list).value_or(0);
-    }
-    least = std::min(least, *limit - std::clamp<int64_t>(used, 0, *limit));
-  }
+  int64_t least = meminfo(root, "MemAvailable:", _SC_AVPHYS_PAGES);
+  for (const MemoryLimit& cgroup : memory_limits(root)) least = std::min(least, cgroup.limit - cgroup.used);
   return static_cast<uint64_t>(least);
 }
 

@@ -12,6 +12,9 @@ int usable_processors(const std::filesystem::path& root = "/");
 // The same, counting the hardware threads of one core once: they share its FMA units.
 int usable_cores(const std::filesystem::path& root = "/");
 
+// The machine's memory, or its cgroups' limit if that is less.
+uint64_t total_memory(const std::filesystem::path& root = "/");
+
 // Bytes that can be committed without swapping or passing a cgroup's limit.
 uint64_t available_memory(const std::filesystem::path& root = "/");
 

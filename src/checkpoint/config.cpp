@@ -11,6 +11,11 @@ namespace {
 constexpr int kMaxCount = 1 << 24;
 constexpr size_t kMaxQuotedValue = 80;
 
+template <typename Test>
+bool is_list_of(const Json* value, const Test& test) {
+  return value && value->is_array() && std::all_of(value->begin(), value->end(), test);
+}
+
 }  // namespace
 
 Config Config::read(const std::filesystem::path& folder, std::string_view overrides) {
@@ -80,11 +85,35 @@ std::string Config::text(const std::string& key, const std::optional<std::string
 std::vector<std::string> Config::texts(const std::string& key) const {
   const Json* value = find(key);
   if (!value) return {};
-  const auto is_string = [](const Json& item) { return item.is_string(); };
-  if (!value->is_array() || !std::all_of(value->begin(), value->end(), is_string)) {
+  if (!is_list_of(value, [](const Json& item) { return item.is_string(); })) {
     reject(key, "it must be a list of strings");
   }
   return value->get<std::vector<std::string>>();
+}
+
+std::vector<double> Config::positives(const std::string& key, int count) const {
+  const Json* value = find(key);
+  const auto is_positive = [](const Json& item) { return item.is_number() && item.get<double>() > 0; };
+  if (!is_list_of(value, is_positive) || std::ssize(*value) != count) {
+    reject(key, fmt::format("it must be a list of {} positive numbers", count));
+  }
+  return value->get<std::vector<double>>();
+}
+
+std::vector<int> Config::indices(const std::string& key, int limit) const {
+  const Json* value = find(key);
+  const auto is_index = [&](const Json& item) {
+    return item.is_number_unsigned() && item.get<double>() < limit;
+  };
+  if (!is_list_of(value, is_index))
+    reject(key, fmt::format("it must list whole numbers from 0 to {}", limit - 1));
+  return value->get<std::vector<int>>();
+}
+
+double Config::number(const std::string& key, double fallback) const {
+  const Json* value = find(key);
+  if (value && !value->is_number()) reject(key, "it must be a number");
+  return value ? value->get<double>() : fallback;
 }
 
 std::optional<Config> Config::object(const std::string& key) const {

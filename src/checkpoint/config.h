@@ -28,6 +28,11 @@ class Config {
   bool flag(const std::string& key, bool fallback) const;
   std::string text(const std::string& key, const std::optional<std::string>& fallback = {}) const;
   std::vector<std::string> texts(const std::string& key) const;  // empty if absent
+  // Exactly `count` numbers above zero.
+  std::vector<double> positives(const std::string& key, int count) const;
+  // Whole numbers from 0 to below `limit`.
+  std::vector<int> indices(const std::string& key, int limit) const;
+  double number(const std::string& key, double fallback) const;
   std::optional<Config> object(const std::string& key) const;
 
   // Throws "config.json: KEY is VALUE, but `reason`".

@@ -6,8 +6,8 @@
 
 namespace tenon {
 
-// How ranks exchange activations. Every rank makes the same calls in the same order. There is no reduce, on
-// purpose: a sum across ranks would make the bits depend on their number.
+// How one stage's ranks exchange activations. Every rank makes the same calls in the same order. There is no
+// reduce, on purpose: a sum across ranks would make the bits depend on their number.
 class Communicator {
  public:
   virtual ~Communicator() = default;
@@ -17,6 +17,10 @@ class Communicator {
 
   // Each rank has filled the rows that it owns, and receives the others.
   virtual void gather_rows(int rank, RowsView rows, std::span<const int> owners) = 0;
+
+  // To the same rank of the next pipeline stage, and from that of the one before.
+  virtual void send(int rank, RowsView rows) = 0;
+  virtual void receive(int rank, RowsView rows) = 0;
 };
 
 }  // namespace tenon

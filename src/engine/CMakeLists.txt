@@ -1,2 +1,3 @@
 find_package(OpenSSL REQUIRED)
-tenon_library(engine PUBLIC tenon_plan PRIVATE OpenSSL::Crypto)
+pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc)
+tenon_library(engine PUBLIC tenon_plan PRIVATE OpenSSL::Crypto PkgConfig::HWLOC)

@@ -59,12 +59,8 @@ class Engine::Core {
 
   bool healthy() const { return healthy_; }
 
-  std::vector<std::string> describe() const {
-    std::vector<std::string> lines = tenon::describe(plan_);
-    lines.insert(lines.begin(), fmt::format("{} in {}, on {} kernels", model_.architecture,
-                                            name_of(plan_.bounds.weight_type), kernels_.name));
-    return lines;
-  }
+  const PlanReport& plan() const { return plan_.report; }
+  std::string_view kernels() const { return kernels_.name; }
 
  private:
   struct Mail {
@@ -84,7 +80,7 @@ class Engine::Core {
 
   Mail collect() {
     std::unique_lock lock(mutex_);
-    posted_.wait(lock, [this] { return !runner_.idle() || !mail_.empty(); });
+    posted_.wait(lock, [this] { return (healthy_ && !runner_.idle()) || !mail_.empty(); });
     stats_.waiting += static_cast<int>(mail_.requests.size());
     return std::exchange(mail_, {});
   }
@@ -150,6 +146,8 @@ EngineStats Engine::stats() const { return core_->stats(); }
 
 bool Engine::healthy() const { return core_->healthy(); }
 
-std::vector<std::string> Engine::describe() const { return core_->describe(); }
+const PlanReport& Engine::plan() const { return core_->plan(); }
+
+std::string_view Engine::kernels() const { return core_->kernels(); }
 
 }  // namespace tenon

@@ -3,11 +3,12 @@
 #include <cstdint>
 #include <filesystem>
 #include <memory>
-#include <string>
+#include <string_view>
 #include <vector>
 
 #include "engine/request.h"
 #include "plan/options.h"
+#include "plan/report.h"
 
 namespace tenon {
 
@@ -52,8 +53,9 @@ class Engine {
   // False once the engine has failed; every request then ends with kError.
   bool healthy() const;
 
-  // A few lines for the start-up log: the model, the kernels and the memory plan.
-  std::vector<std::string> describe() const;
+  // The plan that was allocated, and the instruction set that runs it.
+  const PlanReport& plan() const;
+  std::string_view kernels() const;
 
  private:
   class Core;

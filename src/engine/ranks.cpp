@@ -1,54 +1,72 @@
 #include "engine/ranks.h"
 
-#include "backend/cpu/cpu_backend.h"
+#include <future>
+
 #include "backend/host/sizing.h"
-#include "backend/reference/reference_backend.h"
 #include "base/machine.h"
-#include "engine/weight_loader.h"
 
 namespace tenon {
 
-Ranks::Ranks(const Plan& plan, const WeightSource& weights, const cpu::Kernels* kernels)
-    : plan_(plan),
-      cores_(plan.threads() > usable_processors() ? Cores::kShared : Cores::kOwn),
-      communicator_(static_cast<int>(plan.ranks.size()), cores_),
-      threads_(static_cast<int>(plan.ranks.size()), cores_),
-      pools_(plan.ranks.size()),
-      backends_(plan.ranks.size()) {
-  // Each rank touches its own memory first, which places it near that rank's threads.
-  threads_.run([&](int index) {
-    const Plan::Rank& rank = plan.ranks[index];
-    ThreadPool& pool = *(pools_[index] = std::make_unique<ThreadPool>(rank.threads, cores_));
-    if (kernels != nullptr) {
-      backends_[index] =
-          std::make_unique<CpuBackend>(rank.program, rank.layout, communicator_, *kernels, pool);
-    } else {
-      backends_[index] = std::make_unique<ReferenceBackend>(rank.program, rank.layout, communicator_);
-    }
-    load_weights(rank, weights, pool, *backends_[index]);
-  });
+Ranks::Ranks(const Plan& plan, const WeightSource& weights, const cpu::Kernels* kernels,
+             const PlaceThread& place)
+    : plan_(plan) {
+  const Cores cores = plan.threads() > usable_processors() ? Cores::kShared : Cores::kOwn;
+  for (int index = 0; index < plan.stages(); ++index) {
+    stages_.emplace_back(plan, index, cores, place, index == 0 ? nullptr : &stages_.back());
+  }
+  // On other threads, so that the caller's is not left bound to a node.
+  std::vector<std::future<void>> loads;
+  for (Stage& stage : stages_)
+    loads.push_back(std::async(std::launch::async, [&] { stage.load(weights, kernels); }));
+  for (std::future<void>& load : loads) load.get();
+
+  for (int index = 0; index + 1 < plan.stages(); ++index) {
+    drivers_.emplace_back([this, index](const std::stop_token& stop) { drive(stages_[index], stop); });
+  }
 }
 
-void Ranks::run(const Step& step, const std::function<void(RowsView logits, Range chunk)>& use) {
-  threads_.run([&](int rank) { backends_[rank]->run_body(step); });
+Ranks::~Ranks() {
+  while (!steps_.empty()) finish([](RowsView /*logits*/, Range /*chunk*/) {});
+}
+
+void Ranks::drive(Stage& stage, const std::stop_token& stop) {
+  for (size_t done = 0;; ++done) {
+    std::unique_lock lock(mutex_);
+    if (!started_.wait(lock, stop, [&] { return done < finished_ + steps_.size(); })) return;
+    const Step& step = *steps_[done - finished_];
+    lock.unlock();
+    stage.run_body(step);
+  }
+}
+
+void Ranks::start(const Step& step) {
+  const std::lock_guard lock(mutex_);
+  steps_.push_back(&step);
+  started_.notify_all();
+}
+
+void Ranks::finish(const UseLogits& use) {
+  const Step& step = *steps_.front();
+  Stage& last = stages_.back();
+  last.run_body(step);
+  {
+    const std::lock_guard lock(mutex_);
+    steps_.pop_front();
+    ++finished_;
+  }
   const auto rows = static_cast<int>(step.logit_rows.size());
   const int chunks = ceil_div(rows, plan_.bounds.logit_rows);
   for (int index = 0; index < chunks; ++index) {
     const Range chunk = share_of(rows, chunks, index);
-    RowsView logits;
-    threads_.run([&](int rank) {
-      const RowsView result = backends_[rank]->run_head(step, chunk);
-      if (rank == 0) logits = result;
-    });
-    use(logits, chunk);
+    use(last.run_head(step, chunk), chunk);
   }
 }
 
 float* Ranks::sampler_scratch(int lane) {
-  const auto& [program, layout, threads] = plan_.ranks.front();
+  const auto& [program, layout, threads] = plan_.sampling_rank();
   const size_t offset =
       layout.sampler_offset + lane * host::sampler_bytes(program.tensors[program.logits].width);
-  return reinterpret_cast<float*>(backends_.front()->host_arena().data() + offset);
+  return reinterpret_cast<float*>(stages_.back().host_arena().data() + offset);
 }
 
 }  // namespace tenon

@@ -1,37 +1,48 @@
 #pragma once
 
-#include <memory>
-#include <vector>
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
 
-#include "backend/backend.h"
-#include "backend/cpu/kernels.h"
-#include "base/thread_pool.h"
-#include "comm/threads/rank_threads.h"
-#include "comm/threads/thread_communicator.h"
-#include "plan/plan.h"
+#include "engine/stage.h"
 
 namespace tenon {
 
-// A plan made real: each rank with its threads, memory and weights.
+// A plan made real. The caller's thread runs the last stage, where the logits are; each earlier stage has a
+// thread of its own, so as many steps as there are stages can be under way.
 class Ranks {
  public:
+  using UseLogits = std::function<void(RowsView logits, Range chunk)>;
+
   // `plan` must outlive it. Without `kernels`, the reference back end does the work.
-  Ranks(const Plan& plan, const WeightSource& weights, const cpu::Kernels* kernels);
+  Ranks(const Plan& plan, const WeightSource& weights, const cpu::Kernels* kernels,
+        const PlaceThread& place = {});
+  // Lets the steps that were started run out.
+  ~Ranks();
+  Ranks(const Ranks&) = delete;
+  Ranks& operator=(const Ranks&) = delete;
 
-  // Runs a step, and calls `use(logits, chunk)` for each chunk of its logit rows.
-  void run(const Step& step, const std::function<void(RowsView logits, Range chunk)>& use);
+  // Sends a step into the pipeline. It must live until it is finished.
+  void start(const Step& step);
+  // Completes the oldest step, and calls `use` for each chunk of its logit rows.
+  void finish(const UseLogits& use);
 
-  // The first rank's threads, which are idle during `use`, and the sampler's scratch for one of them.
-  ThreadPool& sampler_pool() { return *pools_.front(); }
+  // Threads that are idle during `use`, and the sampler's scratch for one of them.
+  ThreadPool& sampler_pool() { return stages_.back().pool(); }
   float* sampler_scratch(int lane);
 
  private:
+  void drive(Stage& stage, const std::stop_token& stop);
+
   const Plan& plan_;
-  Cores cores_;
-  ThreadCommunicator communicator_;
-  RankThreads threads_;
-  std::vector<std::unique_ptr<ThreadPool>> pools_;
-  std::vector<std::unique_ptr<Backend>> backends_;
+  std::deque<Stage> stages_;
+
+  std::mutex mutex_;
+  std::condition_variable_any started_;
+  std::deque<const Step*> steps_;  // started and not finished
+  size_t finished_ = 0;
+  std::vector<std::jthread> drivers_;
 };
 
 }  // namespace tenon

@@ -13,14 +13,15 @@ Runner::Runner(const Plan& plan, const EngineOptions& options, const WeightSourc
     : plan_(plan),
       seed_(options.seed),
       report_(std::move(report)),
-      ranks_(plan, weights, &kernels),
+      ranks_(plan, weights, &kernels, place_on_numa_nodes(static_cast<int>(plan.ranks.size()))),
       scheduler_({.token_budget = plan.bounds.tokens,
                   .max_sequences = options.max_num_seqs,
                   .block_size = plan.bounds.block_size,
                   .blocks = plan.blocks,
                   .prefix_caching = options.enable_prefix_caching,
-                  .chunked_prefill = options.enable_chunked_prefill}) {
-  const auto& [program, layout, threads] = plan.ranks.front();
+                  .chunked_prefill = options.enable_chunked_prefill,
+                  .stages = plan.stages()}) {
+  const auto& [program, layout, threads] = plan.sampling_rank();
   for (int lane = 0; lane < layout.sampler_threads; ++lane) {
     samplers_.emplace_back(kernels, program.tensors[program.logits].width, ranks_.sampler_scratch(lane));
   }
@@ -58,14 +59,22 @@ void Runner::abandon(FinishReason reason, const std::string& error) {
   for (auto& [id, active] : std::exchange(active_, {})) active.sink({.finish = reason, .error = error});
 }
 
-void Runner::step() {
-  const ScheduledStep scheduled = scheduler_.schedule();
+void Runner::fill_pipeline() {
+  while (std::ssize(outstanding_) < plan_.stages()) {
+    ScheduledStep next = scheduler_.schedule();
+    if (next.step.rows.empty()) break;
+    ranks_.start(outstanding_.emplace_back(std::move(next)).step);
+  }
+  TENON_ASSERT(!outstanding_.empty());
   report();
-  TENON_ASSERT(!scheduled.step.rows.empty());
+}
 
+void Runner::step() {
+  fill_pipeline();
+  const ScheduledStep& scheduled = outstanding_.front();
   tokens_.assign(scheduled.logits.size(), 0);
   logprobs_.assign(scheduled.logits.size(), {});
-  ranks_.run(scheduled.step, [&](RowsView logits, Range chunk) { use_logits(scheduled, logits, chunk); });
+  ranks_.finish([&](RowsView logits, Range chunk) { use_logits(scheduled, logits, chunk); });
   scheduler_.apply(scheduled, tokens_);
   ++steps_;
   computed_tokens_ += scheduled.step.rows.size();
@@ -73,12 +82,16 @@ void Runner::step() {
 
   for (size_t row = 0; row < scheduled.logits.size(); ++row) {
     const ScheduledStep::LogitUse& use = scheduled.logits[row];
+    const auto found = active_.find(use.id);
+    if (found == active_.end()) continue;
     if (use.samples) {
       deliver(use.id, tokens_[row], std::move(logprobs_[row]));
     } else {
-      active_.at(use.id).prompt_logprobs.push_back(std::move(logprobs_[row]));
+      found->second.prompt_logprobs.reserve(found->second.prompt_length - 1);
+      found->second.prompt_logprobs.push_back(std::move(logprobs_[row]));
     }
   }
+  outstanding_.pop_front();
 }
 
 void Runner::use_logits(const ScheduledStep& scheduled, RowsView logits, Range chunk) {
@@ -93,7 +106,9 @@ void Runner::use_logits(const ScheduledStep& scheduled, RowsView logits, Range c
 
 void Runner::use_row(const ScheduledStep::LogitUse& use, int row, std::span<const float> logits,
                      Sampler& sampler) {
-  const Active& active = active_.at(use.id);
+  const auto found = active_.find(use.id);
+  if (found == active_.end()) return;  // cancelled while its step was under way
+  const Active& active = found->second;
   const std::vector<TokenId>& known = scheduler_.sequence(use.id).tokens;
   tokens_[row] = use.samples ? sampler.sample(logits, {active.params, active.seed, known,
                                                        static_cast<size_t>(active.prompt_length)})

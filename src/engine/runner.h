@@ -1,5 +1,6 @@
 #pragma once
 
+#include <deque>
 #include <unordered_map>
 #include <vector>
 
@@ -21,11 +22,12 @@ class Runner {
   // The request has been checked, and ids ascend.
   void add(RequestId id, Request request);
   void cancel(RequestId id);
+  // Fills the pipeline, and completes its oldest step.
   void step();
   // Ends every request, without touching the scheduler or the ranks, which may have failed.
   void abandon(FinishReason reason, const std::string& error);
 
-  bool idle() const { return active_.empty(); }
+  bool idle() const { return active_.empty() && outstanding_.empty(); }
 
  private:
   struct Active {
@@ -36,6 +38,7 @@ class Runner {
     std::vector<PositionLogprobs> prompt_logprobs;
   };
 
+  void fill_pipeline();
   void use_logits(const ScheduledStep& scheduled, RowsView logits, Range chunk);
   void use_row(const ScheduledStep::LogitUse& use, int row, std::span<const float> logits, Sampler& sampler);
   void deliver(RequestId id, TokenId token, PositionLogprobs logprobs);
@@ -45,6 +48,7 @@ class Runner {
   const Plan& plan_;
   uint64_t seed_;
   std::function<void(const EngineStats&)> report_;
+  std::deque<ScheduledStep> outstanding_;  // oldest first; they must outlive the ranks
   Ranks ranks_;
   std::vector<Sampler> samplers_;
   Scheduler scheduler_;

@@ -32,7 +32,10 @@ ScheduledStep Scheduler::schedule() {
   int budget = config_.token_budget;
   const uint64_t preemptions_before = preemptions_;
 
-  for (auto next = running_.begin(); next != running_.end() && budget > 0; ++next) {
+  // A sequence that decodes cannot be in two steps at once, so each step takes only its share of them.
+  const int share = ceil_div(running(), config_.stages);
+  for (auto next = running_.begin();
+       next != running_.end() && budget > 0 && std::ssize(scheduled.requests) < share; ++next) {
     Sequence& sequence = *next->second;
     if (sequence.scheduled == sequence.known()) continue;
     if (!grow_or_preempt(sequence)) return scheduled;

@@ -17,6 +17,7 @@ struct SchedulerConfig {
   PerCacheGroup<int> blocks;  // enough for the longest sequence
   bool prefix_caching = true;
   bool chunked_prefill = true;
+  int stages = 1;  // how many steps it takes to keep the pipeline full
 };
 
 // A step, and whose each part of it is.

@@ -23,13 +23,13 @@ constexpr std::array kStepRows{1, 2, 3, 4, 5, 6, 110};
 constexpr int kLength = std::accumulate(kStepRows.begin(), kStepRows.end(), 0);
 
 Tensor tiny_forward(const Scope& root) {
-  const Table tokens = table(root / "tokens", kVocabulary, kWidth);
-  const Tensor angles = rope_angles(root, {{1, 0.1F, 0.01F}});
+  const Table tokens{root / "tokens", kVocabulary, kWidth};
+  const Tensor angles = rope_angles(root, {.rope = {{1, 0.1F, 0.01F}}});
   const AttentionConfig attention{
       .query_heads = 1, .kv_heads = 1, .head_size = 6, .head_norm_epsilon = 1e-5F};
   Tensor x = embed_tokens(tokens);
   x = x + self_attention(root / "attention", rms_norm(root / "first", x, 1e-5F), attention, angles);
-  x = x + gated_mlp(root / "gated", layer_norm(root / "second", x, 1e-5F), kWidth, Activation::kSilu);
+  x = x + gated_mlp(root / "gated", layer_norm(root / "second", x, 1e-5F), {.width = kWidth});
   x = x + plain_mlp(root / "up", root / "down", x, kWidth, Activation::kGeluTanh, {.bias = true});
   return logits(tokens, logit_rows(root, x));
 }
@@ -45,7 +45,8 @@ std::vector<uint32_t> logit_bits(const Plan& plan, const cpu::Kernels* kernels) 
       step.rows.push_back({position * position % kVocabulary, position, 0});
       step.logit_rows.push_back(row);
     }
-    ranks.run(step, [&](RowsView chunk, Range /*rows*/) {
+    ranks.start(step);
+    ranks.finish([&](RowsView chunk, Range /*rows*/) {
       for (int row = 0; row < chunk.rows; ++row) {
         for (const float logit : chunk[row]) bits.push_back(std::bit_cast<uint32_t>(logit));
       }

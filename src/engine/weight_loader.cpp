@@ -5,6 +5,7 @@
 #include <exception>
 
 #include "backend/host/sizing.h"
+#include "base/error.h"
 
 namespace tenon {
 namespace {
@@ -82,11 +83,14 @@ class ChunkReader {
     const int64_t inputs = weight_.inputs;
     const int64_t count = channels.size();
     if (!slice.transposed) {
-      source_.read(slice.tensor, {inputs * channels.begin, inputs * count},
-                   file_type == type_ ? target : raw_);
+      const int64_t first = inputs * (int64_t{channels.begin} * slice.step + slice.phase);
+      const auto runs = slice.step == 1 ? WeightSource::Runs{first, inputs * count}
+                                        : WeightSource::Runs{first, inputs, count, inputs * slice.step};
+      source_.read(slice.tensor, runs, file_type == type_ ? target : raw_);
       if (file_type != type_) convert_elements(file_type, raw_, type_, target, inputs * count);
       return;
     }
+    TENON_ASSERT(slice.step == 1);
     source_.read(slice.tensor, {channels.begin, count, inputs, slice.tensor.shape.back()}, raw_);
     if (file_type != type_) {
       convert_elements(file_type, raw_, type_, target, inputs * count);

@@ -1,5 +1,7 @@
 #include "graph/builder.h"
 
+#include <algorithm>
+
 #include "base/error.h"
 
 namespace tenon {
@@ -17,13 +19,37 @@ Tensor Builder::tensor(Rows rows, int width) {
   return {append(program_.tensors, {rows, width}), rows, width};
 }
 
-WeightId Builder::weight(Weight weight) { return append(program_.weights, std::move(weight)); }
+WeightId Builder::weight(Weight weight) {
+  if (!in_own_stage()) return kNone;
+  const auto is_same = [&](const Weight& known) {
+    return known.slices.size() == 1 && known.slices[0].channels == weight.slices[0].channels &&
+           known.slices[0].tensor.name == weight.slices[0].tensor.name;
+  };
+  if (weight.kind == Weight::Kind::kMatrix && weight.slices.size() == 1) {
+    const auto found = std::ranges::find_if(program_.weights, is_same);
+    if (found != program_.weights.end()) return static_cast<WeightId>(found - program_.weights.begin());
+  }
+  return append(program_.weights, std::move(weight));
+}
 
-CacheId Builder::cache(CacheShape shape) { return append(program_.caches, shape); }
+CacheId Builder::cache(CacheShape shape) { return in_own_stage() ? append(program_.caches, shape) : kNone; }
 
-void Builder::record(Op op) { program_.ops.push_back(std::move(op)); }
+void Builder::record(Op op) {
+  if (in_own_stage()) record_in_every_stage(std::move(op));
+}
+
+void Builder::record_in_every_stage(Op op) { program_.ops.push_back(std::move(op)); }
+
+Tensor Builder::next_stage(Tensor x) {
+  record(op::Send{x.id});
+  ++stage_;
+  const Tensor received = tensor(x.rows, x.width);
+  record(op::Receive{received.id});
+  return received;
+}
 
 Tensor Builder::begin_head(Tensor hidden) {
+  TENON_ASSERT(stage_ + 1 == seat().stages);
   program_.head_begin = static_cast<int>(program_.ops.size());
   const Tensor selected = tensor(Rows::kLogits, hidden.width);
   record(op::SelectLogitRows{hidden.id, selected.id});
@@ -32,7 +58,7 @@ Tensor Builder::begin_head(Tensor hidden) {
 
 Program Builder::finish(Tensor logits) && {
   TENON_ASSERT(program_.head_begin > 0 && logits.rows == Rows::kLogits);
-  program_.logits = logits.id;
+  if (in_own_stage()) program_.logits = logits.id;
   return std::move(program_);
 }
 

@@ -11,26 +11,34 @@ struct Tensor {
   int width = 0;
 };
 
-// Records one rank's program.
+// Records one rank's program. The whole model runs against it, and what belongs to other stages is dropped.
 class Builder {
  public:
-  Builder(int rank, int ranks) : ranks_(ranks) { program_.rank = rank; }
+  explicit Builder(Seat seat) { program_.seat = seat; }
 
-  int rank() const { return program_.rank; }
-  int ranks() const { return ranks_; }
+  const Seat& seat() const { return program_.seat; }
+  int rank() const { return seat().rank; }
+  int ranks() const { return seat().ranks; }
 
   Tensor tensor(Rows rows, int width);
+  // A matrix that is asked for again, as a tied embedding is, is stored once.
   WeightId weight(Weight weight);
   CacheId cache(CacheShape shape);
   void record(Op op);
+  // For an op that needs nothing but the step, and whose result any stage may use.
+  void record_in_every_stage(Op op);
 
+  // What follows belongs to the next stage, to which `x` is sent.
+  Tensor next_stage(Tensor x);
   // Ends the body. Gives the rows of `hidden` whose logits are wanted.
   Tensor begin_head(Tensor hidden);
   Program finish(Tensor logits) &&;
 
  private:
-  int ranks_;
+  bool in_own_stage() const { return stage_ == seat().stage; }
+
   Program program_;
+  int stage_ = 0;
 };
 
 }  // namespace tenon

@@ -14,6 +14,9 @@ Tensors operands(const op::CacheWrite& op) { return {op.qkv, op.angles}; }
 Tensors operands(const op::Attention& op) { return {op.qkv, op.out}; }
 Tensors operands(const op::Gather& op) { return {op.in, op.out}; }
 Tensors operands(const op::SelectLogitRows& op) { return {op.in, op.out}; }
+Tensors operands(const op::AdjustLogits& op) { return {op.logits}; }
+Tensors operands(const op::Send& op) { return {op.in}; }
+Tensors operands(const op::Receive& op) { return {op.out}; }
 
 }  // namespace
 

@@ -14,7 +14,32 @@ using WeightId = int;
 using CacheId = int;
 constexpr int kNone = -1;
 
-enum class Activation : uint8_t { kIdentity, kSilu, kGelu, kGeluTanh, kRelu };
+enum class Activation : uint8_t {
+  kIdentity,
+  kSilu,
+  kGelu,
+  kGeluTanh,
+  kRelu,
+  kGegelu,  // gated only: g * sigmoid(1.702 g) * (up + 1), once g is capped and up clamped at a limit
+};
+
+struct Rope {
+  std::vector<float> frequencies;  // one for each pair of rotated dimensions, which come first in a head
+  float magnitude = 1;
+};
+
+// A query sees the last `local_blocks` blocks of keys, its own included, and one in `stride` of those before.
+struct Blocksparse {
+  int block = 0;  // positions; 0 for dense attention
+  int local_blocks = 0;
+  int stride = 1;
+  int head_step = 0;  // how far the distant blocks shift from one query head to the next
+
+  // `head` counts the whole model's query heads.
+  bool keeps_distant(int head, int key_block) const {
+    return (key_block + int64_t{head} * head_step + 1) % stride == 0;
+  }
+};
 
 namespace op {
 
@@ -25,6 +50,7 @@ struct Embed {
   Key key = Key::kToken;
   WeightId table = kNone;
   std::vector<Range> entries;  // of each rank
+  float scale = 1;
   TensorId out = kNone;
 };
 
@@ -49,15 +75,15 @@ struct Linear {
   WeightId weight = kNone;
   WeightId bias = kNone;
   Activation activation = Activation::kIdentity;
+  float limit = 0;  // of kGegelu
   TensorId residual = kNone;
   int residual_column = 0;  // where this rank's channels begin in `residual`
   TensorId out = kNone;
 };
 
-// Each row's rotary cosines, then its sines, times `magnitude`. Every layer of the step reads them.
+// Each row's rotary cosines, then its sines, times the magnitude. Every layer of the step reads them.
 struct RopeAngles {
-  std::vector<float> frequencies;
-  float magnitude = 1;
+  Rope rope;
   TensorId out = kNone;
 };
 
@@ -80,6 +106,8 @@ struct Attention {
   CacheId cache = kNone;
   int query_heads = 0;
   int window = 0;  // how many positions a query sees, its own included; 0 for all
+  Blocksparse sparse;
+  int first_head = 0;  // this rank's first query head in the whole model
   TensorId out = kNone;
 };
 
@@ -95,10 +123,27 @@ struct SelectLogitRows {
   TensorId out = kNone;
 };
 
+// Scales whole rows of logits in place, and sets some to minus infinity.
+struct AdjustLogits {
+  TensorId logits = kNone;
+  float scale = 1;
+  std::vector<int> banned;
+};
+
+// Ends a pipeline stage: the same rank of the next stage receives the tensor.
+struct Send {
+  TensorId in = kNone;
+};
+
+struct Receive {
+  TensorId out = kNone;
+};
+
 }  // namespace op
 
-using Op = std::variant<op::Embed, op::Add, op::Norm, op::Linear, op::RopeAngles, op::CacheWrite,
-                        op::Attention, op::Gather, op::SelectLogitRows>;
+using Op =
+    std::variant<op::Embed, op::Add, op::Norm, op::Linear, op::RopeAngles, op::CacheWrite, op::Attention,
+                 op::Gather, op::SelectLogitRows, op::AdjustLogits, op::Send, op::Receive>;
 
 // Every tensor that an op reads or writes.
 std::vector<TensorId> tensors_of(const Op& op);

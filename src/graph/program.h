@@ -23,17 +23,25 @@ struct CacheShape {
   int head_size = 0;
 };
 
+// A rank's place: which pipeline stage it is in, and which of that stage's ranks it is.
+struct Seat {
+  int rank = 0;
+  int ranks = 1;
+  int stage = 0;
+  int stages = 1;
+};
+
 // What one rank does in every step: a flat list of ops, recorded once and never changed.
 struct Program {
-  int rank = 0;
+  Seat seat;
   std::vector<TensorShape> tensors;
   std::vector<Weight> weights;
   std::vector<CacheShape> caches;
   std::vector<Op> ops;
   // The body is the ops before this one, and runs once a step. The head is the rest, and runs once for each
-  // chunk of logit rows.
+  // chunk of logit rows. Only the last stage has one.
   int head_begin = 0;
-  TensorId logits = kNone;  // on the first rank only
+  TensorId logits = kNone;  // on the last stage's first rank only
 };
 
 }  // namespace tenon

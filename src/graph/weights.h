@@ -18,6 +18,9 @@ struct WeightSlice {
   StoredTensor tensor;
   Range channels;
   bool transposed = false;  // stored [inputs, outputs]
+  // Channel c is the tensor's row c * step + phase, for tensors that interleave two layers.
+  int step = 1;
+  int phase = 0;
 };
 
 // What a rank holds of one or more tensors, as channels x inputs. A vector has one input.

@@ -6,6 +6,7 @@
 #include "models/settings.h"
 #include "nn/attention.h"
 #include "nn/embedding.h"
+#include "nn/layers.h"
 #include "nn/mlp.h"
 #include "nn/norm.h"
 
@@ -52,13 +53,15 @@ Tensor block(const Scope& layer, const Gpt2Config& config, int depth, Tensor x) 
 
 Tensor forward(const Scope& root, const Gpt2Config& config) {
   const Scope model = root / "transformer";
-  const Table tokens = table(model / "wte", config.vocab_size, config.width);
-  const Table positions = table(model / "wpe", config.positions, config.width);
+  const Table tokens{model / "wte", config.vocab_size, config.width};
+  const Table positions{model / "wpe", config.positions, config.width};
+  const Table head{root / "lm_head", config.vocab_size, config.width};
   Tensor x = add_position_embeddings(positions, embed_tokens(tokens));
-  for (int i = 0; i < config.layers; ++i) x = block(model / "h" / i, config, i, x);
+  x = through_layers(model / "h", config.layers, x, [&](const Scope& layer, int depth, Tensor input) {
+    return block(layer, config, depth, input);
+  });
   x = layer_norm(model / "ln_f", logit_rows(root, x), config.norm_epsilon);
-  return logits(config.tied_embeddings ? tokens : table(root / "lm_head", config.vocab_size, config.width),
-                x);
+  return logits(config.tied_embeddings ? tokens : head, x);
 }
 
 }  // namespace

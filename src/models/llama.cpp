@@ -1,10 +1,10 @@
 #include "models/llama.h"
 
-#include <fmt/core.h>
+#include <algorithm>
 
 #include "models/settings.h"
 #include "nn/embedding.h"
-#include "nn/mlp.h"
+#include "nn/layers.h"
 #include "nn/norm.h"
 
 namespace tenon {
@@ -16,37 +16,21 @@ Tensor decoder_layer(const Scope& layer, const LlamaConfig& config, int window, 
   Tensor h = rms_norm(layer / "input_layernorm", x, config.norm_epsilon);
   x = x + self_attention(layer / "self_attn", h, attention, angles);
   h = rms_norm(layer / "post_attention_layernorm", x, config.norm_epsilon);
-  return x + gated_mlp(layer / "mlp", h, config.mlp_width, config.activation, config.mlp_style);
+  return x + gated_mlp(layer / "mlp", h, config.mlp);
 }
 
 Tensor forward(const Scope& root, const LlamaConfig& config) {
   const Scope model = root / "model";
-  const Table tokens = table(model / "embed_tokens", config.vocab_size, config.width);
-  const Tensor angles = rope_angles(model, config.rope.rope);
+  const Table tokens{model / "embed_tokens", config.vocab_size, config.width};
+  const Table head{root / "lm_head", config.vocab_size, config.width};
+  const Tensor angles = rope_angles(model, config.rope.config);
   Tensor x = embed_tokens(tokens);
-  for (int i = 0; i < std::ssize(config.windows); ++i) {
-    x = decoder_layer(model / "layers" / i, config, config.windows[i], angles, x);
-  }
+  x = through_layers(model / "layers", static_cast<int>(config.windows.size()), x,
+                     [&](const Scope& layer, int index, Tensor input) {
+                       return decoder_layer(layer, config, config.windows[index], angles, input);
+                     });
   x = rms_norm(model / "norm", logit_rows(root, x), config.norm_epsilon);
-  return logits(config.tied_embeddings ? tokens : table(root / "lm_head", config.vocab_size, config.width),
-                x);
-}
-
-AttentionConfig read_heads(const Config& config, int width, const LlamaDefaults& defaults) {
-  const int heads = config.count("num_attention_heads", 32);
-  const std::string kv_key = "num_key_value_heads";
-  const int kv_heads =
-      config.count(kv_key, config.is_null(kv_key) ? heads : defaults.kv_heads.value_or(heads));
-  if (heads % kv_heads != 0) config.reject(kv_key, fmt::format("it must divide the {} query heads", heads));
-  const int head_size = config.count("head_dim", defaults.head_size.value_or(width / heads));
-  if (head_size == 0 || head_size % 2 != 0 || int64_t{heads} * head_size > (1 << 24)) {
-    config.reject(
-        config.has("head_dim") ? "head_dim" : "num_attention_heads",
-        fmt::format("{} heads of size {} cannot be built: the size must be even, and their total at "
-                    "most 2^24",
-                    heads, head_size));
-  }
-  return {.query_heads = heads, .kv_heads = kv_heads, .head_size = head_size};
+  return logits(config.tied_embeddings ? tokens : head, x);
 }
 
 }  // namespace
@@ -54,14 +38,14 @@ AttentionConfig read_heads(const Config& config, int width, const LlamaDefaults&
 LlamaConfig read_llama_config(const Config& config, const LlamaDefaults& defaults) {
   LlamaConfig llama;
   llama.vocab_size = config.count("vocab_size", defaults.vocab_size);
-  llama.width = config.count("hidden_size", 4096);
-  llama.mlp_width = config.count("intermediate_size", defaults.mlp_width);
-  llama.activation = read_activation(config, "hidden_act", "silu");
-  llama.norm_epsilon = static_cast<float>(config.positive("rms_norm_eps", 1e-6));
+  llama.width = config.count("hidden_size", defaults.width);
+  llama.mlp.width = config.count("intermediate_size", defaults.mlp_width);
+  llama.mlp.activation = read_activation(config, "hidden_act", "silu");
+  llama.norm_epsilon = static_cast<float>(config.positive("rms_norm_eps", defaults.norm_epsilon));
   llama.tied_embeddings = config.flag("tie_word_embeddings", false);
-  llama.attention = read_heads(config, llama.width, defaults);
+  llama.attention = read_heads(config, llama.width, defaults.kv_heads, defaults.head_size);
   llama.rope = read_rope(config, llama.attention.head_size,
-                         config.count("max_position_embeddings", defaults.max_positions));
+                         config.count("max_position_embeddings", defaults.max_positions), defaults.rope);
   llama.windows.resize(read_layer_count(config, "num_hidden_layers", 32));
   return llama;
 }
@@ -85,13 +69,13 @@ void assign_windows(const Config& config, int window, int first_layer, LlamaConf
 
 Model llama_model(const LlamaConfig& config) {
   return {config.vocab_size, config.rope.max_length,
-          [config](const Scope& root) { return forward(root, config); }};
+          [config](const Scope& root) { return forward(root, config); }, config.rope.short_rope_length};
 }
 
 Model read_llama(const Config& config) {
   LlamaConfig llama = read_llama_config(config, {});
   llama.attention.qkv_style.bias = llama.attention.output_style.bias = config.flag("attention_bias", false);
-  llama.mlp_style.bias = config.flag("mlp_bias", false);
+  llama.mlp.style.bias = config.flag("mlp_bias", false);
   return llama_model(llama);
 }
 

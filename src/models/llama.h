@@ -2,6 +2,7 @@
 
 #include "models/model.h"
 #include "models/rope_config.h"
+#include "nn/mlp.h"
 
 // Llama, and the architectures that are Llama with other settings.
 namespace tenon {
@@ -9,12 +10,10 @@ namespace tenon {
 struct LlamaConfig {
   int vocab_size = 0;
   int width = 0;
-  int mlp_width = 0;
-  Activation activation = Activation::kSilu;
-  LinearStyle mlp_style;
+  GatedMlpConfig mlp;
   float norm_epsilon = 0;
   bool tied_embeddings = false;
-  RopeConfig rope;
+  RopeSettings rope;
   AttentionConfig attention;
   std::vector<int> windows;  // one for each layer; 0 for none
 };
@@ -22,10 +21,13 @@ struct LlamaConfig {
 // What transformers assumes for keys that a configuration leaves out.
 struct LlamaDefaults {
   int vocab_size = 32000;
+  int width = 4096;
   int mlp_width = 11008;
   int max_positions = 2048;
+  double norm_epsilon = 1e-6;
   std::optional<int> kv_heads;   // as many as query heads if empty
   std::optional<int> head_size;  // the width over the query heads if empty
+  RopeDialect rope;
 };
 
 // Reads the keys that the family shares, which leaves no biases and no windows.

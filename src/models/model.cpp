@@ -18,6 +18,8 @@ constexpr std::array kArchitectures{
     Architecture{"GPT2LMHeadModel", "gpt2", read_gpt2},
     Architecture{"LlamaForCausalLM", "llama", read_llama},
     Architecture{"MistralForCausalLM", "mistral", read_mistral},
+    Architecture{"Phi3ForCausalLM", "phi3", read_phi3},
+    Architecture{"Phi3SmallForCausalLM", "phi3small", read_phi3_small},
     Architecture{"Qwen2ForCausalLM", "qwen2", read_qwen2},
     Architecture{"Qwen3ForCausalLM", "qwen3", read_qwen3},
 };

@@ -13,6 +13,8 @@ struct Model {
   int vocab_size = 0;
   int max_length = 0;
   Forward forward;
+  // With longrope: the longest --max-model-len for which the short factors are used.
+  std::optional<int> short_rope_length;
   std::string architecture;
   DType dtype = DType::kF32;  // the checkpoint's
 };
@@ -24,6 +26,8 @@ Model read_model(const Config& config);
 Model read_gpt2(const Config& config);
 Model read_llama(const Config& config);
 Model read_mistral(const Config& config);
+Model read_phi3(const Config& config);
+Model read_phi3_small(const Config& config);
 Model read_qwen2(const Config& config);
 Model read_qwen3(const Config& config);
 

@@ -67,47 +67,74 @@ void scale_as_yarn(const Config& scaling, double base, double factor, int origin
   rope.magnitude = static_cast<float>(scaling.positive("attention_factor", magnitude));
 }
 
-void require_whole_head(const Config& config) {
-  if (config.positive("partial_rotary_factor", 1) != 1) {
-    config.reject("partial_rotary_factor", "this architecture rotates the whole head");
-  }
+void scale_as_longrope(const Config& scaling, int original_length, const RopeDialect& dialect,
+                       RopeSettings& settings) {
+  const double factor =
+      scaling.positive("factor", static_cast<double>(settings.max_length) / original_length);
+  const double magnitude = scaling.positive(
+      "attention_factor", factor > 1 ? std::sqrt(1 + std::log(factor) / std::log(original_length)) : 1);
+  const auto regime = [&](const std::string& name, double default_magnitude) {
+    Rope rope = settings.config.rope;
+    const auto pairs = static_cast<int>(rope.frequencies.size());
+    const std::vector<double> factors = scaling.positives(name + "_factor", pairs);
+    for (int pair = 0; pair < pairs; ++pair)
+      rope.frequencies[pair] = slowed(rope.frequencies[pair], factors[pair], 1);
+    rope.magnitude = static_cast<float>(scaling.positive(name + "_mscale", default_magnitude));
+    return rope;
+  };
+  settings.config = {regime("short", dialect.default_short_magnitude.value_or(magnitude)),
+                     regime("long", magnitude)};
+  settings.short_rope_length = original_length;
+}
+
+int rotated_size(const Config& config, int head_size, const RopeDialect& dialect) {
+  const std::string key = "partial_rotary_factor";
+  const double share = config.positive(key, 1);
+  if (share != 1 && !dialect.partial) config.reject(key, "this architecture rotates the whole head");
+  const auto size = static_cast<int>(head_size * std::min(share, 1.0));
+  if (share > 1 || size == 0 || size % 2 != 0) config.reject(key, "it must leave an even part of a head");
+  return size;
 }
 
 }  // namespace
 
-RopeConfig read_rope(const Config& config, int head_size, int max_positions) {
+RopeSettings read_rope(const Config& config, int head_size, int max_positions, const RopeDialect& dialect) {
   // The older keys win, so that --rope-theta and --rope-scaling work on either form.
   const std::optional<Config> parameters = config.object("rope_parameters");
   const std::optional<Config> scaling =
       config.has("rope_scaling") ? config.object("rope_scaling") : parameters;
-  double base = 10000;
-  if (parameters) base = parameters->positive("rope_theta", base);
-  if (scaling) base = scaling->positive("rope_theta", base);
-  base = config.positive("rope_theta", base);
-  require_whole_head(config);
+  const auto holder_of = [&](const std::string& key) -> const Config& {
+    if (config.has(key)) return config;
+    return scaling && scaling->has(key) ? *scaling : parameters ? *parameters : config;
+  };
+  const std::string base_key = config.has("rope_theta") ? "rope_theta" : dialect.base_key;
+  const double base = holder_of(base_key).positive(base_key, dialect.default_base);
+  const int rotated = rotated_size(holder_of("partial_rotary_factor"), head_size, dialect);
 
-  RopeConfig result{{plain_frequencies(base, head_size)}, max_positions};
-  if (!scaling) return result;
-  require_whole_head(*scaling);
+  RopeSettings settings{{{plain_frequencies(base, rotated)}}, max_positions};
+  if (!scaling) return settings;
+  Rope& rope = settings.config.rope;
   const std::string original_key = "original_max_position_embeddings";
-  const int original_length = config.count(original_key, scaling->count(original_key, max_positions));
+  const int original_length = holder_of(original_key).count(original_key, max_positions, 2);
   const std::string type_key = scaling->has("rope_type") ? "rope_type" : "type";
   const std::string type = scaling->text(type_key, "default");
 
-  if (type == "linear") {
+  if (type == "longrope" || type == "su" || (type == "yarn" && dialect.yarn_is_longrope)) {
+    scale_as_longrope(*scaling, original_length, dialect, settings);
+  } else if (type == "linear") {
     const double factor = scaling->positive("factor");
-    for (float& frequency : result.rope.frequencies) frequency = slowed(frequency, factor, 1);
-    result.max_length = std::max(max_positions, stretched(max_positions, factor));
+    for (float& frequency : rope.frequencies) frequency = slowed(frequency, factor, 1);
+    settings.max_length = std::max(max_positions, stretched(max_positions, factor));
   } else if (type == "llama3") {
-    scale_as_llama3(*scaling, original_length, result.rope);
+    scale_as_llama3(*scaling, original_length, rope);
   } else if (type == "yarn") {
     const double factor = scaling->positive("factor", static_cast<double>(max_positions) / original_length);
-    scale_as_yarn(*scaling, base, factor, original_length, result.rope);
-    result.max_length = std::max(max_positions, stretched(original_length, factor));
+    scale_as_yarn(*scaling, base, factor, original_length, rope);
+    settings.max_length = std::max(max_positions, stretched(original_length, factor));
   } else if (type != "default") {
-    scaling->reject(type_key, "the supported kinds of rope scaling are linear, llama3 and yarn");
+    scaling->reject(type_key, "the supported kinds of rope scaling are linear, llama3, longrope and yarn");
   }
-  return result;
+  return settings;
 }
 
 }  // namespace tenon

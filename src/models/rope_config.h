@@ -5,12 +5,23 @@
 
 namespace tenon {
 
-struct RopeConfig {
-  Rope rope;
-  int max_length = 0;  // the longest sequence, once scaling has stretched it
+struct RopeSettings {
+  RopeConfig config;
+  int max_length = 0;                    // the longest sequence, once scaling has stretched it
+  std::optional<int> short_rope_length;  // see Model
+};
+
+// How architectures differ in what they write about rope.
+struct RopeDialect {
+  std::string base_key = "rope_theta";
+  double default_base = 10000;
+  bool partial = false;                           // partial_rotary_factor applies
+  bool yarn_is_longrope = false;                  // as in Phi-3's first releases
+  std::optional<double> default_short_magnitude;  // longrope's; the long one's if empty
 };
 
 // Reads transformers 4's rope_theta and rope_scaling, or transformers 5's rope_parameters.
-RopeConfig read_rope(const Config& config, int head_size, int max_positions);
+RopeSettings read_rope(const Config& config, int head_size, int max_positions,
+                       const RopeDialect& dialect = {});
 
 }  // namespace tenon

@@ -21,4 +21,22 @@ int read_layer_count(const Config& config, const std::string& key, int fallback)
   return layers;
 }
 
+AttentionConfig read_heads(const Config& config, int width, std::optional<int> default_kv_heads,
+                           std::optional<int> default_head_size) {
+  const int heads = config.count("num_attention_heads", 32);
+  const std::string kv_key = "num_key_value_heads";
+  const int kv_heads =
+      config.count(kv_key, config.is_null(kv_key) ? heads : default_kv_heads.value_or(heads));
+  if (heads % kv_heads != 0) config.reject(kv_key, fmt::format("it must divide the {} query heads", heads));
+  const int head_size = config.count("head_dim", default_head_size.value_or(width / heads));
+  if (head_size == 0 || head_size % 2 != 0 || int64_t{heads} * head_size > (1 << 24)) {
+    config.reject(
+        config.has("head_dim") ? "head_dim" : "num_attention_heads",
+        fmt::format("{} heads of size {} cannot be built: the size must be even, and their total at "
+                    "most 2^24",
+                    heads, head_size));
+  }
+  return {.query_heads = heads, .kv_heads = kv_heads, .head_size = head_size};
+}
+
 }  // namespace tenon

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "checkpoint/config.h"
-#include "graph/ops.h"
+#include "nn/attention.h"
 
 // Settings that many architectures spell alike.
 namespace tenon {
@@ -12,5 +12,10 @@ Activation read_activation(const Config& config, const std::string& key, const s
 
 // Bounded, so that a damaged file cannot make recording run away.
 int read_layer_count(const Config& config, const std::string& key, int fallback);
+
+// The counts and size of heads. Without defaults, there is a KV head for each query head, and the query heads
+// share `width`.
+AttentionConfig read_heads(const Config& config, int width, std::optional<int> default_kv_heads,
+                           std::optional<int> default_head_size);
 
 }  // namespace tenon

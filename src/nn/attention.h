@@ -8,19 +8,21 @@
 
 namespace tenon {
 
-struct Rope {
-  std::vector<float> frequencies;  // one for each pair of a head's dimensions
-  float magnitude = 1;
+struct RopeConfig {
+  Rope rope;
+  // Longrope's second set. One of the two is chosen at start-up, so that cached keys never go stale.
+  std::optional<Rope> long_rope;
 };
 
 // The step's rotary angles, which all of its layers share.
-Tensor rope_angles(const Scope& scope, const Rope& rope);
+Tensor rope_angles(const Scope& scope, const RopeConfig& config);
 
 struct AttentionConfig {
   int query_heads = 0;
   int kv_heads = 0;
   int head_size = 0;
-  int window = 0;              // how many positions a query sees; 0 for all
+  int window = 0;  // how many positions a query sees; 0 for all
+  Blocksparse sparse;
   std::optional<float> scale;  // of the scores; 1 / sqrt(head_size) if empty
   // If set, q_norm and k_norm apply an RMSNorm to each head.
   std::optional<float> head_norm_epsilon;
@@ -28,6 +30,8 @@ struct AttentionConfig {
   // If set, the one layer that gives all queries, then all keys, then all values. Otherwise they come from
   // q_proj, k_proj and v_proj.
   std::optional<std::string> fused_qkv;
+  // Whether that layer instead gives each KV head's queries, key and value together.
+  bool fused_by_group = false;
   std::string output = "o_proj";
   LinearStyle qkv_style;
   LinearStyle output_style;

@@ -5,17 +5,14 @@
 namespace tenon {
 
 // A matrix with one row for each token or position, split among the ranks by row. A model that ties its
-// embeddings passes the same table to embed_tokens and to logits, and it is stored once.
+// embeddings passes the same table to embed_tokens and to logits, and a stage stores it once.
 struct Table {
   Scope scope;
-  WeightId weight = kNone;
   int entries = 0;
   int width = 0;
 };
 
-Table table(const Scope& scope, int entries, int width);
-
-Tensor embed_tokens(const Table& tokens);
+Tensor embed_tokens(const Table& tokens, float scale = 1);
 Tensor add_position_embeddings(const Table& positions, Tensor x);
 
 // The rows of `x` whose logits the step wants. What follows is the program's head.
@@ -23,5 +20,8 @@ Tensor logit_rows(const Scope& scope, Tensor x);
 
 // Whole rows of logits, on the first rank.
 Tensor logits(const Table& vocabulary, Tensor x);
+
+// Scales logits, and rules some tokens out, as part of the model: before any log-probability is taken.
+Tensor adjust_logits(const Scope& scope, Tensor logits, float scale, const std::vector<int>& banned);
 
 }  // namespace tenon

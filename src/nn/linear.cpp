@@ -8,11 +8,11 @@ Tensor local_linear(const std::vector<LinearSlice>& slices, Tensor x, LinearStyl
                     const Epilogue& epilogue) {
   Weight matrix{.kind = Weight::Kind::kMatrix, .inputs = x.width, .gated = epilogue.gated};
   Weight bias{.kind = Weight::Kind::kVector, .gated = epilogue.gated};
-  for (const auto& [scope, outputs, channels] : slices) {
+  for (const auto& [scope, outputs, channels, step, phase] : slices) {
     std::vector<int64_t> shape{outputs, x.width};
     if (style.transposed) std::swap(shape[0], shape[1]);
-    matrix.slices.push_back({{(scope / "weight").name(), shape}, channels, style.transposed});
-    bias.slices.push_back({{(scope / "bias").name(), {outputs}}, channels});
+    matrix.slices.push_back({{(scope / "weight").name(), shape}, channels, style.transposed, step, phase});
+    bias.slices.push_back({{(scope / "bias").name(), {outputs}}, channels, false, step, phase});
   }
 
   Builder& builder = slices.front().scope.builder();
@@ -23,6 +23,7 @@ Tensor local_linear(const std::vector<LinearSlice>& slices, Tensor x, LinearStyl
                             .weight = builder.weight(std::move(matrix)),
                             .bias = style.bias ? builder.weight(std::move(bias)) : kNone,
                             .activation = epilogue.activation,
+                            .limit = epilogue.limit,
                             .residual = epilogue.residual.id,
                             .residual_column = first.begin,
                             .out = out.id});

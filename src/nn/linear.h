@@ -17,11 +17,14 @@ struct LinearSlice {
   Scope scope;
   int outputs = 0;
   Range channels;
+  int step = 1;  // see WeightSlice
+  int phase = 0;
 };
 
 // What is done to a product before it is stored.
 struct Epilogue {
   Activation activation = Activation::kIdentity;
+  float limit = 0;     // of kGegelu
   bool gated = false;  // the slices are gate and up
   Tensor residual;
 };

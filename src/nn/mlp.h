@@ -4,8 +4,23 @@
 
 namespace tenon {
 
-// down_proj(activation(gate_proj(x)) * up_proj(x))
-Projection gated_mlp(const Scope& scope, Tensor x, int width, Activation activation, LinearStyle style = {});
+struct GatedMlpConfig {
+  // Where a checkpoint keeps the gate and up layers.
+  enum class Layout : uint8_t {
+    kSeparate,     // gate_proj and up_proj
+    kHalves,       // gate_up_proj: all of the gate, then all of up
+    kInterleaved,  // up_proj: a gate channel, an up channel, and so on
+  };
+
+  int width = 0;
+  Activation activation = Activation::kSilu;
+  LinearStyle style;
+  Layout layout = Layout::kSeparate;
+  float limit = 0;  // of kGegelu
+};
+
+// down_proj(activation(gate(x)) * up(x))
+Projection gated_mlp(const Scope& scope, Tensor x, const GatedMlpConfig& config);
 
 // down(activation(up(x)))
 Projection plain_mlp(const Scope& up, const Scope& down, Tensor x, int width, Activation activation,

@@ -8,10 +8,12 @@ Scope Scope::operator/(const std::string& child) const {
   return inner;
 }
 
-std::vector<Program> record_programs(const Forward& forward, int ranks) {
+std::vector<Program> record_programs(const Forward& forward, const Arrangement& arrangement) {
+  const auto [ranks, stages, long_rope] = arrangement;
   std::vector<Program> programs;
-  for (int rank = 0; rank < ranks; ++rank) {
-    Recording recording{Builder(rank, ranks), std::vector<int64_t>(ranks)};
+  for (int index = 0; index < ranks * stages; ++index) {
+    Recording recording{Builder({index % ranks, ranks, index / ranks, stages}), long_rope,
+                        std::vector<int64_t>(ranks)};
     const Tensor logits = forward(Scope(recording));
     programs.push_back(std::move(recording.builder).finish(logits));
   }

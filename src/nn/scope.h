@@ -11,7 +11,8 @@ namespace tenon {
 // What the layers share while one rank's program is recorded.
 struct Recording {
   Builder builder;
-  std::vector<int64_t> cached_width;  // for each rank, its KV elements per token in the layers so far
+  bool long_rope = false;
+  std::vector<int64_t> cached_width;  // each rank's KV elements per token in this stage's layers so far
 };
 
 // A place in a model: the prefix of its weights' names, and the program being recorded.
@@ -34,7 +35,16 @@ class Scope {
 // A model's pass from tokens to logits.
 using Forward = std::function<Tensor(const Scope& root)>;
 
-// Runs `forward` once for each rank.
-std::vector<Program> record_programs(const Forward& forward, int ranks);
+// How a model is spread over ranks, and the one other choice that its programs depend on.
+struct Arrangement {
+  int ranks = 1;  // in each stage
+  int stages = 1;
+  bool long_rope = false;  // for models that have factors for long sequences
+
+  bool operator==(const Arrangement&) const = default;
+};
+
+// Runs `forward` once for each rank, stage by stage.
+std::vector<Program> record_programs(const Forward& forward, const Arrangement& arrangement);
 
 }  // namespace tenon

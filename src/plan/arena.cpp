@@ -1,8 +1,8 @@
 #include "plan/arena.h"
 
 #include <algorithm>
-#include <functional>
 #include <numeric>
+#include <utility>
 
 namespace tenon {
 
@@ -10,21 +10,36 @@ namespace tenon {
 Arena pack_arena(std::span<const Lifetime> lifetimes, size_t alignment) {
   std::vector<size_t> order(lifetimes.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](size_t i) { return lifetimes[i].bytes; });
+  std::ranges::sort(order, [&](size_t a, size_t b) {
+    return std::pair(lifetimes[b].bytes, a) < std::pair(lifetimes[a].bytes, b);
+  });
 
+  using Extent = std::pair<size_t, size_t>;
+  std::vector<std::vector<Extent>> taken_at;  // for each op
+  std::vector<Extent> taken;
   Arena arena{std::vector<size_t>(lifetimes.size())};
-  const auto offset_of = [&](size_t i) { return arena.offsets[i]; };
-  const auto end_of = [&](size_t i) { return round_up(offset_of(i) + lifetimes[i].bytes, alignment); };
-  std::vector<size_t> placed;  // by offset
   for (const size_t next : order) {
-    if (lifetimes[next].bytes == 0) break;
-    for (const size_t other : placed) {
-      if ((lifetimes[next].ops & lifetimes[other].ops).empty()) continue;
-      if (end_of(next) <= offset_of(other)) break;
-      arena.offsets[next] = std::max(offset_of(next), end_of(other));
+    const size_t bytes = round_up(lifetimes[next].bytes, alignment);
+    const Range ops = lifetimes[next].ops;
+    if (bytes == 0 || ops.empty()) continue;
+    taken_at.resize(std::max<size_t>(taken_at.size(), ops.end));
+    taken.clear();
+    for (int op = ops.begin; op < ops.end; ++op)
+      taken.insert(taken.end(), taken_at[op].begin(), taken_at[op].end());
+    std::ranges::sort(taken);
+
+    size_t& offset = arena.offsets[next];
+    for (const auto& [begin, end] : taken) {
+      if (offset + bytes <= begin) break;
+      offset = std::max(offset, end);
     }
-    placed.insert(std::ranges::upper_bound(placed, offset_of(next), {}, offset_of), next);
-    arena.bytes = std::max(arena.bytes, end_of(next));
+    for (int op = ops.begin; op < ops.end; ++op) taken_at[op].emplace_back(offset, offset + bytes);
+    arena.bytes = std::max(arena.bytes, offset + bytes);
+  }
+  for (const std::vector<Extent>& extents : taken_at) {
+    size_t live = 0;
+    for (const auto& [begin, end] : extents) live += end - begin;
+    arena.live_bytes = std::max(arena.live_bytes, live);
   }
   return arena;
 }

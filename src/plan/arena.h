@@ -17,6 +17,7 @@ struct Lifetime {
 struct Arena {
   std::vector<size_t> offsets;
   size_t bytes = 0;
+  size_t live_bytes = 0;  // the most that is alive at once; the rest is lost to gaps
 };
 
 // Gives each an offset, so that those alive together never overlap.

@@ -3,11 +3,13 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/dtype.h"
 
 namespace tenon {
 
+enum class Device { kCpu, kCuda, kRocm };
 enum class LoadFormat { kSafetensors, kDummy };
 enum class SchedulingPolicy { kFcfs, kPriority };
 
@@ -25,6 +27,11 @@ struct EngineOptions {
   int max_logprobs = 20;  // -1: the whole vocabulary
   uint64_t seed = 0;
 
+  Device device = Device::kCpu;
+  // Each rank's capacity: one value for all, or one for each. Empty: the ranks share this machine's memory.
+  std::vector<uint64_t> device_memory;
+  // What request bodies and pending results may hold at once. It is part of the plan's host_bytes.
+  uint64_t host_pool_bytes = uint64_t{256} << 20;
   double gpu_memory_utilization = 0.9;
   std::optional<uint64_t> kv_cache_memory_bytes;  // for each rank
   std::optional<int> num_gpu_blocks_override;
@@ -37,6 +44,7 @@ struct EngineOptions {
   SchedulingPolicy scheduling_policy = SchedulingPolicy::kFcfs;
 
   int tensor_parallel_size = 1;
+  int pipeline_parallel_size = 1;
   std::optional<int> threads;  // shared among the ranks
 };
 

@@ -1,142 +1,80 @@
 #include "plan/plan.h"
 
+#include <fmt/ranges.h>
+
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/machine.h"
+#include "plan/advice.h"
 #include "plan/check_options.h"
 #include "plan/rank_layout.h"
+#include "plan/traffic.h"
 
 namespace tenon {
 namespace {
 
-// Products reach full speed well below this, and a running stream waits for at most one such step.
-constexpr int kDefaultTokenBudget = 256;
-// Enough rows that the vocabulary's product is bound by arithmetic, so that more would gain nothing.
-constexpr int kLogitRows = 64;
-// A CPU's memory is shared with everything else on the machine, so the default cache is modest.
-constexpr uint64_t kDefaultCacheLimit = 4 * kGiB;
-constexpr uint64_t kDefaultCacheDivisor = 4;
-constexpr uint64_t kMaxBlocks = 1 << 24;
+std::string device_name(Device device, size_t index) {
+  if (device == Device::kCpu) return "cpu";
+  return fmt::format("{}:{}", device == Device::kCuda ? "cuda" : "rocm", index);
+}
 
-class Planner {
- public:
-  Planner(const Model& model, const EngineOptions& options, const Host& host)
-      : model_(model),
-        options_(options),
-        host_(host),
-        budget_(
-            static_cast<uint64_t>(static_cast<double>(host.memory_bytes) * options.gpu_memory_utilization)),
-        programs_(record_programs(model.forward, options.tensor_parallel_size)) {}
-
-  struct Attempt {
-    Plan plan;
-    std::string problem;  // empty if it fits
-  };
-
-  Attempt attempt(int length) const {
-    Attempt result{without_cache(length)};
-    result.problem = add_cache(result.plan);
-    if (result.problem.empty() && !options_.enable_chunked_prefill && result.plan.bounds.tokens < length) {
-      result.problem = fmt::format(
-          "without chunked prefill, --max-num-batched-tokens {} must be at least --max-model-len {}",
-          result.plan.bounds.tokens, length);
-    }
-    return result;
+std::vector<PlanReport::Rank> report_ranks(const Planner& planner, const Attempt& attempt) {
+  const Device device = planner.options().device;
+  std::vector<PlanReport::Rank> ranks;
+  for (const auto& [layout, threads, budget] : attempt.ranks) {
+    ranks.push_back(
+        {.device = device_name(device, ranks.size()),
+         .stage = static_cast<int>(ranks.size()) / planner.options().tensor_parallel_size,
+         .threads = device == Device::kCpu ? threads : 0,
+         .budget_bytes = budget,
+         .weights_bytes = layout.weights_bytes,
+         .kv_cache_bytes = layout.cache_bytes,
+         .activation_bytes = layout.arena_bytes,
+         .reserve_bytes = attempt.reserve_bytes,
+         .total_bytes = layout.total_bytes() + attempt.reserve_bytes,
+         .live_activation_bytes = layout.live_bytes,
+         .kv_bytes_per_token = block_bytes(layout, CacheGroup::kSelf) / attempt.bounds.block_size});
   }
+  return ranks;
+}
 
-  // 0 if none does.
-  int longest_that_fits(int limit) const {
-    int fits = 0;
-    while (fits < limit) {
-      const int middle = fits + ceil_div(limit - fits, 2);
-      if (attempt(middle).problem.empty()) {
-        fits = middle;
-      } else {
-        limit = middle - 1;
-      }
-    }
-    return fits;
+std::vector<std::string> notes_on(const Planner& planner, int length) {
+  std::vector<std::string> notes;
+  if (const auto limit = planner.model().short_rope_length) {
+    notes.push_back(
+        length > *limit
+            ? fmt::format("Every request uses the long rope factors, as --max-model-len is above {}.", *limit)
+            : fmt::format("Every request uses the short rope factors, as --max-model-len is at most {}.",
+                          *limit));
   }
-
- private:
-  Plan without_cache(int length) const {
-    const int tokens = options_.max_num_batched_tokens.value_or(
-        options_.enable_chunked_prefill ? kDefaultTokenBudget : length);
-    const DType weight_type = options_.dtype.value_or(model_.dtype);
-    Plan plan{{.tokens = tokens,
-               .logit_rows = std::min(tokens, kLogitRows),
-               .max_length = length,
-               .block_size = options_.block_size,
-               .weight_type = weight_type,
-               .cache_type = options_.kv_cache_dtype.value_or(weight_type)}};
-    const auto ranks = static_cast<int>(programs_.size());
-    for (const Program& program : programs_) {
-      const int threads =
-          std::max(1, share_of(options_.threads.value_or(host_.cores), ranks, program.rank).size());
-      plan.ranks.push_back({program, lay_out_rank(program, plan.bounds, threads), threads});
-    }
-    return plan;
+  if (planner.options().device != Device::kCpu) {
+    notes.emplace_back("This build can plan for GPUs but not run on them. The reserve is an estimate.");
   }
+  return notes;
+}
 
-  std::string budget_in_words() const {
-    return fmt::format("{} is available and --gpu-memory-utilization {} allows {}",
-                       format_bytes(host_.memory_bytes), options_.gpu_memory_utilization,
-                       format_bytes(budget_));
-  }
-
-  // Returns what is wrong, if anything.
-  std::string add_cache(Plan& plan) const {
-    const uint64_t fixed = plan.total_bytes();
-    if (fixed >= budget_) {
-      return fmt::format("weights and activations need {}, but {}", format_bytes(fixed), budget_in_words());
-    }
-    const uint64_t room = budget_ - fixed;
-    uint64_t block = 0;
-    uint64_t fullest = 0;
-    for (const Plan::Rank& rank : plan.ranks) {
-      const uint64_t bytes = block_bytes(rank.layout, CacheGroup::kSelf);
-      block += bytes;
-      fullest = std::max(fullest, bytes);
-    }
-
-    const int length = plan.bounds.max_length;
-    const auto one_sequence = static_cast<uint64_t>(ceil_div(length, options_.block_size));
-    std::string asker = fmt::format("--max-model-len {}", length);
-    uint64_t blocks = 0;
-    if (options_.num_gpu_blocks_override) {
-      blocks = static_cast<uint64_t>(*options_.num_gpu_blocks_override);
-      asker = fmt::format("--num-gpu-blocks-override {}", blocks);
-    } else if (options_.kv_cache_memory_bytes) {
-      blocks = *options_.kv_cache_memory_bytes / fullest;
-      asker = fmt::format("--kv-cache-memory-bytes {}", *options_.kv_cache_memory_bytes);
-    } else {
-      const uint64_t modest = std::min(kDefaultCacheLimit, room / kDefaultCacheDivisor) / block;
-      blocks = std::clamp(modest, one_sequence, one_sequence * options_.max_num_seqs);
-    }
-
-    if (blocks < one_sequence) {
-      return fmt::format("--max-model-len {} needs {} of KV cache, and {} holds only {} tokens", length,
-                         format_bytes(one_sequence * block), asker, blocks * options_.block_size);
-    }
-    if (blocks > room / block) {
-      return fmt::format("{} needs {} of KV cache, and the weights and activations leave {}: {}", asker,
-                         format_bytes(blocks * block), format_bytes(room), budget_in_words());
-    }
-    plan.blocks[CacheGroup::kSelf] = static_cast<int>(std::min(blocks, kMaxBlocks));
-    for (Plan::Rank& rank : plan.ranks) lay_out_cache(plan.blocks, rank.layout);
-    return "";
-  }
-
-  const Model& model_;
-  const EngineOptions& options_;
-  const Host& host_;
-  uint64_t budget_;
-  std::vector<Program> programs_;
-};
+PlanReport report_on(const Planner& planner, const Attempt& attempt) {
+  const Bounds& bounds = attempt.bounds;
+  return {.fits = attempt.fits(),
+          .problem = attempt.problem,
+          .architecture = planner.model().architecture,
+          .dtype = bounds.weight_type,
+          .kv_cache_dtype = bounds.cache_type,
+          .tensor_parallel_size = planner.options().tensor_parallel_size,
+          .pipeline_parallel_size = planner.options().pipeline_parallel_size,
+          .max_model_len = bounds.max_length,
+          .max_num_batched_tokens = bounds.tokens,
+          .kv_cache_tokens = attempt.cache_tokens,
+          .host_bytes = attempt.host_bytes,
+          .ranks = report_ranks(planner, attempt),
+          .traffic = traffic_of(planner.programs(), bounds, planner.options().device),
+          .notes = notes_on(planner, bounds.max_length),
+          .suggestions = suggest(planner, attempt)};
+}
 
 }  // namespace
 
-Host this_host() { return {available_memory(), usable_cores()}; }
+Host this_host() { return {total_memory(), usable_cores(), available_memory()}; }
 
 int Plan::threads() const {
   int total = 0;
@@ -144,38 +82,51 @@ int Plan::threads() const {
   return total;
 }
 
-uint64_t Plan::total_bytes() const {
-  uint64_t total = 0;
-  for (const Rank& rank : ranks) total += rank.layout.total_bytes();
-  return total;
+Plan try_plan(const Model& model, const EngineOptions& options, const Host& host) {
+  check_options(options, model);
+  const Planner planner(model, options, host);
+  Attempt attempt = planner.attempt();
+  Plan plan{.bounds = attempt.bounds, .blocks = attempt.blocks, .report = report_on(planner, attempt)};
+
+  // The rope regime changes no size, so only now, with the length settled, does it matter.
+  const bool long_rope = attempt.bounds.max_length > model.short_rope_length.value_or(model.max_length);
+  std::vector<Program> programs =
+      long_rope ? record_programs(model.forward,
+                                  {options.tensor_parallel_size, options.pipeline_parallel_size, true})
+                : planner.programs();
+  for (size_t i = 0; i < programs.size(); ++i) {
+    plan.ranks.push_back(
+        {std::move(programs[i]), std::move(attempt.ranks[i].layout), attempt.ranks[i].threads});
+  }
+  return plan;
 }
 
 Plan make_plan(const Model& model, const EngineOptions& options, const Host& host) {
-  check_options(options, model);
-  const Planner planner(model, options, host);
-  const bool longest = options.max_model_len == EngineOptions::kLongestThatFits;
-  const int length = longest ? model.max_length : options.max_model_len.value_or(model.max_length);
-  Planner::Attempt asked = planner.attempt(length);
-  if (asked.problem.empty()) return std::move(asked.plan);
+  if (options.device != Device::kCpu) {
+    throw UsageError("this build runs only on --device cpu; `tenon plan` can plan for GPUs");
+  }
+  Plan plan = try_plan(model, options, host);
+  if (!plan.report.fits) throw UsageError("{}", refusal_of(plan.report));
 
-  const int shorter = planner.longest_that_fits(length - 1);
-  if (shorter == 0) throw UsageError("{}", asked.problem);
-  if (!longest) throw UsageError("{}. It fits with: --max-model-len {}", asked.problem, shorter);
-  return planner.attempt(shorter).plan;
+  // --device-memory may describe a larger machine than this one.
+  uint64_t needed = plan.report.host_bytes;
+  for (const PlanReport::Rank& rank : plan.report.ranks) needed += rank.total_bytes;
+  if (needed > host.available_bytes) {
+    throw UsageError(
+        "the plan takes {}, and this machine has {} available; lower --device-memory or leave it out",
+        format_bytes(needed), format_bytes(host.available_bytes));
+  }
+  return plan;
 }
 
-std::vector<std::string> describe(const Plan& plan) {
-  std::vector<std::string> lines;
-  for (const auto& [program, layout, threads] : plan.ranks) {
-    lines.push_back(fmt::format("rank {}: {} thread{}, weights {}, activations {}, KV cache {}", program.rank,
-                                threads, threads == 1 ? "" : "s", format_bytes(layout.weights_bytes),
-                                format_bytes(layout.arena_bytes), format_bytes(layout.cache_bytes)));
+std::string refusal_of(const PlanReport& report) {
+  std::vector<std::string> ways;
+  ways.reserve(report.suggestions.size());
+  for (const PlanReport::Suggestion& suggestion : report.suggestions) {
+    ways.push_back(fmt::format("{} ({})", fmt::join(suggestion.flags, " "), suggestion.reason));
   }
-  const int64_t tokens = int64_t{plan.blocks[CacheGroup::kSelf]} * plan.bounds.block_size;
-  lines.push_back(fmt::format("the {} KV cache holds {} tokens, {:.1f} times --max-model-len {}",
-                              name_of(plan.bounds.cache_type), tokens,
-                              static_cast<double>(tokens) / plan.bounds.max_length, plan.bounds.max_length));
-  return lines;
+  if (ways.empty()) return report.problem;
+  return fmt::format("{} It fits with: {}", report.problem, fmt::join(ways, ", or "));
 }
 
 }  // namespace tenon

@@ -1,21 +1,13 @@
 #pragma once
 
-#include <string>
 #include <vector>
 
 #include "backend/layout.h"
 #include "models/model.h"
-#include "plan/options.h"
+#include "plan/host.h"
+#include "plan/report.h"
 
 namespace tenon {
-
-// What the planner is told about the machine.
-struct Host {
-  uint64_t memory_bytes = 0;  // available now
-  int cores = 1;
-};
-
-Host this_host();
 
 // Every byte that the ranks will hold, settled before any weight is read.
 struct Plan {
@@ -26,17 +18,23 @@ struct Plan {
   };
 
   Bounds bounds;
-  std::vector<Rank> ranks;
+  std::vector<Rank> ranks;  // stage by stage
   PerCacheGroup<int> blocks;
+  PlanReport report;
 
   int threads() const;
-  uint64_t total_bytes() const;
+  int stages() const { return report.pipeline_parallel_size; }
+  // The rank that gets the logits.
+  const Rank& sampling_rank() const { return ranks[ranks.size() - report.tensor_parallel_size]; }
 };
 
-// A pure function. Throws UsageError, with advice, if the model does not fit.
-Plan make_plan(const Model& model, const EngineOptions& options, const Host& host);
+Host this_host();
 
-// Lines for the start-up log.
-std::vector<std::string> describe(const Plan& plan);
+// A pure function. The report says whether the plan fits, and if not what would. Throws UsageError for
+// options that are wrong in themselves.
+Plan try_plan(const Model& model, const EngineOptions& options, const Host& host);
+
+// A plan that this build can run on `host`. Throws UsageError, with advice, if there is none.
+Plan make_plan(const Model& model, const EngineOptions& options, const Host& host);
 
 }  // namespace tenon

@@ -15,7 +15,8 @@ std::vector<Lifetime> tensor_lifetimes(const Program& program, const Bounds& bou
   std::vector<Lifetime> lifetimes;
   lifetimes.reserve(program.tensors.size());
   for (const auto& [rows, width] : program.tensors) {
-    lifetimes.push_back({sizeof(float) * host::row_stride(width) * bounds.rows(rows), {sampling, 0}});
+    lifetimes.push_back(
+        {bounds.element_bytes(rows) * host::row_stride(width) * bounds.rows(rows), {sampling, 0}});
   }
   for (int index = 0; index < sampling; ++index) {
     for (const TensorId tensor : tensors_of(program.ops[index])) {
@@ -54,6 +55,7 @@ void lay_out_arena(const Program& program, int threads, RankLayout& layout) {
   layout.arena_bytes = std::max(arena.bytes, layout.staging_bytes);
   layout.staging_threads = static_cast<int>(
       std::min<size_t>(layout.arena_bytes / layout.staging_bytes, std::min(threads, kMaxStagingThreads)));
+  layout.live_bytes = std::max(arena.live_bytes, layout.staging_bytes * layout.staging_threads);
 }
 
 }  // namespace

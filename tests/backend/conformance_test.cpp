@@ -34,7 +34,7 @@ class Bench {
  public:
   Bench(const Toy& toy, const EngineOptions& options, const cpu::Kernels* kernels)
       : toy_(toy),
-        plan_(make_plan(toy.model(), options, {.memory_bytes = kGiB})),
+        plan_(make_plan(toy.model(), options, {.memory_bytes = 4 * kGiB})),
         ranks_(plan_, DummyWeights(7), kernels) {}
 
   // Fills the cache, and the arena, with NaN, which no later result may pick up.
@@ -47,7 +47,8 @@ class Bench {
           step.rows.push_back({embedded_row(0), position, 0});
         }
         step.sequences = {{.rows = {0, static_cast<int>(step.rows.size())}}};
-        ranks_.run(step, [](RowsView logits, Range) { ASSERT_TRUE(std::isnan(logits[0][0])); });
+        ranks_.start(step);
+        ranks_.finish([](RowsView logits, Range) { ASSERT_TRUE(std::isnan(logits[0][0])); });
       }
     }
   }
@@ -63,7 +64,9 @@ class Bench {
     std::vector<int> done(sequences.size());
     for (std::vector<int> owners; !(owners = fill(step, sequences, done, dice)).empty();) {
       // As another host would get it.
-      ranks_.run(deserialize_step(serialize(step)), [&](RowsView chunk, Range rows) {
+      const Step received = deserialize_step(serialize(step));
+      ranks_.start(received);
+      ranks_.finish([&](RowsView chunk, Range rows) {
         for (int i = 0; i < chunk.rows; ++i) {
           const StepRow& row = step.rows[step.logit_rows[rows.begin + i]];
           logits[{owners[row.sequence], row.position}] = bits_of(chunk[i]);
@@ -120,6 +123,7 @@ void check_against_reference(const Toy& toy, const std::vector<int>& lengths, Di
   for (const cpu::Kernels* kernels : cpu::supported_kernels()) {
     for (const int ranks : {1, dice.between(2, 5)}) {
       options.tensor_parallel_size = ranks;
+      options.pipeline_parallel_size = ranks == 1 ? 1 : dice.between(1, 3);
       options.threads = ranks == 1 ? dice.between(1, 4) : dice.between(1, 2 * ranks);
       options.block_size = dice.one_of({16, 32, 48, 256});
       options.max_num_batched_tokens = ranks == 1 ? dice.one_of({3, 13, 256}) : dice.one_of({64, 256});
@@ -139,7 +143,7 @@ TEST_P(Conformance, RandomModel) {
                           dice);
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, Conformance, ::testing::Range(0, 40));
+INSTANTIATE_TEST_SUITE_P(Seeds, Conformance, ::testing::Range(0, 60));
 
 TEST(ConformanceAtTheLimits, WidestHead) {
   Dice dice(1);
@@ -149,19 +153,21 @@ TEST(ConformanceAtTheLimits, WidestHead) {
 
 TEST(ConformanceAtTheLimits, MoreQueriesInAGroupThanInATask) {
   Dice dice(2);
-  check_against_reference({.layers = 1, .attention = {.query_heads = 53, .kv_heads = 1, .head_size = 2}},
-                          {280}, dice);
+  check_against_reference(
+      {.layers = 1, .attention = {.query_heads = 53, .kv_heads = 1, .head_size = 2}, .rotated_pairs = 1},
+      {280}, dice);
 }
 
 TEST(ConformanceAtTheLimits, InputsWideEnoughToBeBlocked) {
   Dice dice(3);
-  check_against_reference({.layers = 1, .width = 17, .mlp_width = 4099}, {100, 60}, dice);
+  check_against_reference({.layers = 1, .width = 17, .mlp = {.width = 4099}}, {100, 60}, dice);
 }
 
 TEST(ConformanceAtTheLimits, DecodingFarIntoASequence) {
   Dice dice(4);
-  const Toy toy{
-      .max_length = 1200, .layers = 1, .attention = {.query_heads = 2, .kv_heads = 1, .head_size = 4}};
+  Toy toy{.max_length = 1200, .layers = 1, .attention = {.query_heads = 2, .kv_heads = 1, .head_size = 8}};
+  check_against_reference(toy, {1200, 500}, dice);
+  toy.attention.sparse = {.block = 64, .local_blocks = 2, .stride = 8, .head_step = 1};
   check_against_reference(toy, {1200, 500}, dice);
 }
 

@@ -110,6 +110,7 @@ TEST_F(FakeMachine, AnAncestorsLimitsApplyAndCachedFilesAreFree) {
   write("sys/fs/cgroup/pod/memory.stat", "anon 400\ninactive_file 200\nactive_file 100\n");
   write("sys/fs/cgroup/pod/cpu.max", "150000 100000\n");
   EXPECT_EQ(available_memory(root), 600);
+  EXPECT_EQ(total_memory(root), 1000);
   EXPECT_EQ(usable_cores(root), 1);
 }
 

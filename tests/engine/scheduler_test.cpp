@@ -138,7 +138,8 @@ TEST(Scheduler, NothingIsMisreadLeakedOrStarved) {
                            .block_size = kBlockSize,
                            .blocks = {{kMaxLength / kBlockSize + pick(0, 12)}},
                            .prefix_caching = pick(0, 3) > 0,
-                           .chunked_prefill = chunked});
+                           .chunked_prefill = chunked,
+                           .stages = pick(1, 3)});
     for (int events = pick(1, 120); events > 0; --events) {
       const int event = pick(0, 19);
       if (event < 3) {
@@ -239,6 +240,15 @@ TEST(Scheduler, ALongPromptDoesNotHoldUpARunningStream) {
   for (int i = 0; i < 10; ++i) EXPECT_EQ(step_once(scheduler).step.rows.size(), 8);
   EXPECT_EQ(scheduler.sequence(0).known(), 12);
   EXPECT_EQ(scheduler.sequence(1).known(), 71);
+}
+
+TEST(Scheduler, DecodingSequencesSpreadOverThePipeline) {
+  Scheduler scheduler({64, 8, kBlockSize, {{100}}, true, true, 3});
+  for (RequestId id = 0; id < 6; ++id) scheduler.add({.id = id, .tokens = {1}});
+  step_once(scheduler);
+  for (RequestId first = 0; first < 6; first += 2) {
+    EXPECT_EQ(scheduler.schedule().requests, (std::vector<RequestId>{first, first + 1}));
+  }
 }
 
 TEST(Scheduler, LowerPriorityValuesGoFirst) {

@@ -3,13 +3,12 @@
 import json
 import random
 import struct
-import subprocess
 
 import numpy as np
 import pytest
 import safetensors.numpy
-from support.paths import TENON
-from support.server import TIMEOUT, serve
+from support.command import failure_of, tenon
+from support.server import serve
 
 CONFIG = {
     "architectures": ["LlamaForCausalLM"],
@@ -55,11 +54,9 @@ def write(folder, config=CONFIG, files=None):
 
 
 def refusal(folder):
-    command = [TENON, "serve", folder, "--port", "0", "--skip-tokenizer-init"]
-    result = subprocess.run(command, capture_output=True, text=True, errors="replace", timeout=TIMEOUT)
+    result = tenon("serve", folder, "--port", 0, "--skip-tokenizer-init")
     assert result.returncode in (1, 2), result.stderr
-    (line,) = result.stderr.splitlines()
-    return line
+    return failure_of(result, result.returncode)
 
 
 def index(*shards):

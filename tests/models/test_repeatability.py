@@ -43,9 +43,10 @@ def test_in_a_batch_of_32(real_model, alone):
         "--no-enable-chunked-prefill",
         "--threads 1",
         "--threads 5",
-        "--tensor-parallel-size 2",
-        "--tensor-parallel-size 3",
-        pytest.param("--tensor-parallel-size 4 --threads 8", marks=pytest.mark.slow),
+        *(f"--tensor-parallel-size {ranks}" for ranks in (2, 3, 4, 5, 8)),
+        "--pipeline-parallel-size 2 --max-num-batched-tokens 32",
+        "--pipeline-parallel-size 3",
+        "--tensor-parallel-size 2 --pipeline-parallel-size 3 --threads 12",
     ],
 )
 def test_under_other_flags(real_model, alone, flags):
@@ -61,12 +62,12 @@ def test_from_the_prefix_cache(real_model, alone):
         assert server.get("/load")["computed_tokens"] - first < first / 2
 
 
-@pytest.mark.parametrize("caching", ["--enable-prefix-caching", "--no-enable-prefix-caching"])
-def test_after_preemption(real_model, alone, caching):
+@pytest.mark.parametrize("flag", ["--enable-prefix-caching", "--no-enable-prefix-caching", "-pp=2"])
+def test_after_preemption(real_model, alone, flag):
     # Room for the first and last prompts, but not for what they generate.
     lengths = [len(scores) for _, _, scores in (alone[0], alone[2])]
     blocks = sum(-(-length // 16) for length in lengths) + 1
-    flags = ["--num-gpu-blocks-override", blocks, "--max-model-len", 16 * blocks, caching]
+    flags = ["--num-gpu-blocks-override", blocks, "--max-model-len", 16 * blocks, flag]
     with serve(real_model, *flags) as server:
         assert answers(server, [SUBJECTS[2], SUBJECTS[0]], prompt_logprobs=2) == [alone[2], alone[0]]
         assert server.get("/load")["preemptions"] > 0

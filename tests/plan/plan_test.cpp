@@ -82,6 +82,7 @@ TEST(Plan, LiveTensorsNeverOverlap) {
     testing::Dice dice(seed);
     const EngineOptions options{.max_num_batched_tokens = dice.between(1, 100),
                                 .tensor_parallel_size = dice.between(1, 4),
+                                .pipeline_parallel_size = dice.between(1, 3),
                                 .threads = dice.between(1, 8)};
     for (const Plan::Rank& rank : make_plan(dice.toy().model(), options, kLaptop).ranks) {
       ASSERT_NO_FATAL_FAILURE(check_nothing_is_overwritten(rank)) << "seed " << seed;
@@ -108,21 +109,44 @@ TEST(Plan, LeftoverHeadsRotateSoThatTheCacheIsEven) {
   EXPECT_EQ(heads, (std::vector<std::vector<int>>{{3, 3, 2, 2}, {2, 2, 3, 3}}));
 }
 
+TEST(Plan, StagesShareTheLayersAndEachEndHoldsATiedTable) {
+  const Plan plan = make_plan(llama_135m(), {.pipeline_parallel_size = 4}, kLaptop);
+  std::vector<size_t> layers;
+  size_t weights = 0;
+  for (const Plan::Rank& rank : plan.ranks) {
+    layers.push_back(rank.program.caches.size());
+    weights += rank.layout.weights_bytes;
+  }
+  EXPECT_EQ(layers, (std::vector<size_t>{7, 8, 8, 7}));
+  constexpr size_t kTableBytes = size_t{49152} * 576 * 2;
+  EXPECT_EQ(weights, make_plan(llama_135m(), {}, kLaptop).ranks.front().layout.weights_bytes + kTableBytes);
+  EXPECT_EQ(plan.report.traffic.bytes, 3 * 576 * sizeof(float));
+}
+
+TEST(Plan, TrafficIsFourGathersALayerAndTheEnds) {
+  constexpr int kLayer = 3 * 576 + 1536;
+  EXPECT_EQ(make_plan(llama_135m(), {.tensor_parallel_size = 3}, kLaptop).report.traffic.bytes,
+            sizeof(float) * (2 * (576 + 30 * kLayer) + 49152 * 2 / 3));
+}
+
 TEST(Plan, TheDefaultCacheIsModestButHoldsAFullSequence) {
-  const auto cache_bytes = [](uint64_t memory) {
-    return make_plan(llama_135m(), {}, {memory}).ranks.front().layout.cache_bytes;
+  const auto cache_bytes = [](const Host& host) {
+    return make_plan(llama_135m(), {}, host).ranks.front().layout.cache_bytes;
   };
-  EXPECT_THAT(cache_bytes(512 * kGiB), AllOf(::testing::Le(4 * kGiB), ::testing::Gt(4 * kGiB - kMiB)));
-  EXPECT_THAT(cache_bytes(4 * kGiB), AllOf(::testing::Lt(kGiB), ::testing::Gt(800 * kMiB)));
-  EXPECT_EQ(cache_tokens(make_plan(llama_135m(), {}, {600 * kMiB})), 8192);
+  EXPECT_THAT(cache_bytes({512 * kGiB}), AllOf(::testing::Le(4 * kGiB), ::testing::Gt(4 * kGiB - kMiB)));
+  EXPECT_THAT(cache_bytes({4 * kGiB}), AllOf(::testing::Lt(kGiB), ::testing::Gt(800 * kMiB)));
+  EXPECT_EQ(cache_bytes({4 * kGiB, 1, 2 * kGiB}), cache_bytes({4 * kGiB}));
+  EXPECT_LT(cache_bytes({64 * kGiB, 1, 2 * kGiB}), 2 * kGiB - 700 * kMiB);
+  EXPECT_EQ(cache_tokens(make_plan(llama_135m(), {}, {kGiB})), 8192);
   EXPECT_EQ(cache_tokens(make_plan(llama_135m(), {.max_num_seqs = 2}, kLaptop)), 2 * 8192);
 }
 
 TEST(Plan, AdviceIsTheLongestLengthThatFits) {
-  const Host small{400 * kMiB};
-  const Plan longest = make_plan(llama_135m(), {.max_model_len = EngineOptions::kLongestThatFits}, small);
-  const int length = longest.bounds.max_length;
-  EXPECT_LE(longest.total_bytes(), 360 * kMiB);
+  const Host small{800 * kMiB};
+  const PlanReport longest =
+      make_plan(llama_135m(), {.max_model_len = EngineOptions::kLongestThatFits}, small).report;
+  const int length = longest.max_model_len;
+  EXPECT_LE(longest.ranks.front().total_bytes + longest.host_bytes, small.memory_bytes);
   EXPECT_THAT(refusal({}, small), AllOf(HasSubstr("--max-model-len 8192 needs 180.00 MiB of KV cache"),
                                         HasSubstr(fmt::format("It fits with: --max-model-len {}", length))));
   EXPECT_EQ(refusal({.max_model_len = length}, small), "accepted");
@@ -140,6 +164,9 @@ TEST(Plan, RefusalsNameTheFlag) {
   EXPECT_THAT(refusal({.max_num_batched_tokens = 64, .enable_chunked_prefill = false}),
               HasSubstr("--max-num-batched-tokens 64"));
   EXPECT_THAT(refusal({.threads = 0}), HasSubstr("--threads"));
+  EXPECT_THAT(refusal({.device_memory = {kGiB, kGiB}}), HasSubstr("2 sizes for 1 ranks"));
+  EXPECT_THAT(refusal({.device_memory = {64 * kGiB}}, {kGiB, 1, kGiB}),
+              HasSubstr("this machine has 1.00 GiB"));
 }
 
 }  // namespace

@@ -28,20 +28,26 @@ class Dice {
   DType dtype() { return one_of({DType::kF32, DType::kF16, DType::kBF16}); }
 
   Toy toy() {
-    Toy toy{.vocab_size = between(1, 130), .width = between(1, 50), .mlp_width = between(1, 60)};
-    toy.activation = one_of({Activation::kSilu, Activation::kGelu, Activation::kGeluTanh, Activation::kRelu});
-    toy.style = {coin(), coin()};
-    toy.rotary = coin();
-    toy.gated = coin();
-    toy.tied = coin();
+    Toy toy{.vocab_size = between(1, 130), .width = between(1, 50), .gated = coin(), .tied = coin()};
+    toy.mlp = {between(1, 60),
+               one_of({Activation::kSilu, Activation::kGelu, Activation::kGeluTanh, Activation::kRelu})};
+    toy.mlp.style = {coin(), coin()};
+    if (toy.gated && between(0, 2) == 0) {
+      toy.mlp = {
+          toy.mlp.width, Activation::kGegelu, {.bias = coin()}, GatedMlpConfig::Layout::kInterleaved, 0.7F};
+    }
     AttentionConfig& attention = toy.attention;
     attention.kv_heads = between(1, 3);
     attention.query_heads = attention.kv_heads * one_of({1, 1, 2, 3, 4, 7});
-    attention.head_size = toy.rotary ? one_of({2, 6, 16, 20, 32, 80}) : one_of({1, 5, 16, 33});
-    attention.window = one_of({0, 0, 0, 1, 3, 17, 140});
+    attention.head_size = one_of({1, 2, 6, 16, 20, 33, 80});
+    toy.rotated_pairs =
+        one_of({0, attention.head_size / 2, attention.head_size / 2, attention.head_size / 3});
+    attention.window = one_of({0, 0, 0, 0, 0, 1, 3, 17, 140});
+    if (coin()) attention.sparse = {one_of({1, 5, 16, 64, 130}), between(1, 3), between(1, 9), between(0, 2)};
     if (coin()) attention.head_norm_epsilon = 1e-6F;
     if (coin()) attention.fused_qkv = "qkv";
-    attention.qkv_style = attention.output_style = toy.style;
+    attention.fused_by_group = coin();
+    attention.qkv_style = attention.output_style = toy.mlp.style;
     return toy;
   }
 

@@ -5,6 +5,7 @@
 #include "models/model.h"
 #include "nn/attention.h"
 #include "nn/embedding.h"
+#include "nn/layers.h"
 #include "nn/mlp.h"
 #include "nn/norm.h"
 
@@ -16,36 +17,32 @@ struct Toy {
   int max_length = 300;
   int layers = 2;
   int width = 24;
-  int mlp_width = 40;
+  GatedMlpConfig mlp{.width = 40};
   AttentionConfig attention{.query_heads = 4, .kv_heads = 2, .head_size = 8};
-  Activation activation = Activation::kSilu;
-  LinearStyle style;
-  bool rotary = true;  // otherwise learned positions and LayerNorm
+  int rotated_pairs = 4;  // with none, learned positions and LayerNorm
   bool gated = true;
   bool tied = true;
 
   Tensor forward(const Scope& root) const {
-    const auto norm = rotary ? rms_norm : layer_norm;
-    const Table tokens = table(root / "tokens", vocab_size, width);
+    const auto norm = rotated_pairs > 0 ? rms_norm : layer_norm;
+    const Table tokens{root / "tokens", vocab_size, width};
     Tensor x = embed_tokens(tokens);
     Tensor angles;
-    if (rotary) {
-      Rope rope{std::vector<float>(attention.head_size / 2), 1.1F};
-      for (size_t i = 0; i < rope.frequencies.size(); ++i)
-        rope.frequencies[i] = 1 / static_cast<float>(1 + i * i);
-      angles = rope_angles(root, rope);
+    if (rotated_pairs > 0) {
+      Rope rope{std::vector<float>(rotated_pairs), 1.1F};
+      for (int i = 0; i < rotated_pairs; ++i) rope.frequencies[i] = 1 / static_cast<float>(1 + i * i);
+      angles = rope_angles(root, {rope});
     } else {
-      x = add_position_embeddings(table(root / "positions", max_length, width), x);
+      x = add_position_embeddings({root / "positions", max_length, width}, x);
     }
-    for (int i = 0; i < layers; ++i) {
-      const Scope layer = root / i;
-      x = x + self_attention(layer / "attention", norm(layer / "first", x, 1e-5F), attention, angles);
-      const Tensor h = norm(layer / "second", x, 1e-5F);
-      x = x + (gated ? gated_mlp(layer, h, mlp_width, activation, style)
-                     : plain_mlp(layer / "up", layer / "down", h, mlp_width, activation, style));
-    }
+    x = through_layers(root, layers, x, [&](const Scope& layer, int /*index*/, Tensor y) {
+      y = y + self_attention(layer / "attention", norm(layer / "first", y, 1e-5F), attention, angles);
+      const Tensor h = norm(layer / "second", y, 1e-5F);
+      return y + (gated ? gated_mlp(layer, h, mlp)
+                        : plain_mlp(layer / "up", layer / "down", h, mlp.width, mlp.activation, mlp.style));
+    });
     x = norm(root / "last", logit_rows(root, x), 1e-5F);
-    return logits(tied ? tokens : table(root / "head", vocab_size, width), x);
+    return logits(tied ? tokens : Table{root / "head", vocab_size, width}, x);
   }
 
   Model model() const {

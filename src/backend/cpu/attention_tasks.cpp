@@ -35,13 +35,17 @@ void AttentionTasks::plan(const AttentionOperands& operands, int threads) {
 
   std::span<float> scratch = operands.scratch;
   for (const StepSequence& sequence : operands.step->sequences) {
-    const Range queries = sequence.rows * group;
+    // In a blocksparse layer a group's heads see different blocks, so with enough rows each goes alone.
+    const int together = operands.sparse.block > 0 && sequence.rows.size() >= kTileRows ? 1 : group;
+    const Range queries = sequence.rows * together;
     const int parts = ceil_div(queries.size(), kMaxTaskQueries);
-    for (int head = 0; head < shape.heads; ++head) {
+    for (int head = 0; head < operands.query_heads; head += together) {
       // Later queries see more, so they go first and the short tasks even things out at the end.
       for (int part = parts - 1; part >= 0; --part) {
-        AttentionTask task{head, (Range{part, part + 1} * kMaxTaskQueries + queries.begin) & queries};
-        task.segments = segments_of(operands, task.queries.begin / group, (task.queries.end - 1) / group);
+        AttentionTask task{{head, head + together},
+                           (Range{part, part + 1} * kMaxTaskQueries + queries.begin) & queries};
+        task.segments =
+            segments_of(operands, task.queries.begin / together, (task.queries.end - 1) / together);
 
         const int pieces = threads > 1 && sequence.rows.size() == 1 ? task.segments.size() / fair_share : 1;
         const auto segment_floats =
@@ -62,7 +66,7 @@ void AttentionTasks::plan(const AttentionOperands& operands, int threads) {
 void AttentionTasks::add_spread(const AttentionTask& whole, int pieces, size_t segment_floats) {
   for (int piece = 0; piece < pieces; ++piece) {
     const Range share = share_of(whole.segments.size(), pieces, piece);
-    tasks_.push_back({{whole.head, whole.queries, share + whole.segments.begin,
+    tasks_.push_back({{whole.heads, whole.queries, share + whole.segments.begin,
                        whole.partials + segment_floats * share.begin},
                       static_cast<int>(spreads_.size())});
   }

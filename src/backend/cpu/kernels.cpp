@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "backend/cpu/panels.h"
+#include "backend/cpu/visibility.h"
 #include "backend/host/sizing.h"
 #include "backend/numeric.h"
 

@@ -23,9 +23,10 @@ struct LinearTask {
 
 constexpr int kMaxTaskQueries = 8 * kTileRows;
 
-// Some queries of one sequence that share a KV head. Query q is row q / group, head q % group of the group.
+// Some queries of one sequence that share a KV head. Query q is row q / heads.size(), and head
+// q % heads.size() of `heads`.
 struct AttentionTask {
-  int head = 0;
+  Range heads;
   Range queries;
   Range segments;
   // If set, each segment's results are left here, [segment - segments.begin][query], to be merged later.

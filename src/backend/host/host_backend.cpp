@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <limits>
 
 #include "backend/host/sizing.h"
 #include "base/error.h"
@@ -73,7 +74,7 @@ void HostBackend::run(const op::Embed& op) {
     const int key = op.key == op::Embed::Key::kToken ? input.token : input.position;
     if (key < 0) {
       // Every rank has the step, so each takes a given embedding for itself.
-      owners_[row] = program_.rank;
+      owners_[row] = program_.seat.rank;
       std::copy_n(&step_->embeddings[static_cast<size_t>(embedded_row(key)) * out.width], out.width,
                   out.row(row));
       continue;
@@ -81,9 +82,11 @@ void HostBackend::run(const op::Embed& op) {
     const auto owner = std::ranges::find_if(op.entries, [&](Range owned) { return owned.contains(key); });
     TENON_ASSERT(owner != op.entries.end());
     owners_[row] = static_cast<int>(owner - op.entries.begin());
-    if (owners_[row] == program_.rank) unpack(matrix(op.table), key - owner->begin, out.row(row));
+    if (owners_[row] != program_.seat.rank) continue;
+    unpack(matrix(op.table), key - owner->begin, out.row(row));
+    for (float& x : out[row]) x *= op.scale;
   }
-  communicator_.gather_rows(program_.rank, out, owners_);
+  communicator_.gather_rows(program_.seat.rank, out, owners_);
 }
 
 void HostBackend::run(const op::Add& op) {
@@ -103,18 +106,18 @@ void HostBackend::run(const op::Linear& op) {
   RowsView residual = tensor(op.residual);
   if (residual.data != nullptr) residual.data += op.residual_column;
   linear({tensor(op.in), matrix(op.weight), program_.weights[op.weight].gated, vector(op.bias), op.activation,
-          residual, tensor(op.out)});
+          op.limit, residual, tensor(op.out)});
 }
 
 void HostBackend::run(const op::RopeAngles& op) {
   const RowsView out = tensor(op.out);
-  const size_t pairs = op.frequencies.size();
+  const size_t pairs = op.rope.frequencies.size();
   for (int row = 0; row < out.rows; ++row) {
     for (size_t pair = 0; pair < pairs; ++pair) {
       // The angle is rounded to a float, as it was in training.
-      const double angle = static_cast<float>(step_->rows[row].position) * op.frequencies[pair];
-      out[row][pair] = static_cast<float>(std::cos(angle)) * op.magnitude;
-      out[row][pairs + pair] = static_cast<float>(std::sin(angle)) * op.magnitude;
+      const double angle = static_cast<float>(step_->rows[row].position) * op.rope.frequencies[pair];
+      out[row][pair] = static_cast<float>(std::cos(angle)) * op.rope.magnitude;
+      out[row][pairs + pair] = static_cast<float>(std::sin(angle)) * op.rope.magnitude;
     }
   }
 }
@@ -128,11 +131,12 @@ void HostBackend::run(const op::Attention& op) {
   const std::span scratch(
       reinterpret_cast<float*>(arena_ + layout_.scratch[op_index_]),
       host::scratch_bytes(program_, program_.ops[op_index_], layout_.bounds) / sizeof(float));
-  attend({step_, tensor(op.qkv), cache(op.cache), op.query_heads, op.window, scratch, tensor(op.out)});
+  attend({step_, tensor(op.qkv), cache(op.cache), op.query_heads, op.window, op.sparse, op.first_head,
+          scratch, tensor(op.out)});
 }
 
 void HostBackend::run(const op::Gather& op) {
-  communicator_.gather_columns(program_.rank, tensor(op.in), tensor(op.out));
+  communicator_.gather_columns(program_.seat.rank, tensor(op.in), tensor(op.out));
 }
 
 void HostBackend::run(const op::SelectLogitRows& op) {
@@ -142,5 +146,17 @@ void HostBackend::run(const op::SelectLogitRows& op) {
     std::copy_n(in.row(step_->logit_rows[chunk_.begin + row]), out.width, out.row(row));
   }
 }
+
+void HostBackend::run(const op::AdjustLogits& op) {
+  const RowsView logits = tensor(op.logits);
+  for (int row = 0; row < logits.rows; ++row) {
+    for (float& logit : logits[row]) logit *= op.scale;
+    for (const int token : op.banned) logits[row][token] = -std::numeric_limits<float>::infinity();
+  }
+}
+
+void HostBackend::run(const op::Send& op) { communicator_.send(program_.seat.rank, tensor(op.in)); }
+
+void HostBackend::run(const op::Receive& op) { communicator_.receive(program_.seat.rank, tensor(op.out)); }
 
 }  // namespace tenon

@@ -37,6 +37,9 @@ class HostBackend : public Backend {
   void run(const op::Attention& op);
   void run(const op::Gather& op);
   void run(const op::SelectLogitRows& op);
+  void run(const op::AdjustLogits& op);
+  void run(const op::Send& op);
+  void run(const op::Receive& op);
 
   RowsView tensor(TensorId id) const;
   MatrixView matrix(WeightId id) const;

@@ -45,6 +45,7 @@ struct LinearOperands {
   bool gated = false;
   const float* bias = nullptr;
   Activation activation = Activation::kIdentity;
+  float limit = 0;
   RowsView residual;  // from this rank's first channel
   RowsView out;
 };
@@ -67,11 +68,13 @@ struct AttentionOperands {
   CacheView cache;
   int query_heads = 0;
   int window = 0;
+  Blocksparse sparse;
+  int first_head = 0;
   std::span<float> scratch;
   RowsView out;
 
   int group() const { return query_heads / cache.page.shape.heads; }
-  // The positions that a query at `position` sees.
+  // The positions that a query at `position` may see; blocksparse attention skips some of them.
   Range visible(int position) const {
     return {window == 0 ? 0 : std::max(0, position + 1 - window), position + 1};
   }

@@ -32,8 +32,8 @@ float dot(std::span<const float> x, DType type, const std::byte* y) {
   return sum;
 }
 
-void rotate(std::span<float> head, const float* angles) {
-  const size_t pairs = head.size() / 2;
+void rotate(std::span<float> head, std::span<const float> angles) {
+  const size_t pairs = angles.size() / 2;
   for (size_t i = 0; i < pairs; ++i) {
     const float first = head[i];
     const float second = head[pairs + i];
@@ -49,17 +49,32 @@ struct Partial {
   std::vector<float> values;
 };
 
-Partial attend_segment(std::span<const float> query, const CachedHead& cached, Range positions) {
+// The keys in the segment that begins at `first` which one of this rank's query heads sees from `position`.
+std::vector<int> seen_positions(const AttentionOperands& operands, int head, int position, int first) {
+  const Blocksparse& sparse = operands.sparse;
+  std::vector<int> positions;
+  for (int key = first; key < first + numeric::kSegment; ++key) {
+    if (!operands.visible(position).contains(key)) continue;
+    if (sparse.block == 0 || position / sparse.block - key / sparse.block < sparse.local_blocks ||
+        sparse.keeps_distant(operands.first_head + head, key / sparse.block)) {
+      positions.push_back(key);
+    }
+  }
+  return positions;
+}
+
+Partial attend_segment(std::span<const float> query, const CachedHead& cached,
+                       std::span<const int> positions) {
   const DType type = cached.cache.page.type;
   Partial partial{.values = std::vector<float>(query.size())};
   std::vector<float> weights(numeric::kSegment, kMinusInfinity);
-  for (int position = positions.begin; position < positions.end; ++position) {
+  for (const int position : positions) {
     const float score = dot(query, type, cached.key(position));
     weights[position % numeric::kSegment] = score;
     partial.max = std::max(partial.max, score);
   }
   partial.sum = reference::exponentiate(weights, partial.max, 1);
-  for (int position = positions.begin; position < positions.end; ++position) {
+  for (const int position : positions) {
     const std::byte* value = cached.value(position);
     for (size_t i = 0; i < query.size(); ++i) {
       partial.values[i] =
@@ -107,8 +122,9 @@ void ReferenceBackend::linear(const LinearOperands& operands) {
     };
     for (int i = 0; i < operands.out.width; ++i) {
       const int channel = operands.gated ? i / kGateGroup * kPanel + i % kGateGroup : i;
-      float y = reference::activate(operands.activation, product(channel));
-      if (operands.gated) y *= product(channel + kGateGroup);
+      float y = operands.gated ? reference::apply_gate(operands.activation, operands.limit, product(channel),
+                                                       product(channel + kGateGroup))
+                               : reference::activate(operands.activation, product(channel));
       if (operands.residual.data != nullptr) y += operands.residual.row(row)[i];
       operands.out[row][i] = y;
     }
@@ -122,7 +138,7 @@ void ReferenceBackend::write_cache(const CacheWriteOperands& operands) {
     const auto head_at = [&](int index) { return operands.qkv[row].subspan(size * index, size); };
     const auto prepare = [&](std::span<float> head, const float* gain) {
       if (gain != nullptr) reference::normalize(head, gain, nullptr, operands.epsilon, head.data());
-      if (operands.angles.data != nullptr) rotate(head, operands.angles.row(row));
+      if (operands.angles.data != nullptr) rotate(head, operands.angles[row]);
     };
     for (int head = 0; head < operands.query_heads; ++head) {
       prepare(head_at(head), operands.query_gain);
@@ -154,7 +170,7 @@ void ReferenceBackend::attend(const AttentionOperands& operands) {
       const std::span<const float> query = operands.qkv[row].subspan(size * head, size);
       Partial total{.values = std::vector<float>(size)};
       for (int first = 0; first <= input.position; first += numeric::kSegment) {
-        const Range positions = operands.visible(input.position) & Range{first, first + numeric::kSegment};
+        const std::vector<int> positions = seen_positions(operands, head, input.position, first);
         if (!positions.empty()) merge(total, attend_segment(query, cached, positions));
       }
       for (size_t i = 0; i < size; ++i)

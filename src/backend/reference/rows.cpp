@@ -1,5 +1,7 @@
 #include "backend/reference/rows.h"
 
+#include <algorithm>
+
 #include "backend/numeric.h"
 
 namespace tenon::reference {
@@ -23,6 +25,8 @@ float activate(Activation activation, float x) {
       return times_sigmoid(x, x);
     case Activation::kGeluTanh:
       return times_sigmoid(x, x * std::fma(x * x, numeric::kGeluCubic, numeric::kGeluLinear));
+    case Activation::kGegelu:
+      return times_sigmoid(x, x * numeric::kGegeluSlope);
     case Activation::kGelu:
       return gelu(x);
     case Activation::kRelu:
@@ -31,6 +35,11 @@ float activate(Activation activation, float x) {
       break;
   }
   return x;
+}
+
+float apply_gate(Activation activation, float limit, float gate, float up) {
+  if (activation != Activation::kGegelu) return activate(activation, gate) * up;
+  return activate(activation, std::min(gate, limit)) * (std::clamp(up, -limit, limit) + 1);
 }
 
 void normalize(std::span<const float> in, const float* gain, const float* bias, float epsilon, float* out) {

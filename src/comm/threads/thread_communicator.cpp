@@ -4,6 +4,11 @@
 
 namespace tenon {
 
+ThreadCommunicator::ThreadCommunicator(int ranks, Cores cores, ThreadCommunicator* previous)
+    : barrier_(ranks, cores), offered_(ranks), previous_(previous) {
+  for (int rank = 0; rank < ranks; ++rank) links_.emplace_back(cores);
+}
+
 template <typename Read>
 void ThreadCommunicator::exchange(int rank, RowsView offer, const Read& read) {
   offered_[rank] = offer;
@@ -29,6 +34,21 @@ void ThreadCommunicator::gather_rows(int rank, RowsView rows, std::span<const in
       if (owners[row] != rank) std::copy_n(offered_[owners[row]].row(row), rows.width, rows.row(row));
     }
   });
+}
+
+// The sender waits until its rows are taken. A buffer would not help: the slowest stage sets the pace anyway.
+void ThreadCommunicator::send(int rank, RowsView rows) {
+  Link& link = links_[rank];
+  link.rows = rows;
+  link.barrier.arrive_and_wait();
+  link.barrier.arrive_and_wait();
+}
+
+void ThreadCommunicator::receive(int rank, RowsView rows) {
+  Link& link = previous_->links_[rank];
+  link.barrier.arrive_and_wait();
+  for (int row = 0; row < rows.rows; ++row) std::copy_n(link.rows.row(row), rows.width, rows.row(row));
+  link.barrier.arrive_and_wait();
 }
 
 }  // namespace tenon

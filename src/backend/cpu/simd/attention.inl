@@ -27,19 +27,21 @@ struct Segment {
 // Up to kTileRows queries at work on one segment. Positions count from the segment's start.
 struct QueryTile {
   std::array<const float*, kTileRows> queries;
-  std::array<Range, kTileRows> visible;
+  std::array<Positions, kTileRows> visible;  // none is empty
   alignas(kCacheLine) float weights[kTileRows][kSegment];
   alignas(kCacheLine) float partials[kTileRows][kPartialStride];
 };
 
 // Meanwhile fetches the values of the same tiles.
 template <DType kType, int kRows>
-void score(const Segment& segment, Range tiles, QueryTile& work) {
+void score(const Segment& segment, Positions wanted, QueryTile& work) {
   constexpr int kPanels = attention_panels(kRows);
   using Sums = Tile<kType, kRows, kPanels>;
   std::array<const float*, kRows> rows;
   std::copy_n(work.queries.begin(), kRows, rows.begin());
-  for (int first = tiles.begin / kPanels * kPanels; first < tiles.end; first += kPanels) {
+  while (wanted != 0) {
+    const int first = first_of(wanted) / (kPanels * kPanel) * kPanels;
+    wanted &= ~positions_before((first + kPanels) * kPanel);
     typename Sums::Panels keys;
     typename Sums::Panels values;
     for (int i = 0; i < kPanels; ++i) {
@@ -86,36 +88,44 @@ void add_values(const Segment& segment, Range positions, int first_row, QueryTil
 }
 
 // Turns one query's scores into weights, and starts its partial.
-void soften(float* weights, Range visible, int head_size, float* partial) {
-  const int first = visible.begin / kPanel * kPanel;
-  std::fill(weights + first, weights + visible.begin, kMinusInfinity);
-  const std::span<const float> scores(weights + first, weights + visible.end);
+void soften(float* weights, Positions visible, int head_size, float* partial) {
+  Range extent = extent_of(visible);
+  extent.begin = extent.begin / kPanel * kPanel;
+  for (Positions hidden = positions_in(extent) & ~visible; hidden != 0;) {
+    const Range run = take_run(hidden);
+    std::fill(weights + run.begin, weights + run.end, kMinusInfinity);
+  }
+  const std::span<const float> scores(weights + extent.begin, weights + extent.end);
   partial[kMaxAt] = max_of(scores);
-  partial[kSumAt] = exponentiate(scores, partial[kMaxAt], 1, weights + first);
+  partial[kSumAt] = exponentiate(scores, partial[kMaxAt], 1, weights + extent.begin);
   for (int i = 0; i < head_size; i += kWidth) store(hn::Zero(kFloats), partial + kValuesAt + i);
 }
 
-// Leaves a partial for each query that sees any of the segment. No query touches a position that it does not
-// see: the slot may hold anything, so a weight of zero would not do.
+// Leaves a partial for each query. None touches a value that it does not see: the slot may hold anything, so
+// a weight of zero would not do.
 template <DType kType, int kRows>
 void attend_tile(const Segment& segment, QueryTile& work) {
-  // Positions ascend from one query to the next.
-  const Range any{work.visible[0].begin, work.visible[kRows - 1].end};
-  const Range all{work.visible[kRows - 1].begin, work.visible[0].end};
-  if (any.empty()) return;
-  score<kType, kRows>(segment, {any.begin / kPanel, ceil_div(any.end, kPanel)}, work);
+  Positions any = 0;
+  Positions all = ~Positions{0};
   for (int row = 0; row < kRows; ++row) {
-    const Range visible = work.visible[row];
-    if (visible.empty()) continue;
-    soften(work.weights[row], visible, segment.head_size, work.partials[row]);
-    const Range before = all.empty() ? visible : Range{visible.begin, all.begin};
-    if (!before.empty()) add_values<kType, 1>(segment, before, row, work);
+    any |= work.visible[row];
+    all &= work.visible[row];
   }
-  if (all.empty()) return;
-  add_values<kType, kRows>(segment, all, 0, work);
+  score<kType, kRows>(segment, any, work);
   for (int row = 0; row < kRows; ++row) {
-    const Range after{all.end, work.visible[row].end};
-    if (!after.empty()) add_values<kType, 1>(segment, after, row, work);
+    soften(work.weights[row], work.visible[row], segment.head_size, work.partials[row]);
+  }
+
+  // What every query sees is added for all at once, and the rest query by query, each in ascending order.
+  for (Positions ragged = any & ~all; (ragged | all) != 0;) {
+    const Positions before_next_run = ragged & positions_before(first_of(all));
+    for (int row = 0; row < kRows && before_next_run != 0; ++row) {
+      for (Positions own = work.visible[row] & before_next_run; own != 0;) {
+        add_values<kType, 1>(segment, take_run(own), row, work);
+      }
+    }
+    ragged &= ~before_next_run;
+    if (all != 0) add_values<kType, kRows>(segment, take_run(all), 0, work);
   }
 }
 
@@ -143,10 +153,12 @@ void merge(const float* partial, int head_size, float* total) {
   }
 }
 
-// Where a query's head begins in its row of `qkv` or `out`.
-float* head_of(const AttentionOperands& operands, const RowsView& tensor, int kv_head, int query) {
-  const int group = operands.group();
-  return tensor.row(query / group) + (kv_head * group + query % group) * operands.cache.page.shape.head_size;
+// Where the head of a task's query `index` begins in `qkv` or `out`.
+float* head_of(const AttentionOperands& operands, const RowsView& tensor, const AttentionTask& task,
+               int index) {
+  const int query = task.queries.begin + index;
+  const int head = task.heads.begin + query % task.heads.size();
+  return tensor.row(query / task.heads.size()) + head * operands.cache.page.shape.head_size;
 }
 
 void finish_total(float* total, int head_size, float* out) {
@@ -158,68 +170,107 @@ void finish_total(float* total, int head_size, float* out) {
 
 // Tiles past the task's last position have no block, so the last one that has stands in for them.
 SegmentTiles tiles_of(const AttentionOperands& operands, const AttentionTask& task, int segment) {
-  const StepRow& last = operands.step->rows[(task.queries.end - 1) / operands.group()];
+  const StepRow& last = operands.step->rows[(task.queries.end - 1) / task.heads.size()];
+  const int kv_head = task.heads.begin / operands.group();
   const BlockId* table = operands.step->block_table(last.sequence, operands.cache.page.shape.group);
   SegmentTiles tiles;
   for (int i = 0; i < kSegmentTiles; ++i) {
-    tiles[i] =
-        operands.cache.tile(table, task.head, std::min(segment * kSegment + i * kPanel, last.position));
+    tiles[i] = operands.cache.tile(table, kv_head, std::min(segment * kSegment + i * kPanel, last.position));
   }
   return tiles;
 }
 
-void attend(const AttentionOperands& operands, const AttentionTask& task, const AttentionTask* next) {
-  const PageGeometry& page = operands.cache.page;
-  const auto& by_rows = page.type == DType::kF32   ? kAttentionTiles<DType::kF32>
-                        : page.type == DType::kF16 ? kAttentionTiles<DType::kF16>
-                                                   : kAttentionTiles<DType::kBF16>;
-  const int head_size = page.shape.head_size;
-  const size_t stride = host::partial_floats(head_size);
-  const int count = task.queries.size();
-  const int tile_count = ceil_div(count, kTileRows);
-
-  std::array<const float*, kMaxTaskQueries> queries;
-  std::array<Range, kMaxTaskQueries> visible;
-  alignas(kCacheLine) float totals[kMaxTaskQueries * kPartialStride];
-  for (int i = 0; i < count; ++i) {
-    const int query = task.queries.begin + i;
-    queries[i] = head_of(operands, operands.qkv, task.head, query);
-    visible[i] = operands.visible(operands.step->rows[query / operands.group()].position);
-    start_total(head_size, totals + stride * i);
+// One task's queries on their way through its segments.
+class TaskWork {
+ public:
+  TaskWork(const AttentionOperands& operands, const AttentionTask& task)
+      : operands_(operands),
+        task_(task),
+        head_size_(operands.cache.page.shape.head_size),
+        stride_(host::partial_floats(head_size_)),
+        count_(task.queries.size()) {
+    for (int i = 0; i < count_; ++i) {
+      queries_[i] = head_of(operands, operands.qkv, task, i);
+      start_total(head_size_, total(i));
+    }
+    // A sum of zero marks a segment that its query does not see.
+    for (int i = 0; i < count_ * task.segments.size() && task.partials != nullptr; ++i) {
+      task.partials[stride_ * i + kSumAt] = 0;
+    }
   }
 
-  QueryTile work;
-  Segment segment{head_size, page.key_bytes(), {}, tiles_of(operands, task, task.segments.begin)};
-  for (int index = task.segments.begin; index < task.segments.end; ++index) {
-    segment.tiles = segment.next_tiles;
-    if (index + 1 < task.segments.end) {
-      segment.next_tiles = tiles_of(operands, task, index + 1);
-    } else if (next != nullptr) {
-      segment.next_tiles = tiles_of(operands, *next, next->segments.begin);
+  // Only the queries that see some of the segment take part.
+  void add(const Segment& segment, int index, const Positions* visible) {
+    const DType type = operands_.cache.page.type;
+    const auto& by_rows = type == DType::kF32   ? kAttentionTiles<DType::kF32>
+                          : type == DType::kF16 ? kAttentionTiles<DType::kF16>
+                                                : kAttentionTiles<DType::kBF16>;
+    std::array<int, kMaxTaskQueries> seeing;
+    int count = 0;
+    for (int i = 0; i < count_; ++i) {
+      if (visible[i] != 0) seeing[count++] = i;
     }
+    const int tile_count = ceil_div(count, kTileRows);
     for (int tile = 0; tile < tile_count; ++tile) {
       const Range rows = share_of(count, tile_count, tile);
       for (int row = 0; row < rows.size(); ++row) {
-        work.queries[row] = queries[rows.begin + row];
-        work.visible[row] = (visible[rows.begin + row] + -index * kSegment) & Range{0, kSegment};
+        tile_.queries[row] = queries_[seeing[rows.begin + row]];
+        tile_.visible[row] = visible[seeing[rows.begin + row]];
       }
-      by_rows[rows.size() - 1](segment, work);
-      for (int row = 0; row < rows.size(); ++row) {
-        const int query = rows.begin + row;
-        if (task.partials != nullptr) {
-          std::copy_n(work.partials[row], stride,
-                      task.partials + stride * ((index - task.segments.begin) * count + query));
-        } else if (!work.visible[row].empty()) {
-          merge(work.partials[row], head_size, totals + stride * query);
-        }
-      }
+      by_rows[rows.size() - 1](segment, tile_);
+      for (int row = 0; row < rows.size(); ++row) keep(tile_.partials[row], index, seeing[rows.begin + row]);
     }
   }
-  if (task.partials != nullptr) return;
-  for (int i = 0; i < count; ++i) {
-    finish_total(totals + stride * i, head_size,
-                 head_of(operands, operands.out, task.head, task.queries.begin + i));
+
+  void finish() {
+    for (int i = 0; i < count_ && task_.partials == nullptr; ++i) {
+      finish_total(total(i), head_size_, head_of(operands_, operands_.out, task_, i));
+    }
   }
+
+ private:
+  float* total(int query) { return totals_ + stride_ * query; }
+
+  void keep(const float* partial, int segment, int query) {
+    if (task_.partials == nullptr) {
+      merge(partial, head_size_, total(query));
+    } else {
+      std::copy_n(partial, stride_,
+                  task_.partials + stride_ * ((segment - task_.segments.begin) * count_ + query));
+    }
+  }
+
+  QueryTile tile_;
+  alignas(kCacheLine) float totals_[kMaxTaskQueries * kPartialStride];
+  std::array<const float*, kMaxTaskQueries> queries_;
+  const AttentionOperands& operands_;
+  const AttentionTask& task_;
+  int head_size_;
+  size_t stride_;
+  int count_;
+};
+
+void attend(const AttentionOperands& operands, const AttentionTask& task, const AttentionTask* next) {
+  const PageGeometry& page = operands.cache.page;
+  const Visibility visibility(operands, task);
+  TaskWork work(operands, task);
+  int index = visibility.next_segment(task.segments.begin);
+  Segment segment{page.shape.head_size, page.key_bytes(), {}, tiles_of(operands, task, index)};
+  while (index < task.segments.end) {
+    const int following = visibility.next_segment(index + 1);
+    segment.tiles = segment.next_tiles;
+    if (following < task.segments.end) {
+      segment.next_tiles = tiles_of(operands, task, following);
+    } else if (next != nullptr) {
+      segment.next_tiles =
+          tiles_of(operands, *next, Visibility(operands, *next).next_segment(next->segments.begin));
+    }
+    std::array<Positions, kMaxTaskQueries> visible;
+    visibility.fill(index, visible.data());
+    work.add(segment, index, visible.data());
+    index = following;
+  }
+  work.finish();
 }
 
 void merge_partials(const AttentionOperands& operands, const AttentionTask& task) {
@@ -230,8 +281,9 @@ void merge_partials(const AttentionOperands& operands, const AttentionTask& task
     alignas(kCacheLine) float total[kPartialStride];
     start_total(head_size, total);
     for (int segment = 0; segment < task.segments.size(); ++segment) {
-      merge(task.partials + stride * (segment * count + i), head_size, total);
+      const float* partial = task.partials + stride * (segment * count + i);
+      if (partial[kSumAt] != 0) merge(partial, head_size, total);
     }
-    finish_total(total, head_size, head_of(operands, operands.out, task.head, task.queries.begin + i));
+    finish_total(total, head_size, head_of(operands, operands.out, task, i));
   }
 }

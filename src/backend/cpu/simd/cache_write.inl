@@ -9,9 +9,10 @@ struct alignas(kCacheLine) HeadBuffer {
 struct Rotation {
   HeadBuffer own;
   HeadBuffer partner;
+  int pairs = 0;  // the dimensions after these are not rotated
 
-  void set(const float* angles, int size) {
-    const int pairs = size / 2;
+  void set(std::span<const float> angles) {
+    pairs = static_cast<int>(angles.size()) / 2;
     for (int i = 0; i < pairs; ++i) {
       own.values[i] = own.values[pairs + i] = angles[i];
       partner.values[i] = -angles[pairs + i];
@@ -23,7 +24,7 @@ struct Rotation {
 struct HeadWork {
   int size = 0;
   float epsilon = 0;
-  const Rotation* rotation = nullptr;
+  Rotation rotation;
   HeadBuffer head;
   HeadBuffer swapped;
 
@@ -32,17 +33,14 @@ struct HeadWork {
     float* x = head.values;
     std::copy_n(source, size, x);
     if (gain != nullptr) normalize(x, size, gain, nullptr, epsilon, x);
-    if (rotation != nullptr) {
-      std::copy_n(x + size / 2, size / 2, swapped.values);
-      std::copy_n(x, size / 2, swapped.values + size / 2);
-    }
+    const int pairs = rotation.pairs;
+    std::copy_n(x + pairs, pairs, swapped.values);
+    std::copy_n(x, pairs, swapped.values + pairs);
     for (int i = 0; i < size; i += kWidth) {
-      Vector y = load(x + i);
-      if (rotation != nullptr) {
-        y = hn::MulAdd(load(swapped.values + i), load(rotation->partner.values + i),
-                       hn::Mul(y, load(rotation->own.values + i)));
-      }
-      store(hn::Mul(y, splat(scale)), x + i);
+      const Vector plain = load(x + i);
+      const Vector rotated = hn::MulAdd(load(swapped.values + i), load(rotation.partner.values + i),
+                                        hn::Mul(plain, load(rotation.own.values + i)));
+      store(hn::Mul(keep_first(2 * pairs - i, rotated, plain), splat(scale)), x + i);
     }
   }
 };
@@ -73,10 +71,9 @@ template <DType kType>
 void write_cache_as(const CacheWriteOperands& operands, Range rows) {
   const PageGeometry& page = operands.cache.page;
   const int size = page.shape.head_size;
-  Rotation rotation;
-  HeadWork work{size, operands.epsilon, operands.angles.data != nullptr ? &rotation : nullptr};
+  HeadWork work{size, operands.epsilon};
   for (int row = rows.begin; row < rows.end; ++row) {
-    if (work.rotation != nullptr) rotation.set(operands.angles.row(row), size);
+    if (operands.angles.data != nullptr) work.rotation.set(operands.angles[row]);
     float* query = operands.qkv.row(row);
     for (int head = 0; head < operands.query_heads; ++head, query += size) {
       work.prepare(query, operands.query_gain, operands.query_scale);

@@ -17,6 +17,11 @@ void finish_gated(const LinearOperands& operands, const float* sums, size_t stri
         gate = hn::Add(gate, hn::LoadU(kGroup, bias + i));
         up = hn::Add(up, hn::LoadU(kGroup, bias + kGateGroup + i));
       }
+      if (operands.activation == Activation::kGegelu) {
+        const auto limit = hn::Set(kGroup, operands.limit);
+        gate = hn::Min(limit, gate);
+        up = hn::Add(hn::Min(limit, hn::Max(hn::Neg(limit), up)), hn::Set(kGroup, 1.0F));
+      }
       hn::StoreU(hn::Mul(activate(kGroup, operands.activation, gate), up), kGroup,
                  operands.out.row(row) + panel * kGateGroup + i);
     }

@@ -1,0 +1,204 @@
+#include "plan/advice.h"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "plan/traffic.h"
+
+namespace tenon {
+namespace {
+
+using Suggestion = PlanReport::Suggestion;
+using Advice = std::optional<Suggestion>;
+
+// Planning takes time for each rank, and an answer is promised within a second.
+constexpr int kMostRanksTried = 64;
+constexpr int kRankCountsTried = 6;
+constexpr int kLeastTokenBudget = 32;
+
+// Each method tries one kind of change to options that do not fit.
+class Advisor {
+ public:
+  Advisor(const Planner& planner, const Attempt& attempt)
+      : planner_(planner), attempt_(attempt), options_(planner.options()) {}
+
+  Advice more_ranks() const {
+    if (options_.device_memory.empty()) return std::nullopt;  // they would share the same memory
+    EngineOptions options = options_;
+    const int first = std::max(options_.tensor_parallel_size + 1, fewest_conceivable_ranks());
+    for (int ranks = first; ranks < first + kRankCountsTried; ++ranks) {
+      const int devices = ranks * options.pipeline_parallel_size;
+      if (devices > kMostRanksTried) break;
+      options.tensor_parallel_size = ranks;
+      Suggestion suggestion{{"--tensor-parallel-size", std::to_string(ranks)}, "more ranks"};
+      if (options.device_memory.size() > 1) {
+        options.device_memory.resize(devices, std::ranges::min(options_.device_memory));
+        suggestion.flags.emplace_back("--device-memory");
+        suggestion.flags.push_back(fmt::format("{}", fmt::join(options.device_memory, ",")));
+      }
+      if (Advice advice = if_it_fits(options, suggestion)) return advice;
+    }
+    return std::nullopt;
+  }
+
+  Advice shorter_length() const { return shorter_with(options_, {{}, "a shorter length"}); }
+
+  Advice higher_utilization() const {
+    // No rank's total shrinks as the budget grows, so the fullest says where to start.
+    double needed = options_.gpu_memory_utilization;
+    for (const auto& [layout, threads, budget] : attempt_.ranks) {
+      if (options_.device_memory.empty() || budget == 0) continue;
+      const auto total = static_cast<double>(layout.total_bytes() + attempt_.reserve_bytes);
+      needed = std::max(needed, options_.gpu_memory_utilization * total / static_cast<double>(budget));
+    }
+    if (needed > 1 || !planner_.with(utilizing(100)).attempt().fits()) return std::nullopt;
+    int percent = static_cast<int>(needed * 100);
+    while (!planner_.with(utilizing(percent)).attempt().fits()) ++percent;
+    return if_it_fits(utilizing(percent), {utilization_flag(percent), "a higher utilization"});
+  }
+
+  // Only when the user sized the cache.
+  Advice other_cache_size() const {
+    if (!options_.num_gpu_blocks_override && !options_.kv_cache_memory_bytes) return std::nullopt;
+    EngineOptions options = options_;
+    const auto blocks = static_cast<int>(
+        ceil_div(std::max<int64_t>(attempt_.cache_tokens, attempt_.bounds.max_length), options.block_size));
+    options.num_gpu_blocks_override = blocks;
+    return if_it_fits(options,
+                      {{"--num-gpu-blocks-override", std::to_string(blocks)}, "another size of cache"});
+  }
+
+  Advice smaller_steps() const {
+    EngineOptions options = options_;
+    options.enable_chunked_prefill = true;
+    if (!options_.enable_chunked_prefill)
+      return if_it_fits(options, {{"--enable-chunked-prefill"}, "chunked prefill"});
+    options.max_num_batched_tokens = kLeastTokenBudget;
+    if (!planner_.with(options).attempt().fits()) return std::nullopt;
+    for (int tokens = attempt_.bounds.tokens / 2; tokens >= kLeastTokenBudget; tokens /= 2) {
+      options.max_num_batched_tokens = tokens;
+      Advice advice =
+          if_it_fits(options, {{"--max-num-batched-tokens", std::to_string(tokens)}, "smaller steps"});
+      if (advice) return advice;
+    }
+    return std::nullopt;
+  }
+
+  Advice narrower_type() const {
+    if (attempt_.bounds.weight_type != DType::kF32) return std::nullopt;
+    EngineOptions options = options_;
+    options.dtype = planner_.model().dtype == DType::kF16 ? DType::kF16 : DType::kBF16;
+    return if_it_fits(options, {{"--dtype", std::string(name_of(*options.dtype))}, "16-bit weights"});
+  }
+
+  // For when no one change on the same devices is enough.
+  Advice higher_and_shorter() const {
+    constexpr int kPercent = 98;
+    if (options_.gpu_memory_utilization * 100 >= kPercent) return std::nullopt;
+    return shorter_with(utilizing(kPercent),
+                        {utilization_flag(kPercent), "a higher utilization and a shorter length"});
+  }
+
+  // The same devices in as few stages as keep the exchanges shorter than the arithmetic.
+  Advice more_stages() const {
+    if (!is_bound_by_exchanges(planner_)) return std::nullopt;
+    EngineOptions options = options_;
+    const int devices = options.tensor_parallel_size * options.pipeline_parallel_size;
+    for (int ranks = options_.tensor_parallel_size - 1; ranks > 0; --ranks) {
+      if (devices % ranks != 0) continue;
+      options.tensor_parallel_size = ranks;
+      options.pipeline_parallel_size = devices / ranks;
+      const Planner staged = planner_.with(options);
+      if (is_bound_by_exchanges(staged) || !staged.attempt(attempt_.bounds.max_length).fits()) continue;
+      return if_it_fits(staged,
+                        {{"--tensor-parallel-size", std::to_string(ranks), "--pipeline-parallel-size",
+                          std::to_string(devices / ranks)},
+                         "pipeline stages, since over PCIe the exchanges would outlast the arithmetic"});
+    }
+    return std::nullopt;
+  }
+
+ private:
+  Advice if_it_fits(const EngineOptions& options, Suggestion suggestion) const {
+    return if_it_fits(planner_.with(options), std::move(suggestion));
+  }
+
+  Advice if_it_fits(const Planner& changed, Suggestion suggestion) const {
+    const Attempt attempt = changed.attempt();
+    if (!attempt.fits()) return std::nullopt;
+    const int limit = planner_.model().short_rope_length.value_or(0);
+    const bool is_long = attempt.bounds.max_length > limit;
+    if (is_long != (attempt_.bounds.max_length > limit)) {
+      suggestion.reason += fmt::format(", which switches to the {} rope factors", is_long ? "long" : "short");
+    }
+    return suggestion;
+  }
+
+  Advice shorter_with(EngineOptions options, Suggestion suggestion) const {
+    const int length = planner_.with(options).longest_that_fits(attempt_.bounds.max_length - 1);
+    if (length == 0) return std::nullopt;
+    options.max_model_len = length;
+    suggestion.flags.insert(suggestion.flags.end(), {"--max-model-len", std::to_string(length)});
+    return if_it_fits(options, std::move(suggestion));
+  }
+
+  EngineOptions utilizing(int percent) const {
+    EngineOptions options = options_;
+    options.gpu_memory_utilization = percent / 100.0;
+    return options;
+  }
+
+  static std::vector<std::string> utilization_flag(int percent) {
+    return {"--gpu-memory-utilization", fmt::format("{:.2f}", percent / 100.0)};
+  }
+
+  // If weights and one sequence's cache were spread perfectly, and nothing else but the reserve took room.
+  int fewest_conceivable_ranks() const {
+    double bytes = 0;
+    for (const Attempt::Rank& rank : attempt_.ranks) {
+      const bool per_rank_cache = options_.kv_cache_memory_bytes && !options_.num_gpu_blocks_override;
+      bytes +=
+          static_cast<double>(rank.layout.weights_bytes + (per_rank_cache ? 0 : rank.layout.cache_bytes));
+    }
+    const double room =
+        static_cast<double>(std::ranges::min(options_.device_memory)) * options_.gpu_memory_utilization -
+        static_cast<double>(attempt_.reserve_bytes);
+    const double ranks = bytes / std::max(room, 1.0) / options_.pipeline_parallel_size;
+    return static_cast<int>(std::min<double>(ranks, kMostRanksTried));
+  }
+
+  bool is_bound_by_exchanges(const Planner& planner) const {
+    const PlanReport::Traffic traffic = traffic_of(planner.programs(), attempt_.bounds, options_.device);
+    return traffic.pcie_seconds > traffic.compute_seconds;
+  }
+
+  const Planner& planner_;
+  const Attempt& attempt_;
+  const EngineOptions& options_;
+};
+
+}  // namespace
+
+std::vector<Suggestion> suggest(const Planner& planner, const Attempt& attempt) {
+  const Advisor advisor(planner, attempt);
+  std::vector<Suggestion> suggestions;
+  const auto offer = [&](Advice advice) {
+    if (advice) suggestions.push_back(std::move(*advice));
+  };
+  if (attempt.fits()) {
+    offer(advisor.more_stages());
+    return suggestions;
+  }
+  offer(advisor.more_ranks());
+  const size_t on_other_devices = suggestions.size();
+  offer(advisor.shorter_length());
+  offer(advisor.higher_utilization());
+  offer(advisor.other_cache_size());
+  offer(advisor.smaller_steps());
+  offer(advisor.narrower_type());
+  if (suggestions.size() == on_other_devices) offer(advisor.higher_and_shorter());
+  return suggestions;
+}
+
+}  // namespace tenon

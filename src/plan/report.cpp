@@ -1,0 +1,11 @@
+#include "plan/report.h"
+
+#include "plan/plan.h"
+
+namespace tenon {
+
+PlanReport report_plan(const std::filesystem::path& folder, const EngineOptions& options) {
+  return try_plan(read_model(Config::read(folder, options.hf_overrides)), options, this_host()).report;
+}
+
+}  // namespace tenon

@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "plan/options.h"
+
+namespace tenon {
+
+// A plan as people and scripts see it. A plan that does not fit is reported too, with the least cache that it
+// would need.
+struct PlanReport {
+  struct Rank {
+    std::string device;  // "cpu", "cuda:1", "rocm:0"
+    std::string role = "decoder";
+    int stage = 0;
+    int threads = 0;  // 0 on a GPU
+    uint64_t budget_bytes = 0;
+    uint64_t weights_bytes = 0;
+    uint64_t kv_cache_bytes = 0;
+    uint64_t activation_bytes = 0;
+    uint64_t encoder_cache_bytes = 0;
+    uint64_t reserve_bytes = 0;
+    uint64_t total_bytes = 0;
+    uint64_t live_activation_bytes = 0;  // the most of the arena that is in use at once
+    uint64_t kv_bytes_per_token = 0;
+  };
+
+  // Arguments to append to the command line. The result has been planned, and fits.
+  struct Suggestion {
+    std::vector<std::string> flags;
+    std::string reason;  // a few words, such as "more ranks"
+  };
+
+  // For one token, between ranks.
+  struct Traffic {
+    uint64_t bytes = 0;          // received by all ranks together
+    double pcie_seconds = 0;     // an estimate for GPUs on PCIe, during prefill; 0 on CPU
+    double compute_seconds = 0;  // the same for that token's products
+  };
+
+  bool fits = false;
+  std::string problem;  // one sentence, if it does not fit
+  std::string architecture;
+  DType dtype = DType::kF32;
+  DType kv_cache_dtype = DType::kF32;
+  int tensor_parallel_size = 1;
+  int pipeline_parallel_size = 1;
+  int max_model_len = 0;
+  int max_num_batched_tokens = 0;
+  int64_t kv_cache_tokens = 0;  // if it does not fit: how many the memory that is left would hold
+  uint64_t host_bytes = 0;      // the allowance for everything outside the ranks
+  std::vector<Rank> ranks;
+  Traffic traffic;
+  std::vector<std::string> notes;  // whole sentences, such as which rope regime applies
+  // If it does not fit, the smallest changes that would; if it does, pipeline stages when traffic dominates.
+  std::vector<Suggestion> suggestions;
+};
+
+// Reads only config.json in `folder`. Throws ModelError, or UsageError for flags that are wrong in
+// themselves.
+PlanReport report_plan(const std::filesystem::path& folder, const EngineOptions& options);
+
+// For a plan that does not fit: the problem and the ways out, in one line.
+std::string refusal_of(const PlanReport& report);
+
+}  // namespace tenon

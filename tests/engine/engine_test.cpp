@@ -1,0 +1,177 @@
+// The whole engine on token ids, with dummy weights.
+
+#include "engine/engine.h"
+
+#include <fmt/core.h>
+#include <gtest/gtest.h>
+#include <sys/mman.h>
+
+#include <fstream>
+#include <latch>
+
+#include "base/error.h"
+#include "support/dice.h"
+
+namespace {
+
+std::atomic<int> mappings = 0;
+std::atomic<uint64_t> mapped_bytes = 0;
+
+}  // namespace
+
+// A rank's memory is a mapping. The linker sends every call of mmap in the project's code through here.
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming)
+extern "C" void* __real_mmap(void* address, size_t bytes, int protection, int flags, int file, off_t offset);
+extern "C" void* __wrap_mmap(void* address, size_t bytes, int protection, int flags, int file, off_t offset) {
+  ++mappings;
+  mapped_bytes += bytes;
+  return __real_mmap(address, bytes, protection, flags, file, offset);
+}
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
+
+namespace tenon {
+namespace {
+
+constexpr int kMaxLength = 200;
+
+struct Outcome {
+  std::vector<TokenId> tokens;
+  std::vector<PositionLogprobs> logprobs;  // the prompt's, then the output's
+  std::optional<FinishReason> finish;
+
+  bool operator==(const Outcome&) const = default;
+};
+
+class Engines : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    std::filesystem::create_directories(folder_);
+    std::ofstream(folder_ / "config.json") << R"({"model_type": "llama", "hidden_size": 40, "vocab_size": 90,
+        "intermediate_size": 50, "num_hidden_layers": 3, "num_attention_heads": 10, "num_key_value_heads": 5})";
+  }
+  void TearDown() override { std::filesystem::remove_all(folder_); }
+
+  std::unique_ptr<Engine> start(EngineOptions options) const {
+    options.load_format = LoadFormat::kDummy;
+    options.max_model_len = kMaxLength;
+    return std::make_unique<Engine>(folder_, options);
+  }
+
+ private:
+  std::filesystem::path folder_ = std::filesystem::temp_directory_path() / fmt::format("tenon-{}", getpid());
+};
+
+// Requests of many lengths that often share a prefix, and what comes of them.
+struct Traffic {
+  explicit Traffic(int count) : outcomes(count), finished(count) {
+    testing::Dice dice(1);
+    for (Outcome& outcome : outcomes) {
+      Request& request = requests.emplace_back(Request{std::vector<TokenId>(dice.between(1, 150), 3)});
+      request.prompt[dice.between(0, static_cast<int>(request.prompt.size()) - 1)] = dice.between(0, 89);
+      request.params = {.seed = requests.size(), .max_tokens = dice.between(20, 80), .logprobs = 2};
+      if (dice.between(0, 2) == 0) request.params.prompt_logprobs = 1;
+      request.sink = [this, &outcome](const RequestUpdate& update) {
+        std::ranges::copy(update.tokens, std::back_inserter(outcome.tokens));
+        std::ranges::copy(update.prompt_logprobs, std::back_inserter(outcome.logprobs));
+        std::ranges::copy(update.logprobs, std::back_inserter(outcome.logprobs));
+        outcome.finish = update.finish;
+        if (update.finish) finished.count_down();
+        return Flow::kContinue;
+      };
+    }
+  }
+
+  const std::vector<Outcome>& through(Engine& engine) {
+    engine.submit(std::move(requests));
+    finished.wait();
+    return outcomes;
+  }
+
+  std::vector<Request> requests;
+  std::vector<Outcome> outcomes;
+  std::latch finished;
+};
+
+TEST_F(Engines, AFullCacheOnAnyRanksGivesTheBitsOfOneRequestAtATime) {
+  const std::vector<Outcome> alone =
+      Traffic(12).through(*start({.enable_prefix_caching = false, .max_num_seqs = 1}));
+  for (const auto& [ranks, stages] : {std::pair{1, 1}, {7, 1}, {1, 2}, {2, 3}, {1, 5}}) {
+    const auto engine = start({.num_gpu_blocks_override = 20,
+                               .max_num_batched_tokens = 40,
+                               .tensor_parallel_size = ranks,
+                               .pipeline_parallel_size = stages,
+                               .threads = 4});
+    EXPECT_TRUE(Traffic(12).through(*engine) == alone) << ranks << " ranks in " << stages << " stages";
+    EXPECT_GT(engine->stats().preemptions, 0);
+    EXPECT_EQ(engine->stats().blocks_used, 0);
+  }
+}
+
+TEST_F(Engines, RanksMapTheirPlanAtStartUpAndNothingAfter) {
+  constexpr uint64_t kAlignmentSlack = 2 << 20;  // address space that is never touched
+  const auto mapped_by = [&](const EngineOptions& options) {
+    mappings = 0;
+    mapped_bytes = 0;
+    const auto engine = start(options);
+    const int at_start = mappings;
+    Traffic(12).through(*engine);
+    EXPECT_EQ(mappings, at_start);
+    uint64_t planned = 0;
+    for (const PlanReport::Rank& rank : engine->plan().ranks) planned += rank.total_bytes + kAlignmentSlack;
+    return std::pair(at_start - std::ssize(engine->plan().ranks), mapped_bytes - planned);
+  };
+  // All that is not in the plan is the kernels' self-check, which is the same for any plan, and is given
+  // back.
+  const auto self_check = mapped_by({.num_gpu_blocks_override = 20});
+  EXPECT_EQ(self_check.first, 2);
+  EXPECT_EQ(mapped_by({.tensor_parallel_size = 3, .pipeline_parallel_size = 2}), self_check);
+}
+
+TEST_F(Engines, CancellingInMidPipelineHarmsNoOtherRequest) {
+  const std::vector<Outcome> whole = Traffic(12).through(*start({}));
+  const auto engine = start({.max_num_batched_tokens = 16, .pipeline_parallel_size = 3});
+  Traffic traffic(12);
+  // Ids count from 1. Each token of the first request cancels one of the even ones.
+  traffic.requests[0].sink = [&, sink = traffic.requests[0].sink,
+                              next = RequestId{2}](RequestUpdate&& update) mutable {
+    engine->cancel(std::exchange(next, next + 2));
+    return sink(std::move(update));
+  };
+  const std::vector<Outcome>& outcomes = traffic.through(*engine);
+  for (size_t i = 0; i < outcomes.size(); i += 2) {
+    EXPECT_TRUE(outcomes[i] == whole[i]);
+    EXPECT_EQ(outcomes[i + 1].finish, FinishReason::kAbort);
+  }
+}
+
+TEST_F(Engines, ShuttingDownEndsEveryRequest) {
+  Traffic traffic(12);
+  auto engine = start({.max_num_batched_tokens = 4, .tensor_parallel_size = 2, .pipeline_parallel_size = 3});
+  engine->submit(std::move(traffic.requests));
+  while (engine->stats().steps == 0) std::this_thread::yield();
+  engine.reset();
+  for (const Outcome& outcome : traffic.outcomes) EXPECT_TRUE(outcome.finish);
+}
+
+TEST_F(Engines, OneBadRequestRefusesItsWholeSubmission) {
+  const auto engine = start({});
+  Traffic traffic(2);
+  traffic.requests[1].prompt = {90};
+  EXPECT_THROW(engine->submit(std::move(traffic.requests)), RequestError);
+  EXPECT_EQ(engine->stats().waiting + engine->stats().running, 0);
+}
+
+TEST_F(Engines, AFailureEndsEveryRequestAndIsReported) {
+  const auto engine = start({.pipeline_parallel_size = 2});
+  Traffic traffic(3);
+  traffic.requests[0].sink = [sink = traffic.requests[0].sink](RequestUpdate&& update) {
+    if (!update.finish) throw std::bad_alloc();
+    return sink(std::move(update));
+  };
+  EXPECT_EQ(traffic.through(*engine)[0].finish, FinishReason::kError);
+  EXPECT_FALSE(engine->healthy());
+  EXPECT_EQ(Traffic(1).through(*engine)[0].finish, FinishReason::kError);
+}
+
+}  // namespace
+}  // namespace tenon
