@@ -6,3 +6,6 @@ target_link_libraries(tenon_bench PRIVATE tenon_engine)
 add_executable(tenon_limits limits.cpp)
 target_include_directories(tenon_limits PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(tenon_limits PRIVATE tenon_base hwy::hwy)
+
+add_executable(tenon_attention attention.cpp)
+target_link_libraries(tenon_attention PRIVATE tenon_backend)
