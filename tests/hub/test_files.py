@@ -4,8 +4,12 @@ import json
 import os
 
 import pytest
+from support import bigram
 from support.command import failure_of, tenon
 from support.hub import instead
+
+# `serve` plans a model from its configuration before it downloads the rest.
+PLANNABLE = {"config.json": json.dumps(bigram.config()).encode()}
 
 
 def test_only_the_needed_files_are_downloaded_and_weights_last(user, hub):
@@ -165,14 +169,15 @@ def test_a_server_that_is_no_hub(user, hub, key, body):
     ],
 )
 def test_serve_downloads_what_its_flags_need(user, hub, flags, left_out):
-    # The files are no real model, so it goes no further than downloading them.
+    user.publish(PLANNABLE)
+    # The other files are no real model, so it goes no further than downloading them.
     failure_of(tenon("serve", user.NAME, "--port", 0, *flags, env=user.environment()))
     assert set(hub.downloads()) == set(user.files) - set(left_out)
 
 
 def test_serve_takes_the_tokenizer_from_another_model(user, hub):
     hub.publish("acme/words", user.files | {"tokenizer.json": b"[]"})
-    user.publish({"tokenizer.json": None, "config.json": b"{}"}, ref="v2")
+    user.publish(PLANNABLE | {"tokenizer.json": None}, ref="v2")
     flags = ["--port", 0, "--revision", "v2", "--tokenizer", "acme/words"]
     failure_of(tenon("serve", user.NAME, *flags, env=user.environment()))
 
