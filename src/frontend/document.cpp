@@ -1,99 +1,46 @@
 #include "frontend/document.h"
 
 #include <nlohmann/json.hpp>
-#include <unordered_map>
-
-#include "frontend/limits.h"
 
 namespace tenon {
-namespace {
 
-// Receives the parser's events. Members are gathered in a plain vector because inserting into an ordered
-// object compares the key with every earlier one.
-class Builder {
- public:
-  Builder(Json& root, std::string_view what) : root_(root), what_(what) {}
-
-  bool null() { return add(nullptr); }
-  bool boolean(bool value) { return add(value); }
-  bool number_integer(int64_t value) { return add(value); }
-  bool number_unsigned(uint64_t value) { return add(value); }
-  bool number_float(double value, const std::string& /*text*/) { return add(value); }
-  bool string(std::string& value) { return add(std::move(value)); }
-  static bool binary(Json::binary_t& /*value*/) { return false; }
-
-  bool start_object(size_t /*size*/) { return open(); }
-  bool start_array(size_t /*size*/) { return open(); }
-
-  bool key(std::string& name) {
-    if (open_.size() == 1) field_ = name;
-    open_.back().keys.push_back(std::move(name));
-    return true;
-  }
-
-  bool end_array() { return close(std::move(open_.back().values)); }
-
-  bool end_object() {
-    auto& [keys, values] = open_.back();
-    Json::object_t members;
-    members.reserve(keys.size());
-    std::unordered_map<std::string_view, size_t> places;
-    for (size_t i = 0; i < keys.size(); ++i) {
-      // As in Python, a repeated key keeps its first place and its last value.
-      const auto [place, is_new] = places.try_emplace(keys[i], members.size());
-      if (is_new) members.emplace_back(keys[i], nullptr);
-      std::next(members.begin(), static_cast<ptrdiff_t>(place->second))->second = std::move(values[i]);
+uint64_t Document::bytes_to_parse(std::string_view text) {
+  // The lexer keeps a token twice in growing buffers, and a syntax error quotes it several times more.
+  constexpr uint64_t kByte = 8;
+  constexpr uint64_t kControl = 7 * kByte;  // quoted as <U+000A>
+  constexpr uint64_t kValue = 48;           // 16 bytes, in a vector while it doubles
+  constexpr uint64_t kOwner = 80;           // the two allocations of a string, an array or an object
+  constexpr uint64_t kKey = 160;
+  uint64_t bytes = kByte * text.size();
+  bool in_string = false;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const auto next = static_cast<uint8_t>(text[i]);
+    if (in_string) {
+      if (next == '\\') ++i;
+      in_string = next != '"';
+    } else if (next == '"') {
+      in_string = true;
+      bytes += kOwner;
+    } else if (next == '[' || next == '{') {
+      bytes += kOwner + kValue;
+    } else if (next == ',') {
+      bytes += kValue;
+    } else if (next == ':') {
+      bytes += kKey;
+    } else if (next < ' ') {
+      bytes += kControl;
     }
-    return close(std::move(members));
   }
+  return bytes;
+}
 
-  bool parse_error(size_t position, const std::string& /*token*/, const Json::exception& error) {
-    constexpr int kNumberOverflow = 406;
-    if (error.id == kNumberOverflow) fail("holds a number that is too large");
-    fail(fmt::format("is not valid JSON in UTF-8 at byte {}", position));
+Document::Document(std::string_view text, std::string_view what) {
+  try {
+    root_ = std::make_unique<Json>(parse_json(text, what));
+  } catch (const JsonError& error) {
+    if (error.key().empty()) throw RequestError("", "{}", error.what());
+    throw RequestError(error.key(), "{}, in {}", error.what(), error.key());
   }
-
- private:
-  struct Container {
-    std::vector<std::string> keys;
-    Json::array_t values;
-  };
-
-  [[noreturn]] void fail(std::string_view problem) const {
-    if (field_.empty()) throw RequestError("", "{} {}", what_, problem);
-    throw RequestError(field_, "{} {}, in {:.100}", what_, problem, field_);
-  }
-
-  bool add(Json value) {
-    if (++count_ > kMaxJsonValues) fail(fmt::format("holds more than {} values", kMaxJsonValues));
-    if (open_.size() <= 1) field_.clear();
-    (open_.empty() ? root_ : open_.back().values.emplace_back()) = std::move(value);
-    return true;
-  }
-
-  bool open() {
-    if (open_.size() == kMaxJsonDepth) fail(fmt::format("nests more than {} levels deep", kMaxJsonDepth));
-    open_.emplace_back();
-    return true;
-  }
-
-  bool close(Json value) {
-    open_.pop_back();
-    return add(std::move(value));
-  }
-
-  Json& root_;
-  std::string_view what_;
-  std::vector<Container> open_;
-  std::string field_;  // the top-level key whose value is being read
-  size_t count_ = 0;
-};
-
-}  // namespace
-
-Document::Document(std::string_view text, std::string_view what) : root_(std::make_unique<Json>()) {
-  Builder builder(*root_, what);
-  Json::sax_parse(text, &builder);
   if (!root_->is_object()) throw RequestError("", "{} must be a JSON object", what);
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <string_view>
 
@@ -8,8 +9,7 @@
 
 namespace tenon {
 
-// A JSON object from someone we do not trust. Unlike parse_json, it takes time linear in the text however
-// many keys there are, and bounds the number of values.
+// A JSON object whose faults are a request's.
 class Document {
  public:
   // Throws RequestError, whose message names `what` and the field in which the syntax went wrong.
@@ -17,6 +17,9 @@ class Document {
   ~Document();
   Document(const Document&) = delete;
   Document& operator=(const Document&) = delete;
+
+  // The most memory that parsing `text` can take, found without taking any.
+  static uint64_t bytes_to_parse(std::string_view text);
 
   Field root() const { return Field(*root_); }
 
