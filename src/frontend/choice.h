@@ -15,42 +15,47 @@ namespace tenon {
 // The stop string or stop token that ended a choice; neither for an end-of-sequence token.
 using StopReason = std::variant<std::monostate, std::string, TokenId>;
 
-// One choice's whole output, or a part of it.
+// Where a token stands in its choice.
+enum class Place { kInside, kLast, kStopToken };
+
+// One choice's whole output, or a part of it. It holds ids and no text, since a token's text can be a hundred
+// times the size of its id: a ChoiceDecoder makes the text as it is needed.
 struct ChoiceOutput {
   int index = 0;  // its prompt's index times n, plus its place among that prompt's choices
-  std::string text;
   std::vector<TokenId> tokens;
-  // If log-probabilities were asked for, these have an entry for each token. The pieces join to the text
-  // followed by the stop string or stop token that ended it.
-  std::vector<PositionLogprobs> logprobs;
-  std::vector<std::string> pieces;
+  std::vector<PositionLogprobs> logprobs;  // one for each token, if asked for
   // In the first part only.
   std::vector<PositionLogprobs> prompt_logprobs;
   int cached_tokens = 0;
 
+  Place last_place = Place::kInside;
   std::optional<FinishReason> finish;
   StopReason stop_reason;
-  std::string error;
+  std::string error;  // with kError; with kAbort, if it was not cancelled
+
+  bool failed() const { return finish == FinishReason::kAbort || finish == FinishReason::kError; }
+  Place place_of(size_t token) const { return token + 1 == tokens.size() ? last_place : Place::kInside; }
 };
 
-// Turns the engine's updates for one sequence into text, and ends it at a stop string. It runs on the
-// engine's thread. Its arguments must outlive it.
+// Turns one choice's tokens into text, which ends at a stop string. A copy goes on from the same point. Its
+// arguments must outlive it.
 class ChoiceDecoder {
  public:
+  struct Decoded {
+    std::string text;  // what has become safe to show
+    // The token's own text. These join to the whole text, and the stop string or stop token that ended it.
+    std::string piece;
+    const std::string* stop = nullptr;  // the stop string that it completes
+  };
+
   ChoiceDecoder(const Frontend& frontend, const GenerationRequest& request, const Prompt& prompt,
                 const StopStrings& stops);
 
-  void append(RequestUpdate&& update, ChoiceOutput& out);
+  Decoded push(TokenId token, Place place);
 
  private:
-  // Both return the stop string that ended the text, if one did.
-  const std::string* append_token(TokenId token, bool is_stop_token, ChoiceOutput& out);
-  const std::string* flush(ChoiceOutput& out);
-
-  StopReason reason_for(TokenId stop_token) const;
-
-  const Frontend& frontend_;
-  const GenerationRequest& request_;
+  const Tokenizer* tokenizer_;
+  const GenerationRequest* request_;
   std::optional<Detokenizer> detokenizer_;
   StopScanner scanner_;
   int count_ = 0;

@@ -1,6 +1,8 @@
 #include "frontend/frontend.h"
 
+#include <algorithm>
 #include <future>
+#include <iterator>
 
 #include "engine/check_request.h"
 
@@ -22,7 +24,9 @@ void check_defaults(const GenerationDefaults& defaults, const EngineLimits& limi
 Frontend::Frontend(const std::filesystem::path& model_folder, const std::filesystem::path& tokenizer_folder,
                    const EngineOptions& engine_options, FrontendOptions options)
     : options_(std::move(options)),
-      defaults_(load_generation_defaults(model_folder, options_, engine_options.hf_overrides)) {
+      defaults_(load_generation_defaults(model_folder, options_, engine_options.hf_overrides)),
+      pool_(engine_options.host_pool_bytes),
+      block_size_(engine_options.block_size) {
   // Reading a vocabulary takes about as long as packing a small model's weights.
   auto text = std::async(std::launch::async, [&] {
     if (options_.skip_tokenizer_init) return;
@@ -34,7 +38,7 @@ Frontend::Frontend(const std::filesystem::path& model_folder, const std::filesys
   check_defaults(defaults_, engine_->limits());
 
   std::vector<TokenId>& eos = defaults_.eos_token_ids;
-  if (tokenizer_ && tokenizer_->eos_token_id()) eos.push_back(*tokenizer_->eos_token_id());
+  if (tokenizer_) std::ranges::copy(tokenizer_->end_token_ids(), std::back_inserter(eos));
   // An id that the model cannot produce ends nothing, and would get every request refused.
   std::erase_if(eos, [&](TokenId id) { return id < 0 || id >= engine_->limits().vocab_size; });
 }

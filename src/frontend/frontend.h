@@ -7,6 +7,7 @@
 
 #include "engine/engine.h"
 #include "frontend/defaults.h"
+#include "frontend/host_pool.h"
 #include "frontend/options.h"
 #include "text/template/chat_template.h"
 #include "text/tokenizer/tokenizer.h"
@@ -21,6 +22,8 @@ class Frontend {
            const EngineOptions& engine_options, FrontendOptions options);
 
   Engine& engine() const { return *engine_; }
+  HostPool& pool() const { return pool_; }
+  int block_size() const { return block_size_; }
   const FrontendOptions& options() const { return options_; }
   const GenerationDefaults& defaults() const { return defaults_; }
   bool has_chat_template() const { return chat_template_.has_value(); }
@@ -35,9 +38,11 @@ class Frontend {
  private:
   FrontendOptions options_;
   GenerationDefaults defaults_;
+  mutable HostPool pool_;
+  int block_size_;
   std::unique_ptr<const Tokenizer> tokenizer_;
   std::optional<ChatTemplate> chat_template_;
-  std::unique_ptr<Engine> engine_;  // last, since its thread uses the tokenizer until it stops
+  std::unique_ptr<Engine> engine_;  // last, since its thread uses the tokenizer and the pool until it stops
 };
 
 }  // namespace tenon

@@ -1,78 +1,156 @@
 #include "frontend/generation.h"
 
 #include <algorithm>
-#include <deque>
 #include <mutex>
 
+#include "engine/check_request.h"
+#include "frontend/generation_cost.h"
+
 namespace tenon {
+namespace {
+
+// The pool's mutex is taken once for this many tokens.
+constexpr size_t kTokensPerDraw = 256;
+
+// The engine would do this too, but only after the request had waited for memory that its faults may inflate.
+void check(const GenerationRequest& request, const SamplingParams& params, const EngineLimits& limits) {
+  Request sequence{.params = params, .priority = request.priority};
+  for (const Prompt& prompt : request.prompts) {
+    sequence.prompt = prompt.ids;
+    check_request(sequence, limits);
+  }
+}
+
+}  // namespace
 
 // Held by the engine's sinks too, since they outlast a Generation that is dropped early.
 struct Generation::Shared {
-  Shared(GenerationRequest asked, Delivery how, std::function<void()> on_output)
-      : request(std::move(asked)),
+  Shared(const Frontend& source, GenerationRequest asked, Delivery how, std::shared_ptr<WorkLease> memory,
+         std::function<void()> on_output)
+      : lease(std::move(memory)),
+        frontend(source),
+        request(std::move(asked)),
         stops(request.stop, request.include_stop_str_in_output),
         delivery(how),
         wake(std::move(on_output)) {}
 
+  ChoiceDecoder decoder(int index) const {
+    return {frontend, request, request.prompts[index / request.n], stops};
+  }
+
   Flow receive(int index, RequestUpdate&& update) {
-    ChoiceOutput& out = outputs[index];
-    out.index = index;
-    decoders[index].append(std::move(update), out);
-    const bool over = out.finish.has_value();
-    if (delivery == Delivery::kEachStep) {
-      publish({&out, 1});
-      out = {};
-    } else if (over && ++finished == outputs.size()) {
-      publish(outputs);
+    if (!pay_for(update.tokens.size())) {
+      update = {.finish = FinishReason::kAbort,
+                .error =
+                    "Replies with no length limit have together filled their part of the host pool. Set "
+                    "max_tokens, or start the server with a larger --host-pool-bytes"};
     }
+    std::unique_lock lock(mutex);
+    const bool was_ready = is_ready();
+    std::optional<ChoiceOutput>& out = outputs[index];
+    if (!out) {
+      out = {.index = index,
+             .prompt_logprobs = std::move(update.prompt_logprobs),
+             .cached_tokens = update.cached_tokens};
+      changed.push_back(index);
+    }
+    append(std::move(update), *out);
+    const bool over = out->finish.has_value();
+    finished += over ? 1 : 0;
+    failed |= out->failed();
+    const bool wakes = !was_ready && is_ready();
+    lock.unlock();
+    if (wakes) wake();
     return over ? Flow::kStop : Flow::kContinue;
   }
 
-  void publish(std::span<ChoiceOutput> parts) {
-    std::unique_lock lock(mutex);
-    const bool was_empty = ready.empty();
-    std::ranges::move(parts, std::back_inserter(ready));
-    lock.unlock();
-    if (was_empty) wake();
+  bool pay_for(size_t tokens) {
+    if (open_bytes_per_token == 0) return true;
+    for (; paid_tokens < tokens; paid_tokens += kTokensPerDraw) {
+      if (!lease->draw(kTokensPerDraw * open_bytes_per_token)) return false;
+    }
+    paid_tokens -= tokens;
+    return true;
   }
 
+  void append(RequestUpdate&& update, ChoiceOutput& out) {
+    const Place end = update.finish == FinishReason::kStop ? Place::kStopToken : Place::kLast;
+    for (size_t i = 0; i < update.tokens.size(); ++i) {
+      out.tokens.push_back(update.tokens[i]);
+      if (i < update.logprobs.size()) out.logprobs.push_back(std::move(update.logprobs[i]));
+      out.last_place = update.finish && i + 1 == update.tokens.size() ? end : Place::kInside;
+      if (stop_finders.empty()) continue;
+      if (const std::string* stop = stop_finders[out.index].push(out.tokens.back(), out.last_place).stop) {
+        if (out.last_place == Place::kInside) out.last_place = Place::kLast;
+        out.finish = FinishReason::kStop;
+        out.stop_reason = *stop;
+        return;
+      }
+    }
+    out.finish = update.finish;
+    out.error = std::move(update.error);
+    if (out.finish == FinishReason::kStop && !is_end_token(out.tokens.back()))
+      out.stop_reason = out.tokens.back();
+  }
+
+  bool is_end_token(TokenId token) const {
+    return !request.ignore_eos && std::ranges::count(frontend.defaults().eos_token_ids, token) > 0;
+  }
+
+  bool is_ready() const {
+    return !changed.empty() && (delivery == Delivery::kEachStep || failed || finished == outputs.size());
+  }
+
+  const std::shared_ptr<WorkLease> lease;  // first, so that it is given back after all that it counts
+  const Frontend& frontend;
   const GenerationRequest request;
   const StopStrings stops;
   const Delivery delivery;
   const std::function<void()> wake;
 
   // Only the engine's thread touches these once the request is submitted.
-  std::deque<ChoiceDecoder> decoders;
-  std::vector<ChoiceOutput> outputs;
-  size_t finished = 0;
+  std::vector<ChoiceDecoder> stop_finders;  // none without stop strings
+  uint64_t open_bytes_per_token = 0;
+  size_t paid_tokens = 0;
 
   std::mutex mutex;
-  std::vector<ChoiceOutput> ready;
+  std::vector<std::optional<ChoiceOutput>> outputs;  // what has not been taken, for each choice
+  std::vector<int> changed;                          // the choices that have some
+  size_t finished = 0;
+  bool failed = false;
 };
 
 Generation::Generation(const Frontend& frontend, GenerationRequest request, Delivery delivery,
-                       std::function<void()> wake)
-    : engine_(frontend.engine()),
-      shared_(std::make_shared<Shared>(std::move(request), delivery, std::move(wake))) {
-  const GenerationRequest& asked = shared_->request;
-  SamplingParams params = asked.params;
-  if (!asked.ignore_eos) {
+                       std::shared_ptr<WorkLease> lease, uint64_t reader_bytes, std::function<void()> wake)
+    : engine_(frontend.engine()) {
+  SamplingParams params = request.params;
+  if (!request.ignore_eos) {
     std::ranges::copy(frontend.defaults().eos_token_ids, std::back_inserter(params.stop_token_ids));
   }
+  check(request, params, engine_.limits());
+  const GenerationCost cost = cost_of(request, engine_.limits(), frontend.block_size());
+  lease->keep({cost.charge.firm + reader_bytes, cost.charge.open}, cost.costliest_field);
+
+  shared_ =
+      std::make_shared<Shared>(frontend, std::move(request), delivery, std::move(lease), std::move(wake));
+  shared_->open_bytes_per_token = cost.open_bytes_per_token;
+  const GenerationRequest& asked = shared_->request;
+  unfinished_ = asked.prompts.size() * asked.n;
+  shared_->outputs.resize(unfinished_);
 
   std::vector<Request> sequences;
+  sequences.reserve(unfinished_);
   for (const Prompt& prompt : asked.prompts) {
     for (int choice = 0; choice < asked.n; ++choice) {
+      const auto index = static_cast<int>(sequences.size());
       if (asked.params.seed) params.seed = *asked.params.seed + choice;
-      shared_->decoders.emplace_back(frontend, asked, prompt, shared_->stops);
-      auto sink = [shared = shared_, index = static_cast<int>(sequences.size())](RequestUpdate&& update) {
+      if (!asked.stop.empty()) shared_->stop_finders.push_back(decoder(index));
+      auto sink = [shared = shared_, index](RequestUpdate&& update) {
         return shared->receive(index, std::move(update));
       };
       sequences.push_back({prompt.ids, params, asked.cache_salt, asked.priority, std::move(sink)});
     }
   }
-  unfinished_ = sequences.size();
-  shared_->outputs.resize(unfinished_);
   ids_ = engine_.submit(std::move(sequences));
 }
 
@@ -80,14 +158,20 @@ Generation::~Generation() { cancel(); }
 
 const GenerationRequest& Generation::request() const { return shared_->request; }
 
+ChoiceDecoder Generation::decoder(int index) const { return shared_->decoder(index); }
+
 std::vector<ChoiceOutput> Generation::take() {
   std::vector<ChoiceOutput> parts;
-  {
-    const std::scoped_lock lock(shared_->mutex);
-    parts.swap(shared_->ready);
+  const std::scoped_lock lock(shared_->mutex);
+  if (!shared_->is_ready()) return parts;
+  std::ranges::sort(shared_->changed);
+  parts.reserve(shared_->changed.size());
+  for (const int index : shared_->changed) {
+    std::optional<ChoiceOutput>& output = shared_->outputs[index];
+    if (parts.emplace_back(std::move(*output)).finish) --unfinished_;
+    output.reset();
   }
-  unfinished_ -=
-      std::ranges::count_if(parts, [](const ChoiceOutput& part) { return part.finish.has_value(); });
+  shared_->changed.clear();
   return parts;
 }
 

@@ -11,23 +11,26 @@
 namespace tenon {
 
 enum class Delivery {
-  kEachStep,  // a part for every step of every choice
-  kAtEnd,     // whole choices, in order, once all have finished
+  kEachStep,  // what each choice has gained since the last take()
+  kAtEnd,     // whole choices, in order, once all have finished; or as they are, once one has failed
 };
 
 // A request at work in the engine. Destroying it cancels what is left. One thread at a time may use it.
 class Generation {
  public:
-  // Submits the request or throws RequestError. `wake` is called on the engine's thread when take() goes
-  // from having nothing to having something, which may be before this returns or after the Generation is
-  // gone.
+  // Has `lease` keep the request's worst case and the caller's `reader_bytes`, and submits the request.
+  // Throws RequestError or PoolIsBusy. `wake` is called on the engine's thread when take() goes from having
+  // nothing to having something, which may be before this returns or after the Generation is gone.
   Generation(const Frontend& frontend, GenerationRequest request, Delivery delivery,
-             std::function<void()> wake);
+             std::shared_ptr<WorkLease> lease, uint64_t reader_bytes, std::function<void()> wake);
   ~Generation();
   Generation(const Generation&) = delete;
   Generation& operator=(const Generation&) = delete;
 
   const GenerationRequest& request() const;
+
+  // A decoder at the start of a choice. It must not outlive this object.
+  ChoiceDecoder decoder(int index) const;
 
   // What has come since the last call. It never waits.
   std::vector<ChoiceOutput> take();

@@ -26,13 +26,15 @@ std::vector<std::string> read_phrases(const Field& field, size_t limit) {
 }
 
 // A word has other tokens after a space than at the start of a line, so both spellings are banned.
-std::vector<std::vector<TokenId>> read_bad_words(const Frontend& frontend, const Field& field) {
+std::vector<std::vector<TokenId>> read_bad_words(const Frontend& frontend, const Field& field,
+                                                 WorkLease& lease) {
   std::vector<std::vector<TokenId>> sequences;
   for (const std::string& word : read_phrases(field, kMaxBadWords)) {
     const size_t start = word.find_first_not_of(' ');
     const std::string bare = start == std::string::npos ? word : word.substr(start);
     for (const std::string& spelling : {bare, " " + bare}) {
-      std::vector<TokenId> ids = frontend.tokenizer_for(field.path()).encode(spelling, false);
+      std::vector<TokenId> ids =
+          tokenize(frontend.tokenizer_for(field.path()), spelling, false, lease, field.path());
       if (!ids.empty()) sequences.push_back(std::move(ids));
     }
   }
@@ -58,12 +60,12 @@ std::optional<uint64_t> read_seed(const Field& field) {
   return seed == -1 ? std::nullopt : std::optional(static_cast<uint64_t>(seed));
 }
 
-SamplingParams read_sampling(const Frontend& frontend, const Field& request) {
+SamplingParams read_sampling(const Frontend& frontend, const Field& request, WorkLease& lease) {
   SamplingParams params = frontend.defaults().sampling;
   read_shared_sampling_fields(request, params);
   params.logit_bias = read_logit_bias(request["logit_bias"]);
   params.allowed_token_ids = request["allowed_token_ids"].get<std::vector<TokenId>>();
-  params.bad_words = read_bad_words(frontend, request["bad_words"]);
+  params.bad_words = read_bad_words(frontend, request["bad_words"], lease);
   params.seed = read_seed(request["seed"]);
   params.prompt_logprobs = request["prompt_logprobs"].get<int>();
   request["min_tokens"].read(params.min_tokens);
@@ -91,6 +93,7 @@ void truncate(std::vector<Prompt>& prompts, const Field& field, int room) {
   for (Prompt& prompt : prompts) {
     if (prompt.ids.size() <= kept) continue;
     prompt.ids.erase(prompt.ids.begin(), prompt.ids.end() - static_cast<ptrdiff_t>(kept));
+    prompt.ids.shrink_to_fit();
     prompt.text.reset();
   }
 }
@@ -142,8 +145,8 @@ std::string read_short_string(const Field& field) {
 
 GenerationRequest read_generation_request(const Frontend& frontend, const Field& request,
                                           std::vector<Prompt> prompts, const Field& max_tokens,
-                                          std::optional<int> usual_max_tokens) {
-  GenerationRequest result{.prompts = std::move(prompts), .params = read_sampling(frontend, request)};
+                                          std::optional<int> usual_max_tokens, WorkLease& lease) {
+  GenerationRequest result{.prompts = std::move(prompts), .params = read_sampling(frontend, request, lease)};
   request["n"].read(result.n);
   request["ignore_eos"].read(result.ignore_eos);
   result.stop = read_phrases(request["stop"], kMaxStopStrings);
@@ -166,6 +169,7 @@ GenerationRequest read_generation_request(const Frontend& frontend, const Field&
   const int unasked = usual_max_tokens.value_or(defaults.max_tokens.value_or(max_model_len));
   result.params.max_tokens =
       std::min(asked.value_or(unasked), defaults.max_tokens_cap.value_or(max_model_len));
+  result.open_ended = !asked && result.params.max_tokens >= max_model_len;
 
   check_size(result, request["n"]);
   return result;

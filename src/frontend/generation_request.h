@@ -18,6 +18,7 @@ struct GenerationRequest {
   int n = 1;
   // Its `max_tokens` is an upper bound, and its `stop_token_ids` are only those that the request named.
   SamplingParams params;
+  bool open_ended = false;  // whether only the context limits the output
   bool ignore_eos = false;
   std::vector<std::string> stop;
   bool include_stop_str_in_output = false;
@@ -28,10 +29,10 @@ struct GenerationRequest {
 
 // Reads the fields that every kind of request shares, and fits the prompts to the model's length.
 // `max_tokens` is the field that bounds the output; `usual_max_tokens` applies if nothing else does.
-// Ranges and token ids are left for the engine to check. Throws RequestError.
+// Ranges and token ids are left for the engine to check. Throws RequestError or PoolIsBusy.
 GenerationRequest read_generation_request(const Frontend& frontend, const Field& request,
                                           std::vector<Prompt> prompts, const Field& max_tokens,
-                                          std::optional<int> usual_max_tokens);
+                                          std::optional<int> usual_max_tokens, WorkLease& lease);
 
 // A string of at most kMaxPhraseBytes; empty if the field is not given.
 std::string read_short_string(const Field& field);

@@ -1,5 +1,6 @@
 #include "frontend/prompt.h"
 
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "frontend/limits.h"
@@ -7,8 +8,28 @@
 namespace tenon {
 namespace {
 
-Prompt encode(const Tokenizer& tokenizer, std::string text, bool add_special_tokens) {
-  return {tokenizer.encode(text, add_special_tokens), std::move(text)};
+// The worst text is one long word, each byte of which is a symbol and some entries in the queue of merges.
+constexpr uint64_t kTokenizingBytesPerByte = 72;
+
+Prompt encode(const Tokenizer& tokenizer, std::string text, bool add_special_tokens, WorkLease& lease,
+              std::string_view field) {
+  lease.add(text.capacity(), field);
+  return {tokenize(tokenizer, text, add_special_tokens, lease, field), std::move(text)};
+}
+
+// A value is copied for the template, which then builds strings from it in an arena that frees nothing.
+uint64_t bytes_to_render(const Json& value) {
+  constexpr uint64_t kValue = 512;
+  constexpr uint64_t kByte = 24;
+  uint64_t bytes = kValue;
+  if (value.is_string()) bytes += kByte * value.get_ref<const std::string&>().size();
+  if (value.is_object()) {
+    for (const auto& [key, member] : value.get_ref<const Json::object_t&>())
+      bytes += kByte * key.size() + bytes_to_render(member);
+  } else if (value.is_array()) {
+    for (const Json& item : value) bytes += bytes_to_render(item);
+  }
+  return bytes;
 }
 
 std::string text_of_part(const Field& part) {
@@ -70,6 +91,23 @@ Json template_arguments(const Field& arguments) {
 
 }  // namespace
 
+std::vector<TokenId> tokenize(const Tokenizer& tokenizer, std::string_view text, bool add_special_tokens,
+                              WorkLease& lease, std::string_view field) {
+  lease.borrow(kTokenizingBytesPerByte * text.size(), field);
+  std::vector<TokenId> ids = tokenizer.encode(text, add_special_tokens);
+  lease.add(ids.capacity() * sizeof(TokenId), field);
+  return ids;
+}
+
+void find_added_tokens(const Tokenizer& tokenizer, Prompt& prompt, WorkLease& lease) {
+  if (!prompt.text) return;
+  const std::vector<TokenId> bare = tokenize(tokenizer, *prompt.text, false, lease, "prompt");
+  const auto found = std::ranges::search(prompt.ids, bare);
+  if (found.size() != bare.size()) return;
+  prompt.added_before = found.begin() - prompt.ids.begin();
+  prompt.added_after = prompt.ids.end() - found.end();
+}
+
 std::string text_of_message(const Field& message) {
   std::string text;
   const char* separator = "";
@@ -77,12 +115,13 @@ std::string text_of_message(const Field& message) {
   return text;
 }
 
-std::vector<Prompt> read_prompts(const Frontend& frontend, const Field& request) {
+std::vector<Prompt> read_prompts(const Frontend& frontend, const Field& request, WorkLease& lease) {
   const bool add_special_tokens = request["add_special_tokens"].get<bool>().value_or(true);
   const auto read_one = [&](const Field& one) -> Prompt {
     if (one.is_array()) return {one.as<std::vector<TokenId>>()};
     if (!one.is_string()) one.reject_type("a string or an array of token ids");
-    return encode(frontend.tokenizer_for("prompt"), one.as<std::string>(), add_special_tokens);
+    return encode(frontend.tokenizer_for("prompt"), one.as<std::string>(), add_special_tokens, lease,
+                  "prompt");
   };
 
   const Field prompt = request["prompt"];
@@ -100,7 +139,7 @@ bool adds_generation_prompt(const Field& request) {
   return request["add_generation_prompt"].get<bool>().value_or(!continues);
 }
 
-Prompt read_conversation(const Frontend& frontend, const Field& request) {
+Prompt read_conversation(const Frontend& frontend, const Field& request, WorkLease& lease) {
   const Field messages = request["messages"];
   if (messages.size() == 0) messages.reject("must hold at least one message");
   const ChatTemplate& chat_template = frontend.chat_template_for("messages");
@@ -113,13 +152,18 @@ Prompt read_conversation(const Frontend& frontend, const Field& request) {
   // The template writes the start token itself, if the model wants one.
   const bool add_special_tokens = request["add_special_tokens"].get<bool>().value_or(false);
 
-  Json variables = template_arguments(request["chat_template_kwargs"]);
+  const Field arguments = request["chat_template_kwargs"];
+  lease.borrow(bytes_to_render(messages.json()) + (arguments ? bytes_to_render(arguments.json()) : 0),
+               "messages");
+  Json variables = template_arguments(arguments);
   variables["add_generation_prompt"] = opens_reply;
   Json& conversation = variables["messages"] = Json::array();
   for (size_t i = 0; i < messages.size(); ++i) {
     conversation.push_back(template_message(messages.item(i), chat_template.wants_content_parts()));
   }
-  return encode(*frontend.tokenizer(), chat_template.render(variables, continues), add_special_tokens);
+  std::string text = chat_template.render(variables, continues);
+  variables = nullptr;
+  return {encode(*frontend.tokenizer(), std::move(text), add_special_tokens, lease, "messages").ids};
 }
 
 }  // namespace tenon

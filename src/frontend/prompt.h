@@ -12,13 +12,22 @@ namespace tenon {
 struct Prompt {
   std::vector<TokenId> ids;
   std::optional<std::string> text;  // what the ids were made from, if they were
+  // How many ids the tokenizer put before and after the text. Only find_added_tokens() sets them.
+  size_t added_before = 0;
+  size_t added_after = 0;
 };
 
+// Tokenizer::encode, with its memory counted.
+std::vector<TokenId> tokenize(const Tokenizer& tokenizer, std::string_view text, bool add_special_tokens,
+                              WorkLease& lease, std::string_view field);
+
+void find_added_tokens(const Tokenizer& tokenizer, Prompt& prompt, WorkLease& lease);
+
 // `prompt` as a string, strings, ids or lists of ids.
-std::vector<Prompt> read_prompts(const Frontend& frontend, const Field& request);
+std::vector<Prompt> read_prompts(const Frontend& frontend, const Field& request, WorkLease& lease);
 
 // `messages`, rendered by the chat template under the request's options for it.
-Prompt read_conversation(const Frontend& frontend, const Field& request);
+Prompt read_conversation(const Frontend& frontend, const Field& request, WorkLease& lease);
 
 // Whether the conversation is rendered with the opening of a new turn after it.
 bool adds_generation_prompt(const Field& request);

@@ -1,8 +1,5 @@
 #include "frontend/token_text.h"
 
-#include <algorithm>
-
-#include "text/tokenizer/detokenizer.h"
 #include "text/tokenizer/utf8.h"
 
 namespace tenon {
@@ -33,19 +30,17 @@ std::string distinct_token_text(const Tokenizer& tokenizer, TokenId id) {
 
 std::string token_id_text(TokenId id) { return fmt::format("token_id:{}", id); }
 
-std::vector<std::string> prompt_pieces(const Tokenizer& tokenizer, const Prompt& prompt) {
-  std::span<const TokenId> written = prompt.ids;
-  if (prompt.text) {
-    const std::vector<TokenId> bare = tokenizer.encode(*prompt.text, false);
-    if (const auto found = std::ranges::search(written, bare); found.size() == bare.size()) written = found;
-  }
-  std::vector<std::string> pieces(written.data() - prompt.ids.data());
-  Detokenizer detokenizer(tokenizer, {},
-                          {.skip_special_tokens = false, .spaces_between_special_tokens = false});
-  for (const TokenId id : written) pieces.push_back(detokenizer.push(id));
-  if (!written.empty()) pieces.back() += detokenizer.finish();
-  pieces.resize(prompt.ids.size());
-  return pieces;
+PromptDecoder::PromptDecoder(const Tokenizer& tokenizer, const Prompt& prompt)
+    : prompt_(prompt),
+      detokenizer_(tokenizer, {}, {.skip_special_tokens = false, .spaces_between_special_tokens = false}) {}
+
+std::string PromptDecoder::next() {
+  const size_t position = position_++;
+  const size_t end = prompt_.ids.size() - prompt_.added_after;
+  if (position < prompt_.added_before || position >= end) return {};
+  std::string piece = detokenizer_.push(prompt_.ids[position]);
+  if (position + 1 == end) piece += detokenizer_.finish();
+  return piece;
 }
 
 }  // namespace tenon

@@ -2,10 +2,9 @@
 
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "frontend/prompt.h"
-#include "text/tokenizer/tokenizer.h"
+#include "text/tokenizer/detokenizer.h"
 
 namespace tenon {
 
@@ -21,8 +20,18 @@ std::string distinct_token_text(const Tokenizer& tokenizer, TokenId id);
 // "token_id:42"
 std::string token_id_text(TokenId id);
 
-// The text that each of a prompt's tokens adds to it. Tokens that the tokenizer itself put round the text,
-// such as a start token, add none.
-std::vector<std::string> prompt_pieces(const Tokenizer& tokenizer, const Prompt& prompt);
+// Gives the text that each of a prompt's tokens adds to it, in turn. Tokens that the tokenizer itself put
+// round the text, such as a start token, add none. Its arguments must outlive it.
+class PromptDecoder {
+ public:
+  PromptDecoder(const Tokenizer& tokenizer, const Prompt& prompt);
+
+  std::string next();
+
+ private:
+  const Prompt& prompt_;
+  Detokenizer detokenizer_;
+  size_t position_ = 0;
+};
 
 }  // namespace tenon

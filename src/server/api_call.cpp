@@ -4,6 +4,7 @@
 
 #include <array>
 
+#include "frontend/limits.h"
 #include "frontend/token_text.h"
 
 namespace tenon {
@@ -24,6 +25,10 @@ ReplyOptions read_reply_options(const Frontend& frontend, const Field& request, 
                      .prompt_tokens_details = served.enable_prompt_tokens_details,
                      .tokens_as_ids = served.return_tokens_as_token_ids,
                      .prompt_logprobs = request["prompt_logprobs"].get<int>()};
+  if (request_id.size() > kMaxPhraseBytes) {
+    throw RequestError("", "X-Request-Id has {} bytes, and the limit is {}", request_id.size(),
+                       kMaxPhraseBytes);
+  }
   if (!request_id.empty()) reply.id = repair_utf8(request_id);
   if (reply.id.empty()) reply.id = random_id();
   // It only labels the request, but must still be a string.

@@ -15,10 +15,11 @@ struct ApiCall {
   std::unique_ptr<ReplyFormat> format;
 };
 
-// `request_id` is the X-Request-Id header, if there was one. All of these throw RequestError.
+// `request_id` is the X-Request-Id header, if there was one. These throw RequestError or PoolIsBusy.
 ReplyOptions read_reply_options(const Frontend& frontend, const Field& request, std::string_view request_id);
-ApiCall read_completion_call(const Frontend& frontend, const Field& request, ReplyOptions reply);
-ApiCall read_chat_call(const Frontend& frontend, const Field& request, ReplyOptions reply);
+ApiCall read_completion_call(const Frontend& frontend, const Field& request, ReplyOptions reply,
+                             WorkLease& lease);
+ApiCall read_chat_call(const Frontend& frontend, const Field& request, ReplyOptions reply, WorkLease& lease);
 
 // Refuses a request that neither generates tokens nor scores its prompt.
 void require_some_work(const GenerationRequest& generation, const ReplyOptions& reply,

@@ -10,6 +10,8 @@ class ChatFormat final : public ReplyFormat {
   ChatFormat(const Frontend& frontend, ReplyOptions options, std::string role, std::string echoed)
       : ReplyFormat(frontend, std::move(options)), role_(std::move(role)), echoed_(std::move(echoed)) {}
 
+  size_t held_bytes() const override { return echoed_.capacity(); }
+
   std::string_view object_name() const override {
     return options().stream ? "chat.completion.chunk" : "chat.completion";
   }
@@ -18,8 +20,8 @@ class ChatFormat final : public ReplyFormat {
     return field == "prompt" ? "messages" : field == "logprobs" ? "top_logprobs" : field;
   }
 
-  void write_reply_members(JsonWriter& json, const ChoicePart& part) const override {
-    write_prompt_members(json, part);
+  Writing write_reply_members(JsonWriter& json, const ChoicePart& part) const override {
+    return write_prompt_members(json, part);
   }
 
   bool has_opening() const override { return true; }
@@ -30,31 +32,34 @@ class ChatFormat final : public ReplyFormat {
     json.member("logprobs", nullptr).member("finish_reason", nullptr).end_object();
   }
 
-  void write_choice(JsonWriter& json, const ChoicePart& part) override {
-    const ChoiceOutput& output = part.output;
-    json.begin_object()
-        .member("index", output.index)
-        .key(options().stream ? "delta" : "message")
-        .begin_object();
+  Writing write_choice(JsonWriter& json, const ChoicePart& part) override {
+    json.begin_object().member("index", part.output.index);
+    json.key(options().stream ? "delta" : "message").begin_object();
     if (!options().stream) json.member("role", role_);
-    json.member("content", part.first ? echoed_ + output.text : output.text).end_object().key("logprobs");
+    json.key("content").begin_string();
+    if (part.first) co_yield write_text(json, echoed_);
+    for (size_t i = part.begin; i < part.end; ++i) co_yield write_output_text(json, part, i);
+    json.end_string().end_object().key("logprobs");
     if (part.request.params.logprobs) {
-      write_logprobs(json, output.logprobs);
+      co_yield write_logprobs(json, part);
     } else {
       json.value(nullptr);
     }
-    write_ending(json, output);
+    write_ending(json, part);
+    if (begin_token_ids(json)) co_yield write_ids(json, part.tokens());
     json.end_object();
   }
 
  private:
-  void write_logprobs(JsonWriter& json, const std::vector<PositionLogprobs>& positions) const {
+  Writing write_logprobs(JsonWriter& json, const ChoicePart& part) const {
     json.begin_object().key("content").begin_array();
-    for (const PositionLogprobs& position : positions) {
+    for (size_t i = part.begin; i < part.end; ++i) {
+      const PositionLogprobs& position = part.output.logprobs.at(i);
       write_token(json.begin_object(), position.chosen);
       json.key("top_logprobs").begin_array();
-      for (const TokenLogprob& entry : position.top) write_token(json.begin_object(), entry).end_object();
-      json.end_array().end_object();
+      for (const TokenLogprob& entry : position.top)
+        co_yield write_token(json.begin_object(), entry).end_object();
+      co_yield json.end_array().end_object();
     }
     json.end_array().end_object();
   }
@@ -80,13 +85,14 @@ std::optional<int> read_logprobs(const Field& request) {
 
 }  // namespace
 
-ApiCall read_chat_call(const Frontend& frontend, const Field& request, ReplyOptions reply) {
+ApiCall read_chat_call(const Frontend& frontend, const Field& request, ReplyOptions reply, WorkLease& lease) {
   const Field max_tokens = request[request["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens"];
   std::vector<Prompt> prompts;
-  prompts.push_back(read_conversation(frontend, request));
+  prompts.push_back(read_conversation(frontend, request, lease));
   GenerationRequest generation;
   try {
-    generation = read_generation_request(frontend, request, std::move(prompts), max_tokens, std::nullopt);
+    generation =
+        read_generation_request(frontend, request, std::move(prompts), max_tokens, std::nullopt, lease);
   } catch (const RequestError& error) {
     if (error.field() != "prompt") throw;
     throw RequestError("messages", "{}", error.what());
@@ -97,7 +103,7 @@ ApiCall read_chat_call(const Frontend& frontend, const Field& request, ReplyOpti
   // Without a generation prompt the model carries on in the last speaker's turn.
   const Field messages = request["messages"];
   const Field last = messages.item(messages.size() - 1);
-  const auto last_role = last["role"].as<std::string>();
+  const std::string last_role = read_short_string(last["role"]);
   std::string role = adds_generation_prompt(request) ? frontend.options().response_role : last_role;
   std::string echoed = reply.echo && role == last_role ? text_of_message(last) : "";
   reply.id.insert(0, "chatcmpl-");

@@ -15,6 +15,9 @@ std::string_view type_of(int status) {
 }  // namespace
 
 HttpResponse error_response(int status, std::string_view message, std::string_view param) {
+  // The pool does not count errors, and a template's own message may hold a whole conversation.
+  constexpr size_t kLongestMessage = 1024;
+  message = message.substr(0, kLongestMessage);
   JsonWriter json;
   // Messages quote the request, which may be any bytes or be cut in the middle of a character.
   json.begin_object().key("error").begin_object().member("message", repair_utf8(message));

@@ -3,6 +3,7 @@
 
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <array>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/ip/tcp.hpp>
@@ -37,15 +38,23 @@ using Timer = asio::basic_waitable_timer<Clock, asio::wait_traits<Clock>, Execut
 constexpr uint32_t kMaxHeaderBytes = 64 << 10;
 constexpr size_t kMaxUnparsedBytes = 256 << 10;
 constexpr size_t kBulkyBodyBytes = 128 << 10;
+// A connection with its buffer for reading, and room for a short response.
+constexpr size_t kConnectionBytes = 8 << 10;
+constexpr size_t kHeaderFieldBytes = 96;  // what the parser adds to each
+// This many connections hold this much each outside the pool, in the plan's fixed allowance. So /health
+// answers, and small requests can queue, however full the pool is.
+constexpr size_t kExemptConnections = 1024;
+constexpr size_t kExemptBytes = 24 << 10;
 constexpr auto kShutdownGrace = std::chrono::seconds(3);
 constexpr auto kAcceptRetry = std::chrono::milliseconds(100);
 
 class Connection;
 
-// What all connections share. Only the pools run off the network thread.
+// What all connections share. Only the workers run off the network thread.
 struct Site {
   ServerOptions options;
   const HttpHandler* handler = nullptr;
+  HostPool* pool = nullptr;
   bool stopping = false;
   asio::io_context io{1};
   asio::thread_pool workers{2};
@@ -59,9 +68,14 @@ struct Site {
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
   Connection(Site& site, Socket socket)
-      : site_(site), socket_(std::move(socket)), timer_(site.io.get_executor()) {}
+      : site_(site),
+        socket_(std::move(socket)),
+        timer_(site.io.get_executor()),
+        lease_(*site.pool),
+        exempt_bytes_(site.connections.size() < kExemptConnections ? kExemptBytes : 0) {}
 
   void start() {
+    if (!count_memory()) return close();
     error_code ignored;
     std::ignore = socket_.set_option(Tcp::no_delay(true), ignored);
     expect_request();
@@ -82,6 +96,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // Takes the next step, if any can be taken. Every event ends here.
   void advance() {
     if (busy_) return;
+    if (phase_ == Phase::kAnswering && request_) return resume_request();
     if (phase_ == Phase::kAnswering && !pending_) end_response();
     if (phase_ == Phase::kReading) {
       parse();
@@ -107,11 +122,27 @@ class Connection : public std::enable_shared_from_this<Connection> {
       if (parser_->is_header_done()) extend_deadline();
       advance();
     }
-    if (input_.size() <= kMaxUnparsedBytes) return;
+    if (phase_ == Phase::kClosed || (input_.size() <= kMaxUnparsedBytes && count_memory())) return;
     if (phase_ == Phase::kReading) return close();
     // Requests sent too far ahead are dropped, which a client that pipelines has to expect.
-    input_.clear();
+    std::string().swap(input_);
     keep_alive_ = false;
+    count_memory();
+  }
+
+  // Brings the lease up to date. Bytes count as they arrive, so a client cannot hold memory by promising
+  // them.
+  bool count_memory() {
+    if (input_.empty()) input_.shrink_to_fit();
+    const size_t bytes = kConnectionBytes + input_.capacity() + head_bytes_ + body_bytes_;
+    return lease_.resize(bytes - std::min(bytes, exempt_bytes_));
+  }
+
+  void forget_request() {
+    parser_.reset();
+    request_.reset();
+    head_bytes_ = body_bytes_ = 0;
+    count_memory();
   }
 
   void expect_request() {
@@ -128,9 +159,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
       if (input_.empty()) return;
       const bool had_head = parser_->is_header_done();
       error_code error;
-      input_.erase(0, parser_->put(asio::buffer(input_), error));
-      if (error == http::error::need_more) return;
-      if (error) return refuse(error);
+      const std::string_view used(input_.data(), parser_->put(asio::buffer(input_), error));
+      if (!had_head) head_bytes_ += used.size() + kHeaderFieldBytes * std::ranges::count(used, '\n');
+      input_.erase(0, used.size());
+      if (error && error != http::error::need_more) return refuse(error);
+      if (!find_room() || error) return;
       const auto& head = parser_->get();
       if (!had_head && !parser_->is_done() && head.version() >= 11 &&
           boost::beast::iequals(head[http::field::expect], "100-continue")) {
@@ -140,16 +173,41 @@ class Connection : public std::enable_shared_from_this<Connection> {
     dispatch();
   }
 
-  void refuse(error_code error) {
+  // Refuses the request that is being read unless the pool holds what has come of it.
+  bool find_room() {
+    // A body of unknown length is copied as it grows.
+    const bool has_head = parser_->is_header_done();
+    body_bytes_ = parser_->get().body().size() * (has_head && parser_->chunked() ? 2 : 1);
+    const uint64_t promised = has_head ? parser_->content_length().value_or(0) : 0;
+    const uint64_t needed = head_bytes_ + std::max<uint64_t>(body_bytes_, promised);
+    if (const uint64_t most = site_.pool->input_capacity(); needed > most) {
+      refuse(400,
+             fmt::format(
+                 "The request takes {} bytes, and the host pool has {} for request bodies. Send less, or "
+                 "start the server with a larger --host-pool-bytes",
+                 needed, most));
+      return false;
+    }
+    if (count_memory()) return true;
+    refuse(503, "Waiting requests have filled the host pool's room for request bodies. Try again later");
+    return false;
+  }
+
+  void refuse(int status, std::string_view why) {
     phase_ = Phase::kAnswering;
-    const auto answer = [&](int status, std::string_view why) { send(site_.handler->refusal(status, why)); };
+    std::string().swap(input_);
+    forget_request();
+    send(site_.handler->refusal(status, why));
+  }
+
+  void refuse(error_code error) {
     if (error == http::error::body_limit) {
-      answer(413,
+      refuse(413,
              fmt::format("The request body is over the limit of {} bytes", site_.options.max_body_bytes));
     } else if (error == http::error::header_limit) {
-      answer(431, fmt::format("The request headers are over the limit of {} bytes", kMaxHeaderBytes));
+      refuse(431, fmt::format("The request headers are over the limit of {} bytes", kMaxHeaderBytes));
     } else {
-      answer(400, fmt::format("The request is not valid HTTP/1.1: {}", error.message()));
+      refuse(400, fmt::format("The request is not valid HTTP/1.1: {}", error.message()));
     }
   }
 
@@ -161,43 +219,49 @@ class Connection : public std::enable_shared_from_this<Connection> {
     can_chunk_ = message.version() >= 11;
     head_only_ = message.method() == http::verb::head;
     const std::string_view target = message.target();
-    HttpRequest request{.method = head_only_ ? "GET" : std::string(message.method_string()),
-                        .path = std::string(target.substr(0, target.find('?'))),
-                        .request_id = std::string(message["X-Request-Id"]),
-                        .body = std::move(message.body())};
-    const size_t size = request.body.size();
-    Waker wake = [&io = site_.io, weak = weak_from_this()] {
-      asio::post(io, [weak] {
-        if (const auto self = weak.lock()) self->advance();
-      });
-    };
-    auto handle = [handler = site_.handler, request = std::move(request), wake = std::move(wake)] {
-      return handler->handle(request, wake);
-    };
-    if (size == 0) return take_answer(handle());
-    offload(size >= kBulkyBodyBytes ? site_.bulk_workers : site_.workers, std::move(handle));
+    request_ = {.method = head_only_ ? "GET" : std::string(message.method_string()),
+                .path = std::string(target.substr(0, target.find('?'))),
+                .request_id = std::string(message["X-Request-Id"]),
+                .body = std::move(message.body()),
+                .lease = std::make_shared<WorkLease>(*site_.pool)};
+    parser_.reset();
+    resume_request();
   }
 
-  // Runs `work` on a pool, and hands what it returns to take_answer() back on the network thread.
-  void offload(asio::thread_pool& pool, std::function<Answer()> work) {
+  void resume_request() {
+    if (site_.stopping) return refuse(503, kShuttingDown);
+    if (request_->lease->waiting()) return;
+    const size_t size = request_->body.size();
+    if (size == 0) return take_answer(handle());
     busy_ = lent_ = true;
-    asio::post(pool, [self = shared_from_this(), work = std::move(work),
-                      guard = asio::make_work_guard(site_.io)]() mutable {
-      std::optional<Answer> answer;
-      try {
-        answer = work();
-      } catch (const std::exception& error) {
-        log::error("Dropping a connection: {}", error.what());
-      }
-      asio::post(guard.get_executor(), [owner = std::move(self), answer = std::move(answer)]() mutable {
-        owner->busy_ = owner->lent_ = false;
-        if (!answer || owner->phase_ == Phase::kClosed) return owner->close();
-        owner->take_answer(std::move(*answer));
+    asio::post(size >= kBulkyBodyBytes ? site_.bulk_workers : site_.workers,
+               [self = shared_from_this(), guard = asio::make_work_guard(site_.io)]() mutable {
+                 std::optional<Answer> answer;
+                 try {
+                   answer = self->handle();
+                 } catch (const std::exception& error) {
+                   log::error("Dropping a connection: {}", error.what());
+                 }
+                 asio::post(guard.get_executor(),
+                            [owner = std::move(self), answer = std::move(answer)]() mutable {
+                              owner->busy_ = owner->lent_ = false;
+                              if (!answer || owner->phase_ == Phase::kClosed) return owner->close();
+                              owner->take_answer(std::move(*answer));
+                            });
+               });
+  }
+
+  Answer handle() {
+    return site_.handler->handle(*request_, [&io = site_.io, weak = weak_from_this()] {
+      asio::post(io, [weak] {
+        if (const auto self = weak.lock()) self->advance();
       });
     });
   }
 
   void take_answer(Answer answer) {
+    if (std::holds_alternative<Postponed>(answer)) return resume_request();
+    forget_request();
     if (auto* response = std::get_if<HttpResponse>(&answer)) return send(*response);
     pending_ = std::move(std::get<std::unique_ptr<PendingResponse>>(answer));
     pump();
@@ -205,18 +269,20 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void pump() {
     if (site_.stopping) pending_->cancel();
-    const PendingResponse::Ready ready = pending_->poll();
-    if (ready == PendingResponse::Ready::kLittle) {
-      send(pending_->read());
-    } else if (ready == PendingResponse::Ready::kMuch) {
-      offload(site_.workers, [pending = pending_.get()] { return pending->read(); });
+    try {
+      if (pending_->poll()) send(pending_->read());
+    } catch (const std::exception& error) {
+      log::error("Dropping a connection: {}", error.what());
+      close();
     }
   }
 
   void send(const HttpResponse& piece) {
     std::string bytes;
     if (!std::exchange(head_sent_, true)) bytes = head_for(piece);
-    if (piece.complete) pending_.reset();
+    constexpr size_t kFramingBytes = 32;
+    bytes.reserve(bytes.size() + piece.body.size() + kFramingBytes);
+    if (piece.complete) finished_ = std::move(pending_);
     if (chunked_) {
       if (!piece.body.empty()) {
         bytes.append(fmt::format("{:x}\r\n", piece.body.size())).append(piece.body).append("\r\n");
@@ -252,6 +318,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       if (error) return self->close();
       self->busy_ = false;
       std::string().swap(self->output_);
+      self->finished_.reset();
       // Waiting for the engine has no deadline.
       if (self->pending_) self->deadline_ = Clock::time_point::max();
       self->advance();
@@ -285,7 +352,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void close() {
-    if (!lent_) pending_.reset();
+    pending_.reset();
+    if (!lent_) request_.reset();
     if (std::exchange(phase_, Phase::kClosed) == Phase::kClosed) return;
     error_code ignored;
     std::ignore = socket_.close(ignored);
@@ -296,16 +364,23 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Site& site_;
   Socket socket_;
   Timer timer_;
+  InputLease lease_;
+  const size_t exempt_bytes_;
   Clock::time_point deadline_;
   Phase phase_ = Phase::kReading;
   bool busy_ = false;  // a write or a worker's job is under way
-  bool lent_ = false;  // a worker may be using pending_
+  bool lent_ = false;  // a worker is using request_
 
-  std::array<char, 16 << 10> received_{};
+  std::array<char, 4 << 10> received_{};
   std::string input_;
   std::optional<http::request_parser<http::string_body>> parser_;
 
+  std::optional<HttpRequest> request_;  // read, and not yet answered
+  size_t head_bytes_ = 0;
+  size_t body_bytes_ = 0;
+
   std::unique_ptr<PendingResponse> pending_;
+  std::unique_ptr<PendingResponse> finished_;  // its lease counts its last piece until that is written
   std::string output_;
   bool keep_alive_ = false;
   bool can_chunk_ = false;
@@ -359,8 +434,9 @@ class HttpServer::Listener {
 
   const Tcp::endpoint& endpoint() const { return endpoint_; }
 
-  void run(const HttpHandler& handler, const std::function<void()>& on_ready) {
+  void run(const HttpHandler& handler, HostPool& pool, const std::function<void()>& on_ready) {
     site_.handler = &handler;
+    site_.pool = &pool;
     asio::signal_set signals(site_.io, SIGINT, SIGTERM);
     signals.async_wait([&](error_code, int) {
       // A second signal then ends the process outright.
@@ -423,8 +499,8 @@ std::string HttpServer::url() const {
 
 bool HttpServer::is_loopback() const { return listener_->endpoint().address().is_loopback(); }
 
-void HttpServer::run(const HttpHandler& handler, const std::function<void()>& on_ready) {
-  listener_->run(handler, on_ready);
+void HttpServer::run(const HttpHandler& handler, HostPool& pool, const std::function<void()>& on_ready) {
+  listener_->run(handler, pool, on_ready);
 }
 
 }  // namespace tenon

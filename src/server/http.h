@@ -6,16 +6,21 @@
 #include <string_view>
 #include <variant>
 
+#include "frontend/host_pool.h"
 #include "frontend/options.h"
 
 // HTTP/1.1 with nothing of the API in it, and nothing of Boost in this header.
 namespace tenon {
+
+constexpr std::string_view kShuttingDown = "The server is shutting down";
 
 struct HttpRequest {
   std::string method;  // HEAD arrives as GET
   std::string path;    // without the query
   std::string request_id;
   std::string body;
+  // For all that is made from the request. The connection counts the request itself.
+  std::shared_ptr<WorkLease> lease;
 };
 
 // A response, or a piece of one. Of the pieces after the first, only `body` and `complete` count.
@@ -31,20 +36,22 @@ struct HttpResponse {
 // the last, so a slow client gets fewer and larger writes. It is destroyed as soon as the client leaves.
 class PendingResponse {
  public:
-  enum class Ready { kNothing, kLittle, kMuch };
-
   virtual ~PendingResponse() = default;
 
-  // With kMuch, read() runs on a worker so that other connections need not wait for it.
-  virtual Ready poll() = 0;
+  // Whether there is something to read. Both run on the network thread, so a piece must be quick to make.
+  virtual bool poll() = 0;
   virtual HttpResponse read() = 0;
   // The server is stopping: come to an end soon.
   virtual void cancel() = 0;
 };
 
-using Answer = std::variant<HttpResponse, std::unique_ptr<PendingResponse>>;
+// The request's lease is waiting, and the request is to be handled again when it no longer is.
+struct Postponed {};
 
-// Tells a connection to poll its PendingResponse again. Any thread may call it while the server exists.
+using Answer = std::variant<HttpResponse, std::unique_ptr<PendingResponse>, Postponed>;
+
+// Tells a connection to look at its lease or PendingResponse again. Any thread may call it while the server
+// exists.
 using Waker = std::function<void()>;
 
 class HttpHandler {
@@ -52,7 +59,7 @@ class HttpHandler {
   virtual ~HttpHandler() = default;
 
   // Runs on a worker if the request has a body, and otherwise on the network thread. It does not throw.
-  virtual Answer handle(const HttpRequest& request, Waker wake) const = 0;
+  virtual Answer handle(const HttpRequest& request, const Waker& wake) const = 0;
   // The response for a request that was not well-formed HTTP, or was too large.
   virtual HttpResponse refusal(int status, std::string_view message) const = 0;
 };
@@ -70,8 +77,8 @@ class HttpServer {
   bool is_loopback() const;
 
   // Calls `on_ready` and then serves, on this thread, until SIGINT or SIGTERM. When it returns, no
-  // PendingResponse is left.
-  void run(const HttpHandler& handler, const std::function<void()>& on_ready);
+  // PendingResponse or lease is left.
+  void run(const HttpHandler& handler, HostPool& pool, const std::function<void()>& on_ready);
 
  private:
   class Listener;

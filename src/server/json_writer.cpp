@@ -60,11 +60,14 @@ JsonWriter& JsonWriter::close(char bracket) {
 
 JsonWriter& JsonWriter::key(std::string_view name) { return value(name).framing(":"); }
 
-JsonWriter& JsonWriter::value(std::string_view text) {
+JsonWriter& JsonWriter::value(std::string_view whole) {
   begin_value();
   out_ += '"';
-  while (!text.empty()) text.remove_prefix(append_escaped(out_, text));
-  out_ += '"';
+  return text(whole).end_string();
+}
+
+JsonWriter& JsonWriter::text(std::string_view part) {
+  while (!part.empty()) part.remove_prefix(append_escaped(out_, part));
   return *this;
 }
 

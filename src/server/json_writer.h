@@ -18,24 +18,24 @@ class JsonWriter {
   JsonWriter& end_array() { return close(']'); }
   JsonWriter& key(std::string_view name);
 
-  // `text` is valid UTF-8.
-  JsonWriter& value(std::string_view text);
+  // `whole` is valid UTF-8.
+  JsonWriter& value(std::string_view whole);
   JsonWriter& value(std::nullptr_t);
   // Reads back as exactly this value, as a float or as a double. JSON has no infinity or NaN: they are null.
   JsonWriter& value(float number);
   JsonWriter& value(std::integral auto number) { return integer(static_cast<int64_t>(number)); }
 
-  JsonWriter& member(std::string_view name, const auto& content) { return key(name).value(content); }
+  // A string in parts, each of them valid UTF-8.
+  JsonWriter& begin_string() { return open('"'); }
+  JsonWriter& text(std::string_view part);
+  JsonWriter& end_string() { return close('"'); }
 
-  JsonWriter& array(const auto& items) {
-    begin_array();
-    for (const auto& item : items) value(item);
-    return end_array();
-  }
+  JsonWriter& member(std::string_view name, const auto& content) { return key(name).value(content); }
 
   // Text between documents, such as a stream's framing.
   JsonWriter& framing(std::string_view text);
 
+  void reserve(size_t bytes) { out_.reserve(bytes); }
   size_t size() const { return out_.size(); }
   // The text so far. Writing may go on where it left off.
   std::string take();

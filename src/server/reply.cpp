@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <ctime>
-#include <deque>
 
 #include "frontend/generation.h"
 #include "server/errors.h"
@@ -10,10 +9,8 @@
 namespace tenon {
 namespace {
 
-// A large reply goes out in pieces of about this size, each written only when the last has been taken.
-constexpr size_t kPieceBytes = 1 << 20;
-// Writing this many tokens or log-probabilities takes about 0.2 ms, which other streams can wait for.
-constexpr size_t kLittleWork = 512;
+// Room for a usual chunk, which saves growing the buffer five times for each token.
+constexpr size_t kChunkBytes = 512;
 
 struct Usage {
   size_t prompt_tokens = 0;
@@ -21,114 +18,122 @@ struct Usage {
   size_t cached_tokens = 0;
 };
 
-size_t count_entries(const std::vector<PositionLogprobs>& positions) {
-  return positions.empty() ? 0 : positions.size() * (1 + positions.front().top.size());
-}
+struct Choice {
+  ChoiceDecoder decoder;
+  Usage usage;
+  bool begun = false;
+};
 
-bool has_failed(const ChoiceOutput& output) {
-  return output.finish == FinishReason::kAbort || output.finish == FinishReason::kError;
-}
-
-// While a client is still listening, only a shutdown aborts its request.
+// While a client is still listening, only a shutdown cancels its request.
 HttpResponse failure_of(const ChoiceOutput& output) {
-  if (output.finish == FinishReason::kAbort) return error_response(503, "The server is shutting down");
-  return error_response(500, output.error);
+  if (output.finish == FinishReason::kError) return error_response(500, output.error);
+  return error_response(503, output.error.empty() ? kShuttingDown : output.error);
 }
 
 class Reply final : public PendingResponse {
  public:
-  Reply(const Frontend& frontend, GenerationRequest request, std::unique_ptr<ReplyFormat>& format, Waker wake,
+  Reply(const Frontend& frontend, ApiCall& call, std::shared_ptr<WorkLease> lease, Waker wake,
         std::atomic<int>& in_flight)
-      : generation_(frontend, std::move(request),
-                    format->options().stream ? Delivery::kEachStep : Delivery::kAtEnd, std::move(wake)),
-        format_(std::move(format)),
+      : generation_(frontend, std::move(call.generation),
+                    call.format->options().stream ? Delivery::kEachStep : Delivery::kAtEnd, std::move(lease),
+                    kReplyBytes + call.format->held_bytes(), std::move(wake)),
+        format_(std::move(call.format)),
         options_(format_->options()),
-        choices_(generation_.request().prompts.size() * generation_.request().n),
         in_flight_(in_flight) {
+    const GenerationRequest& request = generation_.request();
+    choices_.reserve(request.prompts.size() * request.n);
+    for (const Prompt& prompt : request.prompts) {
+      for (int i = 0; i < request.n; ++i) {
+        choices_.push_back({generation_.decoder(static_cast<int>(choices_.size())), {prompt.ids.size()}});
+      }
+    }
     ++in_flight_;
   }
   ~Reply() override { --in_flight_; }
   Reply(const Reply&) = delete;
   Reply& operator=(const Reply&) = delete;
 
-  Ready poll() override {
-    std::ranges::move(generation_.take(), std::back_inserter(backlog_));
-    size_t work = 0;
-    for (const ChoiceOutput& output : backlog_) {
-      const ChoicePart part = part_of(output);
-      work +=
-          1 + output.tokens.size() + count_entries(output.logprobs) + count_entries(output.prompt_logprobs);
-      if (part.first && (options_.echo || options_.return_token_ids)) work += part.prompt().ids.size();
-      if (work > kLittleWork) return Ready::kMuch;
-    }
+  bool poll() override {
+    if (!writing_.finished()) return true;
+    backlog_ = generation_.take();
     // A stream's head goes out at once, so that a queued client knows that it was accepted.
-    return work > 0 || (options_.stream && !begun_) ? Ready::kLittle : Ready::kNothing;
+    if (backlog_.empty()) return options_.stream && !begun_;
+    writing_ = options_.stream ? write_events() : write_object();
+    return true;
   }
 
   HttpResponse read() override {
-    HttpResponse piece = options_.stream ? read_events() : read_object();
-    begun_ = true;
+    if (!std::exchange(begun_, true) && !options_.stream) {
+      const auto failed = std::ranges::find_if(backlog_, &ChoiceOutput::failed);
+      if (failed != backlog_.end()) return failure_of(*failed);
+    }
+    json_.reserve(kChunkBytes);
+    writing_.advance();
+    HttpResponse piece{.body = json_.take(), .complete = complete_};
+    if (options_.stream) piece.content_type = "text/event-stream; charset=utf-8";
     return piece;
   }
 
   void cancel() override { generation_.cancel(); }
 
  private:
-  HttpResponse read_object() {
-    if (!begun_) {
-      if (const auto failed = std::ranges::find_if(backlog_, has_failed); failed != backlog_.end()) {
-        return failure_of(*failed);
+  Writing write_object() {
+    begin_envelope();
+    for (const ChoiceOutput& output : backlog_) {
+      const ChoicePart part = take_part(output, 0, output.tokens.size());
+      if (output.index == 0) {
+        co_yield format_->write_reply_members(json_, part);
+        json_.key("choices").begin_array();
       }
-      begin_envelope();
-      format_->write_reply_members(json_, part_of(backlog_.front()));
-      json_.key("choices").begin_array();
+      co_yield format_->write_choice(json_, part);
+      co_yield json_;
     }
-    for (; !backlog_.empty() && json_.size() < kPieceBytes; backlog_.pop_front())
-      write_choice(backlog_.front());
-    if (backlog_.empty()) {
-      json_.end_array();
-      write_usage(total_usage());
-      json_.end_object();
-    }
-    return {.body = json_.take(), .complete = backlog_.empty()};
+    json_.end_array();
+    write_usage(total_usage());
+    json_.end_object();
+    complete_ = true;
   }
 
-  HttpResponse read_events() {
-    bool failed = false;
-    for (; !backlog_.empty() && json_.size() < kPieceBytes && !failed; backlog_.pop_front()) {
-      failed = has_failed(backlog_.front());
-      if (failed) {
-        json_.framing("data: ").framing(failure_of(backlog_.front()).body).framing("\n\n");
-      } else {
-        write_chunks(backlog_.front());
+  Writing write_events() {
+    for (const ChoiceOutput& output : backlog_) {
+      // A choice that only scores its prompt has a chunk but no token.
+      const size_t chunks = std::max<size_t>(output.tokens.size(), output.failed() ? 0 : 1);
+      for (size_t i = 0; i < chunks; ++i) {
+        co_yield json_;
+        const ChoicePart part = take_part(output, i, std::min(i + 1, output.tokens.size()));
+        // The opening waits for the first token, or clients would take it for the time to that token.
+        if (part.first && format_->has_opening()) co_yield write_opening(part);
+        begin_envelope();
+        json_.key("choices").begin_array();
+        co_yield format_->write_choice(json_, part);
+        end_chunk(choices_[output.index].usage);
+      }
+      if (output.failed()) {
+        json_.framing("data: ").framing(failure_of(output).body).framing("\n\n");
+        end_stream();
+        co_return;
       }
     }
-    const bool finished = !failed && backlog_.empty() && generation_.finished();
-    if (finished && options_.include_usage) {
+    if (!generation_.finished()) co_return;
+    if (options_.include_usage) {
       begin_envelope();
       json_.key("choices").begin_array().end_array();
       write_usage(total_usage());
       json_.end_object().framing("\n\n");
     }
-    if (finished || failed) json_.framing("data: [DONE]\n\n");
-    return {.body = json_.take(),
-            .content_type = "text/event-stream; charset=utf-8",
-            .complete = finished || failed};
+    end_stream();
   }
 
-  void write_chunks(const ChoiceOutput& output) {
-    const ChoicePart part = part_of(output);
-    // The opening waits for the first token, or clients would take it for the time to that token.
-    if (part.first && format_->has_opening()) {
-      begin_envelope();
-      if (output.index == 0) format_->write_reply_members(json_, part);
-      format_->write_opening(json_.key("choices").begin_array(), output.index);
-      end_chunk({.prompt_tokens = part.prompt().ids.size()});
-    }
+  Writing write_opening(const ChoicePart& part) {
     begin_envelope();
-    json_.key("choices").begin_array();
-    write_choice(output);
-    end_chunk(*choices_[output.index]);
+    if (part.output.index == 0) co_yield format_->write_reply_members(json_, part);
+    format_->write_opening(json_.key("choices").begin_array(), part.output.index);
+    end_chunk({.prompt_tokens = part.prompt().ids.size()});
+  }
+
+  void end_stream() {
+    json_.framing("data: [DONE]\n\n");
+    complete_ = true;
   }
 
   void end_chunk(const Usage& so_far) {
@@ -147,22 +152,23 @@ class Reply final : public PendingResponse {
     json_.member("created", created_).member("model", options_.model);
   }
 
-  void write_choice(const ChoiceOutput& output) {
-    const ChoicePart part = part_of(output);
-    format_->write_choice(json_, part);
-    std::optional<Usage>& usage = choices_[output.index];
-    if (!usage) usage = Usage{part.prompt().ids.size(), 0, static_cast<size_t>(output.cached_tokens)};
-    usage->completion_tokens += output.tokens.size();
+  // Counts these tokens as written.
+  ChoicePart take_part(const ChoiceOutput& output, size_t begin, size_t end) {
+    Choice& choice = choices_[output.index];
+    const bool first = !std::exchange(choice.begun, true);
+    if (first) choice.usage.cached_tokens = output.cached_tokens;
+    choice.usage.completion_tokens += end - begin;
+    return {output, begin, end, first, generation_.request(), choice.decoder};
   }
 
   // A prompt counts once, however many choices it has.
   Usage total_usage() const {
     Usage total;
     for (size_t i = 0; i < choices_.size(); ++i) {
-      total.completion_tokens += choices_[i]->completion_tokens;
+      total.completion_tokens += choices_[i].usage.completion_tokens;
       if (i % generation_.request().n != 0) continue;
-      total.prompt_tokens += choices_[i]->prompt_tokens;
-      total.cached_tokens += choices_[i]->cached_tokens;
+      total.prompt_tokens += choices_[i].usage.prompt_tokens;
+      total.cached_tokens += choices_[i].usage.cached_tokens;
     }
     return total;
   }
@@ -180,29 +186,27 @@ class Reply final : public PendingResponse {
     json_.end_object();
   }
 
-  ChoicePart part_of(const ChoiceOutput& output) const {
-    return {output, generation_.request(), !choices_[output.index]};
-  }
-
-  Generation generation_;
+  Generation generation_;  // first, since it holds the lease that counts the rest
   std::unique_ptr<ReplyFormat> format_;
   const ReplyOptions& options_;
   const std::time_t created_ = std::time(nullptr);
-  std::vector<std::optional<Usage>> choices_;  // empty until a choice has begun
-  std::deque<ChoiceOutput> backlog_;
+  std::vector<Choice> choices_;
+  std::vector<ChoiceOutput> backlog_;
   JsonWriter json_;
+  Writing writing_;  // of the backlog
   bool begun_ = false;
+  bool complete_ = false;
   std::atomic<int>& in_flight_;
 };
 
 }  // namespace
 
-std::unique_ptr<PendingResponse> start_reply(const Frontend& frontend, ApiCall call, Waker wake,
+std::unique_ptr<PendingResponse> start_reply(const Frontend& frontend, ApiCall call,
+                                             std::shared_ptr<WorkLease> lease, Waker wake,
                                              std::atomic<int>& in_flight) {
   try {
     // The reply takes the format only once the engine has taken the request.
-    return std::make_unique<Reply>(frontend, std::move(call.generation), call.format, std::move(wake),
-                                   in_flight);
+    return std::make_unique<Reply>(frontend, call, std::move(lease), std::move(wake), in_flight);
   } catch (const RequestError& error) {
     throw RequestError(call.format->route_name_of(error.field()), "{}", error.what());
   }

@@ -9,8 +9,9 @@
 namespace tenon {
 
 // Starts the call and returns its reply: one JSON object, or a stream of events. `in_flight` counts it for as
-// long as it lasts. Throws RequestError.
-std::unique_ptr<PendingResponse> start_reply(const Frontend& frontend, ApiCall call, Waker wake,
+// long as it lasts. Throws RequestError or PoolIsBusy.
+std::unique_ptr<PendingResponse> start_reply(const Frontend& frontend, ApiCall call,
+                                             std::shared_ptr<WorkLease> lease, Waker wake,
                                              std::atomic<int>& in_flight);
 
 }  // namespace tenon

@@ -20,10 +20,17 @@ bool ReplyFormat::begin_optional(JsonWriter& json, std::string_view name, bool w
   return wanted;
 }
 
-void ReplyFormat::write_ending(JsonWriter& json, const ChoiceOutput& output) const {
-  json.key("finish_reason");
-  output.finish ? json.value(output.finish == FinishReason::kStop ? "stop" : "length") : json.value(nullptr);
-  json.key("stop_reason");
+JsonWriter& ReplyFormat::write_output_text(JsonWriter& json, const ChoicePart& part, size_t token) {
+  return json.text(part.decoder.push(part.output.tokens[token], part.output.place_of(token)).text);
+}
+
+void ReplyFormat::write_ending(JsonWriter& json, const ChoicePart& part) {
+  if (!part.last()) {
+    json.member("finish_reason", nullptr).member("stop_reason", nullptr);
+    return;
+  }
+  const ChoiceOutput& output = part.output;
+  json.member("finish_reason", output.finish == FinishReason::kStop ? "stop" : "length").key("stop_reason");
   if (const auto* text = std::get_if<std::string>(&output.stop_reason)) {
     json.value(*text);
   } else if (const auto* token = std::get_if<TokenId>(&output.stop_reason)) {
@@ -31,12 +38,12 @@ void ReplyFormat::write_ending(JsonWriter& json, const ChoiceOutput& output) con
   } else {
     json.value(nullptr);
   }
-  if (begin_optional(json, "token_ids", options_.return_token_ids)) json.array(output.tokens);
 }
 
-void ReplyFormat::write_prompt_members(JsonWriter& json, const ChoicePart& part) const {
-  if (begin_optional(json, "prompt_token_ids", options_.return_token_ids)) json.array(part.prompt().ids);
-  if (!begin_optional(json, "prompt_logprobs", options_.prompt_logprobs.has_value())) return;
+Writing ReplyFormat::write_prompt_members(JsonWriter& json, const ChoicePart& part) const {
+  if (begin_optional(json, "prompt_token_ids", options_.return_token_ids))
+    co_yield write_ids(json, part.prompt().ids);
+  if (!begin_optional(json, "prompt_logprobs", options_.prompt_logprobs.has_value())) co_return;
 
   const auto write_entry = [&](const TokenLogprob& entry) {
     json.key(std::to_string(entry.token)).begin_object();
@@ -50,8 +57,9 @@ void ReplyFormat::write_prompt_members(JsonWriter& json, const ChoicePart& part)
     write_entry(position.chosen);
     for (const TokenLogprob& entry : likeliest(position, *options_.prompt_logprobs)) {
       if (entry.token != position.chosen.token) write_entry(entry);
+      co_yield json;
     }
-    json.end_object();
+    co_yield json.end_object();
   }
   json.end_array();
 }

@@ -8,6 +8,7 @@
 #include "frontend/unsupported.h"
 #include "server/errors.h"
 #include "server/reply.h"
+#include "server/token_routes.h"
 
 namespace tenon {
 namespace {
@@ -47,9 +48,12 @@ std::string with_slashes(std::string name) {
 
 Routes::Routes(const Frontend& frontend, std::string root) : frontend_(frontend), root_(std::move(root)) {}
 
-Answer Routes::handle(const HttpRequest& request, Waker wake) const {
+Answer Routes::handle(const HttpRequest& request, const Waker& wake) const {
   try {
-    return route(request, std::move(wake));
+    return route(request, wake);
+  } catch (const PoolIsBusy&) {
+    request.lease->wait(wake);
+    return Postponed{};
   } catch (const RequestError& error) {
     return bad_request(error);
   } catch (const std::exception& error) {
@@ -62,11 +66,11 @@ HttpResponse Routes::refusal(int status, std::string_view message) const {
   return error_response(status, message);
 }
 
-Answer Routes::route(const HttpRequest& request, Waker wake) const {
+Answer Routes::route(const HttpRequest& request, const Waker& wake) const {
   const std::string& path = request.path;
   if (std::ranges::count(kPostPaths, path) > 0) {
     if (request.method != "POST") return wrong_method(request, "POST");
-    return post(request, std::move(wake));
+    return post(request, wake);
   }
   const bool is_get = request.method == "GET";
   if (path == "/ping")
@@ -89,18 +93,28 @@ Answer Routes::route(const HttpRequest& request, Waker wake) const {
   return is_get ? response : wrong_method(request, "GET, HEAD");
 }
 
-Answer Routes::post(const HttpRequest& request, Waker wake) const {
-  const Document document(request.body, "The request body");
-  const Field body = document.root();
-  const std::string name = body["model"].get<std::string>().value_or("");
-  if (!name.empty() && !serves(name)) return unknown_model(name);
+Answer Routes::post(const HttpRequest& request, const Waker& wake) const {
+  WorkLease& lease = *request.lease;
+  lease.add(Document::bytes_to_parse(request.body), "");
+  // It has to be gone before a reply starts, which is when the lease stops counting it.
+  std::optional<Document> document(std::in_place, request.body, "The request body");
+  const Field body = document->root();
+  if (const std::string name = body["model"].get<std::string>().value_or("");
+      !name.empty() && !serves(name)) {
+    return unknown_model(name);
+  }
   refuse_unsupported_fields(body);
 
-  if (request.path == "/tokenize") return tokenize(body);
-  if (request.path == "/detokenize") return detokenize(body);
+  if (request.path == "/tokenize" || request.path == "/detokenize") {
+    TokenCall call = request.path == "/tokenize" ? read_tokenize_call(frontend_, body, lease)
+                                                 : read_detokenize_call(frontend_, body);
+    document.reset();
+    return start_reply(frontend_, std::move(call), request.lease);
+  }
   const auto read_call = request.path == "/v1/completions" ? read_completion_call : read_chat_call;
-  ApiCall call = read_call(frontend_, body, read_reply_options(frontend_, body, request.request_id));
-  return start_reply(frontend_, std::move(call), std::move(wake), in_flight_);
+  ApiCall call = read_call(frontend_, body, read_reply_options(frontend_, body, request.request_id), lease);
+  document.reset();
+  return start_reply(frontend_, std::move(call), request.lease, wake, in_flight_);
 }
 
 HttpResponse Routes::health() const {
@@ -116,7 +130,10 @@ HttpResponse Routes::load() const {
   json.member("running", stats.running).member("waiting", stats.waiting);
   json.member("blocks_used", stats.blocks_used).member("blocks_total", stats.blocks_total);
   json.member("steps", stats.steps).member("preemptions", stats.preemptions);
-  json.member("computed_tokens", stats.computed_tokens).end_object();
+  json.member("computed_tokens", stats.computed_tokens);
+  const HostPool::Usage pool = frontend_.pool().usage();
+  json.member("host_pool_used", pool.used).member("host_pool_total", pool.total);
+  json.member("host_pool_waiting", pool.waiting).end_object();
   return {.body = json.take()};
 }
 
@@ -148,40 +165,6 @@ HttpResponse Routes::model(std::string_view name) const {
   JsonWriter json;
   write_model_card(json, name);
   return {.body = json.take()};
-}
-
-HttpResponse Routes::tokenize(const Field& request) const {
-  const bool with_names = request["return_token_strs"].get<bool>().value_or(false);
-  const bool is_chat = static_cast<bool>(request["messages"]);
-  if (!is_chat && !request["prompt"].is_string()) request["prompt"].reject_type("a string");
-  const std::vector<TokenId> ids =
-      is_chat ? read_conversation(frontend_, request).ids : read_prompts(frontend_, request).front().ids;
-
-  JsonWriter json;
-  json.begin_object().member("count", ids.size());
-  json.member("max_model_len", frontend_.engine().limits().max_model_len);
-  json.key("tokens").array(ids).key("token_strs");
-  if (with_names) {
-    json.begin_array();
-    for (const TokenId id : ids) json.value(frontend_.tokenizer()->token_name(id));
-    json.end_array();
-  } else {
-    json.value(nullptr);
-  }
-  return {.body = json.end_object().take()};
-}
-
-HttpResponse Routes::detokenize(const Field& request) const {
-  const Field tokens = request["tokens"];
-  const auto ids = tokens.as<std::vector<TokenId>>();
-  const Tokenizer& tokenizer = frontend_.tokenizer_for("tokens");
-  const int size = std::max(tokenizer.size(), frontend_.engine().limits().vocab_size);
-  for (const TokenId id : ids) {
-    if (id < 0 || id >= size) tokens.reject("holds the id {}, and the vocabulary is 0 to {}", id, size - 1);
-  }
-  const std::string text =
-      tokenizer.decode(ids, {.skip_special_tokens = false, .spaces_between_special_tokens = false});
-  return {.body = JsonWriter().begin_object().member("prompt", text).end_object().take()};
 }
 
 }  // namespace tenon

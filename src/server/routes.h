@@ -16,19 +16,17 @@ class Routes final : public HttpHandler {
   // `root` is the model as the user named it.
   Routes(const Frontend& frontend, std::string root);
 
-  Answer handle(const HttpRequest& request, Waker wake) const override;
+  Answer handle(const HttpRequest& request, const Waker& wake) const override;
   HttpResponse refusal(int status, std::string_view message) const override;
 
  private:
-  Answer route(const HttpRequest& request, Waker wake) const;
-  Answer post(const HttpRequest& request, Waker wake) const;
+  Answer route(const HttpRequest& request, const Waker& wake) const;
+  Answer post(const HttpRequest& request, const Waker& wake) const;
 
   HttpResponse health() const;
   HttpResponse load() const;
   HttpResponse models() const;
   HttpResponse model(std::string_view name) const;
-  HttpResponse tokenize(const Field& request) const;
-  HttpResponse detokenize(const Field& request) const;
 
   bool serves(std::string_view name) const;
   HttpResponse unknown_model(std::string_view name) const;

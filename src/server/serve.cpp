@@ -1,6 +1,9 @@
 #include "server/serve.h"
 
+#include <sstream>
+
 #include "base/log.h"
+#include "plan/report_text.h"
 #include "server/http.h"
 #include "server/routes.h"
 
@@ -14,13 +17,18 @@ void serve(const ServeOptions& options, const std::filesystem::path& model_folde
   FrontendOptions frontend_options = options.frontend;
   if (frontend_options.served_model_names.empty()) frontend_options.served_model_names = {options.model};
   const Frontend frontend(model_folder, tokenizer_folder, options.engine, std::move(frontend_options));
-  for (const std::string& line : frontend.engine().describe()) log::info("{}", line);
+  keep_allocator_lean();
+  std::istringstream plan(format_plan(frontend.engine().plan()));
+  for (std::string line; std::getline(plan, line);) {
+    if (!line.empty()) log::info("{}", line);
+  }
+  log::info("Running on {} kernels", frontend.engine().kernels());
   if (frontend.tokenizer() != nullptr && !frontend.has_chat_template()) {
     log::info(
         "This model has no chat template, so chat requests are refused unless --chat-template gives one");
   }
 
-  server.run(Routes(frontend, options.model), [&] {
+  server.run(Routes(frontend, options.model), frontend.pool(), [&] {
     const std::string reach = server.is_loopback()
                                   ? fmt::format("listening on {} only; --host changes that", server.address())
                                   : "open to every machine that can reach this one";

@@ -22,7 +22,7 @@ TEST(JsonWriter, EscapesControlsQuotesAndEveryLineBreak) {
 }
 
 TEST(JsonWriter, KeepsTheSignOfZeroAndWritesNoInfinity) {
-  EXPECT_EQ(JsonWriter().array(std::vector{-0.0F, 2.0F, INFINITY, NAN}).take(), "[-0.0,2.0,null,null]");
+  EXPECT_EQ(JsonWriter().value(-0.0F).value(2.0F).value(INFINITY).value(NAN).take(), "-0.0,2.0,null,null");
 }
 
 TEST(JsonWriter, FloatsReadBackExactly) {

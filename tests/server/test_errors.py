@@ -85,6 +85,7 @@ BAD = {
             [{"role": "user", "content": [{"type": "image_url", "image_url": {"url": "data:,"}}]}],
             [{"role": "assistant", "tool_calls": [{"id": "1"}]}],
             [{"role": "user", "content": "😀" * 100}],
+            [{"role": "a" * 1025, "content": "hi"}],
             [{"role": "villain", "content": "hi"}],
         ],
         "max_completion_tokens": [0, 256],
@@ -126,7 +127,7 @@ def test_bad_value_is_refused_by_name(server, path, field):
     ],
 )
 def test_bad_combination_is_refused_and_starts_no_work(server, path, fields, field):
-    before = server.wait_for_load(server_load=0, running=0, waiting=0)
+    before = server.wait_for_load(server_load=0, running=0, waiting=0, host_pool_used=0)
     assert_refused(server.http.post(path, json=GOOD[path] | fields), field)
     assert server.get("/load") == before
 
@@ -143,7 +144,7 @@ def test_bad_combination_is_refused_and_starts_no_work(server, path, fields, fie
         (b'{"prompt": "a", "temperature": NaN}', "temperature"),
         (b'{"prompt": "a", "temperature": 1e999}', "temperature"),
         pytest.param(b'{"prompt": ' + b"[" * 100_000, "prompt", id="deep"),
-        pytest.param(b'{"prompt": [' + b"0," * 2**22 + b"0]}", "prompt", id="wide"),
+        pytest.param(b'{"prompt": [' + b"0," * 2**22 + b"0]}", None, id="wide"),
     ],
 )
 def test_malformed_json_is_refused(server, body, field):

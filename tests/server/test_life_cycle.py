@@ -1,30 +1,17 @@
 """Starting, stopping, queueing and clients that leave."""
 
-import contextlib
-import http.client
 import json
 import os
-import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
-from support.server import TIMEOUT, serve
+from support.server import serve
 
 PATH = "/v1/completions"
 ENDLESS = {"prompt": [5, 6, 7], "max_tokens": None}
-IDLE = {"server_load": 0, "running": 0, "waiting": 0, "blocks_used": 0}
-
-
-@contextlib.contextmanager
-def request(server, **body):
-    """A connection with a request on it, which leaves at the end of the block."""
-    with contextlib.closing(
-        http.client.HTTPConnection("127.0.0.1", server.port, timeout=TIMEOUT)
-    ) as connection:
-        connection.request("POST", PATH, json.dumps(body))
-        yield connection
+IDLE = {"server_load": 0, "running": 0, "waiting": 0, "blocks_used": 0, "host_pool_used": 0}
 
 
 @pytest.fixture(scope="module")
@@ -36,7 +23,7 @@ def two_slots(endless_model):
 @pytest.mark.parametrize("stream", [False, True])
 def test_client_that_leaves_frees_its_work_and_blocks(two_slots, stream):
     before = two_slots.wait_for_load(**IDLE)
-    with request(two_slots, **ENDLESS, n=3, stream=stream):
+    with two_slots.request(**ENDLESS, n=3, stream=stream):
         assert two_slots.wait_for_load(server_load=1, running=2, waiting=1)["blocks_used"] > 0
     noticed = two_slots.wait_for_load(server_load=0)
     after = two_slots.wait_for_load(**IDLE)
@@ -47,20 +34,20 @@ def test_client_that_leaves_frees_its_work_and_blocks(two_slots, stream):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_client_that_leaves_the_queue_never_runs(two_slots, stream):
-    with request(two_slots, **ENDLESS, n=2):
+    with two_slots.request(**ENDLESS, n=2):
         two_slots.wait_for_load(server_load=1, running=2)
-        with request(two_slots, **ENDLESS, stream=stream):
+        with two_slots.request(**ENDLESS, stream=stream):
             two_slots.wait_for_load(server_load=2, waiting=1)
         two_slots.wait_for_load(server_load=1, running=2, waiting=0)
     two_slots.wait_for_load(**IDLE)
 
 
 def test_lower_priority_number_leaves_the_queue_first(two_slots):
-    with request(two_slots, **ENDLESS), request(two_slots, **ENDLESS) as leaving:
+    with two_slots.request(**ENDLESS), two_slots.request(**ENDLESS) as leaving:
         two_slots.wait_for_load(server_load=2, running=2)
-        with request(two_slots, **ENDLESS, priority=2):
+        with two_slots.request(**ENDLESS, priority=2):
             two_slots.wait_for_load(waiting=1)
-            with request(two_slots, prompt=[5], priority=1) as urgent:
+            with two_slots.request(prompt=[5], priority=1) as urgent:
                 two_slots.wait_for_load(waiting=2)
                 leaving.close()
                 assert urgent.getresponse().status == 200
@@ -74,7 +61,7 @@ def test_ids_outside_the_vocabulary_leave_a_running_stream_unharmed(two_slots):
 
     fields = {"seed": 3, "return_token_ids": True}
     expected = two_slots.complete(ENDLESS["prompt"], max_tokens=500, **fields)["choices"][0]["token_ids"]
-    with request(two_slots, **ENDLESS, stream=True, **fields) as connection:
+    with two_slots.request(**ENDLESS, stream=True, **fields) as connection:
         response = connection.getresponse()
         assert next_tokens(response, 1) == expected[:1]
         for bad in (2000, -1):
@@ -126,13 +113,9 @@ def test_scoring_a_prompt_of_full_length_never_holds_all_of_its_logits(endless_m
     length, vocab_size = 4096, 32768
     flags = ["--max-model-len", length, "--hf-overrides", json.dumps({"vocab_size": vocab_size})]
     with serve(*endless_model, *flags) as server:
-        process = Path("/proc", str(server.process.pid))
-        if re.search("lib[at]san", (process / "maps").read_text()):
-            pytest.skip("a sanitizer's own memory would be counted")
         (choice,) = server.complete(list(range(length)), prompt_logprobs=20, max_tokens=0)["choices"]
         assert len(choice["prompt_logprobs"]) == length
-        peak = 1024 * int(re.search(r"VmHWM:\s*(\d+)", (process / "status").read_text())[1])
-        assert peak < length * vocab_size * 4 / 2
+        assert server.peak_bytes() < length * vocab_size * 4 / 2
 
 
 def test_many_streams_at_once_each_get_their_own_text(server):
@@ -155,7 +138,7 @@ def test_busy_port_is_refused(server, endless_model):
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
 def test_signal_ends_open_requests_with_an_error_and_exits_cleanly(endless_model, how):
-    with serve(*endless_model) as server, request(server, **ENDLESS) as whole, ThreadPoolExecutor() as pool:
+    with serve(*endless_model) as server, server.request(**ENDLESS) as whole, ThreadPoolExecutor() as pool:
         stream = pool.submit(server.stream, PATH, **ENDLESS)
         server.wait_for_load(server_load=2, running=2)
         assert server.stop(how) == 0
@@ -163,7 +146,7 @@ def test_signal_ends_open_requests_with_an_error_and_exits_cleanly(endless_model
 
 
 def test_killed_server_leaves_nothing_behind_and_restarts_on_its_port(endless_model):
-    with serve(*endless_model, "-tp", 2, "--threads", 2) as server, request(server, **ENDLESS):
+    with serve(*endless_model, "-tp", 2, "--threads", 2) as server, server.request(**ENDLESS):
         server.wait_for_load(running=1)
         process = Path("/proc", str(server.process.pid))
         assert [path for path in process.glob("task/*/children") if path.read_text()] == []

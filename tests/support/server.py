@@ -5,6 +5,7 @@ with serve(folder, "--max-model-len", 256) as server:
 """
 
 import contextlib
+import http.client
 import json
 import os
 import re
@@ -12,8 +13,10 @@ import signal
 import subprocess
 import threading
 import time
+from pathlib import Path
 
 import httpx
+import pytest
 
 from support.paths import TENON
 
@@ -86,6 +89,21 @@ class Server:
         assert (done, rest) == ("data: [DONE]", "")
         assert all(frame.startswith("data: ") for frame in frames)
         return [json.loads(frame.removeprefix("data: ")) for frame in frames]
+
+    @contextlib.contextmanager
+    def request(self, path="/v1/completions", **body):
+        """A connection with a request on it, which leaves at the end of the block."""
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=TIMEOUT)
+        with contextlib.closing(connection):
+            connection.request("POST", path, json.dumps(body))
+            yield connection
+
+    def peak_bytes(self):
+        """The most memory that has been resident. It skips the test on a sanitizer build."""
+        process = Path("/proc", str(self.process.pid))
+        if re.search("lib[at]san", (process / "maps").read_text()):
+            pytest.skip("a sanitizer's own memory would be counted")
+        return 1024 * int(re.search(r"VmHWM:\s*(\d+)", (process / "status").read_text())[1])
 
     def wait_for_load(self, **expected):
         """Polls /load until it shows these counts, and returns it."""

@@ -1,0 +1,87 @@
+#include "frontend/generation_cost.h"
+
+#include <algorithm>
+#include <array>
+
+namespace tenon {
+namespace {
+
+constexpr uint64_t kAllocation = 24;  // malloc's header and rounding
+constexpr uint64_t kGrowth = 2;       // a vector's capacity over its size
+// The engine's records of a sequence, its decoders, and its parts on their way to the reader.
+constexpr uint64_t kSequence = 2048;
+// An entry in a set or a map.
+constexpr uint64_t kNode = 128;
+
+// Its id, and its share of a block's hash and entry in the block table.
+uint64_t engine_bytes_per_token(int block_size) {
+  constexpr uint64_t kBlock = 32 + 4;
+  return kGrowth * sizeof(TokenId) + (kGrowth * kBlock + block_size - 1) / block_size;
+}
+
+// The sampling fields and the state of the search for stop strings, of which each sequence has its own.
+uint64_t bytes_of_fields(const GenerationRequest& request) {
+  const SamplingParams& params = request.params;
+  uint64_t bytes = request.cache_salt.size() + params.logit_bias.size() * sizeof(params.logit_bias.front()) +
+                   params.stop_token_ids.size() * sizeof(TokenId);
+  if (params.allowed_token_ids) bytes += params.allowed_token_ids->size() * sizeof(TokenId);
+  for (const auto& word : params.bad_words)
+    bytes += sizeof(word) + kAllocation + word.size() * sizeof(TokenId);
+  size_t longest = 0;
+  for (const std::string& stop : request.stop) longest = std::max(longest, stop.size());
+  return bytes + 2 * (request.stop.size() * sizeof(uint32_t) + kGrowth * longest);
+}
+
+// What all sequences share, and what checking or submitting one takes for a moment.
+uint64_t bytes_of_request(const GenerationRequest& request) {
+  uint64_t bytes = 2 * kGrowth * bytes_of_fields(request) + kNode * request.params.stop_token_ids.size();
+  for (const std::string& stop : request.stop) bytes += 2 * kNode + stop.size() * (2 + sizeof(uint32_t));
+  for (const Prompt& prompt : request.prompts) {
+    bytes += kNode + prompt.ids.capacity() * sizeof(TokenId) + (prompt.text ? prompt.text->capacity() : 0);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+GenerationCost cost_of(const GenerationRequest& request, const EngineLimits& limits, int block_size) {
+  const SamplingParams& params = request.params;
+  const uint64_t n = request.n;
+  uint64_t prompt_tokens = 0;
+  uint64_t output_tokens = 0;
+  for (const Prompt& prompt : request.prompts) {
+    prompt_tokens += n * prompt.ids.size();
+    output_tokens += n * std::min<int64_t>(params.max_tokens, limits.max_model_len - std::ssize(prompt.ids));
+  }
+
+  // The engine's entries are moved to the reader, not copied. Writing one position takes a set of its texts.
+  const auto bytes_of_logprobs = [&](std::optional<int> count, uint64_t positions,
+                                     uint64_t growth) -> uint64_t {
+    if (!count) return 0;
+    const uint64_t listed = *count < 0 ? limits.vocab_size : std::min(*count, limits.vocab_size);
+    return positions * (growth * sizeof(PositionLogprobs) + kAllocation + listed * sizeof(TokenLogprob)) +
+           listed * kNode;
+  };
+
+  const uint64_t per_prompt_token = engine_bytes_per_token(block_size);
+  const uint64_t per_output_token = per_prompt_token + kGrowth * sizeof(TokenId);
+  // Log-probabilities would use up the open capacity within the length of ordinary replies.
+  const bool open = request.open_ended && !params.logprobs;
+  const uint64_t output_bytes = output_tokens * per_output_token;
+
+  using Part = std::pair<uint64_t, std::string_view>;
+  const std::array parts{
+      Part{bytes_of_request(request) + prompt_tokens * per_prompt_token, "prompt"},
+      Part{n * request.prompts.size() * (kSequence + bytes_of_fields(request)), "n"},
+      Part{bytes_of_logprobs(params.prompt_logprobs, prompt_tokens, 1), "prompt_logprobs"},
+      Part{(open ? 0 : output_bytes) + bytes_of_logprobs(params.logprobs, output_tokens, kGrowth),
+           "max_tokens"},
+  };
+  GenerationCost cost{.charge = {.open = open ? output_bytes : 0},
+                      .open_bytes_per_token = open ? per_output_token : 0,
+                      .costliest_field = std::ranges::max(parts).second};
+  for (const Part& part : parts) cost.charge.firm += part.first;
+  return cost;
+}
+
+}  // namespace tenon

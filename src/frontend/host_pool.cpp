@@ -1,0 +1,152 @@
+#include "frontend/host_pool.h"
+
+#include <malloc.h>
+
+#include <algorithm>
+
+#include "base/bytes.h"
+#include "base/error.h"
+
+namespace tenon {
+namespace {
+
+// What one thread's arena has freed is of no use to another's, so it has to go back to the system before the
+// pool lends it again. This much may be outstanding, which the plan's fixed allowance covers.
+constexpr uint64_t kBytesBetweenTrims = 32 * kMiB;
+
+void trim_allocator() {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
+}  // namespace
+
+void keep_allocator_lean() {
+#ifdef __GLIBC__
+  constexpr int kThreshold = 512 << 10;
+  mallopt(M_MMAP_THRESHOLD, kThreshold);
+  mallopt(M_TRIM_THRESHOLD, kThreshold);
+#endif
+  trim_allocator();
+}
+
+HostPool::Usage HostPool::usage() const {
+  const std::scoped_lock lock(mutex_);
+  return {.used = input_ + footprint(work_), .total = total_, .waiting = queue_.size()};
+}
+
+uint64_t HostPool::footprint(Charge charge) const {
+  return charge.firm + std::min(charge.open, open_capacity());
+}
+
+bool HostPool::try_replace(Charge& held, Charge wanted) {
+  const Charge after{work_.firm - held.firm + wanted.firm, work_.open - held.open + wanted.open};
+  if (footprint(after) > work_capacity()) return false;
+  work_ = after;
+  held = wanted;
+  return true;
+}
+
+void HostPool::admit_waiting() {
+  for (; !queue_.empty(); queue_.erase(queue_.begin())) {
+    WorkLease& first = *queue_.begin()->second;
+    if (!try_replace(first.held_, {.firm = first.wanted_})) return;
+    first.wake_();
+  }
+}
+
+void HostPool::note_freed(uint64_t bytes) {
+  if ((freed_since_trim_ += bytes) < kBytesBetweenTrims) return;
+  freed_since_trim_ = 0;
+  trim_allocator();
+}
+
+bool InputLease::resize(uint64_t bytes) {
+  if (bytes == held_) return true;
+  if (bytes < held_) pool_.note_freed(held_ - bytes);
+  const std::scoped_lock lock(pool_.mutex_);
+  const uint64_t others = pool_.input_ - held_;
+  if (bytes > pool_.input_capacity() - others) return false;
+  pool_.input_ = others + bytes;
+  held_ = bytes;
+  return true;
+}
+
+WorkLease::~WorkLease() {
+  {
+    const std::scoped_lock lock(pool_.mutex_);
+    pool_.queue_.erase(ticket_);
+  }
+  pool_.note_freed(held_.firm + drawn_);
+  const std::scoped_lock lock(pool_.mutex_);
+  give_back();
+  pool_.admit_waiting();
+}
+
+void WorkLease::give_back() {
+  pool_.try_replace(held_, {});
+  pool_.drawn_ -= std::exchange(drawn_, 0);
+  added_ = 0;
+}
+
+void WorkLease::want(uint64_t bytes, std::string_view field) {
+  if (bytes > pool_.work_capacity()) {
+    throw RequestError(
+        std::string(field),
+        "The request could take {} of host memory, and one request may have {}. Ask for less, or "
+        "start the server with a larger --host-pool-bytes",
+        format_bytes(bytes), format_bytes(pool_.work_capacity()));
+  }
+  wanted_ = std::max(wanted_, bytes);
+}
+
+void WorkLease::add(uint64_t bytes, std::string_view field) {
+  borrow(bytes, field);
+  added_ += bytes;
+}
+
+void WorkLease::borrow(uint64_t bytes, std::string_view field) {
+  const uint64_t needed = added_ + bytes;
+  if (needed <= held_.firm) return;
+  want(needed, field);
+  const std::scoped_lock lock(pool_.mutex_);
+  if (!pool_.try_replace(held_, {.firm = needed})) throw PoolIsBusy();
+}
+
+void WorkLease::keep(Charge charge, std::string_view field) {
+  const uint64_t needed = pool_.footprint(charge);
+  want(needed, field);
+  if (held_.firm > charge.firm) pool_.note_freed(held_.firm - charge.firm);
+  const std::scoped_lock lock(pool_.mutex_);
+  const bool is_first = pool_.queue_.empty() || pool_.queue_.begin()->first > ticket_;
+  const bool was_granted = has_waited_ && needed <= held_.firm;
+  if (!(is_first || was_granted) || !pool_.try_replace(held_, charge)) throw PoolIsBusy();
+  pool_.admit_waiting();
+}
+
+void WorkLease::wait(std::function<void()> wake) {
+  pool_.note_freed(held_.firm);
+  const std::scoped_lock lock(pool_.mutex_);
+  give_back();
+  has_waited_ = true;
+  wake_ = std::move(wake);
+  pool_.queue_.emplace(ticket_, this);
+  pool_.admit_waiting();
+}
+
+bool WorkLease::waiting() const {
+  const std::scoped_lock lock(pool_.mutex_);
+  return pool_.queue_.contains(ticket_);
+}
+
+bool WorkLease::draw(uint64_t bytes) {
+  const std::scoped_lock lock(pool_.mutex_);
+  bytes = std::min(bytes, held_.open - drawn_);
+  if (pool_.drawn_ + bytes > pool_.open_capacity()) return false;
+  pool_.drawn_ += bytes;
+  drawn_ += bytes;
+  return true;
+}
+
+}  // namespace tenon

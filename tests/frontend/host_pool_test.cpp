@@ -1,0 +1,198 @@
+#include "frontend/host_pool.h"
+
+#include <gtest/gtest.h>
+#include <rapidcheck.h>
+#include <rapidcheck/detail/TestListenerAdapter.h>
+
+#include <algorithm>
+#include <future>
+#include <list>
+#include <memory>
+#include <thread>
+
+#include "base/error.h"
+#include "support/property.h"
+
+namespace tenon {
+namespace {
+
+// 100 for input and 300 for work, of which open claims count for at most 150.
+constexpr uint64_t kTotal = 400;
+
+std::unique_ptr<WorkLease> holding(HostPool& pool, Charge charge) {
+  auto lease = std::make_unique<WorkLease>(pool);
+  lease->keep(charge, "");
+  return lease;
+}
+
+std::unique_ptr<WorkLease> queued(HostPool& pool, uint64_t bytes, std::vector<uint64_t>& woken) {
+  auto lease = std::make_unique<WorkLease>(pool);
+  EXPECT_THROW(lease->keep({bytes}, ""), PoolIsBusy);
+  lease->wait([&woken, bytes] { woken.push_back(bytes); });
+  return lease;
+}
+
+TEST(HostPool, InputHasItsOwnRoomAndNeverWaits) {
+  HostPool pool(kTotal);
+  const auto work = holding(pool, {300});
+  InputLease first(pool);
+  {
+    InputLease second(pool);
+    EXPECT_TRUE(first.resize(60));
+    EXPECT_FALSE(second.resize(41));
+    EXPECT_TRUE(second.resize(40));
+    EXPECT_EQ(pool.usage().used, kTotal);
+  }
+  EXPECT_TRUE(first.resize(100));
+}
+
+TEST(HostPool, WhatCouldNeverFitIsRefusedByName) {
+  HostPool pool(kTotal);
+  WorkLease lease(pool);
+  lease.add(200, "prompt");
+  EXPECT_THROW(lease.borrow(101, "prompt"), RequestError);
+  try {
+    lease.keep({.firm = 151, .open = 1000}, "n");
+    FAIL();
+  } catch (const RequestError& error) {
+    EXPECT_EQ(error.field(), "n");
+  }
+}
+
+TEST(HostPool, BorrowedBytesAreReusedAndKeepingGivesThemBack) {
+  HostPool pool(kTotal);
+  WorkLease lease(pool);
+  lease.add(100, "");
+  lease.borrow(200, "");
+  lease.borrow(200, "");
+  EXPECT_EQ(pool.usage().used, 300);
+  lease.keep({10}, "");
+  EXPECT_EQ(pool.usage().used, 10);
+}
+
+TEST(HostPool, SmallRequestsDoNotPassALargeOneUntilItLeaves) {
+  HostPool pool(kTotal);
+  std::vector<uint64_t> woken;
+  auto running = holding(pool, {200});
+  auto large = queued(pool, 250, woken);
+  const auto small = queued(pool, 10, woken);
+  const auto medium = queued(pool, 100, woken);
+  EXPECT_EQ(pool.usage().waiting, 3);
+  large.reset();
+  EXPECT_EQ(woken, (std::vector<uint64_t>{10}));
+  EXPECT_TRUE(medium->waiting());
+  running.reset();
+  EXPECT_EQ(woken, (std::vector<uint64_t>{10, 100}));
+}
+
+TEST(HostPool, PreparingPassesTheQueue) {
+  HostPool pool(kTotal);
+  std::vector<uint64_t> woken;
+  const auto running = holding(pool, {200});
+  const auto large = queued(pool, 250, woken);
+  WorkLease lease(pool);
+  lease.add(100, "");
+  EXPECT_THROW(lease.add(1, ""), PoolIsBusy);
+}
+
+TEST(HostPool, OpenClaimsShareOneCapacity) {
+  HostPool pool(kTotal);
+  auto first = holding(pool, {.firm = 10, .open = 100});
+  const auto second = holding(pool, {.firm = 10, .open = 100});
+  EXPECT_EQ(pool.usage().used, 170);
+  EXPECT_TRUE(first->draw(100));
+  EXPECT_TRUE(second->draw(50));
+  EXPECT_FALSE(second->draw(1));
+  first.reset();
+  EXPECT_TRUE(second->draw(50));
+  EXPECT_EQ(pool.usage().used, 110);
+}
+
+// A request as the server drives it.
+struct Client {
+  Client(HostPool& pool, uint64_t preparing, Charge kept) : scratch(preparing), charge(kept), lease(pool) {}
+
+  void attempt(const std::function<void()>& wake) {
+    try {
+      lease.add(scratch / 2, "");
+      lease.borrow(scratch - scratch / 2, "");
+      lease.keep(charge, "");
+      running = true;
+    } catch (const PoolIsBusy&) {
+      lease.wait(wake);
+    }
+  }
+
+  uint64_t scratch;
+  Charge charge;
+  WorkLease lease;
+  bool running = false;
+  uint64_t drawn = 0;
+};
+
+TEST(HostPool, NeverLendsMoreThanItHasAndServesEveryone) {
+  using testing::pick;
+  testing::check_property(200, [] {
+    HostPool pool(kTotal);
+    std::list<Client> clients;
+    const auto any_client = [&] {
+      return std::next(clients.begin(), pick(0, static_cast<int>(clients.size()) - 1));
+    };
+    const auto retry = [](Client& client) {
+      if (!client.running && !client.lease.waiting()) client.attempt([] {});
+    };
+    for (int step = 0; step < 60; ++step) {
+      const int action = clients.empty() ? 0 : pick(0, 5);
+      if (action <= 1) {
+        const auto firm = static_cast<uint64_t>(pick(1, 150));
+        const auto open = static_cast<uint64_t>(pick(0, 1) * pick(0, 400));
+        retry(clients.emplace_back(pool, pick(0, 300), Charge{firm, open}));
+      } else if (action == 2) {
+        clients.erase(any_client());
+      } else if (Client& client = *any_client(); !client.running) {
+        retry(client);
+      } else if (const auto bytes = std::min<uint64_t>(40, client.charge.open - client.drawn);
+                 client.lease.draw(bytes)) {
+        client.drawn += bytes;
+      }
+      uint64_t real = 0;
+      for (const Client& client : clients) real += client.running ? client.charge.firm + client.drawn : 0;
+      RC_ASSERT(real <= pool.usage().used);
+      RC_ASSERT(pool.usage().used <= pool.work_capacity());
+    }
+    // A request starts again at most once for each thing that it asks for.
+    for (size_t rounds = 4 * clients.size(); !clients.empty(); --rounds) {
+      RC_ASSERT(rounds > 0U);
+      clients.remove_if([](const Client& client) { return client.running; });
+      std::ranges::for_each(clients, retry);
+    }
+    RC_ASSERT(pool.usage().used == 0U);
+  });
+}
+
+TEST(HostPool, ThreadsAreWokenAndStayWithinIt) {
+  HostPool pool(kTotal);
+  std::atomic<uint64_t> held = 0;
+  const auto work = [&](uint64_t bytes) {
+    for (int i = 0; i < 300; ++i) {
+      Client client(pool, 300 - bytes, {bytes});
+      while (!client.running) {
+        const auto woken = std::make_shared<std::promise<void>>();
+        const std::future<void> turn = woken->get_future();
+        client.attempt([woken] { woken->set_value(); });
+        if (!client.running) turn.wait();
+      }
+      EXPECT_LE(held += bytes, pool.work_capacity());
+      std::this_thread::yield();
+      held -= bytes;
+    }
+  };
+  {
+    std::vector<std::jthread> threads;
+    for (uint64_t bytes = 50; bytes <= 250; bytes += 50) threads.emplace_back(work, bytes);
+  }
+  EXPECT_EQ(pool.usage().used, 0);
+}
+
+}  // namespace
+}  // namespace tenon
