@@ -26,7 +26,7 @@ uint64_t bytes_of_fields(const GenerationRequest& request) {
                    params.stop_token_ids.size() * sizeof(TokenId);
   if (params.allowed_token_ids) bytes += params.allowed_token_ids->size() * sizeof(TokenId);
   for (const auto& word : params.bad_words)
-    bytes += sizeof(word) + kAllocation + word.size() * sizeof(TokenId);
+    bytes += sizeof(std::vector<TokenId>) + kAllocation + word.size() * sizeof(TokenId);
   size_t longest = 0;
   for (const std::string& stop : request.stop) longest = std::max(longest, stop.size());
   return bytes + 2 * (request.stop.size() * sizeof(uint32_t) + kGrowth * longest);

@@ -57,7 +57,7 @@ void HostPool::admit_waiting() {
 }
 
 void HostPool::note_freed(uint64_t bytes) {
-  if ((freed_since_trim_ += bytes) < kBytesBetweenTrims) return;
+  if (freed_since_trim_.fetch_add(bytes) + bytes < kBytesBetweenTrims) return;
   freed_since_trim_ = 0;
   trim_allocator();
 }

@@ -145,7 +145,7 @@ TEST(HostPool, NeverLendsMoreThanItHasAndServesEveryone) {
       const int action = clients.empty() ? 0 : pick(0, 5);
       if (action <= 1) {
         const auto firm = static_cast<uint64_t>(pick(1, 150));
-        const auto open = static_cast<uint64_t>(pick(0, 1) * pick(0, 400));
+        const auto open = static_cast<uint64_t>(std::max(0, pick(-400, 400)));
         retry(clients.emplace_back(pool, pick(0, 300), Charge{firm, open}));
       } else if (action == 2) {
         clients.erase(any_client());
