@@ -16,7 +16,7 @@ using Row = std::vector<std::string>;
 
 constexpr size_t kWidth = 100;
 constexpr size_t kGap = 2;
-// With more ranks than this, neighbours that read the same share a line.
+// With more ranks than this, neighbours that are alike share a line.
 constexpr size_t kRanksListedSingly = 8;
 
 struct Part {
@@ -92,23 +92,33 @@ Row figures_of(const Rank& rank) {
 struct Group {
   size_t first;
   size_t last;
+  size_t fullest;  // whose figures are shown
 
   std::string name() const {
     return first == last ? fmt::format("rank {}", first) : fmt::format("ranks {}-{}", first, last);
   }
 };
 
+int64_t free_of(const Rank& rank) { return static_cast<int64_t>(rank.budget_bytes - rank.total_bytes); }
+
+// Within a thousandth, since a panel more or less is not worth a line.
+bool are_alike(const Rank& a, const Rank& b) {
+  const auto is_close = [&](uint64_t Rank::* bytes) {
+    return std::max(a.*bytes, b.*bytes) - std::min(a.*bytes, b.*bytes) <= a.total_bytes / 1000;
+  };
+  return a.stage == b.stage && a.threads == b.threads && is_close(&Rank::budget_bytes) &&
+         std::ranges::all_of(kParts, is_close, &Part::bytes);
+}
+
 std::vector<Group> group_ranks(std::span<const Rank> ranks) {
   std::vector<Group> groups;
   for (size_t i = 0; i < ranks.size(); ++i) {
-    const bool joins = i > 0 && ranks.size() > kRanksListedSingly && ranks[i].stage == ranks[i - 1].stage &&
-                       ranks[i].threads == ranks[i - 1].threads &&
-                       figures_of(ranks[i]) == figures_of(ranks[i - 1]);
-    if (joins) {
-      groups.back().last = i;
-    } else {
-      groups.push_back({i, i});
+    if (i == 0 || ranks.size() <= kRanksListedSingly || !are_alike(ranks[groups.back().first], ranks[i])) {
+      groups.push_back({i, i, i});
     }
+    Group& group = groups.back();
+    group.last = i;
+    if (free_of(ranks[i]) < free_of(ranks[group.fullest])) group.fullest = i;
   }
   return groups;
 }
@@ -151,7 +161,7 @@ std::string bars(const PlanReport& report, std::span<const Group> groups) {
   std::vector<Row> rows;
   uint64_t scale = 1;
   for (const Group group : groups) {
-    const Rank& rank = report.ranks[group.first];
+    const Rank& rank = report.ranks[group.fullest];
     scale = std::max({scale, rank.budget_bytes, rank.total_bytes});
     rows.push_back({group.name(), place_of(report, group),
                     fmt::format("{} of {}", size_of(rank.total_bytes), size_of(rank.budget_bytes))});
@@ -161,7 +171,7 @@ std::string bars(const PlanReport& report, std::span<const Group> groups) {
   std::string text;
   for (size_t i = 0; i < rows.size(); ++i) {
     text += fmt::format("  {:{}}  {:{}}  {}  {:>{}}\n", rows[i][0], widths[0], rows[i][1], widths[1],
-                        bar_of(report.ranks[groups[i].first], scale, cells), rows[i][2], widths[2]);
+                        bar_of(report.ranks[groups[i].fullest], scale, cells), rows[i][2], widths[2]);
   }
   return text;
 }
@@ -183,7 +193,7 @@ std::string table(const PlanReport& report, std::span<const Group> groups) {
   widths.push_back(add_heading(kFreeShade, "free"));
   for (const Group group : groups) {
     text += fmt::format("\n  {:{}}", group.name(), label);
-    const Row row = figures_of(report.ranks[group.first]);
+    const Row row = figures_of(report.ranks[group.fullest]);
     for (size_t i = 0; i < row.size(); ++i) text += fmt::format("{:>{}}", row[i], widths[i]);
   }
   return text + "\n";
@@ -228,7 +238,17 @@ std::string facts(const PlanReport& report) {
   return text;
 }
 
-// Flags are never broken across lines, so that they can be copied.
+// A long list of sizes, broken so that a shell joins it again when it is pasted.
+std::string continued(std::string_view line) {
+  std::string lines;
+  while (line.size() > kWidth) {
+    const size_t length = std::min(line.rfind(',', kWidth - 2), kWidth - 2) + 1;
+    lines += fmt::format("{}\\\n", line.substr(0, length));
+    line.remove_prefix(length);
+  }
+  return fmt::format("{}{}\n", lines, line);
+}
+
 std::string advice(std::span<const PlanReport::Suggestion> suggestions) {
   constexpr size_t kLastReasonColumn = 56;
   std::vector<Row> rows;
@@ -241,7 +261,7 @@ std::string advice(std::span<const PlanReport::Suggestion> suggestions) {
   std::string text;
   for (const Row& row : rows) {
     const bool beside = row[0].size() + kGap <= indent;
-    text += beside ? paragraph(row[0], indent, row[1]) : row[0] + "\n" + paragraph("", indent, row[1]);
+    text += beside ? paragraph(row[0], indent, row[1]) : continued(row[0]) + paragraph("", indent, row[1]);
   }
   return text;
 }
@@ -252,7 +272,8 @@ std::string verdict(const PlanReport& report) {
     return advised ? "It fits. It may run faster with:\n" + advice(report.suggestions) : "It fits.\n";
   }
   std::string text = paragraph("", 0, "It does not fit. " + report.problem);
-  if (!advised) return text;
+  if (!advised)
+    return text + "No one change was found that fits: it needs larger devices, or several changes.\n";
   text += report.suggestions.size() == 1 ? "It fits with:\n" : "It fits with any one of these lines:\n";
   return text + advice(report.suggestions);
 }
