@@ -38,8 +38,9 @@ std::string size_of(uint64_t bytes) {
   constexpr std::array<std::string_view, 6> kUnits{"KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   if (bytes < 1024) return fmt::format("{} B", bytes);
   size_t unit = 0;
-  double value = static_cast<double>(bytes) / 1024;
-  for (; value >= 1024; value /= 1024) ++unit;
+  uint64_t scale = 1024;
+  for (; bytes / scale >= 1024; scale *= 1024) ++unit;
+  const double value = static_cast<double>(bytes) / static_cast<double>(scale);
   return fmt::format("{:.2f} {}", value, kUnits.at(unit));
 }
 
