@@ -22,7 +22,7 @@ class Config {
   bool has(const std::string& key) const { return find(key) != nullptr; }
   bool is_null(const std::string& key) const;
 
-  // A whole number from `least` to 2^24, which keeps every product of two of them in range.
+  // A whole number from `least` to 2^24, so that sizes in bytes cannot overflow 64 bits.
   int count(const std::string& key, std::optional<int> fallback = {}, int least = 1) const;
   double positive(const std::string& key, std::optional<double> fallback = {}) const;
   bool flag(const std::string& key, bool fallback) const;

@@ -16,6 +16,7 @@ Ranks::Ranks(const Plan& plan, const WeightSource& weights, const cpu::Kernels* 
   }
   // On other threads, so that the caller's is not left bound to a node.
   std::vector<std::future<void>> loads;
+  loads.reserve(stages_.size());
   for (Stage& stage : stages_)
     loads.push_back(std::async(std::launch::async, [&] { stage.load(weights, kernels); }));
   for (std::future<void>& load : loads) load.get();

@@ -32,12 +32,13 @@ ScheduledStep Scheduler::schedule() {
   int budget = config_.token_budget;
   const uint64_t preemptions_before = preemptions_;
 
-  // A sequence that decodes cannot be in two steps at once, so each step takes only its share of them.
-  const int share = ceil_div(running(), config_.stages);
-  for (auto next = running_.begin();
-       next != running_.end() && budget > 0 && std::ssize(scheduled.requests) < share; ++next) {
+  // A prompt's chunks can follow each other down a pipeline, but a sequence's tokens cannot, so each step
+  // takes only its share of those that decode.
+  const auto decodes = [](const auto& entry) { return entry.second->known() - entry.second->scheduled <= 1; };
+  auto places = ceil_div(std::ranges::count_if(running_, decodes), config_.stages);
+  for (auto next = running_.begin(); next != running_.end() && budget > 0; ++next) {
     Sequence& sequence = *next->second;
-    if (sequence.scheduled == sequence.known()) continue;
+    if (sequence.scheduled == sequence.known() || (decodes(*next) && places-- <= 0)) continue;
     if (!grow_or_preempt(sequence)) return scheduled;
     budget -= take(sequence, budget, scheduled);
   }

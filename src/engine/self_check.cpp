@@ -1,5 +1,6 @@
 #include "engine/self_check.h"
 
+#include <algorithm>
 #include <bit>
 #include <numeric>
 
@@ -18,18 +19,21 @@ namespace {
 
 constexpr int kVocabulary = 21;
 constexpr int kWidth = 20;
-// Steps of every tile height, and then one that crosses into a second attention segment.
-constexpr std::array kStepRows{1, 2, 3, 4, 5, 6, 110};
+// Steps of every tile height, one that crosses into a second attention segment, and a token whose segments
+// are spread over threads.
+constexpr std::array kStepRows{1, 2, 3, 4, 5, 6, 110, 1};
 constexpr int kLength = std::accumulate(kStepRows.begin(), kStepRows.end(), 0);
 
 Tensor tiny_forward(const Scope& root) {
   const Table tokens{root / "tokens", kVocabulary, kWidth};
   const Tensor angles = rope_angles(root, {.rope = {{1, 0.1F, 0.01F}}});
-  const AttentionConfig attention{
-      .query_heads = 1, .kv_heads = 1, .head_size = 6, .head_norm_epsilon = 1e-5F};
+  const AttentionConfig dense{.query_heads = 1, .kv_heads = 1, .head_size = 6, .head_norm_epsilon = 1e-5F};
+  const AttentionConfig sparse{.query_heads = 2, .kv_heads = 1, .head_size = 72, .sparse = {8, 1, 4, 1}};
   Tensor x = embed_tokens(tokens);
-  x = x + self_attention(root / "attention", rms_norm(root / "first", x, 1e-5F), attention, angles);
-  x = x + gated_mlp(root / "gated", layer_norm(root / "second", x, 1e-5F), {.width = kWidth});
+  x = x + self_attention(root / "dense", rms_norm(root / "first", x, 1e-5F), dense, angles);
+  x = x + gated_mlp(root / "silu", layer_norm(root / "second", x, 1e-5F), {.width = kWidth});
+  x = x + self_attention(root / "sparse", x, sparse, angles);
+  x = x + gated_mlp(root / "gegelu", x, {.width = kWidth, .activation = Activation::kGegelu, .limit = 1});
   x = x + plain_mlp(root / "up", root / "down", x, kWidth, Activation::kGeluTanh, {.bias = true});
   return logits(tokens, logit_rows(root, x));
 }
@@ -49,6 +53,9 @@ std::vector<uint32_t> logit_bits(const Plan& plan, const cpu::Kernels* kernels) 
     ranks.finish([&](RowsView chunk, Range /*rows*/) {
       for (int row = 0; row < chunk.rows; ++row) {
         for (const float logit : chunk[row]) bits.push_back(std::bit_cast<uint32_t>(logit));
+        bits.push_back(static_cast<uint32_t>(kernels != nullptr ? kernels->argmax(chunk[row])
+                                                                : std::ranges::max_element(chunk[row]) -
+                                                                      chunk[row].begin()));
       }
     });
   }
@@ -59,7 +66,7 @@ std::vector<uint32_t> logit_bits(const Plan& plan, const cpu::Kernels* kernels) 
 
 bool matches_reference(const cpu::Kernels& kernels, const Bounds& bounds) {
   const EngineOptions options{
-      .dtype = bounds.weight_type, .kv_cache_dtype = bounds.cache_type, .max_num_seqs = 1};
+      .dtype = bounds.weight_type, .kv_cache_dtype = bounds.cache_type, .max_num_seqs = 1, .threads = 2};
   const Plan plan = make_plan({kVocabulary, kLength, tiny_forward}, options, {.memory_bytes = kGiB});
   return logit_bits(plan, &kernels) == logit_bits(plan, nullptr);
 }

@@ -3,8 +3,7 @@
 namespace tenon {
 namespace {
 
-// The last stage has the vocabulary's product and the first has its table, so leftover layers go to the
-// others.
+// The last stage has the vocabulary's product, so leftover layers go to those before it, the nearest first.
 int layers_of_stage(int count, int stages, int stage) {
   const int before_last = stages - 1 - stage;
   return count / stages + (before_last > 0 && before_last <= count % stages ? 1 : 0);

@@ -18,7 +18,7 @@ Range deal_heads(const Scope& scope, int heads, int head_size) {
   const int ranks = scope.builder().ranks();
   std::vector<int> lightest(ranks);
   std::iota(lightest.begin(), lightest.end(), 0);
-  std::ranges::stable_sort(lightest, {}, [&](int rank) { return cached[rank]; });
+  std::ranges::sort(lightest, {}, [&](int rank) { return std::pair(cached[rank], rank); });
 
   std::vector<int> counts(ranks, heads / ranks);
   for (int i = 0; i < heads % ranks; ++i) ++counts[lightest[i]];

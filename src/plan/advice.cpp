@@ -13,23 +13,26 @@ using Suggestion = PlanReport::Suggestion;
 using Advice = std::optional<Suggestion>;
 
 // Planning takes time for each rank, and an answer is promised within a second.
-constexpr int kMostRanksTried = 64;
-constexpr int kRankCountsTried = 6;
+constexpr int kMostRanksPlanned = 256;
 constexpr int kLeastTokenBudget = 32;
 
 // Each method tries one kind of change to options that do not fit.
 class Advisor {
  public:
   Advisor(const Planner& planner, const Attempt& attempt)
-      : planner_(planner), attempt_(attempt), options_(planner.options()) {}
+      : planner_(planner), attempt_(attempt), options_(planner.options()) {
+    // With `auto`, a change must reach the length at hand, and need not be searched for its own longest.
+    options_.max_model_len = attempt.bounds.max_length;
+  }
 
   Advice more_ranks() const {
     if (options_.device_memory.empty()) return std::nullopt;  // they would share the same memory
     EngineOptions options = options_;
     const int first = std::max(options_.tensor_parallel_size + 1, fewest_conceivable_ranks());
-    for (int ranks = first; ranks < first + kRankCountsTried; ++ranks) {
+    for (int ranks = first, planned = 0;; ++ranks) {
       const int devices = ranks * options.pipeline_parallel_size;
-      if (devices > kMostRanksTried) break;
+      planned += devices;
+      if (planned > kMostRanksPlanned) break;
       options.tensor_parallel_size = ranks;
       Suggestion suggestion{{"--tensor-parallel-size", std::to_string(ranks)}, "more ranks"};
       if (options.device_memory.size() > 1) {
@@ -110,7 +113,7 @@ class Advisor {
       options.tensor_parallel_size = ranks;
       options.pipeline_parallel_size = devices / ranks;
       const Planner staged = planner_.with(options);
-      if (is_bound_by_exchanges(staged) || !staged.attempt(attempt_.bounds.max_length).fits()) continue;
+      if (is_bound_by_exchanges(staged) || !staged.attempt().fits()) continue;
       return if_it_fits(staged,
                         {{"--tensor-parallel-size", std::to_string(ranks), "--pipeline-parallel-size",
                           std::to_string(devices / ranks)},
@@ -165,7 +168,7 @@ class Advisor {
         static_cast<double>(std::ranges::min(options_.device_memory)) * options_.gpu_memory_utilization -
         static_cast<double>(attempt_.reserve_bytes);
     const double ranks = bytes / std::max(room, 1.0) / options_.pipeline_parallel_size;
-    return static_cast<int>(std::min<double>(ranks, kMostRanksTried));
+    return static_cast<int>(std::min<double>(ranks, kMostRanksPlanned + 1));
   }
 
   bool is_bound_by_exchanges(const Planner& planner) const {
@@ -175,7 +178,7 @@ class Advisor {
 
   const Planner& planner_;
   const Attempt& attempt_;
-  const EngineOptions& options_;
+  EngineOptions options_;
 };
 
 }  // namespace

@@ -6,12 +6,15 @@
 
 namespace tenon {
 
-// Largest first, each in the lowest gap that holds it.
-Arena pack_arena(std::span<const Lifetime> lifetimes, size_t alignment) {
+namespace {
+
+// In the order of `key`, highest first, each in the lowest gap that holds it.
+template <typename Key>
+Arena pack_by(std::span<const Lifetime> lifetimes, size_t alignment, Key key) {
   std::vector<size_t> order(lifetimes.size());
   std::iota(order.begin(), order.end(), 0);
   std::ranges::sort(order, [&](size_t a, size_t b) {
-    return std::pair(lifetimes[b].bytes, a) < std::pair(lifetimes[a].bytes, b);
+    return std::pair(key(lifetimes[b]), a) < std::pair(key(lifetimes[a]), b);
   });
 
   using Extent = std::pair<size_t, size_t>;
@@ -42,6 +45,17 @@ Arena pack_arena(std::span<const Lifetime> lifetimes, size_t alignment) {
     arena.live_bytes = std::max(arena.live_bytes, live);
   }
   return arena;
+}
+
+}  // namespace
+
+Arena pack_arena(std::span<const Lifetime> lifetimes, size_t alignment) {
+  Arena by_size = pack_by(lifetimes, alignment, [](const Lifetime& one) { return one.bytes; });
+  if (by_size.bytes - by_size.live_bytes <= by_size.bytes / 20) return by_size;
+  // Largest first can leave gaps that nothing long-lived fits in.
+  Arena by_span =
+      pack_by(lifetimes, alignment, [](const Lifetime& one) { return std::pair(one.ops.size(), one.bytes); });
+  return by_span.bytes < by_size.bytes ? by_span : by_size;
 }
 
 }  // namespace tenon

@@ -24,8 +24,8 @@ void check_devices(const EngineOptions& options, int ranks) {
     throw UsageError("planning for a GPU needs its size: give --gpu or --device-memory");
   }
   if (sizes > 1 && sizes != ranks) {
-    throw UsageError("--device-memory has {} sizes for {} ranks; give one for all, or one for each", sizes,
-                     ranks);
+    throw UsageError("--device-memory has {} sizes for {} rank{}; give one for all, or one for each", sizes,
+                     ranks, ranks == 1 ? "" : "s");
   }
   const auto is_plausible = [](uint64_t bytes) { return bytes > 0 && bytes <= kMaxBytes; };
   if (!std::ranges::all_of(options.device_memory, is_plausible)) {

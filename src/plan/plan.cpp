@@ -21,6 +21,7 @@ std::string device_name(Device device, size_t index) {
 std::vector<PlanReport::Rank> report_ranks(const Planner& planner, const Attempt& attempt) {
   const Device device = planner.options().device;
   std::vector<PlanReport::Rank> ranks;
+  ranks.reserve(attempt.ranks.size());
   for (const auto& [layout, threads, budget] : attempt.ranks) {
     ranks.push_back(
         {.device = device_name(device, ranks.size()),

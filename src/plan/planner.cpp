@@ -26,6 +26,9 @@ constexpr DeviceRules kGpuRules{2048, 256, 512 * kMiB, 256 * kMiB};
 constexpr uint64_t kProcessBytes = 192 * kMiB;
 constexpr int kThreadsInProcessBytes = 64;
 
+// When no length fits, the refusal and its advice are about this one.
+constexpr int kUsefulLength = 2048;
+
 }  // namespace
 
 Planner::Planner(const Model& model, EngineOptions options, const Host& host)
@@ -86,7 +89,8 @@ Attempt Planner::attempt() const {
   if (options_.max_model_len != EngineOptions::kLongestThatFits) {
     return attempt(options_.max_model_len.value_or(model_->max_length));
   }
-  return attempt(std::max(1, longest_that_fits(model_->max_length)));
+  const int longest = longest_that_fits(model_->max_length);
+  return attempt(longest > 0 ? longest : std::min(model_->max_length, kUsefulLength));
 }
 
 int Planner::longest_that_fits(int limit) const {

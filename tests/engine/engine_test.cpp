@@ -95,7 +95,7 @@ struct Traffic {
 TEST_F(Engines, AFullCacheOnAnyRanksGivesTheBitsOfOneRequestAtATime) {
   const std::vector<Outcome> alone =
       Traffic(12).through(*start({.enable_prefix_caching = false, .max_num_seqs = 1}));
-  for (const auto& [ranks, stages] : {std::pair{1, 1}, {7, 1}, {1, 2}, {2, 3}, {1, 5}}) {
+  for (const auto& [ranks, stages] : {std::pair{1, 1}, {7, 1}, {1, 2}, {2, 3}, {1, 7}}) {
     const auto engine = start({.num_gpu_blocks_override = 20,
                                .max_num_batched_tokens = 40,
                                .tensor_parallel_size = ranks,

@@ -251,6 +251,14 @@ TEST(Scheduler, DecodingSequencesSpreadOverThePipeline) {
   }
 }
 
+TEST(Scheduler, APromptFillsThePipelineBesideARunningStream) {
+  Scheduler scheduler({8, 8, kBlockSize, {{100}}, true, true, 3});
+  scheduler.add({.id = 0, .tokens = {1}});
+  scheduler.add({.id = 1, .tokens = std::vector<TokenId>(70, 2)});
+  step_once(scheduler);
+  for (int stage = 0; stage < 3; ++stage) EXPECT_EQ(scheduler.schedule().step.rows.size(), 8);
+}
+
 TEST(Scheduler, LowerPriorityValuesGoFirst) {
   Scheduler scheduler = roomy_scheduler(8, 1);
   scheduler.add({.id = 0, .priority = 5, .tokens = {1}});

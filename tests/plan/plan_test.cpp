@@ -164,7 +164,7 @@ TEST(Plan, RefusalsNameTheFlag) {
   EXPECT_THAT(refusal({.max_num_batched_tokens = 64, .enable_chunked_prefill = false}),
               HasSubstr("--max-num-batched-tokens 64"));
   EXPECT_THAT(refusal({.threads = 0}), HasSubstr("--threads"));
-  EXPECT_THAT(refusal({.device_memory = {kGiB, kGiB}}), HasSubstr("2 sizes for 1 ranks"));
+  EXPECT_THAT(refusal({.device_memory = {kGiB, kGiB}}), HasSubstr("2 sizes for 1 rank;"));
   EXPECT_THAT(refusal({.device_memory = {64 * kGiB}}, {kGiB, 1, kGiB}),
               HasSubstr("this machine has 1.00 GiB"));
 }

@@ -39,7 +39,7 @@ size_t scratch_bytes(const Program& program, const Op& op, const Bounds& bounds)
 }
 
 size_t staging_bytes(const Program& program) {
-  size_t panel = 0;
+  size_t panel = sizeof(float) * kPanel;  // even for a stage without weights
   size_t whole = 0;
   for (const Weight& weight : program.weights) {
     const size_t channel = sizeof(float) * static_cast<size_t>(weight.inputs);

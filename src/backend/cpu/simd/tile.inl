@@ -27,6 +27,8 @@ struct Tile {
 
   PanelRow sums[kRows][kPanels];
 
+  HWY_INLINE Tile() {}  // as for PanelRow
+
   HWY_INLINE void clear() {
 #pragma GCC unroll 8
     for (int row = 0; row < kRows; ++row) {

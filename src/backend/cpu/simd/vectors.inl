@@ -26,8 +26,10 @@ HWY_INLINE Vector keep_first(int count, Vector value, Vector rest) {
   return count >= kWidth ? value : hn::IfThenElse(first_lanes(count), value, rest);
 }
 
-// A vector type cannot be an argument of std::array.
 struct PanelRow {
+  // An implicit constructor would lack the target's attributes, which NEON's vectors need.
+  HWY_INLINE PanelRow() {}
+
   Vector parts[kPanelVectors];
 };
 
