@@ -26,7 +26,7 @@ build:
 	cmake --build --preset release --target tenon
 
 serve: build
-	@MODEL="$(MODEL)" scripts/serve.sh build/tenon $(ARGS)
+	@MODEL="$(MODEL)" exec scripts/serve.sh build/tenon $(ARGS)
 
 test: build-all lint
 	$(CTEST) --preset release
