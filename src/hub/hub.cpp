@@ -64,7 +64,12 @@ fs::path find_online(const Repository& repository, ModelParts parts, const HubOp
     const std::string commit = current_commit(repository, parts, options);
     complete_snapshot(repository, commit, parts);
     // Only now, so that an update that is cut short leaves the revision at a commit that works.
-    repository.cache.note_commit(options.revision, commit);
+    // Nor may a fetch of a few files take it from a commit that has the weights to one that has not.
+    constexpr ModelParts kWeights{.config = false, .tokenizer = false};
+    if (!servable_commit(repository.cache, options.revision, kWeights) ||
+        !missing_essential(repository.cache.snapshot(commit), kWeights)) {
+      repository.cache.note_commit(options.revision, commit);
+    }
     return repository.cache.snapshot(commit);
   } catch (const ModelError& error) {
     const std::optional<std::string> commit = servable_commit(repository.cache, options.revision, parts);

@@ -40,6 +40,16 @@ def test_an_update_that_fails_leaves_the_old_commit_in_use(cached, hub):
     assert cached.download(HF_HUB_OFFLINE=1) == old
 
 
+def test_a_fetch_without_weights_leaves_the_whole_commit_in_use(cached, hub):
+    old = cached.snapshot
+    # The configuration plans, so the tokenizer is fetched too; being empty, it then ends the command.
+    config = b'{"model_type": "gpt2", "n_embd": 12, "n_layer": 1}'
+    cached.publish({"config.json": config, "tokenizer.json": b"{}", cached.WEIGHTS: b"new"})
+    tenon("serve", cached.NAME, "--load-format", "dummy", "--port", 0, env=cached.environment())
+    assert (cached.snapshot / "tokenizer.json").exists() and cached.WEIGHTS not in hub.downloads()
+    assert cached.download(HF_HUB_OFFLINE=1) == old
+
+
 def test_an_unreachable_hub(cached):
     with ClosedPort() as closed:
         result = cached.run(HF_ENDPOINT=closed.url)
