@@ -13,7 +13,16 @@ shift
 model=${MODEL:-}
 if [[ -z $model ]]; then
   model=$default_model
-  "$tenon" download "$model" >/dev/null || {
+  # The flags that say what to download, and where to.
+  flags=("$@")
+  where=()
+  for i in "${!flags[@]}"; do
+    case ${flags[i]} in
+      --download[-_]dir=* | --revision=*) where+=("${flags[i]}") ;;
+      --download[-_]dir | --revision) where+=("${flags[@]:i:2}") ;;
+    esac
+  done
+  "$tenon" download "$model" "${where[@]}" >/dev/null || {
     status=$?
     ((status < 128)) || exit "$status" # Interrupted, rather than refused.
     echo "$default_model cannot be had here. Serving $fallback_model instead," \

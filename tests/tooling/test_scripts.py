@@ -69,6 +69,12 @@ def test_only_the_default_model_falls_back(run_script, model, download_status, s
     assert ("instead" in result.stderr) == ("gpt2" in served)
 
 
+def test_the_default_model_is_downloaded_where_the_flags_say(run_script):
+    flags = ["--download-dir", "there", "--port", "9", "--revision=old"]
+    _, calls = run_script("serve.sh", "tenon", *flags, DOWNLOAD_STATUS="0")
+    assert calls[0].split()[2:] == ["--download-dir", "there", "--revision=old"]
+
+
 def test_an_interrupted_download_serves_nothing(run_script):
     result, calls = run_script("serve.sh", "tenon", DOWNLOAD_STATUS="130")
     assert (result.returncode, len(calls)) == (130, 1)
