@@ -45,7 +45,12 @@ struct Generation::Shared {
                     "Replies with no length limit have together filled their part of the host pool. Set "
                     "max_tokens, or start the server with a larger --host-pool-bytes"};
     }
+    return record(index, std::move(update));
+  }
+
+  Flow record(int index, RequestUpdate&& update) {
     std::unique_lock lock(mutex);
+    if (failed || finished == outputs.size()) return Flow::kStop;
     const bool was_ready = is_ready();
     std::optional<ChoiceOutput>& out = outputs[index];
     if (!out) {
@@ -134,6 +139,7 @@ Generation::Generation(const Frontend& frontend, GenerationRequest request, Deli
   shared_ =
       std::make_shared<Shared>(frontend, std::move(request), delivery, std::move(lease), std::move(wake));
   shared_->open_bytes_per_token = cost.open_bytes_per_token;
+  shared_->paid_tokens = cost.firm_tokens;
   const GenerationRequest& asked = shared_->request;
   unfinished_ = asked.prompts.size() * asked.n;
   shared_->outputs.resize(unfinished_);
@@ -154,7 +160,7 @@ Generation::Generation(const Frontend& frontend, GenerationRequest request, Deli
   ids_ = engine_.submit(std::move(sequences));
 }
 
-Generation::~Generation() { cancel(); }
+Generation::~Generation() { stop_sequences(); }
 
 const GenerationRequest& Generation::request() const { return shared_->request; }
 
@@ -175,7 +181,13 @@ std::vector<ChoiceOutput> Generation::take() {
   return parts;
 }
 
+// One failed choice fails the whole reply, and the reader need not wait for a long step to end.
 void Generation::cancel() {
+  stop_sequences();
+  shared_->record(0, {.finish = FinishReason::kAbort});
+}
+
+void Generation::stop_sequences() {
   if (finished()) return;
   for (const RequestId id : std::exchange(ids_, {})) engine_.cancel(id);
 }

@@ -38,11 +38,13 @@ class Generation {
   // Whether take() has returned the end of every choice.
   bool finished() const { return unfinished_ == 0; }
 
-  // Unfinished choices end with kAbort after the current step.
+  // Unless every choice has finished, the next take() has one that ends with kAbort.
   void cancel();
 
  private:
   struct Shared;
+
+  void stop_sequences();
 
   Engine& engine_;
   std::shared_ptr<Shared> shared_;

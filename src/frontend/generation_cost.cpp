@@ -12,6 +12,7 @@ constexpr uint64_t kGrowth = 2;       // a vector's capacity over its size
 constexpr uint64_t kSequence = 2048;
 // An entry in a set or a map.
 constexpr uint64_t kNode = 128;
+constexpr uint64_t kOrdinaryReply = 2048;  // tokens
 
 // Its id, and its share of a block's hash and entry in the block table.
 uint64_t engine_bytes_per_token(int block_size) {
@@ -65,20 +66,27 @@ GenerationCost cost_of(const GenerationRequest& request, const EngineLimits& lim
 
   const uint64_t per_prompt_token = engine_bytes_per_token(block_size);
   const uint64_t per_output_token = per_prompt_token + kGrowth * sizeof(TokenId);
-  // Log-probabilities would use up the open capacity within the length of ordinary replies.
-  const bool open = request.open_ended && !params.logprobs;
-  const uint64_t output_bytes = output_tokens * per_output_token;
+  // Log-probabilities would use up the open capacity within the length of ordinary replies, so those of an
+  // ordinary reply are charged firmly.
+  const uint64_t choices = n * request.prompts.size();
+  const uint64_t firm_tokens = request.open_ended
+                                   ? std::min(output_tokens, params.logprobs ? choices * kOrdinaryReply : 0)
+                                   : output_tokens;
+  const auto bytes_of_output = [&](uint64_t tokens) {
+    return tokens * per_output_token + bytes_of_logprobs(params.logprobs, tokens, kGrowth);
+  };
+  const uint64_t open_bytes_per_token = request.open_ended ? bytes_of_output(1) - bytes_of_output(0) : 0;
 
   using Part = std::pair<uint64_t, std::string_view>;
   const std::array parts{
       Part{bytes_of_request(request) + prompt_tokens * per_prompt_token, "prompt"},
-      Part{n * request.prompts.size() * (kSequence + bytes_of_fields(request)), "n"},
+      Part{choices * (kSequence + bytes_of_fields(request)), "n"},
       Part{bytes_of_logprobs(params.prompt_logprobs, prompt_tokens, 1), "prompt_logprobs"},
-      Part{(open ? 0 : output_bytes) + bytes_of_logprobs(params.logprobs, output_tokens, kGrowth),
-           "max_tokens"},
+      Part{bytes_of_output(firm_tokens), "max_tokens"},
   };
-  GenerationCost cost{.charge = {.open = open ? output_bytes : 0},
-                      .open_bytes_per_token = open ? per_output_token : 0,
+  GenerationCost cost{.charge = {.open = (output_tokens - firm_tokens) * open_bytes_per_token},
+                      .firm_tokens = firm_tokens,
+                      .open_bytes_per_token = open_bytes_per_token,
                       .costliest_field = std::ranges::max(parts).second};
   for (const Part& part : parts) cost.charge.firm += part.first;
   return cost;

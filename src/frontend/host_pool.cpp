@@ -51,7 +51,7 @@ bool HostPool::try_replace(Charge& held, Charge wanted) {
 void HostPool::admit_waiting() {
   for (; !queue_.empty(); queue_.erase(queue_.begin())) {
     WorkLease& first = *queue_.begin()->second;
-    if (!try_replace(first.held_, {.firm = first.wanted_})) return;
+    if (!try_replace(first.held_, first.wanted_)) return;
     first.wake_();
   }
 }
@@ -90,7 +90,8 @@ void WorkLease::give_back() {
   added_ = 0;
 }
 
-void WorkLease::want(uint64_t bytes, std::string_view field) {
+void WorkLease::want(Charge charge, std::string_view field) {
+  const uint64_t bytes = pool_.footprint(charge);
   if (bytes > pool_.work_capacity()) {
     throw RequestError(
         std::string(field),
@@ -98,7 +99,12 @@ void WorkLease::want(uint64_t bytes, std::string_view field) {
         "start the server with a larger --host-pool-bytes",
         format_bytes(bytes), format_bytes(pool_.work_capacity()));
   }
-  wanted_ = std::max(wanted_, bytes);
+  // An open claim waits as one, since it may add nothing to those that others hold; unless that could never
+  // fit.
+  const Charge both{std::max(wanted_.firm, charge.firm), std::max(wanted_.open, charge.open)};
+  wanted_ = pool_.footprint(both) <= pool_.work_capacity()
+                ? both
+                : Charge{std::max(pool_.footprint(wanted_), bytes)};
 }
 
 void WorkLease::add(uint64_t bytes, std::string_view field) {
@@ -109,18 +115,17 @@ void WorkLease::add(uint64_t bytes, std::string_view field) {
 void WorkLease::borrow(uint64_t bytes, std::string_view field) {
   const uint64_t needed = added_ + bytes;
   if (needed <= held_.firm) return;
-  want(needed, field);
+  want({needed}, field);
   const std::scoped_lock lock(pool_.mutex_);
   if (!pool_.try_replace(held_, {.firm = needed})) throw PoolIsBusy();
 }
 
 void WorkLease::keep(Charge charge, std::string_view field) {
-  const uint64_t needed = pool_.footprint(charge);
-  want(needed, field);
+  want(charge, field);
   if (held_.firm > charge.firm) pool_.note_freed(held_.firm - charge.firm);
   const std::scoped_lock lock(pool_.mutex_);
   const bool is_first = pool_.queue_.empty() || pool_.queue_.begin()->first > ticket_;
-  const bool was_granted = has_waited_ && needed <= held_.firm;
+  const bool was_granted = has_waited_ && pool_.footprint(charge) <= pool_.footprint(held_);
   if (!(is_first || was_granted) || !pool_.try_replace(held_, charge)) throw PoolIsBusy();
   pool_.admit_waiting();
 }

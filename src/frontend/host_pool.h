@@ -117,13 +117,13 @@ class WorkLease {
  private:
   friend class HostPool;
 
-  void want(uint64_t bytes, std::string_view field);
+  void want(Charge charge, std::string_view field);
   void give_back();
 
   HostPool& pool_;
   const uint64_t ticket_;
   uint64_t added_ = 0;
-  uint64_t wanted_ = 0;
+  Charge wanted_;
   uint64_t drawn_ = 0;
   // While the lease is queued, these belong to the pool.
   Charge held_;

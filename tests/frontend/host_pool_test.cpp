@@ -1,8 +1,6 @@
 #include "frontend/host_pool.h"
 
 #include <gtest/gtest.h>
-#include <rapidcheck.h>
-#include <rapidcheck/detail/TestListenerAdapter.h>
 
 #include <algorithm>
 #include <future>
@@ -106,6 +104,19 @@ TEST(HostPool, OpenClaimsShareOneCapacity) {
   first.reset();
   EXPECT_TRUE(second->draw(50));
   EXPECT_EQ(pool.usage().used, 110);
+}
+
+TEST(HostPool, AnOpenClaimThatWaitedNeedsNoMoreThanOneThatDidNot) {
+  HostPool pool(kTotal);
+  const auto chat = holding(pool, {.firm = 10, .open = 1000});
+  auto other = holding(pool, {140});
+  WorkLease lease(pool);
+  EXPECT_THROW(lease.keep({.firm = 10, .open = 1000}, ""), PoolIsBusy);
+  lease.wait([] {});
+  other.reset();
+  EXPECT_FALSE(lease.waiting());
+  lease.keep({.firm = 10, .open = 1000}, "");
+  EXPECT_EQ(pool.usage().used, 170);
 }
 
 // A request as the server drives it.

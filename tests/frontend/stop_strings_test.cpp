@@ -1,11 +1,10 @@
 #include "frontend/stop_strings.h"
 
 #include <gtest/gtest.h>
-#include <rapidcheck.h>
-#include <rapidcheck/detail/TestListenerAdapter.h>
 
 #include <algorithm>
-#include <sstream>
+
+#include "support/property.h"
 
 namespace tenon {
 namespace {
@@ -79,12 +78,9 @@ Strings scan_slowly(Strings stops, const Strings& pieces, bool keep) {
 }
 
 Strings any_strings(int most, int shortest, int longest) {
-  const auto between = [](int low, int high) {
-    return *rc::gen::resize(100, rc::gen::inRange(low, high + 1));
-  };
-  Strings strings(between(0, most));
+  Strings strings(testing::pick(0, most));
   for (std::string& text : strings) {
-    for (int left = between(shortest, longest); left > 0; --left) text += "ab"[between(0, 1)];
+    for (int left = testing::pick(shortest, longest); left > 0; --left) text += "ab"[testing::pick(0, 1)];
   }
   return strings;
 }
@@ -95,14 +91,7 @@ TEST(StopStrings, AgreesWithTryingEveryPosition) {
     const Strings pieces = any_strings(12, 0, 4);
     RC_ASSERT(scan(stops, pieces, keep) == scan_slowly(stops, pieces, keep));
   };
-  rc::detail::TestParams params;
-  params.seed = 1;
-  params.maxSuccess = 2000;
-  rc::detail::TestListenerAdapter quiet;
-  const auto result = rc::detail::checkTestable(property, rc::detail::TestMetadata(), params, quiet);
-  std::ostringstream report;
-  rc::detail::printResultMessage(result, report);
-  EXPECT_TRUE(result.is<rc::detail::SuccessResult>()) << report.str();
+  testing::check_property(2000, property);
 }
 
 }  // namespace

@@ -75,7 +75,7 @@ def test_503_once_waiting_bodies_fill_their_room(tight):
         ({"prompt": [5] * 12_000, "logprobs": 20, "echo": True}, "logprobs"),
         ({"prompt": [5] * 12_000, "n": 32}, "prompt"),
         ({"max_tokens": 100_000, "n": 2}, "max_tokens"),
-        ({"max_tokens": None, "logprobs": 5}, "max_tokens"),
+        ({"max_tokens": None, "logprobs": 5, "n": 8}, "max_tokens"),
     ],
     ids=["body", "parsed", "scores", "echo", "copies", "output", "output-scores"],
 )
@@ -92,14 +92,25 @@ def test_text_too_long_to_tokenize_in_the_pool_is_refused(model):
             assert error["param"] == field and "--host-pool-bytes" in error["message"]
 
 
-@pytest.mark.parametrize("stream", [False, True])
-def test_replies_without_a_limit_end_with_503_rather_than_pass_the_pool(endless_model, stream):
+@pytest.mark.parametrize(
+    ("stream", "fields"), [(False, {"n": 64}), (True, {"n": 64}), (False, {"logprobs": 1})]
+)
+def test_replies_without_a_limit_end_with_503_rather_than_pass_the_pool(endless_model, stream, fields):
     with serve(*endless_model, "--host-pool-bytes", 1 << 20) as server:
-        response = server.http.post(PATH, json={"prompt": [5], "max_tokens": None, "n": 64, "stream": stream})
+        response = server.http.post(PATH, json={"prompt": [5], "max_tokens": None, "stream": stream} | fields)
         last = response.text.split("data: ")[-2] if stream else response.text
         error = json.loads(last)["error"]
         assert error["code"] == 503 and "max_tokens" in error["message"]
         server.wait_for_load(**IDLE)
+
+
+@pytest.mark.slow
+def test_stopping_answers_a_request_in_the_middle_of_a_long_step(real_model):
+    flags = ["--threads", 1, "--no-enable-prefix-caching", "--max-num-batched-tokens", 4000]
+    with serve(real_model, *flags) as server, server.request(prompt=[[5] * 1000] * 4, max_tokens=1) as client:
+        server.wait_for_load(running=4)
+        assert server.stop(signal.SIGTERM) == 0
+        assert client.getresponse().status == 503
 
 
 def test_stopping_answers_waiting_requests(endless_model):
@@ -111,16 +122,17 @@ def test_stopping_answers_waiting_requests(endless_model):
             assert waiting.getresponse().status == 503
 
 
-def test_256_chats_without_a_limit_run_at_once_in_a_long_context(model):
+@pytest.mark.parametrize(("count", "fields"), [(256, {}), (64, {"logprobs": True, "top_logprobs": 20})])
+def test_many_chats_without_a_limit_run_at_once_in_a_long_context(model, count, fields):
     longer = json.dumps({"max_position_embeddings": 2**17})
-    chat = {"messages": [{"role": "user", "content": "hi " * 50}], "ignore_eos": True}
+    chat = {"messages": [{"role": "user", "content": "hi " * 50}], "ignore_eos": True} | fields
     with (
         serve(model.folder, "--hf-overrides", longer, "--threads", 1) as server,
         contextlib.ExitStack() as clients,
     ):
-        for _ in range(256):
+        for _ in range(count):
             clients.enter_context(server.request("/v1/chat/completions", **chat))
-        server.wait_for_load(running=256, host_pool_waiting=0)
+        server.wait_for_load(running=count, host_pool_waiting=0)
 
 
 def test_replies_of_many_pieces_are_whole(server, model):
