@@ -55,7 +55,7 @@ ScheduledStep Scheduler::schedule() {
 }
 
 // Finds blocks for all of a running sequence's known tokens, preempting from the back of the queue. So the
-// first sequence always advances, and none starves.
+// first sequence always advances.
 bool Scheduler::grow_or_preempt(Sequence& sequence) {
   while (std::ssize(sequence.blocks) < blocks_for(sequence)) {
     if (pool().free_count() > 0) {

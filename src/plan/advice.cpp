@@ -113,11 +113,12 @@ class Advisor {
       options.tensor_parallel_size = ranks;
       options.pipeline_parallel_size = devices / ranks;
       const Planner staged = planner_.with(options);
-      if (is_bound_by_exchanges(staged) || !staged.attempt().fits()) continue;
-      return if_it_fits(staged,
-                        {{"--tensor-parallel-size", std::to_string(ranks), "--pipeline-parallel-size",
-                          std::to_string(devices / ranks)},
-                         "pipeline stages, since over PCIe the exchanges would outlast the arithmetic"});
+      if (is_bound_by_exchanges(staged)) continue;
+      Advice advice =
+          if_it_fits(staged, {{"--tensor-parallel-size", std::to_string(ranks), "--pipeline-parallel-size",
+                               std::to_string(devices / ranks)},
+                              "pipeline stages, since over PCIe the exchanges would outlast the arithmetic"});
+      if (advice) return advice;
     }
     return std::nullopt;
   }
