@@ -16,7 +16,7 @@ find_package(PkgConfig REQUIRED)
 # Each layer depends only on those before it.
 set(TENON_LAYERS base checkpoint graph comm backend nn models plan engine)
 if(NOT TENON_CORE_ONLY)
-  list(APPEND TENON_LAYERS text hub frontend server cli)
+  list(APPEND TENON_LAYERS text media hub frontend server cli)
 endif()
 foreach(layer IN LISTS TENON_LAYERS)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)

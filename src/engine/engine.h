@@ -18,6 +18,11 @@ struct EngineLimits {
   int max_model_len = 0;
   int max_logprobs = 0;
   bool priorities = false;  // whether a request may have a priority other than 0
+  int input_vocab_size = 0;  // a prompt may hold ids that have no logit
+
+  std::optional<MediaSpec> media;  // empty for a text model
+  int max_media_items = 0;         // in a prompt
+  uint64_t max_decoding_bytes = 0;
 };
 
 struct EngineStats {
@@ -28,6 +33,8 @@ struct EngineStats {
   uint64_t steps = 0;
   uint64_t preemptions = 0;
   uint64_t computed_tokens = 0;
+  uint64_t encoded_pieces = 0;
+  int media_held = 0;  // places in the encoder cache and the cross-attention cache that requests hold
 };
 
 // A loaded model and the thread that runs it, on token ids. Every method may be called from any thread.

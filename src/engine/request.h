@@ -2,12 +2,15 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "base/token.h"
+#include "media/item.h"
 
 namespace tenon {
 
@@ -57,10 +60,11 @@ struct PositionLogprobs {
 };
 
 enum class FinishReason {
-  kStop,    // the last token is a stop token
-  kLength,  // max_tokens or the model's maximum length
-  kAbort,   // cancelled, or the engine is shutting down
-  kError,   // the engine failed
+  kStop,      // the last token is a stop token
+  kLength,    // max_tokens or the model's maximum length
+  kAbort,     // cancelled, or the engine is shutting down
+  kError,     // the engine failed
+  kBadMedia,  // an image or a clip could not be decoded; this comes before any token
 };
 
 // What one step added to a request.
@@ -80,12 +84,26 @@ enum class Flow { kContinue, kStop };
 // call is the one whose update has `finish`, or the one that returns kStop.
 using RequestSink = std::function<Flow(RequestUpdate&&)>;
 
+// An image or a clip, and the prompt position at which each of its pieces begins. A piece takes
+// MediaSpec::tokens_of positions, which hold any valid ids. Whisper's takes none, and is at 0.
+struct PlacedMedia {
+  std::shared_ptr<const MediaItem> item;
+  std::vector<int> positions;
+};
+
+// Changes a sequence's logits, after biases and penalties, before each of its tokens is drawn. It rules a
+// token out with minus infinity. It runs on the sampler's threads, once for each token and in order, and must
+// not throw.
+using Constraint = std::function<void(std::span<const TokenId> output, std::span<float> logits)>;
+
 struct Request {
   std::vector<TokenId> prompt;
   SamplingParams params;
   std::string cache_salt;
   int64_t priority = 0;  // lower runs first, under the priority policy
   RequestSink sink;
+  std::vector<PlacedMedia> media;  // in the order of the prompt
+  Constraint constraint;           // may be empty
 };
 
 }  // namespace tenon

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,6 +14,15 @@ namespace tenon {
 enum class Device { kCpu, kCuda, kRocm };
 enum class LoadFormat { kSafetensors, kDummy };
 enum class SchedulingPolicy { kFcfs, kPriority };
+// Whether the encoder's ranks each hold a part of every weight, or each a whole copy.
+enum class EncoderMode { kWeights, kData };
+
+struct DeviceId {
+  Device kind = Device::kCpu;
+  int index = 0;  // of a GPU
+
+  bool operator==(const DeviceId&) const = default;
+};
 
 // Everything that shapes an engine, named after the flags. An empty optional means that Tenon chooses.
 struct EngineOptions {
@@ -23,6 +34,9 @@ struct EngineOptions {
   LoadFormat load_format = LoadFormat::kSafetensors;
   // A JSON object merged over config.json. --rope-scaling and --rope-theta are folded into it.
   std::string hf_overrides;
+  // For "text_config" and "audio_config": the folder of the model that config.json names for that part. Its
+  // configuration replaces the embedded one, and it supplies the weights that the checkpoint lacks.
+  std::map<std::string, std::filesystem::path> linked_models;
   std::optional<int> max_model_len;
   int max_logprobs = 20;  // -1: the whole vocabulary
   uint64_t seed = 0;
@@ -46,6 +60,14 @@ struct EngineOptions {
   int tensor_parallel_size = 1;
   int pipeline_parallel_size = 1;
   std::optional<int> threads;  // shared among the ranks
+
+  // By "image" or "audio". With 0 for the model's own, its encoder is not loaded.
+  std::map<std::string, int, std::less<>> limit_mm_per_prompt;
+  EncoderMode mm_encoder_tp_mode = EncoderMode::kWeights;
+  std::vector<DeviceId> mm_encoder_devices;    // empty: the encoder shares the first stage's ranks
+  std::optional<int> mm_encoder_cache_pieces;  // how many pieces' outputs are kept
+  // What images and clips may hold at once while they are decoded. It is part of the plan's host_bytes.
+  uint64_t media_pool_bytes = uint64_t{768} << 20;
 };
 
 }  // namespace tenon

@@ -14,7 +14,7 @@ namespace tenon {
 struct PlanReport {
   struct Rank {
     std::string device;  // "cpu", "cuda:1", "rocm:0"
-    std::string role = "decoder";
+    std::string role = "decoder";  // or "encoder" or "both"; encoder ranks come last
     int stage = 0;
     int threads = 0;  // 0 on a GPU
     uint64_t budget_bytes = 0;
@@ -41,6 +41,15 @@ struct PlanReport {
     double compute_seconds = 0;  // the same for that token's products
   };
 
+  // For a model whose encoder is loaded.
+  struct Media {
+    std::string modality;  // "image" or "audio"
+    EncoderMode mode = EncoderMode::kWeights;
+    int items_per_prompt = 0;
+    int encoder_cache_pieces = 0;
+    int cross_cache_pieces = 0;  // 0 without cross-attention; its bytes are part of kv_cache_bytes
+  };
+
   bool fits = false;
   std::string problem;  // one sentence, if it does not fit
   std::string architecture;
@@ -53,6 +62,7 @@ struct PlanReport {
   int64_t kv_cache_tokens = 0;  // if it does not fit: how many the memory that is left would hold
   uint64_t host_bytes = 0;      // the allowance for everything outside the ranks
   std::vector<Rank> ranks;
+  std::optional<Media> media;
   Traffic traffic;
   std::vector<std::string> notes;  // whole sentences, such as which rope regime applies
   // If it does not fit, the smallest changes that would; if it does, pipeline stages when traffic dominates.

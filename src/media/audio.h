@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "media/item.h"
+
+namespace tenon {
+
+constexpr int kSampleRate = 16000;
+
+struct AudioHeader {
+  int64_t samples = 0;          // exactly what decode_audio gives
+  uint64_t decoding_bytes = 0;  // the most that it holds at once, its result included
+};
+
+// Finds the format from the bytes and checks the limits, without decoding. Throws MediaError.
+AudioHeader read_audio_header(std::string_view file);
+
+// Mono at kSampleRate. Throws MediaError.
+std::vector<float> decode_audio(std::string_view file);
+
+}  // namespace tenon

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "base/digest.h"
+#include "base/error.h"
+#include "media/spec.h"
+
+namespace tenon {
+
+// An image or a clip is damaged, too large, or in a format that is not read.
+class MediaError : public Error {
+ public:
+  using Error::Error;
+};
+
+// Writes all of one piece's values, as MediaSpec lays them out.
+using PieceReader = std::function<void(int piece, std::span<float> values)>;
+
+// An image or a clip, which stays as it came until the encoder is about to need it.
+struct MediaItem {
+  Digest digest{};  // of everything on which the values depend
+  std::vector<Piece> pieces;
+  // The most that `decode` and its reader hold at once.
+  uint64_t decoding_bytes = 0;
+  // Runs on one of the engine's media threads: never, if the outputs are cached, or several times, perhaps at
+  // once. It and its reader may throw MediaError.
+  std::function<PieceReader()> decode;
+};
+
+}  // namespace tenon
