@@ -23,7 +23,8 @@ void check_defaults(const GenerationDefaults& defaults, const EngineLimits& limi
 
 Frontend::Frontend(const std::filesystem::path& model_folder, const std::filesystem::path& tokenizer_folder,
                    const EngineOptions& engine_options, FrontendOptions options)
-    : options_(std::move(options)),
+    : model_folder_(model_folder),
+      options_(std::move(options)),
       defaults_(load_generation_defaults(model_folder, options_, engine_options.hf_overrides)),
       pool_(engine_options.host_pool_bytes),
       block_size_(engine_options.block_size) {

@@ -23,6 +23,7 @@ class Frontend {
 
   Engine& engine() const { return *engine_; }
   HostPool& pool() const { return pool_; }
+  const std::filesystem::path& model_folder() const { return model_folder_; }
   int block_size() const { return block_size_; }
   const FrontendOptions& options() const { return options_; }
   const GenerationDefaults& defaults() const { return defaults_; }
@@ -36,6 +37,7 @@ class Frontend {
   const ChatTemplate& chat_template_for(std::string_view field) const;
 
  private:
+  std::filesystem::path model_folder_;
   FrontendOptions options_;
   GenerationDefaults defaults_;
   mutable HostPool pool_;

@@ -17,8 +17,22 @@ void check(const GenerationRequest& request, const SamplingParams& params, const
   Request sequence{.params = params, .priority = request.priority};
   for (const Prompt& prompt : request.prompts) {
     sequence.prompt = prompt.ids;
+    sequence.media = prompt.media;
     check_request(sequence, limits);
   }
+}
+
+// A media thread may still hold an item after its request has ended, so the item holds the lease.
+std::vector<PlacedMedia> counted_media(const Prompt& prompt, const std::shared_ptr<WorkLease>& lease) {
+  struct Counted {
+    std::shared_ptr<WorkLease> lease;
+    std::shared_ptr<const MediaItem> item;
+  };
+  std::vector<PlacedMedia> media = prompt.media;
+  for (PlacedMedia& placed : media) {
+    placed.item = {std::make_shared<Counted>(lease, placed.item), placed.item.get()};
+  }
+  return media;
 }
 
 }  // namespace
@@ -154,7 +168,9 @@ Generation::Generation(const Frontend& frontend, GenerationRequest request, Deli
       auto sink = [shared = shared_, index](RequestUpdate&& update) {
         return shared->receive(index, std::move(update));
       };
-      sequences.push_back({prompt.ids, params, asked.cache_salt, asked.priority, std::move(sink)});
+      sequences.push_back({prompt.ids, params, asked.cache_salt, asked.priority, std::move(sink),
+                           counted_media(prompt, shared_->lease),
+                           asked.make_constraint ? asked.make_constraint() : Constraint()});
     }
   }
   ids_ = engine_.submit(std::move(sequences));

@@ -50,7 +50,10 @@ GenerationCost cost_of(const GenerationRequest& request, const EngineLimits& lim
   const uint64_t n = request.n;
   uint64_t prompt_tokens = 0;
   uint64_t output_tokens = 0;
+  uint64_t media_bytes = 0;
   for (const Prompt& prompt : request.prompts) {
+    media_bytes += prompt.media_bytes;
+    for (const PlacedMedia& placed : prompt.media) media_bytes += n * kNode * (1 + placed.positions.size());
     prompt_tokens += n * prompt.ids.size();
     output_tokens += n * std::min<int64_t>(params.max_tokens, limits.max_model_len - std::ssize(prompt.ids));
   }
@@ -79,7 +82,7 @@ GenerationCost cost_of(const GenerationRequest& request, const EngineLimits& lim
 
   using Part = std::pair<uint64_t, std::string_view>;
   const std::array parts{
-      Part{bytes_of_request(request) + prompt_tokens * per_prompt_token, "prompt"},
+      Part{bytes_of_request(request) + prompt_tokens * per_prompt_token + media_bytes, "prompt"},
       Part{choices * (kSequence + bytes_of_fields(request)), "n"},
       Part{bytes_of_logprobs(params.prompt_logprobs, prompt_tokens, 1), "prompt_logprobs"},
       Part{bytes_of_output(firm_tokens), "max_tokens"},

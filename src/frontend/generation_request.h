@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string>
 #include <vector>
@@ -25,6 +26,7 @@ struct GenerationRequest {
   DecodeOptions decode;
   std::string cache_salt;
   int64_t priority = 0;
+  std::function<Constraint()> make_constraint;  // if set, it is called once for each sequence
 };
 
 // Reads the fields that every kind of request shares, and fits the prompts to the model's length.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <vector>
@@ -24,6 +25,15 @@ struct FrontendOptions {
   bool skip_tokenizer_init = false;
   bool enable_prompt_tokens_details = false;
   bool return_tokens_as_token_ids = false;
+
+  // A JSON object of settings for the model's processor. A request's own are merged over it.
+  std::string mm_processor_kwargs;
+  // file: URLs are read only under this folder, and not at all if it is empty.
+  std::filesystem::path allowed_local_media_path;
+  // If there are any, media is fetched only from these hosts, which may then have private addresses.
+  std::vector<std::string> allowed_media_domains;
+  int media_fetch_timeout_seconds = 30;           // for each URL, redirects included
+  uint64_t max_media_bytes = uint64_t{64} << 20;  // of each file
 };
 
 struct ServerOptions {

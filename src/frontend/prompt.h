@@ -15,6 +15,8 @@ struct Prompt {
   // How many ids the tokenizer put before and after the text. Only find_added_tokens() sets them.
   size_t added_before = 0;
   size_t added_after = 0;
+  std::vector<PlacedMedia> media;
+  uint64_t media_bytes = 0;  // what its items keep alive, which is counted until the engine lets go of them
 };
 
 // Tokenizer::encode, with its memory counted.

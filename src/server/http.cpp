@@ -222,6 +222,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
     request_ = {.method = head_only_ ? "GET" : std::string(message.method_string()),
                 .path = std::string(target.substr(0, target.find('?'))),
                 .request_id = std::string(message["X-Request-Id"]),
+                .content_type = std::string(message[http::field::content_type]),
                 .body = std::move(message.body()),
                 .lease = std::make_shared<WorkLease>(*site_.pool)};
     parser_.reset();

@@ -18,6 +18,7 @@ struct HttpRequest {
   std::string method;  // HEAD arrives as GET
   std::string path;    // without the query
   std::string request_id;
+  std::string content_type;
   std::string body;
   // For all that is made from the request. The connection counts the request itself.
   std::shared_ptr<WorkLease> lease;
