@@ -17,6 +17,14 @@ struct Folders {
   std::filesystem::path tokenizer;
 };
 
+void refuse_gpus(const EngineOptions& engine) {
+  constexpr std::string_view kReason = "Tenon has no GPU back end yet, so only `tenon plan` takes a GPU";
+  if (engine.device != Device::kCpu) throw UsageError("{}; serve without --gpu and --device", kReason);
+  for (const DeviceId device : engine.mm_encoder_devices) {
+    if (device.kind != Device::kCpu) throw UsageError("{}; serve with --mm-encoder-devices cpu", kReason);
+  }
+}
+
 void require_fit(const ServeSettings& settings) {
   const PlanReport report =
       report_plan(find_configuration(settings.serve.model, settings.hub), settings.serve.engine);
@@ -52,10 +60,7 @@ void run_serve(std::span<const std::string> arguments) {
     return;
   }
   const ServeSettings settings = resolve_flags(split_arguments(arguments));
-  if (settings.serve.engine.device != Device::kCpu) {
-    throw UsageError(
-        "Tenon has no GPU back end yet, so only `tenon plan` takes a GPU; serve without --gpu and --device");
-  }
+  refuse_gpus(settings.serve.engine);
   std::string without_effect;
   for (const std::string& flag : settings.without_effect) {
     without_effect += (without_effect.empty() ? "" : ", ") + flag;

@@ -46,6 +46,9 @@ struct Flag {
   std::string_view group;
   // For a shorthand: the arguments that take its place. Throws UsageError.
   std::vector<std::string> (*expand)(const FlagValue& value) = nullptr;
+
+  // Such a flag can also be given a key at a time: --limit-mm-per-prompt.image 2.
+  bool takes_json() const { return placeholder == "JSON"; }
 };
 
 const std::vector<Flag>& serve_flags();

@@ -43,10 +43,6 @@ size_t edit_distance(std::string_view a, std::string_view b) {
 
 [[noreturn]] void reject_unknown(const std::vector<Spelling>& spellings, const std::string& name) {
   const std::string shown = excerpt(name);
-  const std::string stem = name.substr(0, name.find('.'));
-  if (stem != name && std::ranges::find(spellings, stem, &Spelling::text) != spellings.end()) {
-    throw UsageError("{}: give {} one JSON object instead of a key after a dot", shown, stem);
-  }
   const auto distance = [&](const Spelling& spelling) { return edit_distance(shown, spelling.text); };
   const Spelling& nearest = *std::ranges::min_element(spellings, {}, distance);
   if (distance(nearest) <= shown.size() / 3)
@@ -79,17 +75,36 @@ bool looks_like_flag(std::string_view argument) {
          name.find(' ') == std::string_view::npos;
 }
 
+// The whole object that `flag` has once `keys` of it are set to `values`.
+GivenFlag with_member(const Flag& flag, const std::string& keys, const std::vector<std::string>& values,
+                      std::span<const GivenFlag> earlier) {
+  const std::string source = fmt::format("--{}", flag.name);
+  if (!flag.takes_json()) {
+    throw UsageError("{}.{}: give {} one value instead of a key after a dot", source, excerpt(keys), source);
+  }
+  std::string object = "{}";
+  const auto last = std::ranges::find(earlier.rbegin(), earlier.rend(), &flag, &GivenFlag::flag);
+  if (last != earlier.rend()) {
+    if (const FlagValue whole(source, last->values); !whole.is_none()) object = whole.json_object();
+  }
+  FlagValue(source + "." + excerpt(keys), values).store_at(object, keys);
+  return {&flag, {object}};
+}
+
 // Takes the flag at the front of `rest`, with its values.
-GivenFlag take_flag(const std::vector<Spelling>& spellings, std::span<const std::string>& rest) {
+GivenFlag take_flag(const std::vector<Spelling>& spellings, std::span<const std::string>& rest,
+                    std::span<const GivenFlag> earlier) {
   const std::string& argument = rest.front();
   rest = rest.subspan(1);
   const size_t equals = argument.find('=');
-  const Spelling& spelling = look_up(spellings, argument.substr(0, equals));
+  const std::string name = argument.substr(0, equals);
+  const size_t dot = name.find('.');
+  const Spelling& spelling = look_up(spellings, name.substr(0, dot));
   const Flag& flag = *spelling.flag;
   std::vector<std::string> values;
   if (equals != std::string::npos) values.push_back(argument.substr(equals + 1));
 
-  if (flag.arity == Flag::Arity::kSwitch) {
+  if (flag.arity == Flag::Arity::kSwitch && dot == std::string::npos) {
     const bool on = values.empty() || FlagValue(spelling.text, values).boolean();
     return {&flag, {on != spelling.negated ? "true" : "false"}};
   }
@@ -99,6 +114,7 @@ GivenFlag take_flag(const std::vector<Spelling>& spellings, std::span<const std:
     values.push_back(rest.front());
   }
   if (values.empty()) throw UsageError("--{} needs a value", flag.name);
+  if (dot != std::string::npos) return with_member(flag, name.substr(dot + 1), values, earlier);
   return {&flag, std::move(values)};
 }
 
@@ -110,7 +126,7 @@ std::vector<GivenFlag> split_arguments(std::span<const std::string> arguments) {
   std::vector<GivenFlag> given;
   while (!arguments.empty()) {
     if (looks_like_flag(arguments.front())) {
-      given.push_back(take_flag(spellings, arguments));
+      given.push_back(take_flag(spellings, arguments, given));
       continue;
     }
     if (const auto earlier = std::ranges::find(given, model, &GivenFlag::flag); earlier != given.end()) {

@@ -3,6 +3,7 @@
 #include "base/bytes.h"
 #include "frontend/flags.h"
 #include "frontend/flags_gpus.h"
+#include "frontend/flags_media.h"
 #include "frontend/flags_value.h"
 
 // Flags are applied in the order of this table. Ranges that depend on the model are the engine's to check.
@@ -13,6 +14,8 @@ using enum Flag::Arity;
 using Flags = std::vector<Flag>;
 using S = ServeSettings&;
 using V = const FlagValue&;
+
+constexpr int kSecondsInDay = 24 * 60 * 60;
 
 std::optional<int> optional_integer(V v) { return v.is_none() ? std::nullopt : std::optional(v.integer()); }
 std::optional<int> optional_count(V v) { return v.is_none() ? std::nullopt : std::optional(v.count()); }
@@ -167,6 +170,43 @@ Flags device_flags() {
        [](S s, V v) { s.serve.engine.pipeline_parallel_size = v.integer(); }, "-pp"},
   };
 }
+
+Flags media_flags() {
+  return {
+      {"limit-mm-per-prompt", kOne, "JSON", "",
+       R"(The most items in a prompt, as {"image": 2} or image=2,audio=1; with 0 no encoder is loaded)",
+       [](S s, V v) { if (!v.is_none()) s.serve.engine.limit_mm_per_prompt = media_limits(v); }},
+      {"language-model-only", kSwitch, "", "false", "Load no encoder, as with limits of 0",
+       [](S s, V v) { if (v.boolean()) s.serve.engine.limit_mm_per_prompt = {{"image", 0}, {"audio", 0}}; }},
+      {"mm-processor-kwargs", kOne, "JSON", "", "Settings for the model's image or audio processor",
+       [](S s, V v) { if (!v.is_none()) s.serve.frontend.mm_processor_kwargs = v.json_object(); }},
+      {"mm-encoder-tp-mode", kOne, "MODE", "weights",
+       "weights (each rank holds a part of the encoder) or data (each holds a copy, and takes its own items)",
+       [](S s, V v) {
+         const bool split = v.choice({"weights", "data"}) == 0;
+         s.serve.engine.mm_encoder_tp_mode = split ? EncoderMode::kWeights : EncoderMode::kData;
+       }},
+      {"mm-encoder-devices", kOne, "DEVICE[,DEVICE...]", "",
+       "Give the encoder ranks of its own, each on cpu, cuda:N or rocm:N",
+       [](S s, V v) { if (!v.is_none()) s.serve.engine.mm_encoder_devices = device_list(v); }},
+      {"mm-encoder-cache-pieces", kOne, "N", "",
+       "How many images, crops or 30 s stretches of sound the encoder's cache holds",
+       [](S s, V v) { s.serve.engine.mm_encoder_cache_pieces = optional_integer(v); }},
+      {"media-pool-bytes", kOne, "SIZE", "768MiB", "What images and clips may hold at once while they are decoded",
+       [](S s, V v) { s.serve.engine.media_pool_bytes = positive_bytes(v); }},
+      {"max-media-bytes", kOne, "SIZE", "64MiB", "The largest image or audio file",
+       [](S s, V v) { s.serve.frontend.max_media_bytes = positive_bytes(v); }},
+      {"allowed-local-media-path", kOne, "FOLDER", "", "Let requests name files under this folder with file: URLs",
+       [](S s, V v) {
+         if (!v.is_none() && !v.text().empty()) s.serve.frontend.allowed_local_media_path = v.folder();
+       }},
+      {"allowed-media-domains", kMany, "HOST...", "",
+       "Fetch media only from these hosts, which may be private; by default, from any public one",
+       [](S s, V v) { s.serve.frontend.allowed_media_domains = v.nonempty_texts(); }},
+      {"media-fetch-timeout", kOne, "SECONDS", "30", "How long the fetch of one URL may take",
+       [](S s, V v) { s.serve.frontend.media_fetch_timeout_seconds = v.integer(1, kSecondsInDay); }},
+  };
+}
 // clang-format on
 
 // A flag that only vLLM acts on.
@@ -209,6 +249,12 @@ void add_flags_with_nothing_to_do(Flags& table) {
                {"async-scheduling", kSwitch},
                {"disable-async-output-proc", kSwitch},
                {"skip-mm-profiling", kSwitch},
+               {"mm-processor-cache-gb"},
+               {"mm-processor-cache-type"},
+               {"mm-shm-cache-max-object-size-mb"},
+               {"disable-mm-preprocessor-cache", kSwitch},
+               {"mm-encoder-attn-backend"},
+               {"disable-chunked-mm-input", kSwitch},
                {"disable-frontend-multiprocessing", kSwitch},
                {"worker-use-ray", kSwitch},
                {"max-parallel-loading-workers"},
@@ -257,11 +303,10 @@ void add_refused_flags(Flags& table) {
          {{"distributed-executor-backend", kOne, {"mp", "uni", "ray"}},
           {"nnodes", kOne, {"1"}},
           {"api-server-count", kOne, {"1"}}});
-  refuse("Tenon serves only text models so far", {{"limit-mm-per-prompt"},
-                                                  {"mm-processor-kwargs"},
-                                                  {"mm-encoder-tp-mode"},
-                                                  {"allowed-local-media-path"},
-                                                  {"allowed-media-domains", kMany}});
+  refuse("Tenon serves no video, and has no settings for how images and sound are decoded",
+         {{"media-io-kwargs", kOne, {"{}"}}, {"video-pruning-rate", kOne, {"0"}}});
+  refuse("Tenon runs the encoder itself, and neither takes nor sends embeddings; see --mm-encoder-devices",
+         {{"enable-mm-embeds", kSwitch}, {"mm-encoder-only", kSwitch}});
   refuse("Tenon does not load adapters; merge them into the weights",
          {{"enable-lora", kSwitch}, {"lora-modules", kMany}, {"max-loras"}, {"max-lora-rank"}});
   refuse("Tenon only generates text",
@@ -269,7 +314,7 @@ void add_refused_flags(Flags& table) {
   refuse("Tenon reads only config.json and tokenizer.json as transformers saves them",
          {{"tokenizer-mode", kOne, {"auto", "hf"}}, {"config-format", kOne, {"auto", "hf"}}});
   refuse("Tenon reads the form of a message's content from the template",
-         {{"chat-template-content-format", kOne, {"auto"}}});
+         {{"chat-template-content-format", kOne, {"auto"}}, {"interleave-mm-strings", kSwitch}});
   refuse("Tenon keeps each rank's weights on its own device", {{"cpu-offload-gb", kOne, {"0"}}});
   refuse("every user of a machine can read a command line; set HF_TOKEN instead", {{"hf-token"}});
 }
@@ -285,6 +330,7 @@ Flags make_table() {
   add("Memory", memory_flags());
   add("Batching", batching_flags());
   add("Devices", device_flags());
+  add("Images and audio", media_flags());
   add_flags_with_nothing_to_do(table);
   add_refused_flags(table);
   return table;

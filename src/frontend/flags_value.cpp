@@ -165,6 +165,17 @@ std::string FlagValue::template_text() const {
   return text();
 }
 
+std::string FlagValue::folder() const {
+  std::error_code ignored;
+  if (!std::filesystem::is_directory(text(), ignored)) reject("a folder that exists");
+  return text();
+}
+
+bool FlagValue::looks_like_object() const {
+  const size_t first = text().find_first_not_of(" \t\r\n");
+  return first != std::string::npos && text()[first] == '{';
+}
+
 std::string FlagValue::json_object() const {
   bool is_object = false;
   try {
@@ -174,6 +185,34 @@ std::string FlagValue::json_object() const {
   }
   if (!is_object) reject("a JSON object");
   return text();
+}
+
+void FlagValue::for_each_member(
+    const std::function<void(const std::string&, const FlagValue&)>& visit) const {
+  const Json object = parse_json(json_object(), source_);
+  for (const auto& [key, value] : object.items()) {
+    const std::string member = value.dump();
+    visit(key, FlagValue(source_ + "." + excerpt(key), {&member, 1}));
+  }
+}
+
+void FlagValue::store_at(std::string& object, std::string_view keys) const {
+  if (std::ranges::count(keys, '.') >= kMaxJsonDepth) throw UsageError("{} has too many keys", source_);
+  Json json = parse_json(object, source_);
+  Json* member = &json;
+  for (size_t begin = 0; begin <= keys.size();) {
+    const size_t end = std::min(keys.find('.', begin), keys.size());
+    if (end == begin) throw UsageError("{} has an empty key", source_);
+    if (!member->is_object()) *member = Json::object();
+    member = &(*member)[std::string(keys.substr(begin, end - begin))];
+    begin = end + 1;
+  }
+  try {
+    *member = parse_json(text(), source_);
+  } catch (const JsonError&) {
+    *member = text();
+  }
+  object = json.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
 void FlagValue::store_json_object(std::string& object, const char* key) const {

@@ -19,6 +19,7 @@ class FlagValue {
   // `source` is the flag or environment variable, as messages should name it.
   FlagValue(std::string source, std::span<const std::string> values);
 
+  const std::string& source() const { return source_; }
   const std::string& text() const { return values_.front(); }
   std::string nonempty_text() const;
   std::vector<std::string> nonempty_texts() const;
@@ -41,9 +42,17 @@ class FlagValue {
   size_t choice(std::initializer_list<std::string_view> choices) const;
   // The content of the file that it names, or else the text itself if that could be a template.
   std::string template_text() const;
+  // The text, if a folder of that name exists.
+  std::string folder() const;
 
+  bool looks_like_object() const;
   // The text, once it is known to be a JSON object.
   std::string json_object() const;
+  // Visits each key of a JSON object, and its value as JSON text.
+  void for_each_member(const std::function<void(const std::string&, const FlagValue&)>& visit) const;
+  // Sets the member of `object` that `keys`, with dots between them, lead to. A text that is not JSON is a
+  // string.
+  void store_at(std::string& object, std::string_view keys) const;
   // Sets `key` of `object`, the text of a JSON object or nothing, to this value.
   void store_json_object(std::string& object, const char* key) const;
   void store_positive_number(std::string& object, const char* key) const;

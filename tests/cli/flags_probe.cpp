@@ -19,6 +19,28 @@ Json or_null(const std::optional<T>& value) {
 
 Json or_null(const std::optional<DType>& type) { return type ? Json(std::string(name_of(*type))) : Json(); }
 
+const char* device_name(Device device) {
+  return std::array{"cpu", "cuda", "rocm"}.at(static_cast<size_t>(device));
+}
+
+void describe_media(const EngineOptions& engine, const FrontendOptions& frontend, Json& json) {
+  json["limit_mm_per_prompt"] = Json::object();
+  for (const auto& [modality, limit] : engine.limit_mm_per_prompt)
+    json["limit_mm_per_prompt"][modality] = limit;
+  json["mm_encoder_tp_mode"] = engine.mm_encoder_tp_mode == EncoderMode::kData ? "data" : "weights";
+  json["mm_encoder_devices"] = Json::array();
+  for (const auto [kind, index] : engine.mm_encoder_devices) {
+    json["mm_encoder_devices"].push_back(Json::array({device_name(kind), index}));
+  }
+  json["mm_encoder_cache_pieces"] = or_null(engine.mm_encoder_cache_pieces);
+  json["media_pool_bytes"] = engine.media_pool_bytes;
+  json["mm_processor_kwargs"] = frontend.mm_processor_kwargs;
+  json["max_media_bytes"] = frontend.max_media_bytes;
+  json["allowed_local_media_path"] = frontend.allowed_local_media_path.string();
+  json["allowed_media_domains"] = frontend.allowed_media_domains;
+  json["media_fetch_timeout"] = frontend.media_fetch_timeout_seconds;
+}
+
 Json describe(const ServeSettings& settings) {
   const auto& [model, engine, frontend, server] = settings.serve;
   Json json;
@@ -46,7 +68,7 @@ Json describe(const ServeSettings& settings) {
   json["scheduling_policy"] = engine.scheduling_policy == SchedulingPolicy::kFcfs ? "fcfs" : "priority";
   json["tensor_parallel_size"] = engine.tensor_parallel_size;
   json["pipeline_parallel_size"] = engine.pipeline_parallel_size;
-  json["device"] = std::array{"cpu", "cuda", "rocm"}.at(static_cast<size_t>(engine.device));
+  json["device"] = device_name(engine.device);
   json["device_memory"] = engine.device_memory;
   json["host_pool_bytes"] = engine.host_pool_bytes;
   json["threads"] = or_null(engine.threads);
@@ -62,6 +84,7 @@ Json describe(const ServeSettings& settings) {
   json["port"] = server.port;
   json["max_body_bytes"] = server.max_body_bytes;
   json["idle_timeout"] = server.idle_timeout_seconds;
+  describe_media(engine, frontend, json);
   return json;
 }
 

@@ -91,6 +91,16 @@ EXAMPLES = {
     "device": ("rocm", "rocm"),
     "device-memory": ("1.5GiB,2G", [3 << 29, 2 << 30]),
     "host-pool-bytes": ("64MiB", 64 << 20),
+    "limit-mm-per-prompt": ("image=2,audio=1", {"image": 2, "audio": 1}),
+    "mm-processor-kwargs": ('{"do_resize": false}', '{"do_resize": false}'),
+    "mm-encoder-tp-mode": ("data", "data"),
+    "mm-encoder-devices": ("cuda:2,rocm:10,cpu", [["cuda", 2], ["rocm", 10], ["cpu", 0]]),
+    "mm-encoder-cache-pieces": ("3", 3),
+    "media-pool-bytes": ("1G", 1 << 30),
+    "max-media-bytes": ("5MB", 5 * 10**6),
+    "allowed-local-media-path": (str(ROOT), str(ROOT)),
+    "allowed-media-domains": ("example.com", ["example.com"]),
+    "media-fetch-timeout": ("4", 4),
 }
 
 
@@ -105,7 +115,7 @@ def test_each_flag_sets_its_own_option_in_every_spelling(name):
 
 
 def test_every_honoured_flag_has_an_example():
-    tested_below = {"rope-scaling", "rope-theta", "gpu"}
+    tested_below = {"rope-scaling", "rope-theta", "gpu", "language-model-only"}
     assert {name.removeprefix("no-") for name in EXAMPLES} | tested_below == {f["name"] for f in honoured()}
 
 
@@ -156,6 +166,10 @@ def test_the_help_and_the_manual_name_every_flag():
         ("--kv-cache-memory 1.5GiB", {"kv_cache_memory_bytes": 3 << 29}),
         ("--device cpu --dtype float16 --dtype auto", {}),
         ("--chat-template '-- {{ x }}'", {"chat_template": "-- {{ x }}"}),
+        ("--allowed-media-domains a.example ::1", {"allowed_media_domains": ["a.example", "::1"]}),
+        ("--allowed-local-media-path '' --mm-encoder-devices None --limit-mm-per-prompt None", {}),
+        ("--hf-overrides.a_b.c 5 --hf_overrides.d=x.y", {"hf_overrides": {"a_b": {"c": 5}, "d": "x.y"}}),
+        ("--hf-overrides.a 5 --hf-overrides.a.b null", {"hf_overrides": {"a": {"b": None}}}),
         ("--rope-theta 1e6", {"hf_overrides": {"rope_theta": 1e6}}),
         (
             """--rope-scaling '{"factor": 4}' --hf-overrides '{"rope_scaling": {"type": "x"}, "a": 1}'""",
@@ -165,6 +179,23 @@ def test_the_help_and_the_manual_name_every_flag():
 )
 def test_meanings(flags, expected):
     assert changes(flags) == expected
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        ("""@ ' {"image": 2, "audio": 0, "video": 0}'""", {"image": 2, "audio": 0}),
+        ("""@ '{"image": {"count": 2, "width": 512}, "audio": {"length": 9}}'""", {"image": 2}),
+        ("@ 'image=2, video=0'", {"image": 2}),
+        ("@.image 2 @.audio.count=3", {"image": 2, "audio": 3}),
+        ("""@ '{"image": 1, "audio": 3}' @.image 2""", {"image": 2, "audio": 3}),
+        ("@.image 2 @ audio=3", {"audio": 3}),
+        ("@ image=2 @ None @.audio 3", {"audio": 3}),
+        ("--language-model-only @ image=2", {"image": 0, "audio": 0}),
+    ],
+)
+def test_limits_in_each_of_vllms_forms(flags, expected):
+    assert changes(flags.replace("@", "--limit-mm-per-prompt")) == {"limit_mm_per_prompt": expected}
 
 
 def test_the_manual_lists_each_card_as_it_is():
@@ -222,6 +253,7 @@ def test_the_environment():
         *("--trust-remote-code", "--disable-custom-all-reduce", "--swap-space 4", "--skip-mm-profiling"),
         *("--disable-frontend-multiprocessing", "--num-scheduler-steps 8", "--worker-use-ray"),
         *("--enforce-eager", "--no-enforce-eager", "--disable-log-stats", "--no-enable-auto-tool-choice"),
+        *("--mm-processor-cache-gb 0", "--disable-mm-preprocessor-cache", "--no-enable-mm-embeds"),
         *("--quantization None", "--data-parallel-size 1", "--distributed-executor-backend mp"),
     ],
 )
@@ -256,7 +288,26 @@ def test_refused_flags_give_a_reason_and_keep_secrets():
         ("--no-port", "unknown flag --no-port"),
         ("--", "unknown flag --"),
         ("--max-num 5", "ambiguous: it begins --max-num-seqs, --max-num-batched-tokens"),
-        ("--hf-overrides.rope_theta 5", "one JSON object"),
+        ("--port.number 5", "--port.number: give --port one value instead of a key after a dot"),
+        ("--enforce-eager.a 5", "instead of a key after a dot"),
+        ("--hf-overrides.a..b 5", "--hf-overrides.a..b has an empty key"),
+        (f"--hf-overrides{'.a' * 5000} 5", "has too many keys"),
+        ("--hf-overrides [] --hf-overrides.a 5", "--hf-overrides takes a JSON object"),
+        ("--limit-mm-per-prompt 2", "--limit-mm-per-prompt takes limits for image and audio, such as"),
+        ("--limit-mm-per-prompt.images 2", "--limit-mm-per-prompt takes limits for image and audio"),
+        ("--limit-mm-per-prompt image", "--limit-mm-per-prompt.image takes a whole number"),
+        ("--limit-mm-per-prompt.image -1", "--limit-mm-per-prompt.image takes a whole number from 0"),
+        ("--limit-mm-per-prompt.image.count 1.5", "--limit-mm-per-prompt.image.count takes a whole number"),
+        ("--limit-mm-per-prompt.image.cuont 1", "--limit-mm-per-prompt.image takes a count"),
+        ("--limit-mm-per-prompt {image:1}", "--limit-mm-per-prompt is not valid JSON"),
+        ("--limit-mm-per-prompt image=1,video=1", "Tenon serves no video"),
+        ("--limit-mm-per-prompt.video.count 1", "Tenon serves no video"),
+        ("--mm-encoder-tp-mode both", "takes weights or data"),
+        ("--mm-encoder-devices cuda", "takes a list of cpu, cuda:N or rocm:N, not 'cuda'"),
+        ("--mm-encoder-devices cpu,", "takes a list of cpu"),
+        ("--mm-encoder-devices cuda:-1", "--mm-encoder-devices cuda:N takes a whole number from 0"),
+        ("--allowed-local-media-path absent", "takes a folder that exists"),
+        ("--media-fetch-timeout 0", "--media-fetch-timeout takes a whole number from 1"),
         ("other", "unexpected argument 'other'"),
         ("--enforce-eager true", "unexpected argument 'true'"),
         ("--port", "--port needs a value"),
@@ -291,6 +342,7 @@ def test_refused_flags_give_a_reason_and_keep_secrets():
         ("-dp 2", "--data-parallel-size 2 is not supported"),
         ("--api-key None", "--api-key is not supported"),
     ],
+    ids=lambda text: text[:60],
 )
 def test_mistakes(flags, expected):
     message = interpret(f"m {flags}")
