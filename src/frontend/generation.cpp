@@ -148,7 +148,7 @@ Generation::Generation(const Frontend& frontend, GenerationRequest request, Deli
   }
   check(request, params, engine_.limits());
   const GenerationCost cost = cost_of(request, engine_.limits(), frontend.block_size());
-  lease->keep({cost.charge.firm + reader_bytes, cost.charge.open}, cost.costliest_field);
+  if (lease) lease->keep({cost.charge.firm + reader_bytes, cost.charge.open}, cost.costliest_field);
 
   shared_ =
       std::make_shared<Shared>(frontend, std::move(request), delivery, std::move(lease), std::move(wake));

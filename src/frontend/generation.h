@@ -21,6 +21,7 @@ class Generation {
   // Has `lease` keep the request's worst case and the caller's `reader_bytes`, and submits the request.
   // Throws RequestError or PoolIsBusy. `wake` is called on the engine's thread when take() goes from having
   // nothing to having something, which may be before this returns or after the Generation is gone.
+  // `lease` may be null if the caller has counted all that already and the request is not open-ended.
   Generation(const Frontend& frontend, GenerationRequest request, Delivery delivery,
              std::shared_ptr<WorkLease> lease, uint64_t reader_bytes, std::function<void()> wake);
   ~Generation();
