@@ -5,6 +5,7 @@ Each `write_*` takes a folder and returns it. Sizes are awkward on purpose: head
 """
 
 import json
+import shutil
 
 import safetensors.torch
 import tokenizers
@@ -29,7 +30,8 @@ TEXT = {
     "num_hidden_layers": 3,
     "num_attention_heads": 10,
     "num_key_value_heads": 5,
-    "max_position_embeddings": 1024,
+    # So long that a request can be left running for as long as a test needs.
+    "max_position_embeddings": 32768,
     "rms_norm_eps": 1e-5,
 }
 COLOURS = {"image_mean": [0.48, 0.45, 0.40], "image_std": [0.26, 0.25, 0.28]}
@@ -263,6 +265,32 @@ def write_ultravox(
     (folder / "config.json").write_text(json.dumps(config, indent=2))
     safetensors.torch.save_file(torch.nn.ModuleDict(parts).state_dict(), folder / "model.safetensors")
     return folder
+
+
+def copy_with(source, folder, rename=lambda name: name, **changes):
+    """A copy whose tensors are renamed, or dropped if `rename` gives None.
+
+    `changes` go into config.json, where a dictionary is merged with the one that it meets.
+    """
+    shutil.copytree(source, folder, dirs_exist_ok=True)
+    tensors = safetensors.torch.load_file(source / "model.safetensors")
+    renamed = {rename(name): value for name, value in tensors.items() if rename(name)}
+    safetensors.torch.save_file(renamed, folder / "model.safetensors")
+    config = json.loads((source / "config.json").read_text())
+    for key, value in changes.items():
+        config[key] = config[key] | value if isinstance(value, dict) else value
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def respell(prefixes):
+    """For `copy_with`: replaces the first of `prefixes` with which a name begins."""
+
+    def rename(name):
+        old = next(prefix for prefix in prefixes if name.startswith(prefix))
+        return prefixes[old] + name.removeprefix(old)
+
+    return rename
 
 
 WRITERS = {

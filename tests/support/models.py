@@ -8,13 +8,15 @@ import huggingface_hub
 
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 FALLBACK_MODEL = "openai-community/gpt2"
+VISION_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+PROCESSOR_FILES = ["*processor_config.json", "chat_template.*"]
 TEXT_FILES = ["config.json", "generation_config.json", "tokenizer*.json", "special_tokens_map.json"]
 
 
 @functools.cache
 def download(name, weights=True):
     """The model's folder, or None if the hub does not serve it."""
-    patterns = TEXT_FILES + (["model.safetensors"] if weights else [])
+    patterns = TEXT_FILES + PROCESSOR_FILES + (["model.safetensors"] if weights else [])
     try:
         folder = Path(huggingface_hub.snapshot_download(name, allow_patterns=patterns))
     except Exception as error:  # The client raises unrelated types for refusals, time-outs and offline mode.

@@ -32,15 +32,15 @@ def is_picture(part):
 
 
 def data_url(item):
-    """A picture as PNG, or a clip as WAV."""
+    """A picture as PNG unless its `format` says otherwise, or a clip as WAV."""
     file = io.BytesIO()
     if is_picture(item):
-        item.save(file, "PNG", compress_level=1)
+        item.save(file, item.format or "PNG", compress_level=1)
     else:
         with wave.open(file, "wb") as sound:
             sound.setparams((1, 2, SAMPLE_RATE, len(item), "NONE", ""))
             sound.writeframes(item.tobytes())
-    label = "image/png" if is_picture(item) else "audio/wav"
+    label = f"image/{(item.format or 'PNG').lower()}" if is_picture(item) else "audio/wav"
     return f"data:{label};base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
