@@ -11,6 +11,7 @@
 #include "cli/serve_command.h"
 #include "cli/terminal.h"
 #include "hub/hub.h"
+#include "hub/linked_models.h"
 #include "hub/names.h"
 
 namespace tenon::cli {
@@ -57,7 +58,9 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   download->add_option("--download-dir", arguments.download_dir, "A cache folder in place of Hugging Face's");
   download->callback([&] {
     arguments.hub.download_dir = arguments.download_dir;
-    print(find_model(arguments.model, {}, arguments.hub).string() + "\n");
+    const std::filesystem::path folder = find_model(arguments.model, {}, arguments.hub);
+    LinkedModels(arguments.model, folder, "", arguments.hub).fetch_weights(true, [] {});
+    print(folder.string() + "\n");
   });
 }
 
@@ -82,7 +85,9 @@ void require_command(const CLI::App& app, const std::vector<std::string>& words)
 }
 
 void run_other(const std::vector<std::string>& words) {
-  CLI::App app("Tenon serves language models. `tenon COMMAND --help` lists a command's flags.", "tenon");
+  CLI::App app(
+      "Tenon serves language, vision and audio models. `tenon COMMAND --help` lists a command's flags.",
+      "tenon");
   app.set_version_flag("-v,--version", "tenon " TENON_VERSION);
   app.option_defaults()->take_last();
   app.require_subcommand(0, 1);

@@ -2,9 +2,9 @@
 
 #include <vector>
 
-#include "cli/model_folder.h"
 #include "cli/terminal.h"
 #include "frontend/flags.h"
+#include "frontend/model_folders.h"
 #include "plan/report_json.h"
 #include "plan/report_text.h"
 
@@ -22,9 +22,7 @@ bool run_plan(std::span<const std::string> arguments) {
   }
   std::vector<std::string> flags(arguments.begin(), arguments.end());
   const bool json = std::erase(flags, "--json") > 0;
-  const ServeSettings settings = resolve_flags(split_arguments(flags));
-  const PlanReport report =
-      report_plan(find_configuration(settings.serve.model, settings.hub), settings.serve.engine);
+  const PlanReport report = plan_model(resolve_flags(split_arguments(flags)));
   print((json ? plan_as_json(report) : format_plan(report)) + "\n");
   return report.fits;
 }

@@ -1,1 +1,1 @@
-tenon_library(frontend PUBLIC tenon_engine tenon_tokenizer tenon_template tenon_base)
+tenon_library(frontend PUBLIC tenon_hub tenon_engine tenon_tokenizer tenon_template tenon_base)

@@ -54,6 +54,8 @@ std::string current_commit(const Repository& repository, ModelParts parts, const
   if (servable_commit(repository.cache, revision, parts)) {
     return repository.remote.commit_of(revision, std::min(timeout, options.update_check));
   }
+  if (options.only_attempt)
+    return repository.remote.commit_of(revision, std::min(timeout, *options.only_attempt));
   std::string commit;
   with_retries([&] { commit = repository.remote.commit_of(revision, timeout); });
   return commit;
@@ -93,6 +95,11 @@ fs::path find_by_name(const std::string& name, ModelParts parts, const HubOption
 }
 
 fs::path find(const std::string& model, ModelParts parts, const HubOptions& options) {
+  if (options.names_only) {
+    if (is_repository_name(model)) return find_by_name(model, parts, options);
+    throw ModelError("'{}' is not a Hugging Face name, and a downloaded model may not name a folder",
+                     one_line(model));
+  }
   std::error_code failure;
   const fs::file_status status = fs::status(model, failure);
   if (fs::is_directory(status)) {
@@ -113,6 +120,19 @@ fs::path find(const std::string& model, ModelParts parts, const HubOptions& opti
                    one_line(model));
 }
 
+std::optional<fs::path> cached_snapshot(const std::string& model, ModelParts parts,
+                                        const HubOptions& options) {
+  std::error_code ignored;
+  if ((!options.names_only && fs::exists(model, ignored)) || !is_repository_name(model) ||
+      !is_contained_path(options.revision)) {
+    return std::nullopt;
+  }
+  const ModelCache cache(read_settings(options.download_dir), model);
+  const std::optional<std::string> commit = servable_commit(cache, options.revision, parts);
+  if (!commit) return std::nullopt;
+  return cache.snapshot(*commit);
+}
+
 }  // namespace
 }  // namespace hub
 
@@ -122,6 +142,18 @@ std::filesystem::path find_model(const std::string& model, ModelParts parts, con
   } catch (const std::filesystem::filesystem_error& error) {
     throw ModelError("cannot use {}: {}", error.path1().string(), error.code().message());
   }
+}
+
+bool is_on_disk(const std::string& model, ModelParts parts, const HubOptions& options) {
+  std::error_code ignored;
+  return (!options.names_only && std::filesystem::is_directory(model, ignored)) ||
+         hub::cached_snapshot(model, parts, options);
+}
+
+std::filesystem::path find_configuration(const std::string& model, const HubOptions& options) {
+  // Asking the hub could move the cache's revision to a newer commit, whose weights are not there.
+  if (const auto whole = hub::cached_snapshot(model, {.tokenizer = false}, options)) return *whole;
+  return find_model(model, {.tokenizer = false, .weights = false}, options);
 }
 
 }  // namespace tenon

@@ -2,13 +2,14 @@
 
 #include <chrono>
 #include <filesystem>
+#include <optional>
 #include <string>
 
 namespace tenon {
 
 // Which of a model's files are needed.
 struct ModelParts {
-  bool config = true;  // config.json and generation_config.json
+  bool config = true;  // config.json, generation_config.json and the processor's settings
   bool tokenizer = true;
   bool weights = true;
 };
@@ -18,10 +19,20 @@ struct HubOptions {
   std::filesystem::path download_dir;  // empty: the standard Hugging Face cache
   // When the model is already cached, how long the hub has to say whether there is a newer commit.
   std::chrono::milliseconds update_check{400};
+  // For a model that can be done without: the hub has this long to answer, and is not asked again.
+  std::optional<std::chrono::milliseconds> only_attempt;
+  // For a name that came from a download: it never means a folder.
+  bool names_only = false;
 };
 
 // The folder that holds `model`, a path or a Hugging Face name, downloading what is missing. Throws
 // ModelError.
 std::filesystem::path find_model(const std::string& model, ModelParts parts, const HubOptions& options);
+
+// Whether `model` is a folder, or is cached with all of `parts`. The hub is not asked.
+bool is_on_disk(const std::string& model, ModelParts parts, const HubOptions& options);
+
+// A folder with the model's config.json. No tokenizer or weights are downloaded. Throws ModelError.
+std::filesystem::path find_configuration(const std::string& model, const HubOptions& options);
 
 }  // namespace tenon

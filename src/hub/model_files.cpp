@@ -1,6 +1,7 @@
 #include "hub/model_files.h"
 
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
 #include <set>
 
@@ -9,12 +10,20 @@
 #include "hub/names.h"
 
 namespace tenon::hub {
+namespace {
+
+constexpr std::array kProcessorFiles{"preprocessor_config.json", "processor_config.json"};
+
+}  // namespace
 
 std::vector<std::string> text_file_names(ModelParts parts) {
   std::vector<std::string> names;
   // A tokenizer's defaults depend on the type of its model.
   if (parts.config || parts.tokenizer) names.emplace_back(kConfigFile);
-  if (parts.config) names.emplace_back("generation_config.json");
+  if (parts.config) {
+    names.emplace_back("generation_config.json");
+    names.insert(names.end(), kProcessorFiles.begin(), kProcessorFiles.end());
+  }
   if (parts.tokenizer) {
     for (const char* name : {kTokenizerFile, "tokenizer_config.json", "special_tokens_map.json",
                              "added_tokens.json", "chat_template.jinja", "chat_template.json"}) {
@@ -22,6 +31,17 @@ std::vector<std::string> text_file_names(ModelParts parts) {
     }
   }
   return names;
+}
+
+bool is_of_no_use(const std::filesystem::path& folder, const std::string& name) {
+  if (std::ranges::count(kProcessorFiles, name) == 0) return false;
+  try {
+    const Json config = read_json_file(folder / kConfigFile);
+    return std::ranges::none_of(std::array{"vision_config", "audio_config", "audio_model_id", "num_mel_bins"},
+                                [&](const char* key) { return config.contains(key); });
+  } catch (const ModelError&) {
+    return false;
+  }
 }
 
 std::vector<std::string> wanted_text_files(const Listing& listing, ModelParts parts) {

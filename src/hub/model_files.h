@@ -20,6 +20,9 @@ constexpr const char* kWeightsIndexFile = "model.safetensors.index.json";
 // The configuration and tokenizer files with fixed names. A model need not have them all.
 std::vector<std::string> text_file_names(ModelParts parts);
 
+// Whether `name` holds settings for preprocessing, and the model in `folder` has no encoder to use them.
+bool is_of_no_use(const std::filesystem::path& folder, const std::string& name);
+
 // Those that a repository has, its named chat templates, and its tiktoken file if it has no tokenizer.json.
 std::vector<std::string> wanted_text_files(const Listing& listing, ModelParts parts);
 

@@ -168,7 +168,7 @@ bool is_accounted_for(const ModelCache& cache, const std::string& commit, ModelP
   const fs::path folder = cache.snapshot(commit);
   return !missing_essential(folder, parts) &&
          std::ranges::all_of(text_file_names(parts), [&](const auto& name) {
-           return is_file(folder / name) || cache.known_absent(commit, name);
+           return is_file(folder / name) || cache.known_absent(commit, name) || is_of_no_use(folder, name);
          });
 }
 

@@ -97,6 +97,17 @@ def test_a_damaged_cache_is_mended(cached, damage):
     assert cached.has_model(cached.download(HF_HUB_OFFLINE=1))
 
 
+@pytest.mark.parametrize("listed", [True, False])
+def test_a_model_cached_without_its_processor_starts_offline_and_is_completed_online(user, hub, listed):
+    user.publish({"config.json": b'{"vision_config": {}}', "preprocessor_config.json": b"{}"})
+    user.download()
+    (user.snapshot / "preprocessor_config.json").unlink()
+    if not listed:
+        (user.folder / "trees" / f"{user.commit}.json").unlink()
+    assert user.download(HF_HUB_OFFLINE=1) == user.snapshot
+    assert user.has_model(user.download())
+
+
 def test_an_edited_configuration_is_left_alone(cached):
     (cached.snapshot / "config.json").write_text('{"edited": true}')
     assert (cached.download() / "config.json").read_text() == '{"edited": true}'

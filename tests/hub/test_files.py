@@ -14,6 +14,7 @@ PLANNABLE = {"config.json": json.dumps(bigram.config()).encode()}
 
 def test_only_the_needed_files_are_downloaded_and_weights_last(user, hub):
     user.publish({"chat_template.jinja": b"{{ 1 }}", "additional_chat_templates/tool use+é.jinja": b""})
+    user.publish({"preprocessor_config.json": b"{}", "processor_config.json": b"[]"})
     needed = user.files
     unneeded = [
         "modeling.py",

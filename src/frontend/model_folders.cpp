@@ -1,0 +1,76 @@
+#include "frontend/model_folders.h"
+
+#include <optional>
+
+#include "base/error.h"
+#include "hub/hub.h"
+#include "hub/linked_models.h"
+
+namespace tenon {
+namespace {
+
+namespace fs = std::filesystem;
+
+// A model's config.json, and the models that it names.
+struct Configuration {
+  Configuration(const ServeSettings& settings, const fs::path& model_folder)
+      : folder(model_folder),
+        links(settings.serve.model, model_folder, settings.serve.engine.hf_overrides, settings.hub) {}
+
+  PlanReport plan(EngineOptions options) const {
+    options.linked_models = links.folders();
+    return report_plan(folder, options);
+  }
+
+  void require_fit(const EngineOptions& options) const {
+    if (const PlanReport report = plan(options); !report.fits) throw UsageError("{}", refusal_of(report));
+  }
+
+  fs::path folder;
+  LinkedModels links;
+};
+
+bool takes_audio(const EngineOptions& options) {
+  const auto limit = options.limit_mm_per_prompt.find("audio");
+  return limit == options.limit_mm_per_prompt.end() || limit->second > 0;
+}
+
+}  // namespace
+
+ModelFolders gather_model(const ServeSettings& settings) {
+  const std::string& model = settings.serve.model;
+  const EngineOptions& engine = settings.serve.engine;
+  const std::string& tokenizer = settings.tokenizer.empty() ? model : settings.tokenizer;
+  HubOptions tokenizer_hub = settings.hub;
+  if (tokenizer != model) tokenizer_hub.revision = HubOptions().revision;
+  if (!settings.tokenizer_revision.empty()) tokenizer_hub.revision = settings.tokenizer_revision;
+
+  const bool wanted = !settings.serve.frontend.skip_tokenizer_init;
+  const bool apart = wanted && (tokenizer != model || tokenizer_hub.revision != settings.hub.revision);
+  const ModelParts parts{.tokenizer = wanted && !apart, .weights = engine.load_format != LoadFormat::kDummy};
+
+  std::optional<Configuration> configuration;
+  // With nothing to download, the engine's own plan comes soon enough, and the hub is asked only once.
+  if (!is_on_disk(model, parts, settings.hub)) {
+    configuration.emplace(settings, find_configuration(model, settings.hub)).require_fit(engine);
+  }
+  ModelFolders found{.options = settings.serve};
+  // First, so that a mistake in its name shows before a long download.
+  if (apart) found.tokenizer = find_model(tokenizer, {.config = false, .weights = false}, tokenizer_hub);
+  found.model = find_model(model, parts, settings.hub);
+  if (!apart) found.tokenizer = found.model;
+
+  if (!configuration || configuration->folder != found.model) configuration.emplace(settings, found.model);
+  if (parts.weights) {
+    configuration->links.fetch_weights(takes_audio(engine), [&] { configuration->require_fit(engine); });
+  }
+  found.options.engine.linked_models = configuration->links.folders();
+  return found;
+}
+
+PlanReport plan_model(const ServeSettings& settings) {
+  const Configuration configuration(settings, find_configuration(settings.serve.model, settings.hub));
+  return configuration.plan(settings.serve.engine);
+}
+
+}  // namespace tenon

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+
+#include "frontend/flags.h"
+#include "plan/report.h"
+
+// From a model as the user names it to files on the disk. Each function throws ModelError or UsageError.
+namespace tenon {
+
+struct ModelFolders {
+  std::filesystem::path model;
+  std::filesystem::path tokenizer;
+  ServeOptions options;  // those given, with the engine's linked_models filled in
+};
+
+// Finds everything that serving with `settings` needs, and downloads what is missing. A model that is
+// unsupported or does not fit is refused before any large download.
+ModelFolders gather_model(const ServeSettings& settings);
+
+// Downloads only configurations.
+PlanReport plan_model(const ServeSettings& settings);
+
+}  // namespace tenon
