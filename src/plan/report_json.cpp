@@ -33,6 +33,16 @@ Json json_of(const PlanReport::Traffic& traffic) {
   return json;
 }
 
+Json json_of(const PlanReport::Media& media) {
+  Json json;
+  json["modality"] = media.modality;
+  json["encoder_tp_mode"] = media.mode == EncoderMode::kData ? "data" : "weights";
+  json["items_per_prompt"] = media.items_per_prompt;
+  json["encoder_cache_pieces"] = media.encoder_cache_pieces;
+  json["cross_cache_pieces"] = media.cross_cache_pieces;
+  return json;
+}
+
 Json json_of(const PlanReport::Suggestion& suggestion) {
   Json json;
   json["flags"] = suggestion.flags;
@@ -63,6 +73,7 @@ std::string plan_as_json(const PlanReport& report) {
   json["kv_cache_tokens"] = report.kv_cache_tokens;
   json["host_bytes"] = report.host_bytes;
   json["ranks"] = json_of(report.ranks);
+  json["media"] = report.media ? json_of(*report.media) : Json();
   json["traffic_per_token"] = json_of(report.traffic);
   json["notes"] = report.notes;
   json["suggestions"] = json_of(report.suggestions);

@@ -100,6 +100,8 @@ struct Group {
   }
 };
 
+bool has_only_encoder(const Rank& rank) { return rank.role == "encoder"; }
+
 int64_t free_of(const Rank& rank) { return static_cast<int64_t>(rank.budget_bytes - rank.total_bytes); }
 
 // Within a thousandth, since a panel more or less is not worth a line.
@@ -107,14 +109,16 @@ bool are_alike(const Rank& a, const Rank& b) {
   const auto is_close = [&](uint64_t Rank::* bytes) {
     return std::max(a.*bytes, b.*bytes) - std::min(a.*bytes, b.*bytes) <= a.total_bytes / 1000;
   };
-  return a.stage == b.stage && a.threads == b.threads && is_close(&Rank::budget_bytes) &&
+  return a.role == b.role && a.stage == b.stage && a.threads == b.threads && is_close(&Rank::budget_bytes) &&
          std::ranges::all_of(kParts, is_close, &Part::bytes);
 }
 
 std::vector<Group> group_ranks(std::span<const Rank> ranks) {
   std::vector<Group> groups;
   for (size_t i = 0; i < ranks.size(); ++i) {
-    if (i == 0 || ranks.size() <= kRanksListedSingly || !are_alike(ranks[groups.back().first], ranks[i])) {
+    // The encoder's devices can be any, so they make no range.
+    const bool single = ranks.size() <= kRanksListedSingly || has_only_encoder(ranks[i]);
+    if (i == 0 || single || !are_alike(ranks[groups.back().first], ranks[i])) {
       groups.push_back({i, i, i});
     }
     Group& group = groups.back();
@@ -130,6 +134,7 @@ std::string place_of(const PlanReport& report, Group group) {
   std::string place = rank.device;
   if (last != rank.device) place += "-" + last.substr(last.find(':') + 1);
   if (rank.threads > 0) place += ", " + counted(rank.threads, "thread");
+  if (has_only_encoder(rank)) return place + ", encoder";
   if (report.pipeline_parallel_size > 1) place += fmt::format(", stage {}", rank.stage);
   return place;
 }
@@ -201,12 +206,16 @@ std::string table(const PlanReport& report, std::span<const Group> groups) {
 }
 
 std::string title(const PlanReport& report) {
-  std::string ranks = counted(std::ssize(report.ranks), "rank");
+  const int64_t encoders = std::ranges::count_if(report.ranks, has_only_encoder);
+  std::string ranks = counted(std::ssize(report.ranks) - encoders, "rank");
   if (report.pipeline_parallel_size > 1) {
     ranks += fmt::format(" ({} pipeline stages of {})", report.pipeline_parallel_size,
                          report.tensor_parallel_size);
   }
-  return fmt::format("Memory plan for {} in {} on {}", report.architecture, name_of(report.dtype), ranks);
+  if (encoders > 0) ranks += fmt::format(", and {} for the encoder", encoders);
+  return paragraph(
+      "", 0,
+      fmt::format("Memory plan for {} in {} on {}", report.architecture, name_of(report.dtype), ranks));
 }
 
 std::string cache_in_words(const PlanReport& report) {
@@ -222,6 +231,29 @@ std::string cache_in_words(const PlanReport& report) {
                      with_commas(report.max_model_len));
 }
 
+// Which ranks run it. They are neighbours: the first stage's, or the last of all.
+std::string encoder_in_words(const PlanReport& report, EncoderMode mode) {
+  const auto encodes = [](const Rank& rank) { return rank.role != "decoder"; };
+  const auto first = static_cast<size_t>(std::ranges::find_if(report.ranks, encodes) - report.ranks.begin());
+  const auto count = static_cast<size_t>(std::ranges::count_if(report.ranks, encodes));
+  const std::string_view how = count == 1                   ? "on"
+                               : mode == EncoderMode::kData ? "a copy on each of"
+                                                            : "split over";
+  return fmt::format("{} {}, {}", how, Group{first, first + count - 1, first}.name(),
+                     has_only_encoder(report.ranks.back()) ? "apart from the decoder" : "with the decoder");
+}
+
+std::string media_in_words(const PlanReport::Media& media) {
+  std::string words =
+      fmt::format("up to {} a prompt; the encoder's cache holds {}",
+                  counted(media.items_per_prompt, media.modality == "audio" ? "clip" : "image"),
+                  counted(media.encoder_cache_pieces, "piece"));
+  if (media.cross_cache_pieces > 0) {
+    words += fmt::format(", and the KV cache {} for cross-attention", with_commas(media.cross_cache_pieces));
+  }
+  return words;
+}
+
 std::string traffic_in_words(const PlanReport::Traffic& traffic) {
   const std::string bytes = fmt::format("{} a token between ranks", size_of(traffic.bytes));
   if (traffic.pcie_seconds == 0) return bytes + ", through shared memory";
@@ -232,6 +264,10 @@ std::string traffic_in_words(const PlanReport::Traffic& traffic) {
 std::string facts(const PlanReport& report) {
   constexpr size_t kIndent = 12;
   std::string text = paragraph("  KV cache", kIndent, cache_in_words(report));
+  if (report.media) {
+    text += paragraph("  Encoder", kIndent, encoder_in_words(report, report.media->mode));
+    text += paragraph("  Media", kIndent, media_in_words(*report.media));
+  }
   text += paragraph("  Steps", kIndent, "up to " + counted(report.max_num_batched_tokens, "token"));
   text += paragraph("  Host", kIndent, fmt::format("up to {} outside the ranks", size_of(report.host_bytes)));
   if (report.traffic.bytes > 0) text += paragraph("  Traffic", kIndent, traffic_in_words(report.traffic));
@@ -283,7 +319,7 @@ std::string verdict(const PlanReport& report) {
 
 std::string format_plan(const PlanReport& report) {
   const std::vector<Group> groups = group_ranks(report.ranks);
-  std::string text = fmt::format("{}\n\n{}\n{}\n{}\n{}", title(report), bars(report, groups),
+  std::string text = fmt::format("{}\n{}\n{}\n{}\n{}", title(report), bars(report, groups),
                                  table(report, groups), facts(report), verdict(report));
   text.pop_back();
   return text;
