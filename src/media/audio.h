@@ -10,16 +10,22 @@
 namespace tenon {
 
 constexpr int kSampleRate = 16000;
+constexpr int kMaxAudioSeconds = 3 * 3600;
 
 struct AudioHeader {
   int64_t samples = 0;          // exactly what decode_audio gives
   uint64_t decoding_bytes = 0;  // the most that it holds at once, its result included
 };
 
-// Finds the format from the bytes and checks the limits, without decoding. Throws MediaError.
+// Finds the format from the bytes and checks the limits, without decoding (but for a file that does not state
+// its length, whose samples are counted). Throws MediaError.
 AudioHeader read_audio_header(std::string_view file);
 
 // Mono at kSampleRate. Throws MediaError.
 std::vector<float> decode_audio(std::string_view file);
+
+// The same two for mono samples at any rate.
+AudioHeader check_samples(std::span<const float> samples, int rate);
+std::vector<float> resample(std::span<const float> samples, int rate);
 
 }  // namespace tenon

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+namespace tenon {
+
+enum class ImageFormat : uint8_t { kJpeg, kPng, kWebp };
+enum class AudioFormat : uint8_t { kWav, kFlac, kMp3, kOgg };
+
+// The first bytes decide. Anything else is a MediaError that says what the data is and what is accepted.
+ImageFormat image_format_of(std::string_view file);
+AudioFormat audio_format_of(std::string_view file);
+
+// What follows the ID3 tags, if there are any.
+std::string_view without_id3(std::string_view file);
+
+[[noreturn]] void throw_damaged(std::string_view format, std::string_view reason);
+
+// Unsigned integers of up to four bytes.
+uint32_t big_endian(std::string_view bytes);
+uint32_t little_endian(std::string_view bytes);
+
+}  // namespace tenon
