@@ -9,6 +9,7 @@
 #include "server/errors.h"
 #include "server/reply.h"
 #include "server/token_routes.h"
+#include "server/transcription_reply.h"
 
 namespace tenon {
 namespace {
@@ -72,6 +73,9 @@ Answer Routes::route(const HttpRequest& request, const Waker& wake) const {
     if (request.method != "POST") return wrong_method(request, "POST");
     return post(request, wake);
   }
+  if (path == "/v1/audio/transcriptions" || path == "/v1/audio/translations") {
+    return request.method == "POST" ? post_speech(request, wake) : wrong_method(request, "POST");
+  }
   const bool is_get = request.method == "GET";
   if (path == "/ping")
     return is_get || request.method == "POST" ? health() : wrong_method(request, "GET, HEAD, POST");
@@ -115,6 +119,15 @@ Answer Routes::post(const HttpRequest& request, const Waker& wake) const {
   ApiCall call = read_call(frontend_, body, read_reply_options(frontend_, body, request.request_id), lease);
   document.reset();
   return start_reply(frontend_, std::move(call), request.lease, wake, in_flight_);
+}
+
+Answer Routes::post_speech(const HttpRequest& request, const Waker& wake) const {
+  const std::vector<FormPart> form = parse_multipart(request.content_type, request.body);
+  if (const std::string_view name = form_value(form, "model"); !name.empty() && !serves(name)) {
+    return unknown_model(name);
+  }
+  TranscriptionCall call = read_transcription_call(frontend_, whisper_, request, form);
+  return start_reply(frontend_, std::move(call), *request.lease, wake, in_flight_);
 }
 
 HttpResponse Routes::health() const {

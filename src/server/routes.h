@@ -5,6 +5,7 @@
 #include <string>
 
 #include "frontend/frontend.h"
+#include "frontend/whisper_settings.h"
 #include "server/http.h"
 #include "server/json_writer.h"
 
@@ -13,7 +14,7 @@ namespace tenon {
 // The API: which path does what.
 class Routes final : public HttpHandler {
  public:
-  // `root` is the model as the user named it.
+  // `root` is the model as the user named it. Throws ModelError.
   Routes(const Frontend& frontend, std::string root);
 
   Answer handle(const HttpRequest& request, const Waker& wake) const override;
@@ -22,6 +23,7 @@ class Routes final : public HttpHandler {
  private:
   Answer route(const HttpRequest& request, const Waker& wake) const;
   Answer post(const HttpRequest& request, const Waker& wake) const;
+  Answer post_speech(const HttpRequest& request, const Waker& wake) const;
 
   HttpResponse health() const;
   HttpResponse load() const;
@@ -34,6 +36,7 @@ class Routes final : public HttpHandler {
 
   const Frontend& frontend_;
   const std::string root_;
+  const std::shared_ptr<const WhisperSettings> whisper_ = load_whisper_settings(frontend_);
   const std::time_t started_ = std::time(nullptr);
   mutable std::atomic<int> in_flight_ = 0;
 };
