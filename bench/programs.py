@@ -37,15 +37,15 @@ def _failure(command: Command, problem: str, log: str = "") -> BenchError:
     return BenchError("\n".join([f"`{shlex.join(_words(command))}` {problem}", *log.splitlines()[-20:]]))
 
 
-def run(command: Command) -> str:
-    """The program's standard output."""
+def run(command: Command, statuses: Sequence[int] = (0,)) -> str:
+    """The standard output of a program that exits with one of `statuses`."""
     try:
         result = subprocess.run(
             _words(command), capture_output=True, text=True, errors="replace", timeout=RUN_TIMEOUT_S
         )
     except (OSError, subprocess.TimeoutExpired) as error:
         raise _failure(command, f"could not run: {error}") from error
-    if result.returncode != 0:
+    if result.returncode not in statuses:
         raise _failure(command, f"exited with {result.returncode}", result.stdout + result.stderr)
     return result.stdout
 
