@@ -1,7 +1,5 @@
 #include "server/multipart.h"
 
-#include <strings.h>
-
 #include <algorithm>
 #include <cstring>
 #include <optional>
@@ -21,7 +19,8 @@ constexpr size_t kMaxBoundaryBytes = 256;  // the standard's 70 is not kept by e
 }
 
 bool equals_ignoring_case(std::string_view text, std::string_view word) {
-  return text.size() == word.size() && strncasecmp(text.data(), word.data(), word.size()) == 0;
+  const auto lower = [](char letter) { return letter >= 'A' && letter <= 'Z' ? letter - 'A' + 'a' : letter; };
+  return std::ranges::equal(text, word, {}, lower, lower);
 }
 
 void skip_blanks(std::string_view& text) {
@@ -43,7 +42,7 @@ bool skip(std::string_view& text, std::string_view prefix) {
 std::optional<std::string_view> take_until(std::string_view& text, std::string_view end) {
   const void* found = text.empty() ? nullptr : memmem(text.data(), text.size(), end.data(), end.size());
   if (found == nullptr) return std::nullopt;
-  const std::string_view taken(text.data(), static_cast<const char*>(found));
+  const std::string_view taken = text.substr(0, static_cast<const char*>(found) - text.data());
   text.remove_prefix(taken.size() + end.size());
   return taken;
 }
