@@ -31,9 +31,9 @@ struct ChoiceOutput {
   Place last_place = Place::kInside;
   std::optional<FinishReason> finish;
   StopReason stop_reason;
-  std::string error;  // with kError; with kAbort, if it was not cancelled
+  std::string error;  // with kError or kBadMedia; with kAbort, if it was not cancelled
 
-  bool failed() const { return finish == FinishReason::kAbort || finish == FinishReason::kError; }
+  bool failed() const { return finish && finish != FinishReason::kStop && finish != FinishReason::kLength; }
   Place place_of(size_t token) const { return token + 1 == tokens.size() ? last_place : Place::kInside; }
 };
 

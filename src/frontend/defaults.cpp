@@ -58,16 +58,23 @@ void read_shared_sampling_fields(const Field& source, SamplingParams& params) {
 }
 
 GenerationDefaults load_generation_defaults(const fs::path& model_folder, const FrontendOptions& options,
-                                            std::string_view hf_overrides) {
+                                            const EngineOptions& engine) {
   GenerationDefaults defaults;
-  const auto take_eos = [&](const Field& source) { read_eos(source, defaults.eos_token_ids); };
+  const auto take_eos = [&](const Field& source) {
+    read_eos(source["text_config"], defaults.eos_token_ids);
+    read_eos(source, defaults.eos_token_ids);
+  };
   read_if_present(model_folder / "config.json", take_eos);
+  if (const auto linked = engine.linked_models.find("text_config"); linked != engine.linked_models.end()) {
+    read_if_present(linked->second / "config.json", take_eos);
+    read_if_present(linked->second / kFileName, take_eos);
+  }
   // End ids are facts about the model, not preferences, so --generation-config does not turn them off.
   read_if_present(model_folder / kFileName, [&](const Field& source) {
     take_eos(source);
     if (options.generation_config == "auto") read_sampling(source, defaults, false);
   });
-  if (!hf_overrides.empty()) read_text<UsageError>(hf_overrides, "--hf-overrides", take_eos);
+  if (!engine.hf_overrides.empty()) read_text<UsageError>(engine.hf_overrides, "--hf-overrides", take_eos);
 
   if (options.generation_config != "auto" && options.generation_config != "vllm") {
     const fs::path path = fs::path(options.generation_config) / kFileName;

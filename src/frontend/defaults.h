@@ -20,7 +20,7 @@ struct GenerationDefaults {
 
 // Throws ModelError for the model's files, and UsageError for what the flags name.
 GenerationDefaults load_generation_defaults(const std::filesystem::path& model_folder,
-                                            const FrontendOptions& options, std::string_view hf_overrides);
+                                            const FrontendOptions& options, const EngineOptions& engine);
 
 // Reads the fields that requests and generation_config.json have in common.
 void read_shared_sampling_fields(const Field& source, SamplingParams& params);

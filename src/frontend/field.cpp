@@ -61,6 +61,13 @@ size_t Field::size() const {
 
 Field Field::item(size_t index) const { return {&(*value_)[index], fmt::format("{}[{}]", path_, index)}; }
 
+std::string_view Field::text() const {
+  if (!is_string()) reject_type("a string");
+  return value_->get_ref<const std::string&>();
+}
+
+std::string Field::dump() const { return value_ == nullptr ? "null" : value_->dump(); }
+
 void Field::reject_type(std::string_view expected) const {
   if (value_ == nullptr) reject("is required, and must be {}", expected);
   if (value_->is_number_float()) reject("must be {}, not {}", expected, value_->get<double>());
@@ -85,8 +92,7 @@ T Field::as() const {
     if (std::abs(real) > std::numeric_limits<float>::max()) reject_type("a number that a 32-bit float holds");
     return static_cast<float>(real);
   } else if constexpr (std::is_same_v<T, std::string>) {
-    if (!is_string()) reject_type("a string");
-    return value_->get<std::string>();
+    return std::string(text());
   } else {
     if (!is_array()) reject_type("an array of token ids");
     T ids;

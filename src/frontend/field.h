@@ -39,6 +39,11 @@ class Field {
   size_t size() const;
   Field item(size_t index) const;
 
+  // This string, without a copy.
+  std::string_view text() const;
+  // This value, as JSON.
+  std::string dump() const;
+
   // T is bool, int, int64_t, uint64_t, float, std::string or std::vector<TokenId>.
   template <typename T>
   T as() const;

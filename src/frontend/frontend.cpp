@@ -5,17 +5,29 @@
 #include <iterator>
 
 #include "engine/check_request.h"
+#include "frontend/conversation.h"
+#include "frontend/document.h"
+#include "text/template/model_files.h"
 
 namespace tenon {
 namespace {
 
 // A bad default would otherwise be blamed on every request that leaves the field out.
-void check_defaults(const GenerationDefaults& defaults, const EngineLimits& limits) {
+void check_defaults(const GenerationDefaults& defaults, EngineLimits limits) {
+  limits.media.reset();
   try {
     check_request({.prompt = {0}, .params = defaults.sampling}, limits);
   } catch (const RequestError& error) {
     if (error.field() == "prompt") return;
     throw UsageError("the default for {}. Set another with --override-generation-config", error.what());
+  }
+}
+
+bool sets_anything(const std::string& processor_arguments) {
+  try {
+    return !processor_arguments.empty() && !Document(processor_arguments, "the text").root().equals("{}");
+  } catch (const RequestError& error) {
+    throw UsageError("--mm-processor-kwargs: {}", error.what());
   }
 }
 
@@ -25,7 +37,7 @@ Frontend::Frontend(const std::filesystem::path& model_folder, const std::filesys
                    const EngineOptions& engine_options, FrontendOptions options)
     : model_folder_(model_folder),
       options_(std::move(options)),
-      defaults_(load_generation_defaults(model_folder, options_, engine_options.hf_overrides)),
+      defaults_(load_generation_defaults(model_folder, options_, engine_options)),
       pool_(engine_options.host_pool_bytes),
       block_size_(engine_options.block_size) {
   // Reading a vocabulary takes about as long as packing a small model's weights.
@@ -33,15 +45,42 @@ Frontend::Frontend(const std::filesystem::path& model_folder, const std::filesys
     if (options_.skip_tokenizer_init) return;
     tokenizer_ = std::make_unique<const Tokenizer>(tokenizer_folder);
     chat_template_ = ChatTemplate::load(tokenizer_folder, options_.chat_template);
+    system_message_is_string_ = chat_template_ && prints_system_parts(*chat_template_);
   });
   engine_ = std::make_unique<Engine>(model_folder, engine_options);
   text.get();
   check_defaults(defaults_, engine_->limits());
+  prepare_for_media(tokenizer_folder);
 
   std::vector<TokenId>& eos = defaults_.eos_token_ids;
   if (tokenizer_) std::ranges::copy(tokenizer_->end_token_ids(), std::back_inserter(eos));
   // An id that the model cannot produce ends nothing, and would get every request refused.
   std::erase_if(eos, [&](TokenId id) { return id < 0 || id >= engine_->limits().vocab_size; });
+}
+
+void Frontend::prepare_for_media(const std::filesystem::path& tokenizer_folder) {
+  const bool has_arguments = sets_anything(options_.mm_processor_kwargs);
+  const std::optional<MediaSpec>& spec = engine_->limits().media;
+  if (!spec) {
+    if (has_arguments) throw UsageError("--mm-processor-kwargs does not apply: this model takes only text");
+    return;
+  }
+  media_processor_.emplace(model_folder_, *spec);
+  try {
+    if (has_arguments) media_processor_ = media_processor_->with(options_.mm_processor_kwargs);
+  } catch (const MediaError& error) {
+    throw UsageError("--mm-processor-kwargs: {}", error.what());
+  }
+  if (tokenizer_) start_token_ = jinja::read_special_tokens(tokenizer_folder)["bos_token"];
+
+  if (std::filesystem::path& root = options_.allowed_local_media_path; !root.empty()) {
+    std::error_code error;
+    root = std::filesystem::canonical(root, error);
+    if (error) throw UsageError("--allowed-local-media-path cannot be used: {}", error.message());
+  }
+  fetcher_ = std::make_unique<Fetcher>(FetchRules{options_.allowed_media_domains,
+                                                  std::chrono::seconds(options_.media_fetch_timeout_seconds),
+                                                  options_.max_media_bytes});
 }
 
 const Tokenizer& Frontend::tokenizer_for(std::string_view field) const {

@@ -9,6 +9,8 @@
 #include "frontend/defaults.h"
 #include "frontend/host_pool.h"
 #include "frontend/options.h"
+#include "media/fetch.h"
+#include "media/processor.h"
 #include "text/template/chat_template.h"
 #include "text/tokenizer/tokenizer.h"
 
@@ -29,6 +31,15 @@ class Frontend {
   const GenerationDefaults& defaults() const { return defaults_; }
   bool has_chat_template() const { return chat_template_.has_value(); }
 
+  // Whether a template that wants parts is still to get the system message as a string.
+  bool system_message_is_string() const { return system_message_is_string_; }
+  // The text of the tokenizer's bos_token, for a model that takes media. It may be empty.
+  const std::string& start_token() const { return start_token_; }
+
+  // Under --mm-processor-kwargs. A text model has neither of these.
+  const std::optional<MediaProcessor>& media_processor() const { return media_processor_; }
+  Fetcher& fetcher() const { return *fetcher_; }
+
   // Null under --skip-tokenizer-init.
   const Tokenizer* tokenizer() const { return tokenizer_.get(); }
 
@@ -37,6 +48,8 @@ class Frontend {
   const ChatTemplate& chat_template_for(std::string_view field) const;
 
  private:
+  void prepare_for_media(const std::filesystem::path& tokenizer_folder);
+
   std::filesystem::path model_folder_;
   FrontendOptions options_;
   GenerationDefaults defaults_;
@@ -44,6 +57,10 @@ class Frontend {
   int block_size_;
   std::unique_ptr<const Tokenizer> tokenizer_;
   std::optional<ChatTemplate> chat_template_;
+  bool system_message_is_string_ = false;
+  std::string start_token_;
+  std::optional<MediaProcessor> media_processor_;
+  std::unique_ptr<Fetcher> fetcher_;
   std::unique_ptr<Engine> engine_;  // last, since its thread uses the tokenizer and the pool until it stops
 };
 

@@ -92,7 +92,17 @@ void truncate(std::vector<Prompt>& prompts, const Field& field, int room) {
   const auto kept = static_cast<size_t>(count == -1 ? std::max(room, 1) : count);
   for (Prompt& prompt : prompts) {
     if (prompt.ids.size() <= kept) continue;
-    prompt.ids.erase(prompt.ids.begin(), prompt.ids.end() - static_cast<ptrdiff_t>(kept));
+    const auto dropped = static_cast<int>(prompt.ids.size() - kept);
+    for (PlacedMedia& placed : prompt.media) {
+      for (int& position : placed.positions) {
+        if (position < dropped) {
+          field.reject("would keep {} tokens and so cut into an image or a clip, which needs the last {}",
+                       kept, std::ssize(prompt.ids) - position);
+        }
+        position -= dropped;
+      }
+    }
+    prompt.ids.erase(prompt.ids.begin(), prompt.ids.begin() + dropped);
     prompt.ids.shrink_to_fit();
     prompt.text.reset();
   }

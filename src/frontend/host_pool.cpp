@@ -73,11 +73,21 @@ bool InputLease::resize(uint64_t bytes) {
   return true;
 }
 
+bool InputLease::fits(uint64_t bytes) const {
+  const std::scoped_lock lock(pool_.mutex_);
+  const uint64_t others = pool_.input_ - held_;
+  return others == 0 || bytes <= pool_.input_capacity() - others;
+}
+
 WorkLease::~WorkLease() {
   {
     const std::scoped_lock lock(pool_.mutex_);
     pool_.queue_.erase(ticket_);
   }
+  release();
+}
+
+void WorkLease::release() {
   pool_.note_freed(held_.firm + drawn_);
   const std::scoped_lock lock(pool_.mutex_);
   give_back();

@@ -8,6 +8,8 @@
 #include <mutex>
 #include <string_view>
 
+#include "base/error.h"
+
 namespace tenon {
 
 class WorkLease;
@@ -73,6 +75,8 @@ class InputLease {
 
   // False, with nothing changed, if there is no room. Shrinking always succeeds.
   bool resize(uint64_t bytes);
+  // Whether it could grow to this size now, or else has the room all to itself.
+  bool fits(uint64_t bytes) const;
 
  private:
   HostPool& pool_;
@@ -83,6 +87,12 @@ class InputLease {
 class PoolIsBusy : public std::exception {
  public:
   const char* what() const noexcept override { return "the host pool has no room now"; }
+};
+
+// The room for input is full, and waiting has not helped.
+class PoolIsFull : public Error {
+ public:
+  using Error::Error;
 };
 
 // One request's share, from parsing to the last byte of its reply. Leases are served in the order in which
@@ -105,6 +115,9 @@ class WorkLease {
 
   // Exchanges all that for what the request holds from here on.
   void keep(Charge charge, std::string_view field);
+
+  // Gives back what preparing has taken, for a request that will be prepared again later.
+  void release();
 
   // Gives everything back, and queues for the most that has been asked for. `wake` is called once that is
   // held, on any thread and perhaps before this returns. It must not use the pool.

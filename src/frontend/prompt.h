@@ -28,13 +28,4 @@ void find_added_tokens(const Tokenizer& tokenizer, Prompt& prompt, WorkLease& le
 // `prompt` as a string, strings, ids or lists of ids.
 std::vector<Prompt> read_prompts(const Frontend& frontend, const Field& request, WorkLease& lease);
 
-// `messages`, rendered by the chat template under the request's options for it.
-Prompt read_conversation(const Frontend& frontend, const Field& request, WorkLease& lease);
-
-// Whether the conversation is rendered with the opening of a new turn after it.
-bool adds_generation_prompt(const Field& request);
-
-// A message's content, with a line break between its parts.
-std::string text_of_message(const Field& message);
-
 }  // namespace tenon

@@ -49,7 +49,6 @@ constexpr auto kUnsupported = std::to_array<Unsupported>({
     // Media.
     {"modalities", {R"(["text"])"}},
     {"audio"},
-    {"mm_processor_kwargs", {"{}"}},
     {"media_io_kwargs", {"{}"}},
     {"prompt_embeds"},
     // Features of other servers.

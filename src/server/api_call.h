@@ -3,6 +3,7 @@
 #include <memory>
 #include <string_view>
 
+#include "frontend/downloads.h"
 #include "frontend/field.h"
 #include "frontend/generation_request.h"
 #include "server/reply_format.h"
@@ -19,7 +20,8 @@ struct ApiCall {
 ReplyOptions read_reply_options(const Frontend& frontend, const Field& request, std::string_view request_id);
 ApiCall read_completion_call(const Frontend& frontend, const Field& request, ReplyOptions reply,
                              WorkLease& lease);
-ApiCall read_chat_call(const Frontend& frontend, const Field& request, ReplyOptions reply, WorkLease& lease);
+ApiCall read_chat_call(const Frontend& frontend, const Field& request, const Downloads* downloads,
+                       ReplyOptions reply, WorkLease& lease);
 
 // Refuses a request that neither generates tokens nor scores its prompt.
 void require_some_work(const GenerationRequest& generation, const ReplyOptions& reply,

@@ -1,4 +1,5 @@
 // /v1/chat/completions: what it reads beyond the shared fields, and the shape of its choices.
+#include "frontend/conversation.h"
 #include "frontend/token_text.h"
 #include "server/api_call.h"
 
@@ -85,10 +86,11 @@ std::optional<int> read_logprobs(const Field& request) {
 
 }  // namespace
 
-ApiCall read_chat_call(const Frontend& frontend, const Field& request, ReplyOptions reply, WorkLease& lease) {
+ApiCall read_chat_call(const Frontend& frontend, const Field& request, const Downloads* downloads,
+                       ReplyOptions reply, WorkLease& lease) {
   const Field max_tokens = request[request["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens"];
   std::vector<Prompt> prompts;
-  prompts.push_back(read_conversation(frontend, request, lease));
+  prompts.push_back(read_conversation(frontend, request, downloads, lease));
   GenerationRequest generation;
   try {
     generation =

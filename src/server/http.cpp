@@ -47,6 +47,9 @@ constexpr size_t kExemptConnections = 1024;
 constexpr size_t kExemptBytes = 24 << 10;
 constexpr auto kShutdownGrace = std::chrono::seconds(3);
 constexpr auto kAcceptRetry = std::chrono::milliseconds(100);
+constexpr auto kRoomRetry = std::chrono::milliseconds(25);
+constexpr std::string_view kNoRoom =
+    "Other requests have filled the host pool's room for request bodies. Try again later";
 
 class Connection;
 
@@ -63,7 +66,7 @@ struct Site {
   std::unordered_set<std::shared_ptr<Connection>> connections;
 };
 
-// One client. A read is always outstanding, whatever else is going on: that is how we learn at once that
+// One client. Unless its body waits for room, a read is always outstanding: that is how we learn at once that
 // the client has left.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
@@ -108,10 +111,36 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void receive() {
     socket_.async_read_some(asio::buffer(received_),
                             [self = shared_from_this()](error_code error, size_t size) {
-                              if (error || self->phase_ == Phase::kClosed) return self->close();
-                              self->take_input({self->received_.data(), size});
-                              if (self->phase_ != Phase::kClosed) self->receive();
+                              error ? self->close() : self->take_or_wait(size);
                             });
+  }
+
+  // A body goes on only while all the rest of it would fit. So one of many uploads can always finish, and the
+  // others wait in their sockets, where they cost nothing.
+  void take_or_wait(size_t size) {
+    if (phase_ == Phase::kClosed) return close();
+    if (has_room_for_body()) {
+      take_input({received_.data(), size});
+    } else if (is_room_coming()) {
+      const auto pause = std::make_shared<Timer>(site_.io.get_executor(), kRoomRetry);
+      return pause->async_wait(
+          [self = shared_from_this(), pause, size](error_code) { self->take_or_wait(size); });
+    } else {
+      refuse(503, kNoRoom);
+    }
+    if (phase_ != Phase::kClosed) receive();
+  }
+
+  bool has_room_for_body() const {
+    if (phase_ != Phase::kReading || !parser_->is_header_done() || !parser_->content_length()) return true;
+    const uint64_t bytes = kConnectionBytes + 2 * received_.size() + head_bytes_ + *parser_->content_length();
+    return bytes <= exempt_bytes_ || lease_.fits(bytes - exempt_bytes_);
+  }
+
+  // Requests that wait for work are sure to give up their bodies. Stalled uploads may never.
+  bool is_room_coming() {
+    if (site_.pool->usage().waiting > 0) extend_deadline();
+    return 2 * (deadline_ - Clock::now()) > std::chrono::seconds(site_.options.idle_timeout_seconds);
   }
 
   void take_input(std::string_view bytes) {
@@ -189,7 +218,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
       return false;
     }
     if (count_memory()) return true;
-    refuse(503, "Waiting requests have filled the host pool's room for request bodies. Try again later");
+    refuse(503, kNoRoom);
     return false;
   }
 
@@ -231,7 +260,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   void resume_request() {
     if (site_.stopping) return refuse(503, kShuttingDown);
-    if (request_->lease->waiting()) return;
+    if (request_->lease->waiting() || (request_->downloads && !request_->downloads->finished())) return;
     const size_t size = request_->body.size();
     if (size == 0) return take_answer(handle());
     busy_ = lent_ = true;
@@ -261,7 +290,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void take_answer(Answer answer) {
-    if (std::holds_alternative<Postponed>(answer)) return resume_request();
+    if (auto* postponed = std::get_if<Postponed>(&answer)) {
+      if (postponed->downloads) request_->downloads = std::move(postponed->downloads);
+      return resume_request();
+    }
     forget_request();
     if (auto* response = std::get_if<HttpResponse>(&answer)) return send(*response);
     pending_ = std::move(std::get<std::unique_ptr<PendingResponse>>(answer));

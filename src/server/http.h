@@ -6,6 +6,7 @@
 #include <string_view>
 #include <variant>
 
+#include "frontend/downloads.h"
 #include "frontend/host_pool.h"
 #include "frontend/options.h"
 
@@ -22,6 +23,8 @@ struct HttpRequest {
   std::string body;
   // For all that is made from the request. The connection counts the request itself.
   std::shared_ptr<WorkLease> lease;
+  // What it was once postponed for, now finished.
+  std::shared_ptr<Downloads> downloads;
 };
 
 // A response, or a piece of one. Of the pieces after the first, only `body` and `complete` count.
@@ -46,8 +49,10 @@ class PendingResponse {
   virtual void cancel() = 0;
 };
 
-// The request's lease is waiting, and the request is to be handled again when it no longer is.
-struct Postponed {};
+// The request is to be handled again once its lease is not waiting and its downloads have finished.
+struct Postponed {
+  std::shared_ptr<Downloads> downloads;  // if they have just begun
+};
 
 using Answer = std::variant<HttpResponse, std::unique_ptr<PendingResponse>, Postponed>;
 

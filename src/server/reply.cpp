@@ -26,6 +26,10 @@ struct Choice {
 
 // While a client is still listening, only a shutdown cancels its request.
 HttpResponse failure_of(const ChoiceOutput& output) {
+  if (output.finish == FinishReason::kBadMedia) {
+    return error_response(400, fmt::format("messages has media that cannot be used: {}", output.error),
+                          "messages");
+  }
   if (output.finish == FinishReason::kError) return error_response(500, output.error);
   return error_response(503, output.error.empty() ? kShuttingDown : output.error);
 }
@@ -43,6 +47,7 @@ class Reply final : public PendingResponse {
     const GenerationRequest& request = generation_.request();
     choices_.reserve(request.prompts.size() * request.n);
     for (const Prompt& prompt : request.prompts) {
+      head_waits_ |= !prompt.media.empty();
       for (int i = 0; i < request.n; ++i) {
         choices_.push_back({generation_.decoder(static_cast<int>(choices_.size())), {prompt.ids.size()}});
       }
@@ -56,14 +61,13 @@ class Reply final : public PendingResponse {
   bool poll() override {
     if (!writing_.finished()) return true;
     backlog_ = generation_.take();
-    // A stream's head goes out at once, so that a queued client knows that it was accepted.
-    if (backlog_.empty()) return options_.stream && !begun_;
+    if (backlog_.empty()) return !head_waits_ && !begun_;
     writing_ = options_.stream ? write_events() : write_object();
     return true;
   }
 
   HttpResponse read() override {
-    if (!std::exchange(begun_, true) && !options_.stream) {
+    if (!std::exchange(begun_, true) && head_waits_) {
       const auto failed = std::ranges::find_if(backlog_, &ChoiceOutput::failed);
       if (failed != backlog_.end()) return failure_of(*failed);
     }
@@ -194,6 +198,9 @@ class Reply final : public PendingResponse {
   std::vector<ChoiceOutput> backlog_;
   JsonWriter json_;
   Writing writing_;  // of the backlog
+  // A stream's head goes out at once, so that a queued client knows that it was accepted; unless its media
+  // may yet turn out to be damaged.
+  bool head_waits_ = !options_.stream;
   bool begun_ = false;
   bool complete_ = false;
   std::atomic<int>& in_flight_;

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/log.h"
+#include "frontend/conversation.h"
 #include "frontend/document.h"
 #include "frontend/unsupported.h"
 #include "server/errors.h"
@@ -33,6 +34,14 @@ HttpResponse bad_request(const RequestError& error) {
   return error_response(400, fmt::format("{:.100}: {}", error.field(), message), error.field());
 }
 
+void require_language_model(const Frontend& frontend) {
+  const std::optional<MediaSpec>& media = frontend.engine().limits().media;
+  if (!media || media->family != MediaFamily::kWhisper) return;
+  throw RequestError("model",
+                     "This model only turns speech into text: use /v1/audio/transcriptions or "
+                     "/v1/audio/translations");
+}
+
 HttpResponse version() {
   return {.body = JsonWriter().begin_object().member("version", TENON_VERSION).end_object().take()};
 }
@@ -55,6 +64,8 @@ Answer Routes::handle(const HttpRequest& request, const Waker& wake) const {
   } catch (const PoolIsBusy&) {
     request.lease->wait(wake);
     return Postponed{};
+  } catch (const PoolIsFull& error) {
+    return error_response(503, error.what());
   } catch (const RequestError& error) {
     return bad_request(error);
   } catch (const std::exception& error) {
@@ -109,14 +120,28 @@ Answer Routes::post(const HttpRequest& request, const Waker& wake) const {
   }
   refuse_unsupported_fields(body);
 
-  if (request.path == "/tokenize" || request.path == "/detokenize") {
-    TokenCall call = request.path == "/tokenize" ? read_tokenize_call(frontend_, body, lease)
+  const bool generates = request.path.starts_with("/v1/");
+  if (generates) require_language_model(frontend_);
+  const bool is_chat =
+      request.path == "/v1/chat/completions" || (request.path == "/tokenize" && body["messages"]);
+  if (is_chat && !request.downloads) {
+    if (std::shared_ptr<Downloads> started = start_downloads(frontend_, body, lease, wake)) {
+      document.reset();
+      lease.release();
+      return Postponed{std::move(started)};
+    }
+  }
+  const Downloads* downloads = request.downloads.get();
+
+  if (!generates) {
+    TokenCall call = request.path == "/tokenize" ? read_tokenize_call(frontend_, body, downloads, lease)
                                                  : read_detokenize_call(frontend_, body);
     document.reset();
     return start_reply(frontend_, std::move(call), request.lease);
   }
-  const auto read_call = request.path == "/v1/completions" ? read_completion_call : read_chat_call;
-  ApiCall call = read_call(frontend_, body, read_reply_options(frontend_, body, request.request_id), lease);
+  ReplyOptions reply = read_reply_options(frontend_, body, request.request_id);
+  ApiCall call = is_chat ? read_chat_call(frontend_, body, downloads, std::move(reply), lease)
+                         : read_completion_call(frontend_, body, std::move(reply), lease);
   document.reset();
   return start_reply(frontend_, std::move(call), request.lease, wake, in_flight_);
 }
@@ -144,6 +169,7 @@ HttpResponse Routes::load() const {
   json.member("blocks_used", stats.blocks_used).member("blocks_total", stats.blocks_total);
   json.member("steps", stats.steps).member("preemptions", stats.preemptions);
   json.member("computed_tokens", stats.computed_tokens);
+  json.member("encoded_pieces", stats.encoded_pieces).member("media_held", stats.media_held);
   const HostPool::Usage pool = frontend_.pool().usage();
   json.member("host_pool_used", pool.used).member("host_pool_total", pool.total);
   json.member("host_pool_waiting", pool.waiting).end_object();

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "frontend/prompt.h"
+#include "frontend/conversation.h"
 #include "server/writing.h"
 #include "text/tokenizer/detokenizer.h"
 
@@ -62,19 +62,22 @@ class TokenReply final : public PendingResponse {
 
 }  // namespace
 
-TokenCall read_tokenize_call(const Frontend& frontend, const Field& request, WorkLease& lease) {
+TokenCall read_tokenize_call(const Frontend& frontend, const Field& request, const Downloads* downloads,
+                             WorkLease& lease) {
   const bool with_names = request["return_token_strs"].get<bool>().value_or(false);
-  const bool is_chat = static_cast<bool>(request["messages"]);
-  if (!is_chat && !request["prompt"].is_string()) request["prompt"].reject_type("a string");
-  Prompt prompt = is_chat ? read_conversation(frontend, request, lease)
-                          : std::move(read_prompts(frontend, request, lease).front());
-  return {std::move(prompt.ids), with_names ? TokenCall::Wanted::kIdsAndNames : TokenCall::Wanted::kIds};
+  const auto wanted = with_names ? TokenCall::Wanted::kIdsAndNames : TokenCall::Wanted::kIds;
+  if (request["messages"]) return {read_conversation(frontend, request, downloads, lease).ids, wanted};
+  const std::string_view text = request["prompt"].text();
+  const bool add_special_tokens = request["add_special_tokens"].get<bool>().value_or(true);
+  return {tokenize(frontend.tokenizer_for("prompt"), text, add_special_tokens, lease, "prompt"), wanted};
 }
 
 TokenCall read_detokenize_call(const Frontend& frontend, const Field& request) {
   const Field tokens = request["tokens"];
   auto ids = tokens.as<std::vector<TokenId>>();
-  const int size = std::max(frontend.tokenizer_for("tokens").size(), frontend.engine().limits().vocab_size);
+  const EngineLimits& limits = frontend.engine().limits();
+  const int size =
+      std::max({frontend.tokenizer_for("tokens").size(), limits.vocab_size, limits.input_vocab_size});
   for (const TokenId id : ids) {
     if (id < 0 || id >= size) tokens.reject("holds the id {}, and the vocabulary is 0 to {}", id, size - 1);
   }

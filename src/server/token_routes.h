@@ -18,7 +18,8 @@ struct TokenCall {
 };
 
 // These throw RequestError or PoolIsBusy.
-TokenCall read_tokenize_call(const Frontend& frontend, const Field& request, WorkLease& lease);
+TokenCall read_tokenize_call(const Frontend& frontend, const Field& request, const Downloads* downloads,
+                             WorkLease& lease);
 TokenCall read_detokenize_call(const Frontend& frontend, const Field& request);
 std::unique_ptr<PendingResponse> start_reply(const Frontend& frontend, TokenCall call,
                                              std::shared_ptr<WorkLease> lease);

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+
+#include "frontend/downloads.h"
+#include "frontend/prompt.h"
+
+namespace tenon {
+
+// Begins to fetch the media that `messages` name, once they have been found sound. Null if nothing needs it.
+std::shared_ptr<Downloads> start_downloads(const Frontend& frontend, const Field& request, WorkLease& lease,
+                                           std::function<void()> wake);
+
+// `messages`, rendered by the chat template under the request's options for it, with their media in place.
+// `downloads` is what start_downloads gave, and has finished.
+Prompt read_conversation(const Frontend& frontend, const Field& request, const Downloads* downloads,
+                         WorkLease& lease);
+
+// Whether the conversation is rendered with the opening of a new turn after it.
+bool adds_generation_prompt(const Field& request);
+
+// A message's text, with a line break between its parts.
+std::string text_of_message(const Field& message);
+
+// Whether a template that loops over content still prints a system message's as it is, as Llama 3.2 Vision's
+// does. Given parts, it would show the model a Python list.
+bool prints_system_parts(const ChatTemplate& chat_template);
+
+}  // namespace tenon

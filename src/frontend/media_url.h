@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <string_view>
+
+// The URLs that need no network. Each function throws MediaError.
+namespace tenon {
+
+enum class UrlKind { kData, kFile, kRemote };
+
+UrlKind kind_of_url(std::string_view url);
+
+// Either alphabet, with or without padding and white space.
+std::string decode_base64(std::string_view text);
+
+// The bytes of a data: URL, whatever its label says that they are.
+std::string decode_data_url(std::string_view url);
+
+// The regular file that a file: URL names, with every link resolved. It must lie under `root`, which is
+// canonical, or empty to allow nothing.
+std::filesystem::path resolve_file_url(std::string_view url, const std::filesystem::path& root);
+
+}  // namespace tenon
