@@ -2,7 +2,9 @@
 
 import contextlib
 import json
+import select
 import signal
+import socket
 
 import pytest
 from support.server import serve
@@ -53,7 +55,7 @@ def test_bad_request_is_refused_without_waiting(tight):
         assert tight.http.post(PATH, json=LARGE | {"top_p": 2}).json()["error"]["param"] == "top_p"
 
 
-def test_503_once_waiting_bodies_fill_their_room(tight):
+def test_a_body_without_room_waits_if_its_length_is_known_and_otherwise_gets_503(tight):
     padded = LARGE | {"padding": "a" * 300_000}
     with contextlib.ExitStack() as clients:
         clients.enter_context(tight.request(**LARGE))
@@ -61,9 +63,30 @@ def test_503_once_waiting_bodies_fill_their_room(tight):
         for count in (1, 2, 3):
             clients.enter_context(tight.request(**padded))
             tight.wait_for_load(host_pool_waiting=count)
-        error = tight.http.post(PATH, json=padded).json()["error"]
+        error = tight.http.post(PATH, content=iter([json.dumps(padded).encode()])).json()["error"]
         assert (error["code"], error["type"]) == (503, "ServiceUnavailableError")
-        assert tight.http.get("/health").status_code == 200
+        with tight.request(**padded | SMALL) as late:
+            assert tight.get("/load")["host_pool_waiting"] == 3
+            clients.close()
+            assert late.getresponse().status == 200
+
+
+def test_503_when_stalled_uploads_hold_the_room(endless_model):
+    def trickle(connection):
+        connection.sendall(b"a")
+        return server.get("/load")["host_pool_used"]
+
+    with (
+        serve(*endless_model, "--host-pool-bytes", POOL, "--idle-timeout", 2) as server,
+        socket.create_connection(("127.0.0.1", server.port)) as stalled,
+    ):
+        stalled.sendall(b"POST /tokenize HTTP/1.1\r\nContent-Length: 1000000\r\n\r\n" + b"a" * 900_000)
+        while trickle(stalled) < 850_000:
+            pass
+        with server.request(**SMALL, padding="a" * 300_000) as late:
+            while not select.select([late.sock], [], [], 0.05)[0]:
+                trickle(stalled)
+            assert late.getresponse().status == 503
 
 
 @pytest.mark.parametrize(

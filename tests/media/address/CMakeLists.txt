@@ -1,0 +1,1 @@
+tenon_test(address tenon_media)
