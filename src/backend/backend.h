@@ -22,6 +22,13 @@ class Backend {
   // different channels at once.
   virtual void store_weight(WeightId weight, Range channels, const std::byte* rows) = 0;
 
+  // Runs the program's encoder on one piece. Its output is valid until the next call.
+  virtual RowsView run_encoder(const Step& pass) = 0;
+
+  // Puts an encoder's output in a slot of the encoder cache. Any thread may call it, even during a step that
+  // reads other slots.
+  virtual void store_features(BlockId slot, RowsView features) = 0;
+
   // Runs the program's body.
   virtual void run_body(const Step& step) = 0;
 

@@ -16,12 +16,31 @@ struct Bounds {
   int block_size = 0;
   DType weight_type = DType::kF32;
   DType cache_type = DType::kF32;
-  DType activation_type = DType::kF32;  // of token rows; logit rows are always fp32
+  DType activation_type = DType::kF32;  // logit rows are always fp32
 
-  int rows(Rows kind) const { return kind == Rows::kTokens ? tokens : logit_rows; }
-  size_t element_bytes(Rows kind) const {
-    return size_of(kind == Rows::kTokens ? activation_type : DType::kF32);
+  EncoderRows encoder;  // of a piece
+  int feature_width = 0;
+  int feature_slots = 0;  // the pieces that the encoder cache holds
+
+  int rows(Rows kind) const {
+    switch (kind) {
+      case Rows::kLogits:
+        return logit_rows;
+      case Rows::kInputs:
+        return encoder.inputs;
+      case Rows::kHidden:
+        return encoder.hidden;
+      case Rows::kFeatures:
+        return encoder.features;
+      default:
+        return tokens;
+    }
   }
+  size_t element_bytes(Rows kind) const {
+    return size_of(kind == Rows::kLogits ? DType::kF32 : activation_type);
+  }
+  // Encoder outputs are fp32 on every device, so that where they were made or kept changes no bit.
+  size_t slot_bytes() const { return sizeof(float) * encoder.features * static_cast<size_t>(feature_width); }
 };
 
 // One layer's part of a cache block, on one rank. Each head has a run of tiles of kPanel positions, then its
@@ -40,15 +59,15 @@ struct PageGeometry {
   size_t bytes() const { return head_bytes() * shape.heads; }
 };
 
-// Where everything of one rank's program lies in its one allocation: weights, then the arena, then the cache.
-// The planner makes it, and nothing in it ever moves.
+// Where everything of one rank's program lies in its one allocation: weights, the arena, the encoder cache
+// and the cache. The planner makes it, and nothing in it ever moves.
 struct RankLayout {
   struct TensorPlace {
     size_t offset = 0;  // in the arena
     size_t stride = 0;  // floats from one row to the next
   };
   struct CachePlace {
-    size_t offset = 0;  // in the cache
+    size_t offset = 0;  // in the cache; an encoder's is in the arena
     PageGeometry page;
   };
 
@@ -68,9 +87,10 @@ struct RankLayout {
   size_t weights_bytes = 0;
   size_t arena_bytes = 0;
   size_t live_bytes = 0;  // the most of the arena that is in use at once
+  size_t encoder_cache_bytes = 0;
   size_t cache_bytes = 0;
 
-  size_t total_bytes() const { return weights_bytes + arena_bytes + cache_bytes; }
+  size_t total_bytes() const { return weights_bytes + arena_bytes + encoder_cache_bytes + cache_bytes; }
 };
 
 }  // namespace tenon

@@ -46,7 +46,7 @@ inline float exp(float x) {
   return series * std::bit_cast<float>(std::bit_cast<uint32_t>(rounded) << 23);
 }
 
-constexpr float kGegeluSlope = 1.702F;
+constexpr float kQuickGeluSlope = 1.702F;
 
 // The tanh form of GELU is x * sigmoid(x * (kGeluLinear + kGeluCubic * x^2)).
 constexpr float kGeluLinear = 1.59576912F;

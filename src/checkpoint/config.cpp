@@ -18,8 +18,10 @@ bool is_list_of(const Json* value, const Test& test) {
 
 }  // namespace
 
-Config Config::read(const std::filesystem::path& folder, std::string_view overrides) {
+Config Config::read(const std::filesystem::path& folder, std::string_view overrides,
+                    const std::map<std::string, std::filesystem::path>& linked) {
   Json values = read_json_file(folder / "config.json");
+  for (const auto& [key, other] : linked) values[key] = read_json_file(other / "config.json");
   if (!overrides.empty()) {
     const Json changes = parse_json(overrides, "--hf-overrides");
     if (!changes.is_object()) throw UsageError("--hf-overrides must be a JSON object");
@@ -121,6 +123,22 @@ std::optional<Config> Config::object(const std::string& key) const {
   if (!value) return std::nullopt;
   if (!value->is_object()) reject(key, "it must be an object");
   return Config(std::shared_ptr<const Json>(values_, value), path_ + key + ".");
+}
+
+Config Config::part(const std::string& key) const {
+  return object(key).value_or(Config(std::make_shared<const Json>(Json::object()), path_ + key + "."));
+}
+
+std::vector<std::pair<int, int>> Config::pairs(const std::string& key, int most) const {
+  const auto in_range = [&](const Json& item) {
+    return item.is_number_unsigned() && item.get<double>() >= 1 && item.get<double>() <= most;
+  };
+  const auto is_pair = [&](const Json& item) { return is_list_of(&item, in_range) && item.size() == 2; };
+  const Json* value = find(key);
+  if (!is_list_of(value, is_pair) || value->empty()) {
+    reject(key, fmt::format("it must list pairs of whole numbers from 1 to {}", most));
+  }
+  return value->get<std::vector<std::pair<int, int>>>();
 }
 
 }  // namespace tenon

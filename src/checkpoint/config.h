@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -16,7 +17,9 @@ namespace tenon {
 class Config {
  public:
   // `overrides` is empty or a JSON object, whose keys replace those in the file.
-  static Config read(const std::filesystem::path& folder, std::string_view overrides = {});
+  // Before that, each key of `linked` is given the config.json of another folder.
+  static Config read(const std::filesystem::path& folder, std::string_view overrides = {},
+                     const std::map<std::string, std::filesystem::path>& linked = {});
   static Config parse(std::string_view text);
 
   bool has(const std::string& key) const { return find(key) != nullptr; }
@@ -33,7 +36,11 @@ class Config {
   // Whole numbers from 0 to below `limit`.
   std::vector<int> indices(const std::string& key, int limit) const;
   double number(const std::string& key, double fallback) const;
+  // Pairs of whole numbers from 1 to `most`.
+  std::vector<std::pair<int, int>> pairs(const std::string& key, int most) const;
   std::optional<Config> object(const std::string& key) const;
+  // An empty one if it is absent, so that every default applies.
+  Config part(const std::string& key) const;
 
   // Throws "config.json: KEY is VALUE, but `reason`".
   [[noreturn]] void reject(const std::string& key, std::string_view reason) const;

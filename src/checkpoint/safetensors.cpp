@@ -74,7 +74,8 @@ std::optional<std::vector<int64_t>> sizes_at(const Json& description, const char
 
 }  // namespace
 
-Safetensors::Safetensors(const fs::path& folder) : folder_(folder) {
+Safetensors::Safetensors(const fs::path& folder, std::vector<Alias> aliases)
+    : folder_(folder), aliases_(std::move(aliases)) {
   try {
     for (const fs::path& path : weight_files(folder)) add_file(path);
   } catch (const Error& error) {
@@ -110,10 +111,18 @@ void Safetensors::add_file(const fs::path& path) {
   }
 }
 
-const Safetensors::Entries::value_type& Safetensors::find(const std::string& name) const {
+Safetensors::Entries::const_iterator Safetensors::search(const std::string& name) const {
   auto found = entries_.find(name);
+  for (const auto& [prefix, stored] : aliases_) {
+    if (found != entries_.end() || !name.starts_with(prefix)) continue;
+    found = entries_.find(stored + name.substr(prefix.size()));
+  }
   // A model saved without its head, as GPT-2 is, lacks the first part of each name.
-  if (found == entries_.end()) found = entries_.find(name.substr(name.find('.') + 1));
+  return found != entries_.end() ? found : entries_.find(name.substr(name.find('.') + 1));
+}
+
+const Safetensors::Entries::value_type& Safetensors::find(const std::string& name) const {
+  const auto found = search(name);
   if (found == entries_.end()) {
     throw ModelError("the weights in {} lack {}, which config.json calls for", folder_.string(), name);
   }

@@ -15,7 +15,9 @@ namespace tenon {
 class Safetensors final : public WeightSource {
  public:
   // Reads and checks every header. Throws ModelError.
-  explicit Safetensors(const std::filesystem::path& folder);
+  explicit Safetensors(const std::filesystem::path& folder, std::vector<Alias> aliases = {});
+
+  bool contains(const std::string& name) const { return search(name) != entries_.end(); }
 
   DType type_of(const StoredTensor& tensor) const override;
   void read(const StoredTensor& tensor, Runs runs, std::byte* out) const override;
@@ -34,9 +36,11 @@ class Safetensors final : public WeightSource {
   using Entries = std::map<std::string, Entry>;
 
   void add_file(const std::filesystem::path& path);
+  Entries::const_iterator search(const std::string& name) const;
   const Entries::value_type& find(const std::string& name) const;
 
   std::filesystem::path folder_;
+  std::vector<Alias> aliases_;
   std::vector<std::unique_ptr<InputFile>> files_;
   Entries entries_;
 };

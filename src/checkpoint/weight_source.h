@@ -15,6 +15,12 @@ struct StoredTensor {
   std::vector<int64_t> shape;
 };
 
+// Checkpoints of one architecture may spell the beginning of a tensor's name in several ways.
+struct Alias {
+  std::string prefix;
+  std::string stored;
+};
+
 // Where weights come from. Any number of threads may read at once.
 class WeightSource {
  public:

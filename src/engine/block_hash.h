@@ -1,21 +1,24 @@
 #pragma once
 
-#include <array>
-#include <cstdint>
 #include <span>
 #include <string_view>
 
+#include "base/digest.h"
 #include "base/token.h"
 
 namespace tenon {
 
-// Names a block's tokens and everything before them. It is SHA-256, so that nobody can craft a prompt that is
-// answered from another's cache.
-using BlockHash = std::array<uint8_t, 32>;
+// Names a block's tokens and media, and everything before them.
+using BlockHash = Digest;
 
 // What comes before a sequence's first block.
-BlockHash root_hash(std::string_view cache_salt);
+inline BlockHash root_hash(std::string_view cache_salt) { return digest_of({cache_salt}); }
 
-BlockHash chain_hash(const BlockHash& previous, std::span<const TokenId> tokens);
+// `media` names the pieces on which the block depends, beyond those on which the one before it did.
+inline BlockHash chain_hash(const BlockHash& previous, std::span<const TokenId> tokens,
+                            std::string_view media) {
+  return digest_of(
+      {bytes_of(previous), {reinterpret_cast<const char*>(tokens.data()), tokens.size_bytes()}, media});
+}
 
 }  // namespace tenon

@@ -1,6 +1,7 @@
 #include "engine/block_pool.h"
 
 #include <cstring>
+#include <utility>
 
 #include "base/error.h"
 
@@ -54,6 +55,11 @@ void BlockPool::release(BlockId id) {
 void BlockPool::publish(BlockId id, const BlockHash& hash) {
   TENON_ASSERT(is_held(id) && !blocks_[id].hash);
   if (by_hash_.emplace(hash, id).second) blocks_[id].hash = hash;
+}
+
+void BlockPool::withdraw(BlockId id) {
+  TENON_ASSERT(is_held(id));
+  if (const auto hash = std::exchange(blocks_[id].hash, std::nullopt)) by_hash_.erase(*hash);
 }
 
 std::optional<BlockId> BlockPool::find(const BlockHash& hash) const {

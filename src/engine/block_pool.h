@@ -19,7 +19,8 @@ class BlockPool {
   int capacity() const { return capacity_; }
   // Blocks that nobody holds, cached or not.
   int free_count() const { return capacity_ - held_; }
-  bool is_held(BlockId block) const { return blocks_[block].holders > 0; }
+  int holders(BlockId block) const { return blocks_[block].holders; }
+  bool is_held(BlockId block) const { return holders(block) > 0; }
 
   // There must be a free block. A cached one is taken only when no other is left, the least recently used
   // first.
@@ -29,6 +30,8 @@ class BlockPool {
 
   // Makes a full block findable, unless another with the same content already is.
   void publish(BlockId block, const BlockHash& hash);
+  // Undoes that for a held block whose content will not come after all.
+  void withdraw(BlockId block);
   std::optional<BlockId> find(const BlockHash& hash) const;
 
  private:

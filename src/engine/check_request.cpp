@@ -5,6 +5,7 @@
 #include <set>
 #include <span>
 
+#include "base/bytes.h"
 #include "base/error.h"
 
 namespace tenon {
@@ -15,15 +16,15 @@ void require(bool holds, const char* field, T value, std::string_view rule) {
   if (!holds) throw RequestError(field, "{} must be {}, and is {}", field, rule, value);
 }
 
-void check_token(TokenId token, const char* field, const EngineLimits& limits) {
-  if (token < 0 || token >= limits.vocab_size) {
+void check_token(TokenId token, const char* field, int vocab_size) {
+  if (token < 0 || token >= vocab_size) {
     throw RequestError(field, "{} has token id {}, and this model's vocabulary runs from 0 to {}", field,
-                       token, limits.vocab_size - 1);
+                       token, vocab_size - 1);
   }
 }
 
 void check_tokens(std::span<const TokenId> tokens, const char* field, const EngineLimits& limits) {
-  for (const TokenId token : tokens) check_token(token, field, limits);
+  for (const TokenId token : tokens) check_token(token, field, limits.vocab_size);
 }
 
 void check_prompt(const Request& request, const EngineLimits& limits) {
@@ -34,7 +35,52 @@ void check_prompt(const Request& request, const EngineLimits& limits) {
     throw RequestError("prompt", "the prompt has {} tokens, and this model's maximum context length is {}{}",
                        request.prompt.size(), limits.max_model_len, generates ? ", output included" : "");
   }
-  check_tokens(request.prompt, "prompt", limits);
+  const int embedded = std::max(limits.vocab_size, limits.input_vocab_size);
+  for (const TokenId token : request.prompt) check_token(token, "prompt", embedded);
+}
+
+bool is_valid(Piece piece, const MediaSpec& spec) {
+  if (spec.family == MediaFamily::kWhisper) return piece.length == spec.max_frames;
+  return piece.length > 0 && piece.length <= (spec.is_audio() ? spec.max_frames : spec.max_tiles) &&
+         piece.variant >= 0 && piece.variant <= std::ssize(spec.aspect_ratios);
+}
+
+void check_placement(const Request& request, const MediaSpec& spec) {
+  // The cross cache is planned with a page for each item.
+  const bool one_piece = spec.family == MediaFamily::kWhisper || spec.family == MediaFamily::kMllama;
+  int64_t end = 0;
+  for (const auto& [item, positions] : request.media) {
+    TENON_ASSERT(item && !positions.empty() && positions.size() == item->pieces.size());
+    TENON_ASSERT(!one_piece || positions.size() == 1);
+    for (size_t i = 0; i < positions.size(); ++i) {
+      TENON_ASSERT(is_valid(item->pieces[i], spec));
+      const bool overlaps = positions[i] < end;
+      end = int64_t{positions[i]} + spec.tokens_of(item->pieces[i]);
+      if (overlaps || end > std::ssize(request.prompt)) {
+        throw RequestError("prompt", "the prompt has {} tokens, and no room for the {} at position {}",
+                           request.prompt.size(), spec.modality(), positions[i]);
+      }
+    }
+  }
+}
+
+void check_media(const Request& request, const EngineLimits& limits) {
+  if (request.media.empty()) {
+    if (!limits.media || limits.media->family != MediaFamily::kWhisper) return;
+    throw RequestError("prompt", "the prompt has no audio, and Whisper does nothing without it");
+  }
+  if (!limits.media) throw RequestError("prompt", "the prompt has media, and this model takes only text");
+  if (std::ssize(request.media) > limits.max_media_items) {
+    throw RequestError("prompt", "the prompt has {} {} items, and the limit is {} (--limit-mm-per-prompt)",
+                       request.media.size(), limits.media->modality(), limits.max_media_items);
+  }
+  check_placement(request, *limits.media);
+  for (const auto& [item, positions] : request.media) {
+    if (item->decoding_bytes <= limits.max_decoding_bytes) continue;
+    throw RequestError("prompt", "the prompt has {} that takes {} to decode, and --media-pool-bytes is {}",
+                       limits.media->is_audio() ? "a clip" : "an image", format_bytes(item->decoding_bytes),
+                       format_bytes(limits.max_decoding_bytes));
+  }
 }
 
 // Each condition is written so that NaN fails it.
@@ -83,7 +129,7 @@ void check_request(const Request& request, const EngineLimits& limits) {
   check_logprobs(params.prompt_logprobs, "prompt_logprobs", limits);
   check_tokens(params.stop_token_ids, "stop_token_ids", limits);
   for (const auto& [token, bias] : params.logit_bias) {
-    check_token(token, "logit_bias", limits);
+    check_token(token, "logit_bias", limits.vocab_size);
     require(std::isfinite(bias), "logit_bias", bias, "finite");
   }
   for (const std::vector<TokenId>& word : params.bad_words) {
@@ -93,6 +139,7 @@ void check_request(const Request& request, const EngineLimits& limits) {
   check_allowed(params, limits);
   require(request.priority == 0 || limits.priorities, "priority", request.priority,
           "0 unless the server runs with --scheduling-policy priority");
+  check_media(request, limits);
 }
 
 }  // namespace tenon

@@ -12,21 +12,36 @@
 #include "engine/self_check.h"
 
 namespace tenon {
+namespace {
+
+EngineLimits limits_of(const Model& model, const Plan& plan, const EngineOptions& options) {
+  return {.vocab_size = model.vocab_size,
+          .max_model_len = plan.bounds.max_length,
+          .max_logprobs = options.max_logprobs,
+          .priorities = options.scheduling_policy == SchedulingPolicy::kPriority,
+          .input_vocab_size = model.vocab_size + model.input_only_tokens,
+          .media = model.encoder ? std::optional(model.encoder->spec) : std::nullopt,
+          .max_media_items = plan.report.media ? plan.report.media->items_per_prompt : 0,
+          .max_decoding_bytes = options.media_pool_bytes};
+}
+
+}  // namespace
 
 // The runner on its own thread, and the mailbox through which other threads reach it.
 class Engine::Core {
  public:
   Core(const std::filesystem::path& folder, const EngineOptions& options)
-      : model_(read_model(Config::read(folder, options.hf_overrides))),
+      : model_(read_model(Config::read(folder, options.hf_overrides, options.linked_models))),
         plan_(make_plan(model_, options, this_host())),
-        limits_{model_.vocab_size, plan_.bounds.max_length, options.max_logprobs,
-                options.scheduling_policy == SchedulingPolicy::kPriority},
+        limits_(limits_of(model_, plan_, options)),
         kernels_(choose_kernels(plan_.bounds)),
-        runner_(plan_, options, *open_weights(folder, options, plan_), kernels_,
-                [this](const EngineStats& stats) {
-                  const std::lock_guard lock(mutex_);
-                  stats_ = stats;
-                }),
+        runner_(model_, plan_, options, *open_weights(folder, options, model_, plan_), kernels_,
+                {.report =
+                     [this](const EngineStats& stats) {
+                       const std::lock_guard lock(mutex_);
+                       stats_ = stats;
+                     },
+                 .wake = [this] { post([](Mail& mail) { mail.wake = true; }); }}),
         thread_([this] { loop(); }) {}
 
   ~Core() {
@@ -66,9 +81,10 @@ class Engine::Core {
   struct Mail {
     std::vector<std::pair<RequestId, Request>> requests;
     std::vector<RequestId> cancels;
+    bool wake = false;
     bool stop = false;
 
-    bool empty() const { return requests.empty() && cancels.empty() && !stop; }
+    bool empty() const { return requests.empty() && cancels.empty() && !wake && !stop; }
   };
 
   template <typename Write>
@@ -80,7 +96,7 @@ class Engine::Core {
 
   Mail collect() {
     std::unique_lock lock(mutex_);
-    posted_.wait(lock, [this] { return (healthy_ && !runner_.idle()) || !mail_.empty(); });
+    posted_.wait(lock, [this] { return (healthy_ && busy_) || !mail_.empty(); });
     stats_.waiting += static_cast<int>(mail_.requests.size());
     return std::exchange(mail_, {});
   }
@@ -111,7 +127,7 @@ class Engine::Core {
   void serve(Mail& mail) {
     for (auto& [id, request] : mail.requests) runner_.add(id, std::exchange(request, {}));
     for (const RequestId id : mail.cancels) runner_.cancel(id);
-    if (!runner_.idle() && !mail.stop) runner_.step();
+    busy_ = !mail.stop && runner_.step();
   }
 
   mutable std::mutex mutex_;
@@ -120,6 +136,7 @@ class Engine::Core {
   EngineStats stats_;
   RequestId next_id_ = 1;
   std::atomic<bool> healthy_ = true;
+  bool busy_ = false;
 
   const Model model_;
   const Plan plan_;

@@ -9,6 +9,6 @@ namespace tenon {
 
 // The weights that `options` ask for, checked against the plan before any memory is taken. Throws ModelError.
 std::unique_ptr<WeightSource> open_weights(const std::filesystem::path& folder, const EngineOptions& options,
-                                           const Plan& plan);
+                                           const Model& model, const Plan& plan);
 
 }  // namespace tenon

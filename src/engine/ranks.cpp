@@ -12,13 +12,17 @@ Ranks::Ranks(const Plan& plan, const WeightSource& weights, const cpu::Kernels* 
     : plan_(plan) {
   const Cores cores = plan.threads() > usable_processors() ? Cores::kShared : Cores::kOwn;
   for (int index = 0; index < plan.stages(); ++index) {
-    stages_.emplace_back(plan, index, cores, place, index == 0 ? nullptr : &stages_.back());
+    stages_.emplace_back(plan, plan.ranks_of_stage(index), cores, place,
+                         index == 0 ? nullptr : &stages_.back());
   }
   // On other threads, so that the caller's is not left bound to a node.
   std::vector<std::future<void>> loads;
-  loads.reserve(stages_.size());
-  for (Stage& stage : stages_)
+  const auto start_loading = [&](Stage& stage) {
     loads.push_back(std::async(std::launch::async, [&] { stage.load(weights, kernels); }));
+  };
+  for (Stage& stage : stages_) start_loading(stage);
+  if (!plan.encoder_ranks().empty())
+    start_loading(encoder_.emplace(plan, plan.encoder_ranks(), cores, place, nullptr));
   for (std::future<void>& load : loads) load.get();
 
   for (int index = 0; index + 1 < plan.stages(); ++index) {
@@ -61,6 +65,12 @@ void Ranks::finish(const UseLogits& use) {
     const Range chunk = share_of(rows, chunks, index);
     use(last.run_head(step, chunk), chunk);
   }
+}
+
+void Ranks::encode(std::span<const EncoderPass> passes) {
+  (encoder_ ? *encoder_ : stages_.front()).encode(passes, [&](BlockId slot, RowsView features) {
+    for (Stage& stage : stages_) stage.store_features(slot, features);
+  });
 }
 
 float* Ranks::sampler_scratch(int lane) {

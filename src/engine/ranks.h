@@ -3,6 +3,7 @@
 #include <condition_variable>
 #include <deque>
 #include <mutex>
+#include <optional>
 #include <thread>
 
 #include "engine/stage.h"
@@ -28,6 +29,10 @@ class Ranks {
   // Completes the oldest step, and calls `use` for each chunk of its logit rows.
   void finish(const UseLogits& use);
 
+  // Encodes one piece, or one for each replica, into the encoder cache. If the encoder has ranks of its own,
+  // another thread may do this at any time. Otherwise no step may be under way.
+  void encode(std::span<const EncoderPass> passes);
+
   // Threads that are idle during `use`, and the sampler's scratch for one of them.
   ThreadPool& sampler_pool() { return stages_.back().pool(); }
   float* sampler_scratch(int lane);
@@ -37,6 +42,7 @@ class Ranks {
 
   const Plan& plan_;
   std::deque<Stage> stages_;
+  std::optional<Stage> encoder_;
 
   std::mutex mutex_;
   std::condition_variable_any started_;

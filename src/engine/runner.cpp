@@ -5,14 +5,16 @@
 
 #include "base/error.h"
 #include "base/random.h"
+#include "engine/piece_uses.h"
 
 namespace tenon {
 
-Runner::Runner(const Plan& plan, const EngineOptions& options, const WeightSource& weights,
-               const cpu::Kernels& kernels, std::function<void(const EngineStats&)> report)
-    : plan_(plan),
+Runner::Runner(const Model& model, const Plan& plan, const EngineOptions& options,
+               const WeightSource& weights, const cpu::Kernels& kernels, Hooks hooks)
+    : model_(model),
+      plan_(plan),
       seed_(options.seed),
-      report_(std::move(report)),
+      report_(std::move(hooks.report)),
       ranks_(plan, weights, &kernels, place_on_numa_nodes(static_cast<int>(plan.ranks.size()))),
       scheduler_({.token_budget = plan.bounds.tokens,
                   .max_sequences = options.max_num_seqs,
@@ -20,12 +22,16 @@ Runner::Runner(const Plan& plan, const EngineOptions& options, const WeightSourc
                   .blocks = plan.blocks,
                   .prefix_caching = options.enable_prefix_caching,
                   .chunked_prefill = options.enable_chunked_prefill,
-                  .stages = plan.stages()}) {
+                  .stages = plan.stages(),
+                  .feature_slots = plan.bounds.feature_slots,
+                  .slot_rows = plan.bounds.encoder.features}) {
+  if (plan.media)
+    media_.emplace(*model.encoder, plan, options.media_pool_bytes, ranks_, std::move(hooks.wake));
   const auto& [program, layout, threads] = plan.sampling_rank();
   for (int lane = 0; lane < layout.sampler_threads; ++lane) {
     samplers_.emplace_back(kernels, program.tensors[program.logits].width, ranks_.sampler_scratch(lane));
   }
-  this->report();
+  report();
 }
 
 void Runner::report() const {
@@ -36,19 +42,24 @@ void Runner::report() const {
            .blocks_total = pool.capacity(),
            .steps = steps_,
            .preemptions = scheduler_.preemptions(),
-           .computed_tokens = computed_tokens_});
+           .computed_tokens = computed_tokens_,
+           .encoded_pieces = encoded_pieces_,
+           .media_held = scheduler_.media_held()});
 }
 
 void Runner::add(RequestId id, Request request) {
   const auto length = static_cast<int>(request.prompt.size());
   const int scored = request.params.prompt_logprobs ? length - 1 : 0;
   const uint64_t seed = request.params.seed.value_or(random_at(seed_, id));
-  active_.emplace(id, Active{std::move(request.params), std::move(request.sink), seed, length});
-  scheduler_.add({.id = id,
-                  .priority = request.priority,
-                  .tokens = std::move(request.prompt),
-                  .unscored = {0, scored},
-                  .root = root_hash(request.cache_salt)});
+  Sequence sequence{.id = id,
+                    .priority = request.priority,
+                    .tokens = std::move(request.prompt),
+                    .unscored = {0, scored},
+                    .root = root_hash(request.cache_salt)};
+  if (media_) sequence.pieces = piece_uses(request.media, *model_.encoder, sequence.root);
+  active_.emplace(id, Active{std::move(request.params), std::move(request.sink), seed, length,
+                             std::move(request.media), std::move(request.constraint)});
+  scheduler_.add(std::move(sequence));
 }
 
 void Runner::cancel(RequestId id) {
@@ -59,18 +70,57 @@ void Runner::abandon(FinishReason reason, const std::string& error) {
   for (auto& [id, active] : std::exchange(active_, {})) active.sink({.finish = reason, .error = error});
 }
 
+bool Runner::step() {
+  if (!media_ || take_turn_to_encode()) fill_pipeline();
+  if (outstanding_.empty()) return media_ && waits_for_encoder_ && media_->wants_ranks();
+  complete_oldest();
+  return true;
+}
+
+// An encoder that shares the ranks runs only when a step has had room to spare for its output, so it does not
+// delay the prompts ahead of it. False while the pipeline has to empty for it first.
+bool Runner::take_turn_to_encode() {
+  send_orders();
+  const bool wanted = waits_for_encoder_ && media_->wants_ranks();
+  if (wanted && outstanding_.empty()) media_->encode(plan_.bounds.tokens);
+  take_answers();
+  return !wanted || outstanding_.empty();
+}
+
+void Runner::send_orders() {
+  const auto [jobs, abandoned] = scheduler_.take_orders();
+  for (size_t first = 0, next = 0; first < jobs.size(); first = next) {
+    const EncoderJob& lead = jobs[first];
+    std::vector<MediaQueue::Order> orders;
+    for (; next < jobs.size() && jobs[next].request == lead.request && jobs[next].item == lead.item; ++next) {
+      orders.push_back({jobs[next].slot, jobs[next].piece});
+    }
+    media_->order(active_.at(lead.request).media[lead.item].item, std::move(orders));
+  }
+  for (const BlockId slot : abandoned) media_->abandon(slot);
+}
+
+void Runner::take_answers() {
+  for (const auto& [slot, filled, error] : media_->take_answers()) {
+    encoded_pieces_ += filled ? 1 : 0;
+    for (const RequestId id : scheduler_.answer(slot, filled)) {
+      finish(id, {.finish = FinishReason::kBadMedia, .error = error});
+    }
+  }
+}
+
 void Runner::fill_pipeline() {
   while (std::ssize(outstanding_) < plan_.stages()) {
     ScheduledStep next = scheduler_.schedule();
-    if (next.step.rows.empty()) break;
+    waits_for_encoder_ = next.waits_for_encoder;
+    if (next.step.empty()) break;
     ranks_.start(outstanding_.emplace_back(std::move(next)).step);
   }
-  TENON_ASSERT(!outstanding_.empty());
+  if (media_) send_orders();
   report();
 }
 
-void Runner::step() {
-  fill_pipeline();
+void Runner::complete_oldest() {
   const ScheduledStep& scheduled = outstanding_.front();
   tokens_.assign(scheduled.logits.size(), 0);
   logprobs_.assign(scheduled.logits.size(), {});
@@ -110,9 +160,9 @@ void Runner::use_row(const ScheduledStep::LogitUse& use, int row, std::span<cons
   if (found == active_.end()) return;  // cancelled while its step was under way
   const Active& active = found->second;
   const std::vector<TokenId>& known = scheduler_.sequence(use.id).tokens;
-  tokens_[row] = use.samples ? sampler.sample(logits, {active.params, active.seed, known,
-                                                       static_cast<size_t>(active.prompt_length)})
-                             : known[use.position + 1];
+  const Draw draw{active.params, active.seed, known, static_cast<size_t>(active.prompt_length),
+                  active.constraint ? &active.constraint : nullptr};
+  tokens_[row] = use.samples ? sampler.sample(logits, draw) : known[use.position + 1];
   if (const auto count = use.samples ? active.params.logprobs : active.params.prompt_logprobs) {
     logprobs_[row] = sampler.logprobs(logits, tokens_[row], *count);
   }
@@ -123,7 +173,7 @@ void Runner::deliver(RequestId id, TokenId token, PositionLogprobs logprobs) {
   const SamplingParams& params = active.params;
   const Sequence& sequence = scheduler_.sequence(id);
   RequestUpdate update{.prompt_logprobs = std::exchange(active.prompt_logprobs, {}),
-                       .cached_tokens = sequence.cached_tokens.value_or(0)};
+                       .cached_tokens = sequence.cached_tokens};
   if (params.max_tokens > 0) {
     update.tokens.push_back(token);
     if (params.logprobs) update.logprobs.push_back(std::move(logprobs));

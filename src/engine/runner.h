@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "engine/engine.h"
+#include "engine/media_queue.h"
 #include "engine/ranks.h"
 #include "engine/sampler.h"
 #include "engine/scheduler.h"
@@ -14,20 +15,26 @@ namespace tenon {
 // Carries requests through the scheduler, the ranks and the sampler, a step at a time, on one thread.
 class Runner {
  public:
-  // `plan` and `kernels` must outlive it. `report` is told the counts before any sink hears what changed
-  // them.
-  Runner(const Plan& plan, const EngineOptions& options, const WeightSource& weights,
-         const cpu::Kernels& kernels, std::function<void(const EngineStats&)> report);
+  // How the runner reaches its owner.
+  struct Hooks {
+    // Told the counts before any sink hears what changed them.
+    std::function<void(const EngineStats&)> report;
+    // Called on any thread when step() has work again.
+    std::function<void()> wake;
+  };
+
+  // `model`, `plan` and `kernels` must outlive it.
+  Runner(const Model& model, const Plan& plan, const EngineOptions& options, const WeightSource& weights,
+         const cpu::Kernels& kernels, Hooks hooks);
 
   // The request has been checked, and ids ascend.
   void add(RequestId id, Request request);
   void cancel(RequestId id);
-  // Fills the pipeline, and completes its oldest step.
-  void step();
+  // Gives the encoder a turn if a sequence waits for it, fills the pipeline, and completes its oldest step.
+  // False if there is nothing to do until a request comes or `wake` is called.
+  bool step();
   // Ends every request, without touching the scheduler or the ranks, which may have failed.
   void abandon(FinishReason reason, const std::string& error);
-
-  bool idle() const { return active_.empty() && outstanding_.empty(); }
 
  private:
   struct Active {
@@ -35,16 +42,23 @@ class Runner {
     RequestSink sink;
     uint64_t seed = 0;
     int prompt_length = 0;
+    std::vector<PlacedMedia> media;
+    Constraint constraint;
     std::vector<PositionLogprobs> prompt_logprobs;
   };
 
+  bool take_turn_to_encode();
+  void send_orders();
+  void take_answers();
   void fill_pipeline();
+  void complete_oldest();
   void use_logits(const ScheduledStep& scheduled, RowsView logits, Range chunk);
   void use_row(const ScheduledStep::LogitUse& use, int row, std::span<const float> logits, Sampler& sampler);
   void deliver(RequestId id, TokenId token, PositionLogprobs logprobs);
   void finish(RequestId id, RequestUpdate update);
   void report() const;
 
+  const Model& model_;
   const Plan& plan_;
   uint64_t seed_;
   std::function<void(const EngineStats&)> report_;
@@ -52,9 +66,12 @@ class Runner {
   Ranks ranks_;
   std::vector<Sampler> samplers_;
   Scheduler scheduler_;
+  std::optional<MediaQueue> media_;
+  bool waits_for_encoder_ = false;  // as the latest step did
   std::unordered_map<RequestId, Active> active_;
   uint64_t steps_ = 0;
   uint64_t computed_tokens_ = 0;
+  uint64_t encoded_pieces_ = 0;
 
   // For each logit row of the current step.
   std::vector<TokenId> tokens_;

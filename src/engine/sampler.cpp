@@ -57,7 +57,7 @@ std::span<const float> Sampler::adjust(std::span<const float> logits, const Draw
   const SamplingParams& params = draw.params;
   const bool too_short = std::ssize(draw.output()) < params.min_tokens;
   if (!params.allowed_token_ids && params.logit_bias.empty() && !has_penalties(params) &&
-      params.bad_words.empty() && !too_short) {
+      params.bad_words.empty() && !too_short && draw.constraint == nullptr) {
     return logits;
   }
   if (params.allowed_token_ids) {
@@ -74,6 +74,7 @@ std::span<const float> Sampler::adjust(std::span<const float> logits, const Draw
   if (too_short) {
     for (const TokenId token : params.stop_token_ids) row_[token] = kBanned;
   }
+  if (draw.constraint != nullptr) (*draw.constraint)(draw.output(), row_);
   return row_;
 }
 
@@ -81,9 +82,10 @@ void Sampler::penalize(const Draw& draw) {
   constexpr float kDone = -1;
   const SamplingParams& params = draw.params;
   const std::span<float> counts = spare_;
-  for (const TokenId token : draw.tokens) counts[token] = 0;
+  auto tokens = draw.tokens | std::views::filter([&](TokenId token) { return token < std::ssize(row_); });
+  for (const TokenId token : tokens) counts[token] = 0;
   for (const TokenId token : draw.output()) ++counts[token];
-  for (const TokenId token : draw.tokens) {
+  for (const TokenId token : tokens) {
     const float count = std::exchange(counts[token], kDone);
     if (count == kDone) continue;
     float& logit = row_[token];
@@ -164,8 +166,13 @@ PositionLogprobs Sampler::logprobs(std::span<const float> logits, TokenId chosen
   std::vector<TokenId> top(count < 0 ? logits.size() : std::min<size_t>(count, logits.size()));
   std::ranges::partial_sort_copy(vocabulary, top, likelier);
 
-  PositionLogprobs result{entry(
-      chosen, 1 + std::ranges::count_if(vocabulary, [&](TokenId token) { return likelier(token, chosen); }))};
+  // A prompt may hold a token that has no logit.
+  PositionLogprobs result{{chosen, kBanned, static_cast<int>(logits.size()) + 1}};
+  if (chosen < std::ssize(logits)) {
+    result.chosen =
+        entry(chosen,
+              1 + std::ranges::count_if(vocabulary, [&](TokenId token) { return likelier(token, chosen); }));
+  }
   result.top.reserve(top.size());
   for (const TokenId token : top) result.top.push_back(entry(token, std::ssize(result.top) + 1));
   return result;

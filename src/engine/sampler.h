@@ -13,6 +13,7 @@ struct Draw {
   uint64_t seed = 0;
   std::span<const TokenId> tokens;  // the prompt, then the output so far
   size_t prompt_length = 0;
+  const Constraint* constraint = nullptr;
 
   std::span<const TokenId> output() const { return tokens.subspan(prompt_length); }
 };

@@ -6,14 +6,13 @@
 
 namespace tenon {
 
-Scheduler::Scheduler(const SchedulerConfig& config) : config_(config) {
-  for (size_t group = 0; group < pools_.values.size(); ++group) {
-    pools_.values[group] = BlockPool(config.blocks.values[group]);
-  }
-}
+Scheduler::Scheduler(const SchedulerConfig& config)
+    : config_(config),
+      pool_(config.blocks[CacheGroup::kSelf]),
+      media_({config.feature_slots, config.slot_rows, config.blocks[CacheGroup::kCross]}) {}
 
 void Scheduler::add(Sequence sequence) {
-  TENON_ASSERT(sequence.known() > 0 && blocks_for(sequence) <= pool().capacity());
+  TENON_ASSERT(sequence.known() > 0 && blocks_for(sequence) <= pool_.capacity());
   const RequestId id = sequence.id;
   Sequence& stored = sequences_.emplace(id, std::move(sequence)).first->second;
   waiting_.emplace(stored.order(), &stored);
@@ -29,6 +28,18 @@ void Scheduler::remove(RequestId id) {
 
 ScheduledStep Scheduler::schedule() {
   ScheduledStep scheduled;
+  // What a preemption frees may be what a sequence before it was waiting for.
+  uint64_t before = 0;
+  do {
+    before = preemptions_;
+    fill(scheduled);
+  } while (scheduled.step.empty() && preemptions_ != before);
+  // Media is decoded, and with its own ranks encoded, ahead of the step that has room for it.
+  for (const auto& [order, sequence] : running_) media_.prepare(*sequence);
+  return scheduled;
+}
+
+void Scheduler::fill(ScheduledStep& scheduled) {
   int budget = config_.token_budget;
   const uint64_t preemptions_before = preemptions_;
 
@@ -38,33 +49,37 @@ ScheduledStep Scheduler::schedule() {
   auto places = ceil_div(std::ranges::count_if(running_, decodes), config_.stages);
   for (auto next = running_.begin(); next != running_.end() && budget > 0; ++next) {
     Sequence& sequence = *next->second;
-    if (sequence.scheduled == sequence.known() || (decodes(*next) && places-- <= 0)) continue;
-    if (!grow_or_preempt(sequence)) return scheduled;
-    budget -= take(sequence, budget, scheduled);
+    if (sequence.scheduled == sequence.known() || (decodes(*next) && places <= 0)) continue;
+    if (!grow_or_preempt(sequence)) return;
+    catch_up(sequence);
+    const bool takes_place = decodes(*next);
+    const int taken = take(sequence, budget, scheduled);
+    if (takes_place) places -= taken;
+    budget -= taken;
   }
 
   // A newcomer would only take back the blocks that were just found to be too few.
-  if (preemptions_ != preemptions_before) return scheduled;
+  if (preemptions_ != preemptions_before) return;
   while (budget > 0 && !waiting_.empty() && running() < config_.max_sequences) {
     Sequence& sequence = *waiting_.begin()->second;
     if (!admit(sequence, budget)) break;
     running_.insert(waiting_.extract(waiting_.begin()));
     budget -= take(sequence, budget, scheduled);
   }
-  return scheduled;
 }
 
 // Finds blocks for all of a running sequence's known tokens, preempting from the back of the queue. So the
 // first sequence always advances.
 bool Scheduler::grow_or_preempt(Sequence& sequence) {
   while (std::ssize(sequence.blocks) < blocks_for(sequence)) {
-    if (pool().free_count() > 0) {
-      sequence.blocks.push_back(self_pool().allocate());
+    if (pool_.free_count() > 0) {
+      sequence.blocks.push_back(pool_.allocate());
       continue;
     }
     Sequence& victim = *running_.rbegin()->second;
     if (victim.steps_outstanding > 0) return false;
     release_blocks(victim);
+    victim.was_preempted = true;
     waiting_.insert(running_.extract(victim.order()));
     ++preemptions_;
     if (&victim == &sequence) return false;
@@ -74,28 +89,41 @@ bool Scheduler::grow_or_preempt(Sequence& sequence) {
 
 // A sequence starts only if all of its known tokens have room, so a prefill is never begun in vain.
 bool Scheduler::admit(Sequence& sequence, int budget) {
-  std::vector<BlockId> hits = cached_prefix(sequence);
+  std::vector<BlockId> hits = cached_blocks(sequence, 0);
   const int cached = static_cast<int>(hits.size()) * config_.block_size;
-  const auto shared = std::ranges::count_if(hits, [&](BlockId block) { return pool().is_held(block); });
-  if (blocks_for(sequence) - shared > pool().free_count()) return false;
+  const auto shared = std::ranges::count_if(hits, [&](BlockId block) { return pool_.is_held(block); });
+  if (blocks_for(sequence) - shared > pool_.free_count() || !media_.has_pages_for(sequence)) return false;
   if (!config_.chunked_prefill && sequence.known() - cached > budget) return false;
 
-  for (const BlockId block : hits) self_pool().retain(block);
+  for (const BlockId block : hits) pool_.retain(block);
   sequence.blocks = std::move(hits);
-  while (std::ssize(sequence.blocks) < blocks_for(sequence))
-    sequence.blocks.push_back(self_pool().allocate());
+  while (std::ssize(sequence.blocks) < blocks_for(sequence)) sequence.blocks.push_back(pool_.allocate());
   sequence.scheduled = cached;
-  if (!sequence.cached_tokens) sequence.cached_tokens = cached;
+  if (!sequence.was_preempted) sequence.cached_tokens = cached;
+  media_.take_pages(sequence);
   return true;
 }
 
-std::vector<BlockId> Scheduler::cached_prefix(Sequence& sequence) {
+// Sequences that wait for the same media are all admitted before any has computed a block past it. So each
+// looks again, and takes what the first has computed in place of its own empty blocks.
+void Scheduler::catch_up(Sequence& sequence) {
+  if (sequence.pieces.empty() || sequence.steps_outstanding > 0) return;
+  int block = sequence.scheduled / config_.block_size;
+  for (const BlockId hit : cached_blocks(sequence, block)) {
+    pool_.retain(hit);
+    pool_.release(std::exchange(sequence.blocks[block++], hit));
+    if (!sequence.was_preempted) sequence.cached_tokens += block * config_.block_size - sequence.scheduled;
+    sequence.scheduled = block * config_.block_size;
+  }
+}
+
+std::vector<BlockId> Scheduler::cached_blocks(Sequence& sequence, int first) {
   std::vector<BlockId> hits;
   if (!config_.prefix_caching) return hits;
   // The cache has no logits, so the first position that needs them must be computed.
   const int reusable = sequence.unscored.empty() ? sequence.known() - 1 : sequence.unscored.begin;
-  for (int block = 0; block < reusable / config_.block_size; ++block) {
-    const std::optional<BlockId> found = pool().find(hash_of(sequence, block));
+  for (int block = first; block < reusable / config_.block_size; ++block) {
+    const std::optional<BlockId> found = pool_.find(hash_of(sequence, block));
     if (!found) break;
     hits.push_back(*found);
   }
@@ -105,17 +133,19 @@ std::vector<BlockId> Scheduler::cached_prefix(Sequence& sequence) {
 const BlockHash& Scheduler::hash_of(Sequence& sequence, int block) const {
   std::vector<BlockHash>& hashes = sequence.hashes;
   while (std::ssize(hashes) <= block) {
-    const auto tokens =
-        std::span(sequence.tokens).subspan(hashes.size() * config_.block_size, config_.block_size);
-    hashes.push_back(chain_hash(hashes.empty() ? sequence.root : hashes.back(), tokens));
+    const Range positions = (Range{0, 1} + static_cast<int>(hashes.size())) * config_.block_size;
+    hashes.push_back(chain_hash(hashes.empty() ? sequence.root : hashes.back(),
+                                std::span(sequence.tokens).subspan(positions.begin, positions.size()),
+                                media_.pieces_new_in(sequence, positions)));
   }
   return hashes[block];
 }
 
-// Puts as many of a sequence's tokens in the step as the budget allows, and returns their count.
+// Puts as many of a sequence's tokens in the step as the budget and its media allow, and returns their count.
 int Scheduler::take(Sequence& sequence, int budget, ScheduledStep& scheduled) {
   Step& step = scheduled.step;
-  const Range positions{sequence.scheduled, std::min(sequence.known(), sequence.scheduled + budget)};
+  const Range positions{sequence.scheduled, media_.reach(sequence, sequence.scheduled + budget, scheduled)};
+  if (positions.empty()) return 0;
   const auto index = static_cast<int>(step.sequences.size());
   StepSequence& entry = step.sequences.emplace_back();
   entry.rows = Range{0, positions.size()} + static_cast<int>(step.rows.size());
@@ -131,6 +161,7 @@ int Scheduler::take(Sequence& sequence, int budget, ScheduledStep& scheduled) {
     }
     step.rows.push_back({sequence.tokens[position], position, index});
   }
+  media_.attach(sequence, positions, scheduled);
   sequence.unscored.begin = std::max(sequence.unscored.begin, positions.end);
   sequence.scheduled = positions.end;
   ++sequence.steps_outstanding;
@@ -141,7 +172,7 @@ int Scheduler::take(Sequence& sequence, int budget, ScheduledStep& scheduled) {
   if (config_.prefix_caching) {
     for (int block = positions.begin / config_.block_size; block < positions.end / config_.block_size;
          ++block) {
-      self_pool().publish(sequence.blocks[block], hash_of(sequence, block));
+      pool_.publish(sequence.blocks[block], hash_of(sequence, block));
     }
   }
   return positions.size();
@@ -151,6 +182,7 @@ void Scheduler::apply(const ScheduledStep& scheduled, std::span<const TokenId> t
   for (size_t row = 0; row < scheduled.logits.size(); ++row) {
     if (scheduled.logits[row].samples) sequences_.at(scheduled.logits[row].id).tokens.push_back(tokens[row]);
   }
+  media_.complete(scheduled);
   for (const RequestId id : scheduled.requests) {
     Sequence& sequence = sequences_.at(id);
     --sequence.steps_outstanding;
@@ -158,9 +190,20 @@ void Scheduler::apply(const ScheduledStep& scheduled, std::span<const TokenId> t
   }
 }
 
+std::vector<RequestId> Scheduler::answer(BlockId slot, bool filled) {
+  media_.answer(slot, filled);
+  std::vector<RequestId> stranded;
+  if (filled) return stranded;
+  for (const auto& [order, sequence] : running_) {
+    if (std::ranges::count(sequence->pieces, slot, &PieceUse::slot) > 0) stranded.push_back(sequence->id);
+  }
+  return stranded;
+}
+
 // Last block first: the end of a sequence is the least likely to be wanted again.
 void Scheduler::release_blocks(Sequence& sequence) {
-  for (; !sequence.blocks.empty(); sequence.blocks.pop_back()) self_pool().release(sequence.blocks.back());
+  for (; !sequence.blocks.empty(); sequence.blocks.pop_back()) pool_.release(sequence.blocks.back());
+  media_.release(sequence);
   sequence.scheduled = 0;
 }
 

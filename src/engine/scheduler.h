@@ -6,6 +6,8 @@
 #include <vector>
 
 #include "engine/block_pool.h"
+#include "engine/media_cache.h"
+#include "engine/scheduled_step.h"
 #include "engine/sequence.h"
 
 namespace tenon {
@@ -18,19 +20,8 @@ struct SchedulerConfig {
   bool prefix_caching = true;
   bool chunked_prefill = true;
   int stages = 1;  // how many steps it takes to keep the pipeline full
-};
-
-// A step, and whose each part of it is.
-struct ScheduledStep {
-  struct LogitUse {
-    RequestId id = 0;
-    int position = 0;
-    bool samples = false;  // otherwise it scores the prompt's next token
-  };
-
-  Step step;
-  std::vector<RequestId> requests;  // one for each of step.sequences
-  std::vector<LogitUse> logits;     // one for each of step.logit_rows
+  int feature_slots = 0;
+  int slot_rows = 0;
 };
 
 // One rule: each sequence's scheduled tokens chase its known tokens, under one budget for each step.
@@ -43,24 +34,31 @@ class Scheduler {
   // Its blocks are freed once no outstanding step uses them.
   void remove(RequestId id);
 
-  // The step has no rows if there is nothing to do until an outstanding one is applied.
+  // The step is empty if there is nothing to do until an outstanding one is applied, or a job is answered.
   ScheduledStep schedule();
   // `tokens` has an entry for each logit row; those of rows that sample are appended to their sequences.
   void apply(const ScheduledStep& scheduled, std::span<const TokenId> tokens);
+
+  // What schedule() has asked of the encoder. They must be taken before any sequence is removed.
+  EncoderOrders take_orders() { return media_.take_orders(); }
+  // Ends a job. If its slot was not filled, returns the sequences that needed it, which must be removed.
+  std::vector<RequestId> answer(BlockId slot, bool filled);
 
   const Sequence& sequence(RequestId id) const { return sequences_.at(id); }
   int running() const { return static_cast<int>(running_.size()); }
   int waiting() const { return static_cast<int>(waiting_.size()); }
   uint64_t preemptions() const { return preemptions_; }
-  const BlockPool& pool() const { return pools_[CacheGroup::kSelf]; }
+  const BlockPool& pool() const { return pool_; }
+  int media_held() const { return media_.held(); }
 
  private:
   using Queue = std::map<std::pair<int64_t, RequestId>, Sequence*>;
 
-  BlockPool& self_pool() { return pools_[CacheGroup::kSelf]; }
+  void fill(ScheduledStep& scheduled);
   bool grow_or_preempt(Sequence& sequence);
   bool admit(Sequence& sequence, int budget);
-  std::vector<BlockId> cached_prefix(Sequence& sequence);
+  void catch_up(Sequence& sequence);
+  std::vector<BlockId> cached_blocks(Sequence& sequence, int first);
   const BlockHash& hash_of(Sequence& sequence, int block) const;
   int blocks_for(const Sequence& sequence) const { return ceil_div(sequence.known(), config_.block_size); }
   int take(Sequence& sequence, int budget, ScheduledStep& scheduled);
@@ -68,7 +66,8 @@ class Scheduler {
   void drop_if_idle(Sequence& sequence);
 
   SchedulerConfig config_;
-  PerCacheGroup<BlockPool> pools_;
+  BlockPool pool_;
+  MediaCache media_;
   std::unordered_map<RequestId, Sequence> sequences_;
   Queue running_;
   Queue waiting_;

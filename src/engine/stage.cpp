@@ -6,12 +6,12 @@
 
 namespace tenon {
 
-Stage::Stage(const Plan& plan, int index, Cores cores, PlaceThread place, Stage* previous)
-    : communicator_(plan.report.tensor_parallel_size, cores,
-                    previous != nullptr ? &previous->communicator_ : nullptr),
-      threads_(plan.report.tensor_parallel_size, cores),
-      first_rank_(index * plan.report.tensor_parallel_size),
-      ranks_(std::span(plan.ranks).subspan(first_rank_, plan.report.tensor_parallel_size)),
+Stage::Stage(const Plan& plan, Range ranks, Cores cores, PlaceThread place, Stage* previous)
+    : replicas_(plan.media && plan.media->replicas > 1),
+      communicator_(ranks.size(), cores, previous != nullptr ? &previous->communicator_ : nullptr),
+      threads_(ranks.size(), cores),
+      first_rank_(ranks.begin),
+      ranks_(std::span(plan.ranks).subspan(ranks.begin, ranks.size())),
       cores_(cores),
       place_(std::move(place)),
       pools_(ranks_.size()),
@@ -32,9 +32,30 @@ void Stage::load(const WeightSource& weights, const cpu::Kernels* kernels) {
   });
 }
 
-void Stage::run_body(const Step& step) {
-  // Steps come from another thread than loading did.
+// Work comes from another thread than loading did.
+void Stage::place_caller() {
   if (place_) std::exchange(place_, nullptr)(first_rank_);
+}
+
+void Stage::encode(std::span<const EncoderPass> passes, const UseFeatures& use) {
+  const std::lock_guard lock(turn_);
+  const Program& program = ranks_.front().program;
+  if (program.body_begin == std::ssize(program.ops)) place_caller();
+  threads_.run([&](int rank) {
+    const size_t own = replicas_ ? rank : 0;
+    if (own >= passes.size()) return;
+    const RowsView features = backends_[rank]->run_encoder(passes[own].step);
+    if (replicas_ || rank == 0) use(passes[own].slot, features);
+  });
+}
+
+void Stage::store_features(BlockId slot, RowsView features) {
+  for (const std::unique_ptr<Backend>& backend : backends_) backend->store_features(slot, features);
+}
+
+void Stage::run_body(const Step& step) {
+  const std::lock_guard lock(turn_);
+  place_caller();
   threads_.run([&](int rank) { backends_[rank]->run_body(step); });
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <span>
 #include <vector>
 
@@ -14,15 +15,27 @@
 
 namespace tenon {
 
-// The ranks of one pipeline stage, each with its threads, memory and weights. The thread that calls it acts
-// as the first rank.
+// One piece on its way into a slot of the encoder cache.
+struct EncoderPass {
+  BlockId slot = kNone;
+  Step step;
+};
+
+// The ranks of one pipeline stage, or those that only encode, each with its threads, memory and weights. The
+// thread that calls it acts as the first rank.
 class Stage {
  public:
+  using UseFeatures = std::function<void(BlockId slot, RowsView features)>;
+
   // `plan` and `previous` must outlive it.
-  Stage(const Plan& plan, int index, Cores cores, PlaceThread place, Stage* previous);
+  Stage(const Plan& plan, Range ranks, Cores cores, PlaceThread place, Stage* previous);
 
   // Without `kernels`, the reference back end does the work.
   void load(const WeightSource& weights, const cpu::Kernels* kernels);
+
+  // One pass on all of the ranks, or if they are replicas at most one on each.
+  void encode(std::span<const EncoderPass> passes, const UseFeatures& use);
+  void store_features(BlockId slot, RowsView features);
 
   void run_body(const Step& step);
   RowsView run_head(const Step& step, Range chunk);
@@ -32,6 +45,11 @@ class Stage {
   std::span<std::byte> host_arena() { return backends_.front()->host_arena(); }
 
  private:
+  void place_caller();
+
+  // The engine's thread may come to encode while the stage's own is still leaving its last step.
+  std::mutex turn_;
+  bool replicas_;
   ThreadCommunicator communicator_;
   RankThreads threads_;
   int first_rank_;

@@ -78,6 +78,10 @@ class ChunkReader {
   }
 
   void read_channels(const WeightSlice& slice, Range channels, int first_row) const {
+    if (slice.tensor.name.empty()) {
+      zero(Range{0, channels.size()} + first_row);
+      return;
+    }
     std::byte* target = rows_ + channel_bytes_ * first_row;
     const DType file_type = source_.type_of(slice.tensor);
     const int64_t inputs = weight_.inputs;

@@ -40,6 +40,17 @@ void Builder::record(Op op) {
 
 void Builder::record_in_every_stage(Op op) { program_.ops.push_back(std::move(op)); }
 
+void Builder::begin_encoder(bool whole) {
+  TENON_ASSERT(program_.ops.empty() && in_own_stage());
+  if (whole) seat_ = {};
+}
+
+void Builder::end_encoder(Tensor features) {
+  seat_ = program_.seat;
+  program_.features = features.id;
+  program_.body_begin = program_.head_begin = static_cast<int>(program_.ops.size());
+}
+
 Tensor Builder::next_stage(Tensor x) {
   record(op::Send{x.id});
   ++stage_;
@@ -57,7 +68,7 @@ Tensor Builder::begin_head(Tensor hidden) {
 }
 
 Program Builder::finish(Tensor logits) && {
-  TENON_ASSERT(program_.head_begin > 0 && logits.rows == Rows::kLogits);
+  TENON_ASSERT(program_.head_begin > 0 && (logits.rows == Rows::kLogits || program_.features != kNone));
   if (in_own_stage()) program_.logits = logits.id;
   return std::move(program_);
 }

@@ -14,9 +14,9 @@ struct Tensor {
 // Records one rank's program. The whole model runs against it, and what belongs to other stages is dropped.
 class Builder {
  public:
-  explicit Builder(Seat seat) { program_.seat = seat; }
+  explicit Builder(Seat seat) : seat_(seat) { program_.seat = seat; }
 
-  const Seat& seat() const { return program_.seat; }
+  const Seat& seat() const { return seat_; }
   int rank() const { return seat().rank; }
   int ranks() const { return seat().ranks; }
 
@@ -28,15 +28,23 @@ class Builder {
   // For an op that needs nothing but the step, and whose result any stage may use.
   void record_in_every_stage(Op op);
 
+  // The encoder comes first. With `whole`, this rank records all of it, as if it were alone.
+  void begin_encoder(bool whole);
+  void end_encoder(Tensor features);
+  // Notes that this stage's part of the body reads the encoder cache.
+  void read_features() { program_.reads_features |= in_own_stage(); }
+
   // What follows belongs to the next stage, to which `x` is sent.
   Tensor next_stage(Tensor x);
   // Ends the body. Gives the rows of `hidden` whose logits are wanted.
   Tensor begin_head(Tensor hidden);
-  Program finish(Tensor logits) &&;
+  // A rank that only encodes has no logits.
+  Program finish(Tensor logits = {}) &&;
 
  private:
   bool in_own_stage() const { return stage_ == seat().stage; }
 
+  Seat seat_;
   Program program_;
   int stage_ = 0;
 };

@@ -7,6 +7,13 @@ using Tensors = std::vector<TensorId>;
 
 Tensors operands(const op::Embed& op) { return {op.out}; }
 Tensors operands(const op::Add& op) { return {op.left, op.right, op.out}; }
+Tensors operands(const op::Pick& op) {
+  Tensors tensors{op.out};
+  for (const op::Pick::Part& part : op.parts) tensors.push_back(part.in);
+  return tensors;
+}
+Tensors operands(const op::LoadInputs& op) { return {op.out}; }
+Tensors operands(const op::LoadFeatures& op) { return {op.out}; }
 Tensors operands(const op::Norm& op) { return {op.in, op.out}; }
 Tensors operands(const op::Linear& op) { return {op.in, op.residual, op.out}; }
 Tensors operands(const op::RopeAngles& op) { return {op.out}; }

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/range.h"
+#include "graph/step.h"
 
 namespace tenon {
 
@@ -12,13 +13,13 @@ namespace tenon {
 using TensorId = int;
 using WeightId = int;
 using CacheId = int;
-constexpr int kNone = -1;
 
 enum class Activation : uint8_t {
   kIdentity,
   kSilu,
   kGelu,
   kGeluTanh,
+  kQuickGelu,
   kRelu,
   kGegelu,  // gated only: g * sigmoid(1.702 g) * (up + 1), once g is capped and up clamped at a limit
 };
@@ -45,18 +46,50 @@ namespace op {
 
 // Looks each row up in a table that is split among the ranks. The owner of an entry supplies it to all.
 struct Embed {
-  enum class Key : uint8_t { kToken, kPosition };
+  enum class Key : uint8_t { kToken, kPosition, kListed };
 
   Key key = Key::kToken;
   WeightId table = kNone;
   std::vector<Range> entries;  // of each rank
   float scale = 1;
   TensorId out = kNone;
+  ListId list = kNone;  // of kListed
 };
 
+// left + right, or with a gate, left + tanh(gate) * right.
 struct Add {
   TensorId left = kNone;
   TensorId right = kNone;
+  TensorId out = kNone;
+  WeightId gate = kNone;
+  bool complement = false;  // 1 - tanh(gate) instead
+  ListId rows = kNone;      // if set, `right` has only these rows of `left`, and the others pass unchanged
+};
+
+// Builds each row from `group` consecutive entries of a list of rows. With it an encoder pads, drops and
+// stacks rows, and lays out a convolution's windows.
+struct Pick {
+  // Column c of the group's row `member` of `in` goes to column + c * step.
+  struct Part {
+    TensorId in = kNone;
+    int member = 0;
+    int column = 0;
+    int step = 1;
+  };
+
+  ListId list = kNone;
+  int group = 1;
+  std::vector<Part> parts;
+  TensorId out = kNone;
+};
+
+// Step::inputs.
+struct LoadInputs {
+  TensorId out = kNone;
+};
+
+// The encoder's output that Step::fill names.
+struct LoadFeatures {
   TensorId out = kNone;
 };
 
@@ -88,7 +121,8 @@ struct RopeAngles {
 };
 
 // `qkv` holds this rank's query heads, then its key heads, then its value heads. Normalises and rotates
-// queries and keys, leaves the scaled queries in place, and puts keys and values in the cache.
+// queries and keys, leaves the scaled queries in place, and puts keys and values in the cache. In
+// cross-attention the queries come in one such op, and the keys and values in another.
 struct CacheWrite {
   TensorId qkv = kNone;
   CacheId cache = kNone;
@@ -100,7 +134,8 @@ struct CacheWrite {
   float epsilon = 0;
 };
 
-// Causal attention of the queries that CacheWrite left in `qkv`, over the cache.
+// Attention of the queries that CacheWrite left in `qkv`: causal over a sequence's own cache, and over pages
+// as the step's sights say.
 struct Attention {
   TensorId qkv = kNone;
   CacheId cache = kNone;
@@ -141,9 +176,9 @@ struct Receive {
 
 }  // namespace op
 
-using Op =
-    std::variant<op::Embed, op::Add, op::Norm, op::Linear, op::RopeAngles, op::CacheWrite, op::Attention,
-                 op::Gather, op::SelectLogitRows, op::AdjustLogits, op::Send, op::Receive>;
+using Op = std::variant<op::Embed, op::Add, op::Pick, op::LoadInputs, op::LoadFeatures, op::Norm, op::Linear,
+                        op::RopeAngles, op::CacheWrite, op::Attention, op::Gather, op::SelectLogitRows,
+                        op::AdjustLogits, op::Send, op::Receive>;
 
 // Every tensor that an op reads or writes.
 std::vector<TensorId> tensors_of(const Op& op);

@@ -9,7 +9,15 @@
 namespace tenon {
 
 // Which bounded count gives a tensor its rows.
-enum class Rows : uint8_t { kTokens, kLogits };
+enum class Rows : uint8_t {
+  kTokens,
+  kLogits,
+  kWithMedia,  // see kRowsWithMedia
+  kAfterMedia,
+  kInputs,  // see EncoderRows
+  kHidden,
+  kFeatures,
+};
 
 struct TensorShape {
   Rows rows = Rows::kTokens;
@@ -38,10 +46,14 @@ struct Program {
   std::vector<Weight> weights;
   std::vector<CacheShape> caches;
   std::vector<Op> ops;
-  // The body is the ops before this one, and runs once a step. The head is the rest, and runs once for each
-  // chunk of logit rows. Only the last stage has one.
+  // The ops fall into three parts, any of which may be empty. The encoder runs once for each piece of media.
+  // The body runs once a step. The head, which only the last stage has, runs once for each chunk of logit
+  // rows.
+  int body_begin = 0;
   int head_begin = 0;
-  TensorId logits = kNone;  // on the last stage's first rank only
+  TensorId features = kNone;    // the encoder's output
+  bool reads_features = false;  // whether the body needs an encoder cache
+  TensorId logits = kNone;      // on the last stage's first rank only
 };
 
 }  // namespace tenon

@@ -13,7 +13,10 @@ void for_each_array(AnyStep& step, const Visit& visit) {
   visit(step.sequences);
   visit(step.blocks);
   visit(step.logit_rows);
-  visit(step.embeddings);
+  for (auto& list : step.lists) visit(list);
+  visit(step.sights);
+  visit(step.seen);
+  visit(step.inputs);
 }
 
 }  // namespace
@@ -24,6 +27,8 @@ std::vector<std::byte> serialize(const Step& step) {
     bytes.resize(bytes.size() + part.size());
     std::copy_backward(part.begin(), part.end(), bytes.end());
   };
+  append(std::as_bytes(std::span(&step.fill, 1)));
+  append(std::as_bytes(std::span(&step.encoder_rows, 1)));
   for_each_array(step, [&](const auto& array) {
     const uint64_t count = array.size();
     append(std::as_bytes(std::span(&count, 1)));
@@ -39,6 +44,8 @@ Step deserialize_step(std::span<const std::byte> bytes) {
     bytes = bytes.subspan(part.size());
   };
   Step step;
+  take(std::as_writable_bytes(std::span(&step.fill, 1)));
+  take(std::as_writable_bytes(std::span(&step.encoder_rows, 1)));
   for_each_array(step, [&](auto& array) {
     uint64_t count = 0;
     take(std::as_writable_bytes(std::span(&count, 1)));

@@ -13,12 +13,19 @@ namespace tenon {
 
 using BlockId = int32_t;
 
-// Layers of one group share a block table. Each group has blocks of its own, numbered from zero.
-enum class CacheGroup : uint8_t { kSelf, kCross, kDraft };
+constexpr int kNone = -1;
+
+// Each group has blocks of its own, numbered from zero, which all of its layers share.
+enum class CacheGroup : uint8_t {
+  kSelf,
+  kCross,    // a block is a page: the keys and values of one whole image or clip
+  kEncoder,  // one such page, which lies in the arena and lasts for one layer
+  kDraft,
+};
 
 template <typename T>
 struct PerCacheGroup {
-  std::array<T, 3> values{};
+  std::array<T, 4> values{};
 
   T& operator[](CacheGroup group) { return values[static_cast<size_t>(group)]; }
   const T& operator[](CacheGroup group) const { return values[static_cast<size_t>(group)]; }
@@ -34,7 +41,7 @@ struct StepRow {
   bool operator==(const StepRow&) const = default;
 };
 
-// Stands in place of a token for a row whose input is row `index` of Step::embeddings. Its own inverse.
+// Stands in place of a token for a row whose input is row `index` of the encoder cache. Its own inverse.
 constexpr int embedded_row(int index) { return -1 - index; }
 
 struct StepSequence {
@@ -44,13 +51,71 @@ struct StepSequence {
   bool operator==(const StepSequence&) const = default;
 };
 
-// All that the ranks need to run one step. It holds no pointers, so it can be sent anywhere.
+// The first `length` positions of a page.
+struct SeenPage {
+  BlockId page = 0;
+  int length = 0;
+
+  bool operator==(const SeenPage&) const = default;
+};
+
+// Rows that all see the same keys, with no causal order.
+struct Sight {
+  Range rows;
+  Range pages;  // in Step::seen
+
+  bool operator==(const Sight&) const = default;
+};
+
+// The rows at each of an encoder's levels, for one piece.
+struct EncoderRows {
+  int inputs = 0;
+  int hidden = 0;
+  int features = 0;  // its output
+
+  bool operator==(const EncoderRows&) const = default;
+};
+
+// An encoder's output, which the step projects into a page of the cross cache before any row attends to it.
+struct PageFill {
+  BlockId slot = kNone;  // in the encoder cache
+  BlockId page = kNone;
+
+  bool operator==(const PageFill&) const = default;
+};
+
+// Names one of a step's lists of rows or of table entries, in which kNone stands for zeros.
+using ListId = int;
+constexpr int kMaxLists = 8;
+// A decoder's two. An encoder numbers its own.
+constexpr ListId kRowsWithMedia = 0;   // those of sequences that have cross pages; Sight::rows counts these
+constexpr ListId kRowsAfterMedia = 1;  // of those, the rows from the first image's token on
+
+// All that the ranks need to run one step of the decoder, or one pass of the encoder. It holds no pointers,
+// so it can be sent anywhere.
 struct Step {
   std::vector<StepRow> rows;
   std::vector<StepSequence> sequences;
   std::vector<BlockId> blocks;
   std::vector<int> logit_rows;  // the rows whose logits are wanted; any number for each sequence
-  std::vector<float> embeddings;
+
+  std::array<std::vector<int>, kMaxLists> lists;
+  std::vector<Sight> sights;
+  std::vector<SeenPage> seen;
+  PageFill fill;
+  EncoderRows encoder_rows;
+  std::vector<float> inputs;  // the encoder's
+
+  bool empty() const { return rows.empty() && fill.page == kNone; }
+
+  // Has `seeing`, which follow the rows of earlier sights, see `pages`.
+  void add_sight(Range seeing, std::span<const SeenPage> pages) {
+    sights.push_back({seeing, Range{0, static_cast<int>(pages.size())} + static_cast<int>(seen.size())});
+    seen.insert(seen.end(), pages.begin(), pages.end());
+  }
+  std::span<const SeenPage> pages_of(const Sight& sight) const {
+    return std::span(seen).subspan(sight.pages.begin, sight.pages.size());
+  }
 
   const BlockId* block_table(int sequence, CacheGroup group) const {
     return blocks.data() + sequences[sequence].block_tables[group];

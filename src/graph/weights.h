@@ -13,7 +13,7 @@ constexpr int kPanel = 16;
 // A gated weight's panel holds this many gate channels, then the matching up channels.
 constexpr int kGateGroup = kPanel / 2;
 
-// Some output channels of a checkpoint's tensor.
+// Some output channels of a checkpoint's tensor, or zeros if the tensor has no name.
 struct WeightSlice {
   StoredTensor tensor;
   Range channels;

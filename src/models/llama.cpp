@@ -10,15 +10,6 @@
 namespace tenon {
 namespace {
 
-Tensor decoder_layer(const Scope& layer, const LlamaConfig& config, int window, Tensor angles, Tensor x) {
-  AttentionConfig attention = config.attention;
-  attention.window = window;
-  Tensor h = rms_norm(layer / "input_layernorm", x, config.norm_epsilon);
-  x = x + self_attention(layer / "self_attn", h, attention, angles);
-  h = rms_norm(layer / "post_attention_layernorm", x, config.norm_epsilon);
-  return x + gated_mlp(layer / "mlp", h, config.mlp);
-}
-
 Tensor forward(const Scope& root, const LlamaConfig& config) {
   const Scope model = root / "model";
   const Table tokens{model / "embed_tokens", config.vocab_size, config.width};
@@ -27,13 +18,22 @@ Tensor forward(const Scope& root, const LlamaConfig& config) {
   Tensor x = embed_tokens(tokens);
   x = through_layers(model / "layers", static_cast<int>(config.windows.size()), x,
                      [&](const Scope& layer, int index, Tensor input) {
-                       return decoder_layer(layer, config, config.windows[index], angles, input);
+                       return llama_layer(layer, config, index, angles, input);
                      });
   x = rms_norm(model / "norm", logit_rows(root, x), config.norm_epsilon);
   return logits(config.tied_embeddings ? tokens : head, x);
 }
 
 }  // namespace
+
+Tensor llama_layer(const Scope& layer, const LlamaConfig& config, int index, Tensor angles, Tensor x) {
+  AttentionConfig attention = config.attention;
+  attention.window = config.windows[index];
+  Tensor h = rms_norm(layer / "input_layernorm", x, config.norm_epsilon);
+  x = x + self_attention(layer / "self_attn", h, attention, angles);
+  h = rms_norm(layer / "post_attention_layernorm", x, config.norm_epsilon);
+  return x + gated_mlp(layer / "mlp", h, config.mlp);
+}
 
 LlamaConfig read_llama_config(const Config& config, const LlamaDefaults& defaults) {
   LlamaConfig llama;

@@ -39,6 +39,8 @@ int read_window(const Config& config);
 // Gives `window` to the layers that layer_types marks, or without that key to those from `first_layer` on.
 void assign_windows(const Config& config, int window, int first_layer, LlamaConfig& llama);
 
+Tensor llama_layer(const Scope& layer, const LlamaConfig& config, int index, Tensor angles, Tensor x);
+
 Model llama_model(const LlamaConfig& config);
 
 }  // namespace tenon

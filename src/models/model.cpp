@@ -1,5 +1,7 @@
 #include "models/model.h"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <array>
 
@@ -16,12 +18,17 @@ struct Architecture {
 
 constexpr std::array kArchitectures{
     Architecture{"GPT2LMHeadModel", "gpt2", read_gpt2},
+    Architecture{"Idefics3ForConditionalGeneration", "idefics3", read_idefics3},
     Architecture{"LlamaForCausalLM", "llama", read_llama},
+    Architecture{"LlavaForConditionalGeneration", "llava", read_llava},
     Architecture{"MistralForCausalLM", "mistral", read_mistral},
+    Architecture{"MllamaForConditionalGeneration", "mllama", read_mllama},
     Architecture{"Phi3ForCausalLM", "phi3", read_phi3},
     Architecture{"Phi3SmallForCausalLM", "phi3small", read_phi3_small},
     Architecture{"Qwen2ForCausalLM", "qwen2", read_qwen2},
     Architecture{"Qwen3ForCausalLM", "qwen3", read_qwen3},
+    Architecture{"UltravoxModel", "ultravox", read_ultravox},
+    Architecture{"WhisperForConditionalGeneration", "whisper", read_whisper},
 };
 
 const Architecture& architecture_of(const Config& config) {
@@ -40,6 +47,7 @@ const Architecture& architecture_of(const Config& config) {
 
 DType dtype_of(const Config& config) {
   const std::string key = config.has("dtype") ? "dtype" : "torch_dtype";
+  if (!config.has(key) && config.has("text_config")) return dtype_of(config.part("text_config"));
   const auto dtype = parse_dtype(config.text(key, "float32"));
   if (!dtype) config.reject(key, "only bfloat16, float16 and float32 are supported");
   return *dtype;
@@ -55,6 +63,21 @@ Model read_model(const Config& config) {
   Model model = architecture.read(config);
   model.architecture = architecture.name;
   model.dtype = dtype_of(config);
+  return model;
+}
+
+Model read_language_model(const Config& config) {
+  constexpr std::array<std::string_view, 4> kTypes{"llama", "mistral", "qwen2", "qwen3"};
+  const Config text = config.part("text_config");
+  const std::string type = text.text("model_type", "llama");
+  if (std::ranges::count(kTypes, type) == 0) {
+    text.reject("model_type", fmt::format("the supported language models are {}", fmt::join(kTypes, ", ")));
+  }
+  Model model = std::ranges::find(kArchitectures, type, &Architecture::model_type)->read(text);
+  model.forward = [forward = std::move(model.forward)](const Scope& root) {
+    if (root.recording().has_encoder) root.builder().read_features();
+    return forward(root / "language_model");
+  };
   return model;
 }
 

@@ -4,9 +4,29 @@
 
 #include "base/dtype.h"
 #include "checkpoint/config.h"
+#include "media/spec.h"
 #include "nn/scope.h"
 
 namespace tenon {
+
+// A model's image or audio encoder, with its projector.
+struct Encoder {
+  MediaSpec spec;
+  EncoderRows rows;  // for the largest piece
+  int input_width = 0;
+  int feature_width = 0;
+  // Whether the decoder attends to the features. Otherwise they take the place of tokens.
+  bool cross_attended = false;
+  Forward forward;
+  // The pass for one piece, from values laid out as `spec` says.
+  std::function<Step(Piece piece, std::span<const float> values)> arrange;
+};
+
+// Tensors that a checkpoint may leave to the model which its configuration names for a part.
+struct LinkedPart {
+  std::string config_key;
+  std::vector<Alias> aliases;  // all for one prefix
+};
 
 // All that is known of a model from its configuration.
 struct Model {
@@ -17,18 +37,33 @@ struct Model {
   std::optional<int> short_rope_length;
   std::string architecture;
   DType dtype = DType::kF32;  // the checkpoint's
+
+  std::optional<Encoder> encoder;
+  int input_only_tokens = 0;  // ids past the vocabulary that have an embedding and no logit
+  std::vector<Alias> aliases;
+  std::vector<LinkedPart> linked_parts;
+  std::vector<std::string> unused;  // parts of the names of tensors that checkpoints hold and nothing needs
 };
 
 // Throws ModelError if the architecture is unsupported or the configuration is wrong.
 Model read_model(const Config& config);
 
+// The text model that a multimodal one holds in text_config, with its weights under language_model. It takes
+// features in place of tokens.
+Model read_language_model(const Config& config);
+
 // One for each architecture, each in its own file.
 Model read_gpt2(const Config& config);
+Model read_idefics3(const Config& config);
 Model read_llama(const Config& config);
+Model read_llava(const Config& config);
 Model read_mistral(const Config& config);
+Model read_mllama(const Config& config);
 Model read_phi3(const Config& config);
 Model read_phi3_small(const Config& config);
 Model read_qwen2(const Config& config);
 Model read_qwen3(const Config& config);
+Model read_ultravox(const Config& config);
+Model read_whisper(const Config& config);
 
 }  // namespace tenon

@@ -9,9 +9,11 @@ Activation read_activation(const Config& config, const std::string& key, const s
   if (name == "silu" || name == "swish") return Activation::kSilu;
   if (name == "gelu") return Activation::kGelu;
   if (name == "gelu_new" || name == "gelu_fast" || name == "gelu_pytorch_tanh") return Activation::kGeluTanh;
+  if (name == "quick_gelu") return Activation::kQuickGelu;
   if (name == "relu") return Activation::kRelu;
   config.reject(key,
-                "the supported activations are silu, gelu, gelu_new, gelu_fast, gelu_pytorch_tanh and relu");
+                "the supported activations are silu, gelu, gelu_new, gelu_fast, gelu_pytorch_tanh, "
+                "quick_gelu and relu");
 }
 
 int read_layer_count(const Config& config, const std::string& key, int fallback) {
@@ -37,6 +39,18 @@ AttentionConfig read_heads(const Config& config, int width, std::optional<int> d
                     heads, head_size));
   }
   return {.query_heads = heads, .kv_heads = kv_heads, .head_size = head_size};
+}
+
+AttentionConfig read_equal_heads(const Config& config, const std::string& key, int fallback, int width) {
+  const int heads = config.count(key, fallback);
+  if (width % heads != 0) config.reject(key, fmt::format("it must divide the width, {}", width));
+  return {.query_heads = heads, .kv_heads = heads, .head_size = width / heads};
+}
+
+int read_bounded(const Config& config, const std::string& key, int fallback, int most) {
+  const int value = config.count(key, fallback);
+  if (value > most) config.reject(key, fmt::format("at most {} is supported", most));
+  return value;
 }
 
 }  // namespace tenon

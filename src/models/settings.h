@@ -18,4 +18,10 @@ int read_layer_count(const Config& config, const std::string& key, int fallback)
 AttentionConfig read_heads(const Config& config, int width, std::optional<int> default_kv_heads,
                            std::optional<int> default_head_size);
 
+// Heads that share `width`, each with its own keys and values.
+AttentionConfig read_equal_heads(const Config& config, const std::string& key, int fallback, int width);
+
+// For a size that is multiplied by others.
+int read_bounded(const Config& config, const std::string& key, int fallback, int most);
+
 }  // namespace tenon

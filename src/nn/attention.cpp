@@ -26,15 +26,81 @@ std::vector<LinearSlice> qkv_slices(const Scope& scope, const AttentionConfig& c
   const Range kv = kv_heads * config.head_size;
   const Range queries = kv * (config.query_heads / config.kv_heads);
   if (!config.fused_qkv) {
-    return {{scope / "q_proj", query_width, queries},
-            {scope / "k_proj", kv_width, kv},
-            {scope / "v_proj", kv_width, kv}};
+    return {
+        {scope / "q_proj", query_width, queries},
+        {.scope = scope / "k_proj", .outputs = kv_width, .channels = kv, .lacks_bias = config.keys_lack_bias},
+        {scope / "v_proj", kv_width, kv}};
   }
   const Scope fused = scope / *config.fused_qkv;
   const int width = query_width + 2 * kv_width;
   if (config.fused_by_group && !kv_heads.empty()) return grouped_slices(fused, config, width, kv_heads);
   return {
       {fused, width, queries}, {fused, width, kv + query_width}, {fused, width, kv + query_width + kv_width}};
+}
+
+// This rank's heads of one attention layer.
+class OwnHeads {
+ public:
+  OwnHeads(const Scope& scope, const AttentionConfig& config, CacheGroup group)
+      : scope_(scope),
+        config_(config),
+        kv_heads_(deal_heads(scope, group, config.kv_heads, config.head_size)),
+        queries_(kv_heads_ * (config.query_heads / config.kv_heads)),
+        cache_(scope.builder().cache({group, kv_heads_.size(), config.head_size})) {}
+
+  std::vector<LinearSlice> slices() const { return qkv_slices(scope_, config_, kv_heads_); }
+
+  // `rows` holds queries, or keys and values, or all three.
+  void prepare(Tensor rows, bool queries, bool keys, Tensor angles = {}) const {
+    if (kv_heads_.empty()) return;
+    op::CacheWrite write{
+        .qkv = rows.id,
+        .cache = cache_,
+        .query_heads = queries ? queries_.size() : 0,
+        .query_scale = config_.scale.value_or(1 / std::sqrt(static_cast<float>(config_.head_size))),
+        .angles = angles.id};
+    if (config_.head_norm_epsilon) {
+      if (queries) write.query_gain = replicated_vector(scope_ / "q_norm" / "weight", config_.head_size);
+      if (keys) write.key_gain = replicated_vector(scope_ / "k_norm" / "weight", config_.head_size);
+      write.epsilon = *config_.head_norm_epsilon;
+    }
+    scope_.builder().record(write);
+  }
+
+  Projection attend(Tensor queries) const {
+    const Tensor part = scope_.builder().tensor(queries.rows, queries_.size() * config_.head_size);
+    if (!kv_heads_.empty()) {
+      scope_.builder().record(op::Attention{queries.id, cache_, queries_.size(), config_.window,
+                                            config_.sparse, queries_.begin, part.id});
+    }
+    return {scope_ / config_.output, gather(scope_, part, config_.query_heads * config_.head_size),
+            config_.output_style};
+  }
+
+ private:
+  const Scope& scope_;
+  const AttentionConfig& config_;
+  Range kv_heads_;
+  Range queries_;
+  CacheId cache_;
+};
+
+Projection attend_to_own_rows(const Scope& scope, Tensor x, const AttentionConfig& config, CacheGroup group,
+                              Tensor angles) {
+  const OwnHeads heads(scope, config, group);
+  const Tensor qkv = local_linear(heads.slices(), x, config.qkv_style);
+  heads.prepare(qkv, true, true, angles);
+  return heads.attend(qkv);
+}
+
+Tensor features_to_fill(const Scope& scope, int width) {
+  Tensor& features = scope.recording().features;
+  if (features.id == kNone) {
+    features = scope.builder().tensor(Rows::kFeatures, width);
+    scope.builder().record(op::LoadFeatures{features.id});
+    scope.builder().read_features();
+  }
+  return features;
 }
 
 }  // namespace
@@ -47,32 +113,21 @@ Tensor rope_angles(const Scope& scope, const RopeConfig& config) {
 }
 
 Projection self_attention(const Scope& scope, Tensor x, const AttentionConfig& config, Tensor angles) {
-  Builder& builder = scope.builder();
-  const Range kv_heads = deal_heads(scope, config.kv_heads, config.head_size);
-  const Range own_queries = kv_heads * (config.query_heads / config.kv_heads);
-  const int query_heads = own_queries.size();
-  const CacheId cache = builder.cache({CacheGroup::kSelf, kv_heads.size(), config.head_size});
-  const Tensor qkv = local_linear(qkv_slices(scope, config, kv_heads), x, config.qkv_style);
-  const Tensor part = builder.tensor(x.rows, query_heads * config.head_size);
+  return attend_to_own_rows(scope, x, config, CacheGroup::kSelf, angles);
+}
 
-  if (query_heads > 0) {
-    op::CacheWrite write{
-        .qkv = qkv.id,
-        .cache = cache,
-        .query_heads = query_heads,
-        .query_scale = config.scale.value_or(1 / std::sqrt(static_cast<float>(config.head_size))),
-        .angles = angles.id};
-    if (config.head_norm_epsilon) {
-      write.query_gain = replicated_vector(scope / "q_norm" / "weight", config.head_size);
-      write.key_gain = replicated_vector(scope / "k_norm" / "weight", config.head_size);
-      write.epsilon = *config.head_norm_epsilon;
-    }
-    builder.record(write);
-    builder.record(
-        op::Attention{qkv.id, cache, query_heads, config.window, config.sparse, own_queries.begin, part.id});
-  }
-  return {scope / config.output, gather(scope, part, config.query_heads * config.head_size),
-          config.output_style};
+Projection encoder_attention(const Scope& scope, Tensor x, const AttentionConfig& config) {
+  return attend_to_own_rows(scope, x, config, CacheGroup::kEncoder, {});
+}
+
+Projection cross_attention(const Scope& scope, Tensor x, const AttentionConfig& config, int feature_width) {
+  const OwnHeads heads(scope, config, CacheGroup::kCross);
+  const std::vector<LinearSlice> slices = heads.slices();
+  const Tensor features = features_to_fill(scope, feature_width);
+  heads.prepare(local_linear({slices[1], slices[2]}, features, config.qkv_style), false, true);
+  const Tensor queries = local_linear({slices[0]}, x, config.qkv_style);
+  heads.prepare(queries, true, false);
+  return heads.attend(queries);
 }
 
 }  // namespace tenon

@@ -35,9 +35,17 @@ struct AttentionConfig {
   std::string output = "o_proj";
   LinearStyle qkv_style;
   LinearStyle output_style;
+  bool keys_lack_bias = false;
 };
 
 // Causal self-attention over the paged cache. Without `angles` nothing is rotated.
 Projection self_attention(const Scope& scope, Tensor x, const AttentionConfig& config, Tensor angles = {});
+
+// An encoder's self-attention, which sees what the pass's sights say and caches nothing.
+Projection encoder_attention(const Scope& scope, Tensor x, const AttentionConfig& config);
+
+// Attention over the pages of the cross cache, for the rows with media. It first fills the step's page, if
+// there is one, from features of `feature_width`.
+Projection cross_attention(const Scope& scope, Tensor x, const AttentionConfig& config, int feature_width);
 
 }  // namespace tenon

@@ -1,24 +1,27 @@
 #include "nn/embedding.h"
 
+#include "nn/rows.h"
 #include "nn/sharding.h"
 
 namespace tenon {
 namespace {
 
 WeightId own_rows(const Table& table) {
-  const auto& [scope, entries, width] = table;
-  const WeightSlice own{{(scope / "weight").name(), {entries, width}}, own_channels(scope, entries)};
+  const auto& [scope, entries, width, stored] = table;
+  const WeightSlice own{stored.value_or(StoredTensor{(scope / "weight").name(), {entries, width}}),
+                        own_channels(scope, entries)};
   return scope.builder().weight({.inputs = width, .slices = {own}});
 }
 
-Tensor embed(const Table& source, op::Embed::Key key, float scale) {
+Tensor embed(const Table& source, op::Embed::Key key, float scale, Rows rows = Rows::kTokens,
+             ListId list = kNone) {
   Builder& builder = source.scope.builder();
   std::vector<Range> entries(builder.ranks());
   for (int rank = 0; rank < builder.ranks(); ++rank) {
     entries[rank] = channels_of_rank(source.entries, builder.ranks(), rank);
   }
-  const Tensor out = builder.tensor(Rows::kTokens, source.width);
-  builder.record(op::Embed{key, own_rows(source), std::move(entries), scale, out.id});
+  const Tensor out = builder.tensor(rows, source.width);
+  builder.record(op::Embed{key, own_rows(source), std::move(entries), scale, out.id, list});
   return out;
 }
 
@@ -27,11 +30,11 @@ Tensor embed(const Table& source, op::Embed::Key key, float scale) {
 Tensor embed_tokens(const Table& tokens, float scale) { return embed(tokens, op::Embed::Key::kToken, scale); }
 
 Tensor add_position_embeddings(const Table& positions, Tensor x) {
-  Builder& builder = positions.scope.builder();
-  const Tensor rows = embed(positions, op::Embed::Key::kPosition, 1);
-  const Tensor out = builder.tensor(x.rows, x.width);
-  builder.record(op::Add{x.id, rows.id, out.id});
-  return out;
+  return add(positions.scope, x, embed(positions, op::Embed::Key::kPosition, 1));
+}
+
+Tensor look_up(const Table& table, ListId list, Rows rows) {
+  return embed(table, op::Embed::Key::kListed, 1, rows, list);
 }
 
 Tensor logit_rows(const Scope& scope, Tensor x) { return scope.builder().begin_head(x); }

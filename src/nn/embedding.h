@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+
 #include "nn/scope.h"
 
 namespace tenon {
@@ -10,10 +12,15 @@ struct Table {
   Scope scope;
   int entries = 0;
   int width = 0;
+  // The tensor, unless it is scope.weight of shape [entries, width].
+  std::optional<StoredTensor> stored;
 };
 
 Tensor embed_tokens(const Table& tokens, float scale = 1);
 Tensor add_position_embeddings(const Table& positions, Tensor x);
+
+// The entries that one of the step's lists names.
+Tensor look_up(const Table& table, ListId list, Rows rows);
 
 // The rows of `x` whose logits the step wants. What follows is the program's head.
 Tensor logit_rows(const Scope& scope, Tensor x);

@@ -8,11 +8,12 @@ Tensor local_linear(const std::vector<LinearSlice>& slices, Tensor x, LinearStyl
                     const Epilogue& epilogue) {
   Weight matrix{.kind = Weight::Kind::kMatrix, .inputs = x.width, .gated = epilogue.gated};
   Weight bias{.kind = Weight::Kind::kVector, .gated = epilogue.gated};
-  for (const auto& [scope, outputs, channels, step, phase] : slices) {
-    std::vector<int64_t> shape{outputs, x.width};
-    if (style.transposed) std::swap(shape[0], shape[1]);
+  for (const auto& [scope, outputs, channels, step, phase, lacks_bias, window] : slices) {
+    std::vector<int64_t> shape = window.empty() ? std::vector<int64_t>{x.width} : window;
+    shape.insert(style.transposed ? shape.end() : shape.begin(), outputs);
     matrix.slices.push_back({{(scope / "weight").name(), shape}, channels, style.transposed, step, phase});
-    bias.slices.push_back({{(scope / "bias").name(), {outputs}}, channels, false, step, phase});
+    bias.slices.push_back(
+        {{lacks_bias ? "" : (scope / "bias").name(), {outputs}}, channels, false, step, phase});
   }
 
   Builder& builder = slices.front().scope.builder();
@@ -30,10 +31,25 @@ Tensor local_linear(const std::vector<LinearSlice>& slices, Tensor x, LinearStyl
   return out;
 }
 
+Tensor linear(const Scope& scope, Tensor x, int outputs, LinearStyle style, const Epilogue& epilogue) {
+  return convolution(scope, x, outputs, {}, style, epilogue);
+}
+
+Tensor convolution(const Scope& scope, Tensor x, int outputs, std::vector<int64_t> window, LinearStyle style,
+                   const Epilogue& epilogue) {
+  const LinearSlice slice{.scope = scope,
+                          .outputs = outputs,
+                          .channels = own_channels(scope, outputs),
+                          .window = std::move(window)};
+  return gather(scope, local_linear({slice}, x, style, epilogue), outputs);
+}
+
 Tensor operator+(Tensor residual, const Projection& projection) {
-  const auto& [scope, input, style] = projection;
-  const LinearSlice slice{scope, residual.width, own_channels(scope, residual.width)};
-  return gather(scope, local_linear({slice}, input, style, {.residual = residual}), residual.width);
+  return linear(projection.scope, projection.input, residual.width, projection.style, {.residual = residual});
+}
+
+Tensor project(const Projection& projection, int outputs) {
+  return linear(projection.scope, projection.input, outputs, projection.style);
 }
 
 }  // namespace tenon

@@ -19,6 +19,8 @@ struct LinearSlice {
   Range channels;
   int step = 1;  // see WeightSlice
   int phase = 0;
+  bool lacks_bias = false;      // although the layers that it is fused with have one
+  std::vector<int64_t> window;  // for a convolution, the shape in which each channel's inputs are stored
 };
 
 // What is done to a product before it is stored.
@@ -33,6 +35,13 @@ struct Epilogue {
 Tensor local_linear(const std::vector<LinearSlice>& slices, Tensor x, LinearStyle style,
                     const Epilogue& epilogue = {});
 
+// A whole linear layer, whose ranks' parts are gathered.
+Tensor linear(const Scope& scope, Tensor x, int outputs, LinearStyle style, const Epilogue& epilogue = {});
+
+// The same for a convolution, whose windows are the rows of `x`.
+Tensor convolution(const Scope& scope, Tensor x, int outputs, std::vector<int64_t> window, LinearStyle style,
+                   const Epilogue& epilogue = {});
+
 // The linear layer that ends a block. It is recorded when it is added to the residual stream, so the sum
 // happens in the product's epilogue.
 struct [[nodiscard]] Projection {
@@ -42,5 +51,8 @@ struct [[nodiscard]] Projection {
 };
 
 Tensor operator+(Tensor residual, const Projection& projection);
+
+// The projection by itself, for a branch that is scaled before it is added.
+Tensor project(const Projection& projection, int outputs);
 
 }  // namespace tenon

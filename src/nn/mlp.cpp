@@ -29,9 +29,7 @@ Projection gated_mlp(const Scope& scope, Tensor x, const GatedMlpConfig& config)
 
 Projection plain_mlp(const Scope& up, const Scope& down, Tensor x, int width, Activation activation,
                      LinearStyle style) {
-  const Tensor part =
-      local_linear({{up, width, own_channels(up, width)}}, x, style, {.activation = activation});
-  return {down, gather(up, part, width), style};
+  return {down, linear(up, x, width, style, {.activation = activation}), style};
 }
 
 }  // namespace tenon

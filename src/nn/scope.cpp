@@ -1,21 +1,38 @@
 #include "nn/scope.h"
 
 namespace tenon {
+namespace {
+
+void record_encoder(const Forward& encode, const Arrangement& arrangement, Recording& recording) {
+  recording.builder.begin_encoder(arrangement.encoder_replicas);
+  recording.builder.end_encoder(encode(Scope(recording)));
+}
+
+}  // namespace
 
 Scope Scope::operator/(const std::string& child) const {
   Scope inner = *this;
-  inner.name_ += name_.empty() ? child : "." + child;
+  inner.name_ += name_.empty() || child.empty() ? child : "." + child;
   return inner;
 }
 
-std::vector<Program> record_programs(const Forward& forward, const Arrangement& arrangement) {
-  const auto [ranks, stages, long_rope] = arrangement;
+std::vector<Program> record_programs(const Forward& forward, const Forward& encode,
+                                     const Arrangement& arrangement) {
+  const int ranks = arrangement.ranks;
   std::vector<Program> programs;
-  for (int index = 0; index < ranks * stages; ++index) {
-    Recording recording{Builder({index % ranks, ranks, index / ranks, stages}), long_rope,
-                        std::vector<int64_t>(ranks)};
+  for (int index = 0; index < ranks * arrangement.stages; ++index) {
+    Recording recording{Builder({index % ranks, ranks, index / ranks, arrangement.stages}),
+                        arrangement.long_rope, arrangement.has_encoder};
+    if (arrangement.has_encoder && arrangement.encoder_ranks == 0 && index < ranks) {
+      record_encoder(encode, arrangement, recording);
+    }
     const Tensor logits = forward(Scope(recording));
     programs.push_back(std::move(recording.builder).finish(logits));
+  }
+  for (int rank = 0; rank < arrangement.encoder_ranks; ++rank) {
+    Recording recording{Builder({rank, arrangement.encoder_ranks})};
+    record_encoder(encode, arrangement, recording);
+    programs.push_back(std::move(recording.builder).finish());
   }
   return programs;
 }

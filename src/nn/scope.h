@@ -12,7 +12,10 @@ namespace tenon {
 struct Recording {
   Builder builder;
   bool long_rope = false;
-  std::vector<int64_t> cached_width;  // each rank's KV elements per token in this stage's layers so far
+  bool has_encoder = false;  // whether any rank has
+  // Each rank's KV elements per position in this stage's layers so far.
+  PerCacheGroup<std::vector<int64_t>> cached_width;
+  Tensor features;  // once a layer of this stage has asked for them
 };
 
 // A place in a model: the prefix of its weights' names, and the program being recorded.
@@ -32,7 +35,7 @@ class Scope {
   std::string name_;
 };
 
-// A model's pass from tokens to logits.
+// A model's pass from tokens to logits, or an encoder's from a piece's inputs to its features.
 using Forward = std::function<Tensor(const Scope& root)>;
 
 // How a model is spread over ranks, and the one other choice that its programs depend on.
@@ -41,10 +44,16 @@ struct Arrangement {
   int stages = 1;
   bool long_rope = false;  // for models that have factors for long sequences
 
+  bool has_encoder = false;
+  bool encoder_replicas = false;  // each of its ranks holds all of it
+  int encoder_ranks = 0;          // of its own; with none it shares the first stage's
+
   bool operator==(const Arrangement&) const = default;
 };
 
-// Runs `forward` once for each rank, stage by stage.
-std::vector<Program> record_programs(const Forward& forward, const Arrangement& arrangement);
+// Runs `forward` once for each rank, stage by stage, and `encode` for each of the encoder's. Ranks that only
+// encode come last.
+std::vector<Program> record_programs(const Forward& forward, const Forward& encode,
+                                     const Arrangement& arrangement);
 
 }  // namespace tenon

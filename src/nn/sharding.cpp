@@ -13,9 +13,10 @@ Range own_channels(const Scope& scope, int channels) {
   return channels_of_rank(channels, scope.builder().ranks(), scope.builder().rank());
 }
 
-Range deal_heads(const Scope& scope, int heads, int head_size) {
-  std::vector<int64_t>& cached = scope.recording().cached_width;
+Range deal_heads(const Scope& scope, CacheGroup group, int heads, int head_size) {
+  std::vector<int64_t>& cached = scope.recording().cached_width[group];
   const int ranks = scope.builder().ranks();
+  cached.resize(ranks);
   std::vector<int> lightest(ranks);
   std::iota(lightest.begin(), lightest.end(), 0);
   std::ranges::sort(lightest, {}, [&](int rank) { return std::pair(cached[rank], rank); });

@@ -27,6 +27,8 @@ class Advisor {
 
   Advice more_ranks() const {
     if (options_.device_memory.empty()) return std::nullopt;  // they would share the same memory
+    // The next devices are the encoder's.
+    if (!options_.mm_encoder_devices.empty()) return std::nullopt;
     EngineOptions options = options_;
     const int first = std::max(options_.tensor_parallel_size + 1, fewest_conceivable_ranks());
     for (int ranks = first, planned = 0;; ++ranks) {
@@ -50,10 +52,11 @@ class Advisor {
   Advice higher_utilization() const {
     // No rank's total shrinks as the budget grows, so the fullest says where to start.
     double needed = options_.gpu_memory_utilization;
-    for (const auto& [layout, threads, budget] : attempt_.ranks) {
-      if (options_.device_memory.empty() || budget == 0) continue;
-      const auto total = static_cast<double>(layout.total_bytes() + attempt_.reserve_bytes);
-      needed = std::max(needed, options_.gpu_memory_utilization * total / static_cast<double>(budget));
+    for (const Attempt::Rank& rank : attempt_.ranks) {
+      if (options_.device_memory.empty() || rank.budget_bytes == 0) continue;
+      const double fullness =
+          static_cast<double>(rank.total_bytes()) / static_cast<double>(rank.budget_bytes);
+      needed = std::max(needed, options_.gpu_memory_utilization * fullness);
     }
     if (needed > 1 || !planner_.with(utilizing(100)).attempt().fits()) return std::nullopt;
     int percent = static_cast<int>(needed * 100);
@@ -93,6 +96,31 @@ class Advisor {
     EngineOptions options = options_;
     options.dtype = planner_.model().dtype == DType::kF16 ? DType::kF16 : DType::kBF16;
     return if_it_fits(options, {{"--dtype", std::string(name_of(*options.dtype))}, "16-bit weights"});
+  }
+
+  Advice fewer_images() const {
+    EngineOptions options = options_;
+    for (int images = attempt_.media ? attempt_.media->least_pages / 2 : 0; images > 0; images /= 2) {
+      options.limit_mm_per_prompt["image"] = images;
+      Advice advice = if_it_fits(
+          options, {{"--limit-mm-per-prompt", fmt::format("image={}", images)}, "fewer images in a prompt"});
+      if (advice) return advice;
+    }
+    return std::nullopt;
+  }
+
+  Advice smaller_encoder_cache() const {
+    if (!attempt_.media || attempt_.media->feature_slots == 1) return std::nullopt;
+    EngineOptions options = options_;
+    options.mm_encoder_cache_pieces = 1;
+    return if_it_fits(options, {{"--mm-encoder-cache-pieces", "1"}, "a smaller encoder cache"});
+  }
+
+  Advice split_encoder() const {
+    if (!attempt_.media || attempt_.media->replicas == 1) return std::nullopt;
+    EngineOptions options = options_;
+    options.mm_encoder_tp_mode = EncoderMode::kWeights;
+    return if_it_fits(options, {{"--mm-encoder-tp-mode", "weights"}, "one encoder split among the ranks"});
   }
 
   // For when no one change on the same devices is enough.
@@ -167,7 +195,7 @@ class Advisor {
     }
     const double room =
         static_cast<double>(std::ranges::min(options_.device_memory)) * options_.gpu_memory_utilization -
-        static_cast<double>(attempt_.reserve_bytes);
+        static_cast<double>(attempt_.ranks.front().reserve_bytes);
     const double ranks = bytes / std::max(room, 1.0) / options_.pipeline_parallel_size;
     return static_cast<int>(std::min<double>(ranks, kMostRanksPlanned + 1));
   }
@@ -201,6 +229,9 @@ std::vector<Suggestion> suggest(const Planner& planner, const Attempt& attempt) 
   offer(advisor.other_cache_size());
   offer(advisor.smaller_steps());
   offer(advisor.narrower_type());
+  offer(advisor.fewer_images());
+  offer(advisor.smaller_encoder_cache());
+  offer(advisor.split_encoder());
   if (suggestions.size() == on_other_devices) offer(advisor.higher_and_shorter());
   return suggestions;
 }

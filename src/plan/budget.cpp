@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/bytes.h"
 #include "plan/rank_layout.h"
@@ -17,45 +18,76 @@ constexpr uint64_t kMaxBlocks = 1 << 24;
 
 uint64_t left_of(uint64_t whole, uint64_t taken) { return whole - std::min(whole, taken); }
 
-// Memory that some ranks draw on: one device's, or the machine's for all of them.
+// The cross cache gains a page for each run of this many tokens that the KV cache gains: about one request.
+constexpr int kTokensPerPage = 2048;
+
+// How many pages of the cross cache go with a KV cache of any size.
+struct PageRule {
+  uint64_t least = 0;  // none without cross-attention
+  uint64_t one_sequence = 0;
+  uint64_t blocks_per_page = 1;
+
+  uint64_t pages_with(uint64_t blocks) const {
+    return least == 0 ? 0 : least + left_of(blocks, one_sequence) / blocks_per_page;
+  }
+};
+
+// What the two caches take on some ranks.
+struct CacheCost {
+  PageRule rule;
+  uint64_t block = 0;
+  uint64_t page = 0;
+
+  void add(const RankLayout& layout) {
+    block += block_bytes(layout, CacheGroup::kSelf);
+    page += block_bytes(layout, CacheGroup::kCross);
+  }
+  uint64_t of(uint64_t blocks) const { return blocks * block + rule.pages_with(blocks) * page; }
+  // A stage without layers needs no cache, so it sets no limit.
+  uint64_t blocks_in(uint64_t bytes) const {
+    const auto counts = std::views::iota(uint32_t{1}, uint32_t{kMaxBlocks + 1});
+    return std::ranges::partition_point(counts, [&](uint64_t blocks) { return of(blocks) <= bytes; }) -
+           counts.begin();
+  }
+};
+
+// Memory that some ranks draw on: one device's, or the machine's.
 struct Memory {
   Range ranks;
   uint64_t capacity = 0;
   uint64_t allowed = 0;  // by --gpu-memory-utilization
   uint64_t budget = 0;   // less than that if the machine is busy
   uint64_t fixed = 0;    // all but the cache
-  uint64_t block = 0;    // of the cache
+  CacheCost cache;
 
-  // `bytes` in blocks. A stage without layers needs no cache, so it sets no limit.
-  uint64_t blocks_in(uint64_t bytes) const {
-    return block == 0 ? kMaxBlocks : std::min(kMaxBlocks, bytes / block);
-  }
   uint64_t room() const { return left_of(budget, fixed); }
-  bool holds(uint64_t blocks) const { return fixed <= budget && blocks <= blocks_in(room()); }
+  bool holds(uint64_t blocks) const { return fixed <= budget && cache.of(blocks) <= room(); }
   double shortfall(uint64_t blocks) const {
-    return static_cast<double>(fixed) + static_cast<double>(blocks * block) - static_cast<double>(budget);
+    return static_cast<double>(fixed) + static_cast<double>(cache.of(blocks)) - static_cast<double>(budget);
   }
 };
 
-std::vector<Memory> memories_of(const EngineOptions& options, const Host& host, const Attempt& attempt) {
+std::vector<Memory> memories_of(const EngineOptions& options, const Host& host, const Attempt& attempt,
+                                const PageRule& rule) {
   const auto ranks = static_cast<int>(attempt.ranks.size());
   const std::vector<uint64_t>& sizes = options.device_memory;
-  std::vector<Memory> memories(sizes.empty() ? 1 : ranks);
-  for (int i = 0; i < std::ssize(memories); ++i) {
-    Memory& memory = memories[i];
-    memory.ranks = sizes.empty() ? Range{0, ranks} : Range{i, i + 1};
-    memory.capacity = sizes.empty() ? host.memory_bytes : sizes[i % sizes.size()];
+  std::vector<Memory> memories;
+  for (int first = 0; first < ranks; first = memories.back().ranks.end) {
+    // An encoder on the CPU beside GPUs has the machine's memory, whatever size the cards are.
+    const bool shared = sizes.empty() || attempt.ranks[first].device.kind != options.device;
+    Memory& memory =
+        memories.emplace_back(Memory{.ranks = {first, shared ? ranks : first + 1}, .cache = {rule}});
+    memory.capacity = shared ? host.memory_bytes : sizes[first % sizes.size()];
     memory.allowed =
         static_cast<uint64_t>(static_cast<double>(memory.capacity) * options.gpu_memory_utilization);
     memory.budget = memory.allowed;
-    if (sizes.empty()) {
+    if (shared) {
       const uint64_t available = std::min(host.available_bytes, host.memory_bytes);
       memory.budget = std::min(memory.allowed, left_of(available, attempt.host_bytes));
     }
     for (int rank = memory.ranks.begin; rank < memory.ranks.end; ++rank) {
-      const RankLayout& layout = attempt.ranks[rank].layout;
-      memory.fixed += layout.total_bytes() + attempt.reserve_bytes;
-      memory.block += block_bytes(layout, CacheGroup::kSelf);
+      memory.fixed += attempt.ranks[rank].total_bytes();
+      memory.cache.add(attempt.ranks[rank].layout);
     }
   }
   return memories;
@@ -68,28 +100,30 @@ struct Wish {
 };
 
 Wish wish_of(const EngineOptions& options, const Attempt& attempt, const std::vector<Memory>& memories,
-             uint64_t one_sequence) {
+             const PageRule& rule) {
   if (const auto blocks = options.num_gpu_blocks_override) {
     return {static_cast<uint64_t>(*blocks), fmt::format("--num-gpu-blocks-override {}", *blocks)};
   }
   Wish wish;
   if (const auto bytes = options.kv_cache_memory_bytes) {
     for (const Attempt::Rank& rank : attempt.ranks) {
-      const uint64_t block = block_bytes(rank.layout, CacheGroup::kSelf);
-      if (block > 0) wish.blocks = std::min(wish.blocks, *bytes / block);
+      CacheCost cost{rule};
+      cost.add(rank.layout);
+      wish.blocks = std::min(wish.blocks, cost.blocks_in(*bytes));
     }
     wish.flag = fmt::format("--kv-cache-memory-bytes {}", *bytes);
     return wish;
   }
   for (const Memory& memory : memories) {
-    wish.blocks = std::min(wish.blocks, memory.blocks_in(memory.room()));
+    wish.blocks = std::min(wish.blocks, memory.cache.blocks_in(memory.room()));
     if (options.device != Device::kCpu) continue;
     // From what is allowed, not from what is free, so that the plan is the same from one start to the next.
     const uint64_t modest =
         std::min(kModestCacheLimit, left_of(memory.allowed, memory.fixed) / kModestCacheDivisor);
-    wish.blocks = std::min({wish.blocks, memory.blocks_in(modest), one_sequence * options.max_num_seqs});
+    wish.blocks =
+        std::min({wish.blocks, memory.cache.blocks_in(modest), rule.one_sequence * options.max_num_seqs});
   }
-  wish.blocks = std::max(wish.blocks, one_sequence);
+  wish.blocks = std::max(wish.blocks, rule.one_sequence);
   return wish;
 }
 
@@ -97,8 +131,9 @@ std::string shortage_of(const Memory& memory, const std::string& asker, uint64_t
                         const EngineOptions& options, const Attempt& attempt) {
   const bool one_of_many = memory.ranks.size() < std::ssize(attempt.ranks);
   const std::string where = one_of_many ? fmt::format(" on rank {}", memory.ranks.begin) : "";
-  const std::string others =
-      attempt.reserve_bytes > 0 ? "weights, activations and reserve" : "weights and activations";
+  const std::string others = attempt.ranks[memory.ranks.begin].reserve_bytes > 0
+                                 ? "weights, activations and reserve"
+                                 : "weights and activations";
   const std::string budget = memory.budget < memory.allowed
                                  ? fmt::format("{} (what is free now, less {} for the server)",
                                                format_bytes(memory.budget), format_bytes(attempt.host_bytes))
@@ -109,14 +144,13 @@ std::string shortage_of(const Memory& memory, const std::string& asker, uint64_t
                        budget);
   }
   return fmt::format("{} needs {} of KV cache{}, and the {} leave {} of a budget of {}.", asker,
-                     format_bytes(blocks * memory.block), where, others, format_bytes(memory.room()), budget);
+                     format_bytes(memory.cache.of(blocks)), where, others, format_bytes(memory.room()),
+                     budget);
 }
 
 // Ranks that share a memory each get what they take, and an equal part of what is over or short.
 void share_out(const Memory& memory, Attempt& attempt) {
-  const auto total_of = [&](int rank) {
-    return attempt.ranks[rank].layout.total_bytes() + attempt.reserve_bytes;
-  };
+  const auto total_of = [&](int rank) { return attempt.ranks[rank].total_bytes(); };
   uint64_t taken = 0;
   for (int rank = memory.ranks.begin; rank < memory.ranks.end; ++rank) taken += total_of(rank);
   const auto ranks = static_cast<uint64_t>(memory.ranks.size());
@@ -129,17 +163,20 @@ void share_out(const Memory& memory, Attempt& attempt) {
 }  // namespace
 
 void fit_cache(const EngineOptions& options, const Host& host, Attempt& attempt) {
-  const std::vector<Memory> memories = memories_of(options, host, attempt);
   const int length = attempt.bounds.max_length;
   const auto one_sequence = static_cast<uint64_t>(ceil_div(length, options.block_size));
-  const Wish wish = wish_of(options, attempt, memories, one_sequence);
+  const PageRule rule{static_cast<uint64_t>(attempt.media ? attempt.media->least_pages : 0), one_sequence,
+                      static_cast<uint64_t>(ceil_div(std::min(length, kTokensPerPage), options.block_size))};
+  const std::vector<Memory> memories = memories_of(options, host, attempt, rule);
+  const Wish wish = wish_of(options, attempt, memories, rule);
   const uint64_t blocks = std::max(wish.blocks, one_sequence);
-  const std::string length_flag = fmt::format("--max-model-len {}", length);
+  std::string length_flag = fmt::format("--max-model-len {}", length);
+  if (rule.least > 1) length_flag += fmt::format(" with {} images in a prompt", rule.least);
 
   uint64_t usable = wish.blocks;
   const Memory* worst = nullptr;
   for (const Memory& memory : memories) {
-    usable = std::min(usable, memory.fixed > memory.budget ? 0 : memory.blocks_in(memory.room()));
+    usable = std::min(usable, memory.fixed > memory.budget ? 0 : memory.cache.blocks_in(memory.room()));
     if (!memory.holds(blocks) && (worst == nullptr || memory.shortfall(blocks) > worst->shortfall(blocks))) {
       worst = &memory;
     }
@@ -154,6 +191,7 @@ void fit_cache(const EngineOptions& options, const Host& host, Attempt& attempt)
   }
 
   attempt.blocks[CacheGroup::kSelf] = static_cast<int>(blocks);
+  attempt.blocks[CacheGroup::kCross] = static_cast<int>(rule.pages_with(blocks));
   for (Attempt::Rank& rank : attempt.ranks) lay_out_cache(attempt.blocks, rank.layout);
   for (const Memory& memory : memories) share_out(memory, attempt);
 }

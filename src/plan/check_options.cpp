@@ -4,6 +4,7 @@
 
 #include "base/bytes.h"
 #include "base/error.h"
+#include "plan/media_rules.h"
 
 namespace tenon {
 namespace {
@@ -36,6 +37,49 @@ void check_devices(const EngineOptions& options, int ranks) {
   }
 }
 
+void check_encoder_devices(const EngineOptions& options, int decoders) {
+  const std::vector<DeviceId>& devices = options.mm_encoder_devices;
+  check_range("the number of --mm-encoder-devices", static_cast<int>(devices.size()), 0, kMaxRanks);
+  for (const DeviceId& device : devices) {
+    if (device.kind != devices.front().kind) {
+      throw UsageError(
+          "--mm-encoder-devices must all be of one kind, since kinds of device round differently");
+    }
+    if (device.kind == Device::kCpu) continue;
+    if (options.device == Device::kCpu) {
+      throw UsageError(
+          "--mm-encoder-devices names a GPU, and the decoder is on the CPU; give --gpu or --device");
+    }
+    if (device.index < decoders || std::ranges::count(devices, device) > 1) {
+      throw UsageError(
+          "--mm-encoder-devices names GPU {}, which is taken; the decoder has the first {}, so name GPUs "
+          "from {} "
+          "on, each once, or leave the flag out to share the decoder's",
+          device.index, decoders, decoders);
+    }
+  }
+}
+
+void check_media(const EngineOptions& options, const Model& model) {
+  constexpr int kMaxPieces = 1 << 12;
+  for (const auto& [modality, limit] : options.limit_mm_per_prompt) {
+    check_range("--limit-mm-per-prompt " + modality, limit, 0, kMaxPieces);
+  }
+  check_range("--mm-encoder-cache-pieces", options.mm_encoder_cache_pieces, 1, kMaxPieces);
+  if (options.media_pool_bytes == 0 || options.media_pool_bytes > kMaxBytes) {
+    throw UsageError("--media-pool-bytes must be above 0 and at most {}", format_bytes(kMaxBytes));
+  }
+  if (arrangement_of(model, options).has_encoder) return;
+  if (model.encoder && model.encoder->spec.family == MediaFamily::kWhisper) {
+    throw UsageError("--limit-mm-per-prompt allows no audio, and Whisper does nothing without it");
+  }
+  if (!options.mm_encoder_devices.empty()) {
+    throw UsageError(
+        "--mm-encoder-devices is given, and {}; leave it out",
+        model.encoder ? "--limit-mm-per-prompt turns the encoder off" : "this model has no encoder");
+  }
+}
+
 }  // namespace
 
 void check_options(const EngineOptions& options, const Model& model) {
@@ -43,7 +87,13 @@ void check_options(const EngineOptions& options, const Model& model) {
   check_range("--pipeline-parallel-size", options.pipeline_parallel_size, 1, kMaxRanks);
   const int ranks = options.tensor_parallel_size * options.pipeline_parallel_size;
   check_range("--tensor-parallel-size times --pipeline-parallel-size", ranks, 1, kMaxRanks);
-  check_devices(options, ranks);
+  check_media(options, model);
+  check_encoder_devices(options, ranks);
+  const auto has_a_size = [&](DeviceId device) {
+    return device.kind != Device::kCpu || options.device == Device::kCpu;
+  };
+  check_devices(options,
+                ranks + static_cast<int>(std::ranges::count_if(options.mm_encoder_devices, has_a_size)));
   check_range("--threads", options.threads, 1, kMaxThreads);
   check_range("--max-num-seqs", options.max_num_seqs, 1, kMaxCount);
   check_range("--max-num-batched-tokens", options.max_num_batched_tokens, 1, kMaxCount);

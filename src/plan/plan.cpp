@@ -13,30 +13,49 @@
 namespace tenon {
 namespace {
 
-std::string device_name(Device device, size_t index) {
-  if (device == Device::kCpu) return "cpu";
-  return fmt::format("{}:{}", device == Device::kCuda ? "cuda" : "rocm", index);
+std::string device_name(DeviceId device) {
+  if (device.kind == Device::kCpu) return "cpu";
+  return fmt::format("{}:{}", device.kind == Device::kCuda ? "cuda" : "rocm", device.index);
+}
+
+std::string role_of(const Program& program) {
+  if (program.body_begin == 0) return "decoder";
+  return program.body_begin == std::ssize(program.ops) ? "encoder" : "both";
 }
 
 std::vector<PlanReport::Rank> report_ranks(const Planner& planner, const Attempt& attempt) {
-  const Device device = planner.options().device;
   std::vector<PlanReport::Rank> ranks;
   ranks.reserve(attempt.ranks.size());
-  for (const auto& [layout, threads, budget] : attempt.ranks) {
+  for (const Attempt::Rank& rank : attempt.ranks) {
+    const Program& program = planner.programs()[ranks.size()];
+    const RankLayout& layout = rank.layout;
     ranks.push_back(
-        {.device = device_name(device, ranks.size()),
-         .stage = static_cast<int>(ranks.size()) / planner.options().tensor_parallel_size,
-         .threads = device == Device::kCpu ? threads : 0,
-         .budget_bytes = budget,
+        {.device = device_name(rank.device),
+         .role = role_of(program),
+         .stage = program.seat.stage,
+         .threads = rank.device.kind == Device::kCpu ? rank.threads : 0,
+         .budget_bytes = rank.budget_bytes,
          .weights_bytes = layout.weights_bytes,
          .kv_cache_bytes = layout.cache_bytes,
          .activation_bytes = layout.arena_bytes,
-         .reserve_bytes = attempt.reserve_bytes,
-         .total_bytes = layout.total_bytes() + attempt.reserve_bytes,
+         .encoder_cache_bytes = layout.encoder_cache_bytes,
+         .reserve_bytes = rank.reserve_bytes,
+         .total_bytes = rank.total_bytes(),
          .live_activation_bytes = layout.live_bytes,
          .kv_bytes_per_token = block_bytes(layout, CacheGroup::kSelf) / attempt.bounds.block_size});
   }
   return ranks;
+}
+
+std::optional<PlanReport::Media> report_media(const Planner& planner, const Attempt& attempt) {
+  if (!attempt.media) return std::nullopt;
+  const int pages = attempt.blocks[CacheGroup::kCross];
+  const int items = attempt.media->most_items;
+  return PlanReport::Media{.modality = std::string(planner.model().encoder->spec.modality()),
+                           .mode = planner.options().mm_encoder_tp_mode,
+                           .items_per_prompt = pages > 0 ? std::min(items, pages) : items,
+                           .encoder_cache_pieces = attempt.media->feature_slots,
+                           .cross_cache_pieces = pages};
 }
 
 std::vector<std::string> notes_on(const Planner& planner, int length) {
@@ -68,6 +87,7 @@ PlanReport report_on(const Planner& planner, const Attempt& attempt) {
           .kv_cache_tokens = attempt.cache_tokens,
           .host_bytes = attempt.host_bytes,
           .ranks = report_ranks(planner, attempt),
+          .media = report_media(planner, attempt),
           .traffic = traffic_of(planner.programs(), bounds, planner.options().device),
           .notes = notes_on(planner, bounds.max_length),
           .suggestions = suggest(planner, attempt)};
@@ -87,14 +107,15 @@ Plan try_plan(const Model& model, const EngineOptions& options, const Host& host
   check_options(options, model);
   const Planner planner(model, options, host);
   Attempt attempt = planner.attempt();
-  Plan plan{.bounds = attempt.bounds, .blocks = attempt.blocks, .report = report_on(planner, attempt)};
+  Plan plan{.bounds = attempt.bounds,
+            .blocks = attempt.blocks,
+            .media = attempt.media,
+            .report = report_on(planner, attempt)};
 
   // The rope regime changes no size, so only now, with the length settled, does it matter.
-  const bool long_rope = attempt.bounds.max_length > model.short_rope_length.value_or(model.max_length);
-  std::vector<Program> programs =
-      long_rope ? record_programs(model.forward,
-                                  {options.tensor_parallel_size, options.pipeline_parallel_size, true})
-                : planner.programs();
+  Arrangement arrangement = arrangement_of(model, options);
+  arrangement.long_rope = attempt.bounds.max_length > model.short_rope_length.value_or(model.max_length);
+  std::vector<Program> programs = arrangement.long_rope ? record(model, arrangement) : planner.programs();
   for (size_t i = 0; i < programs.size(); ++i) {
     plan.ranks.push_back(
         {std::move(programs[i]), std::move(attempt.ranks[i].layout), attempt.ranks[i].threads});

@@ -5,6 +5,7 @@
 #include "backend/layout.h"
 #include "models/model.h"
 #include "plan/host.h"
+#include "plan/media_rules.h"
 #include "plan/report.h"
 
 namespace tenon {
@@ -18,14 +19,18 @@ struct Plan {
   };
 
   Bounds bounds;
-  std::vector<Rank> ranks;  // stage by stage
+  std::vector<Rank> ranks;  // stage by stage, and then those that only encode
   PerCacheGroup<int> blocks;
+  std::optional<MediaRules> media;
   PlanReport report;
 
   int threads() const;
   int stages() const { return report.pipeline_parallel_size; }
+  Range ranks_of_stage(int stage) const { return Range{stage, stage + 1} * report.tensor_parallel_size; }
+  // Empty unless the encoder has ranks of its own.
+  Range encoder_ranks() const { return {ranks_of_stage(stages()).begin, static_cast<int>(ranks.size())}; }
   // The rank that gets the logits.
-  const Rank& sampling_rank() const { return ranks[ranks.size() - report.tensor_parallel_size]; }
+  const Rank& sampling_rank() const { return ranks[ranks_of_stage(stages() - 1).begin]; }
 };
 
 Host this_host();

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "base/bytes.h"
 #include "plan/budget.h"
 #include "plan/rank_layout.h"
@@ -29,48 +31,84 @@ constexpr int kThreadsInProcessBytes = 64;
 // When no length fits, the refusal and its advice are about this one.
 constexpr int kUsefulLength = 2048;
 
+const DeviceRules& rules_of(Device device) { return device == Device::kCpu ? kCpuRules : kGpuRules; }
+
+std::vector<DeviceId> devices_of(const EngineOptions& options, size_t ranks) {
+  const int decoders = options.tensor_parallel_size * options.pipeline_parallel_size;
+  std::vector<DeviceId> devices(ranks);
+  for (int rank = 0; rank < std::ssize(devices); ++rank) {
+    devices[rank] =
+        rank < decoders ? DeviceId{options.device, rank} : options.mm_encoder_devices[rank - decoders];
+    // As in PyTorch, AMD's cards may be called cuda too.
+    if (devices[rank].kind != Device::kCpu) devices[rank].kind = options.device;
+  }
+  return devices;
+}
+
+Bounds on_device(Bounds bounds, Device device) {
+  bounds.activation_type = device == Device::kCpu ? DType::kF32 : bounds.weight_type;
+  return bounds;
+}
+
 }  // namespace
+
+std::vector<Program> record(const Model& model, const Arrangement& arrangement) {
+  return record_programs(model.forward, model.encoder ? model.encoder->forward : Forward(), arrangement);
+}
 
 Planner::Planner(const Model& model, EngineOptions options, const Host& host)
     : model_(&model),
       options_(std::move(options)),
       host_(&host),
-      programs_(std::make_shared<const std::vector<Program>>(record_programs(
-          model.forward, {options_.tensor_parallel_size, options_.pipeline_parallel_size}))) {}
+      programs_(
+          std::make_shared<const std::vector<Program>>(record(model, arrangement_of(model, options_)))) {}
 
 Planner Planner::with(const EngineOptions& options) const {
-  if (options.tensor_parallel_size != options_.tensor_parallel_size ||
-      options.pipeline_parallel_size != options_.pipeline_parallel_size) {
+  if (arrangement_of(*model_, options) != arrangement_of(*model_, options_))
     return {*model_, options, *host_};
-  }
   Planner other = *this;
   other.options_ = options;
   return other;
 }
 
-Attempt Planner::without_cache(int length) const {
-  const bool on_cpu = options_.device == Device::kCpu;
-  const DeviceRules& rules = on_cpu ? kCpuRules : kGpuRules;
+Bounds Planner::bounds(int length, const std::optional<MediaRules>& media) const {
+  const DeviceRules& rules = rules_of(options_.device);
   const int tokens =
       options_.max_num_batched_tokens.value_or(options_.enable_chunked_prefill ? rules.token_budget : length);
   const DType weight_type = options_.dtype.value_or(model_->dtype);
-  const auto ranks = static_cast<int>(programs_->size());
-  Attempt attempt{.bounds = {.tokens = tokens,
-                             .logit_rows = std::min(tokens, rules.logit_rows),
-                             .max_length = length,
-                             .block_size = options_.block_size,
-                             .weight_type = weight_type,
-                             .cache_type = options_.kv_cache_dtype.value_or(weight_type),
-                             .activation_type = on_cpu ? DType::kF32 : weight_type},
-                  .reserve_bytes = rules.reserve_bytes + (ranks > 1 ? rules.reserve_for_peers : 0)};
-  const int all_threads = on_cpu ? std::max(ranks, options_.threads.value_or(host_->cores)) : ranks;
-  for (int rank = 0; rank < ranks; ++rank) {
-    // A GPU samples all of a chunk's rows at once.
-    const int threads = on_cpu ? share_of(all_threads, ranks, rank).size() : rules.logit_rows;
-    attempt.ranks.push_back({lay_out_rank((*programs_)[rank], attempt.bounds, threads), threads});
+  Bounds bounds{.tokens = tokens,
+                .logit_rows = std::min(tokens, rules.logit_rows),
+                .max_length = length,
+                .block_size = options_.block_size,
+                .weight_type = weight_type,
+                .cache_type = options_.kv_cache_dtype.value_or(weight_type)};
+  if (media) {
+    bounds.encoder = model_->encoder->rows;
+    bounds.feature_width = model_->encoder->feature_width;
+    bounds.feature_slots = media->feature_slots;
   }
-  attempt.host_bytes =
-      options_.host_pool_bytes + kProcessBytes + kMiB * std::max(0, all_threads - kThreadsInProcessBytes);
+  return on_device(bounds, options_.device);
+}
+
+Attempt Planner::without_cache(int length) const {
+  Attempt attempt{.media = media_rules(*model_, options_, *host_)};
+  attempt.bounds = bounds(length, attempt.media);
+  const std::vector<DeviceId> devices = devices_of(options_, programs_->size());
+  const auto cpus = static_cast<int>(std::ranges::count(devices, Device::kCpu, &DeviceId::kind));
+  const auto gpus = static_cast<int>(devices.size()) - cpus;
+  const int cpu_threads = cpus == 0 ? 0 : std::max(cpus, options_.threads.value_or(host_->cores));
+  for (int rank = 0, cpu = 0; rank < std::ssize(devices); ++rank) {
+    const DeviceId device = devices[rank];
+    const DeviceRules& rules = rules_of(device.kind);
+    // A GPU samples all of a chunk's rows at once.
+    const int threads =
+        device.kind == Device::kCpu ? share_of(cpu_threads, cpus, cpu++).size() : rules.logit_rows;
+    attempt.ranks.push_back(
+        {lay_out_rank((*programs_)[rank], on_device(attempt.bounds, device.kind), threads), device, threads,
+         rules.reserve_bytes + (gpus > 1 ? rules.reserve_for_peers : 0)});
+  }
+  attempt.host_bytes = options_.host_pool_bytes + (attempt.media ? attempt.media->host_bytes : 0) +
+                       kProcessBytes + kMiB * std::max(0, cpu_threads + gpus - kThreadsInProcessBytes);
   return attempt;
 }
 

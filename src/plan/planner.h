@@ -7,6 +7,7 @@
 #include "backend/layout.h"
 #include "models/model.h"
 #include "plan/host.h"
+#include "plan/media_rules.h"
 #include "plan/options.h"
 
 namespace tenon {
@@ -15,13 +16,17 @@ namespace tenon {
 struct Attempt {
   struct Rank {
     RankLayout layout;
+    DeviceId device;
     int threads = 1;
+    uint64_t reserve_bytes = 0;
     uint64_t budget_bytes = 0;
+
+    uint64_t total_bytes() const { return layout.total_bytes() + reserve_bytes; }
   };
 
   Bounds bounds;
   std::vector<Rank> ranks;
-  uint64_t reserve_bytes = 0;  // on each rank
+  std::optional<MediaRules> media;
   uint64_t host_bytes = 0;
   PerCacheGroup<int> blocks;
   int64_t cache_tokens = 0;  // if it does not fit, how many there is room for
@@ -30,12 +35,14 @@ struct Attempt {
   bool fits() const { return problem.empty(); }
 };
 
+std::vector<Program> record(const Model& model, const Arrangement& arrangement);
+
 // Fits a model to its devices. The model and the host must outlive it.
 class Planner {
  public:
   Planner(const Model& model, EngineOptions options, const Host& host);
 
-  // The same model under other options. It is recorded again only if the ranks differ.
+  // The same model under other options. It is recorded again only if it is arranged differently.
   Planner with(const EngineOptions& options) const;
 
   const Model& model() const { return *model_; }
@@ -49,6 +56,7 @@ class Planner {
   int longest_that_fits(int limit) const;
 
  private:
+  Bounds bounds(int length, const std::optional<MediaRules>& media) const;
   Attempt without_cache(int length) const;
 
   const Model* model_;

@@ -1,5 +1,8 @@
 #include "plan/rank_layout.h"
 
+#include <algorithm>
+#include <iterator>
+
 #include "backend/host/sizing.h"
 #include "plan/arena.h"
 
@@ -25,6 +28,18 @@ std::vector<Lifetime> tensor_lifetimes(const Program& program, const Bounds& bou
       // What the body leaves for the head is read again for every chunk.
       const bool crosses = ops.begin < program.head_begin && index >= program.head_begin;
       ops.end = crosses || tensor == program.logits ? sampling + 1 : index + 1;
+      if (tensor == program.features) ops.end = program.body_begin;
+    }
+  }
+  return lifetimes;
+}
+
+// An encoder's keys and values last from their CacheWrite to the Attention after it.
+std::vector<Lifetime> page_lifetimes(const Program& program, const RankLayout& layout) {
+  std::vector<Lifetime> lifetimes(program.caches.size());
+  for (int index = 0; index < program.body_begin; ++index) {
+    if (const auto* write = std::get_if<op::CacheWrite>(&program.ops[index])) {
+      lifetimes[write->cache] = {layout.caches[write->cache].page.bytes(), {index, index + 2}};
     }
   }
   return lifetimes;
@@ -37,6 +52,8 @@ void lay_out_arena(const Program& program, int threads, RankLayout& layout) {
     lifetimes.push_back(
         {host::scratch_bytes(program, program.ops[index], layout.bounds), {index, index + 1}});
   }
+  const size_t first_page = lifetimes.size();
+  std::ranges::copy(page_lifetimes(program, layout), std::back_inserter(lifetimes));
   size_t sampler_bytes = 0;
   if (program.logits != kNone) {
     layout.sampler_threads = std::min(threads, layout.bounds.logit_rows);
@@ -48,7 +65,9 @@ void lay_out_arena(const Program& program, int threads, RankLayout& layout) {
   for (size_t i = 0; i < program.tensors.size(); ++i) {
     layout.tensors.push_back({arena.offsets[i], host::row_stride(program.tensors[i].width)});
   }
-  layout.scratch.assign(arena.offsets.begin() + std::ssize(program.tensors), arena.offsets.end() - 1);
+  const auto scratch = std::span(arena.offsets).subspan(program.tensors.size(), program.ops.size());
+  layout.scratch.assign(scratch.begin(), scratch.end());
+  for (size_t i = 0; i < layout.caches.size(); ++i) layout.caches[i].offset = arena.offsets[first_page + i];
   layout.sampler_offset = arena.offsets.back();
 
   layout.staging_bytes = round_up(host::staging_bytes(program), 2 * host::kAlignment);
@@ -66,9 +85,12 @@ RankLayout lay_out_rank(const Program& program, const Bounds& bounds, int thread
     layout.weights.push_back(layout.weights_bytes);
     layout.weights_bytes += host::weight_bytes(weight, bounds);
   }
-  lay_out_arena(program, threads, layout);
   for (const CacheShape& shape : program.caches) {
-    layout.caches.push_back({.page = {shape, bounds.cache_type, bounds.block_size}});
+    layout.caches.push_back({.page = host::page_geometry(shape, bounds)});
+  }
+  lay_out_arena(program, threads, layout);
+  if (program.reads_features) {
+    layout.encoder_cache_bytes = round_up(bounds.slot_bytes() * bounds.feature_slots, host::kAlignment);
   }
   return layout;
 }
@@ -82,6 +104,7 @@ size_t block_bytes(const RankLayout& layout, CacheGroup group) {
 void lay_out_cache(const PerCacheGroup<int>& blocks, RankLayout& layout) {
   layout.cache_bytes = 0;
   for (auto& [offset, page] : layout.caches) {
+    if (page.shape.group == CacheGroup::kEncoder) continue;
     offset = layout.cache_bytes;
     layout.cache_bytes += page.bytes() * blocks[page.shape.group];
   }

@@ -5,7 +5,9 @@
 namespace tenon {
 
 PlanReport report_plan(const std::filesystem::path& folder, const EngineOptions& options) {
-  return try_plan(read_model(Config::read(folder, options.hf_overrides)), options, this_host()).report;
+  return try_plan(read_model(Config::read(folder, options.hf_overrides, options.linked_models)), options,
+                  this_host())
+      .report;
 }
 
 }  // namespace tenon

@@ -28,7 +28,7 @@ PlanReport::Traffic traffic_of(std::span<const Program> programs, const Bounds& 
   for (const Program& program : programs) {
     uint64_t body_bytes = 0;
     double body_flops = 0;
-    for (int index = 0; index < std::ssize(program.ops); ++index) {
+    for (int index = program.body_begin; index < std::ssize(program.ops); ++index) {
       const Op& op = program.ops[index];
       const Rows rows = index < program.head_begin ? Rows::kTokens : Rows::kLogits;
       const uint64_t bytes = bounds.element_bytes(rows) * received_width(program, op);
@@ -36,7 +36,8 @@ PlanReport::Traffic traffic_of(std::span<const Program> programs, const Bounds& 
       // A prompt's tokens pass through the body alone.
       if (rows == Rows::kLogits) continue;
       body_bytes += bytes;
-      if (const auto* linear = std::get_if<op::Linear>(&op)) {
+      const auto* linear = std::get_if<op::Linear>(&op);
+      if (linear != nullptr && program.tensors[linear->in].rows != Rows::kFeatures) {
         const Weight& weight = program.weights[linear->weight];
         body_flops += 2.0 * weight.channels() * weight.inputs;
       }

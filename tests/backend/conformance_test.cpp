@@ -42,7 +42,7 @@ class Bench {
     const int block_size = plan_.bounds.block_size;
     for (BlockId block = 0; block < plan_.blocks[CacheGroup::kSelf]; ++block) {
       for (int first = 0; first < block_size; first += plan_.bounds.tokens) {
-        Step step{.blocks = {block}, .logit_rows = {0}, .embeddings = std::vector<float>(toy_.width, NAN)};
+        Step step{.blocks = {block}, .logit_rows = {0}};
         for (int position = first; position < std::min(block_size, first + plan_.bounds.tokens); ++position) {
           step.rows.push_back({embedded_row(0), position, 0});
         }

@@ -47,7 +47,7 @@ class Simulation {
     ScheduledStep scheduled = scheduler_.schedule();
     RC_ASSERT(std::ssize(scheduled.step.rows) <= config_.token_budget);
     RC_ASSERT(scheduler_.running() <= config_.max_sequences);
-    if (scheduled.step.rows.empty()) return false;
+    if (scheduled.step.empty()) return false;
     outstanding_.push_back(std::move(scheduled));
     return true;
   }

@@ -11,10 +11,30 @@ namespace {
 // Enough tasks that the last to finish leaves the other threads idle only briefly.
 constexpr int64_t kTasksPerThread = 12;
 
-Range segments_of(const AttentionOperands& operands, int first_row, int last_row) {
+// Rows whose tasks are cut alike: a sequence's, or a sight's.
+struct Run {
+  Range rows;
+  std::span<const SeenPage> pages;
+};
+
+template <typename Visit>
+void for_each_run(const AttentionOperands& operands, const Visit& visit) {
+  const Step& step = *operands.step;
+  if (operands.is_causal()) {
+    for (const StepSequence& sequence : step.sequences) visit(Run{sequence.rows});
+  } else {
+    for (const Sight& sight : step.sights) visit(Run{sight.rows, step.pages_of(sight)});
+  }
+}
+
+Range segments_of(const AttentionOperands& operands, const Run& run) {
+  if (!operands.is_causal()) {
+    const int before_last = (static_cast<int>(run.pages.size()) - 1) * operands.cache.page.block_size;
+    return {0, ceil_div(before_last + run.pages.back().length, numeric::kSegment)};
+  }
   const std::vector<StepRow>& rows = operands.step->rows;
-  return {operands.visible(rows[first_row].position).begin / numeric::kSegment,
-          rows[last_row].position / numeric::kSegment + 1};
+  return {operands.visible(rows[run.rows.begin].position).begin / numeric::kSegment,
+          rows[run.rows.end - 1].position / numeric::kSegment + 1};
 }
 
 }  // namespace
@@ -27,27 +47,27 @@ void AttentionTasks::plan(const AttentionOperands& operands, int threads) {
 
   // Work is counted in segments for one row and one KV head.
   int64_t work = 0;
-  for (const StepSequence& sequence : operands.step->sequences) {
-    const Range rows = sequence.rows;
-    work += int64_t{rows.size()} * shape.heads * segments_of(operands, rows.begin, rows.end - 1).size();
-  }
+  for_each_run(operands, [&](const Run& run) {
+    work += int64_t{run.rows.size()} * shape.heads * segments_of(operands, run).size();
+  });
   const auto fair_share = static_cast<int>(ceil_div(work, kTasksPerThread * threads));
 
   std::span<float> scratch = operands.scratch;
-  for (const StepSequence& sequence : operands.step->sequences) {
+  for_each_run(operands, [&](const Run& run) {
     // In a blocksparse layer a group's heads see different blocks, so with enough rows each goes alone.
-    const int together = operands.sparse.block > 0 && sequence.rows.size() >= kTileRows ? 1 : group;
-    const Range queries = sequence.rows * together;
+    const int together = operands.sparse.block > 0 && run.rows.size() >= kTileRows ? 1 : group;
+    const Range queries = run.rows * together;
     const int parts = ceil_div(queries.size(), kMaxTaskQueries);
     for (int head = 0; head < operands.query_heads; head += together) {
       // Later queries see more, so they go first and the short tasks even things out at the end.
       for (int part = parts - 1; part >= 0; --part) {
-        AttentionTask task{{head, head + together},
-                           (Range{part, part + 1} * kMaxTaskQueries + queries.begin) & queries};
-        task.segments =
-            segments_of(operands, task.queries.begin / together, (task.queries.end - 1) / together);
+        AttentionTask task{.heads = {head, head + together},
+                           .queries = (Range{part, part + 1} * kMaxTaskQueries + queries.begin) & queries,
+                           .pages = run.pages};
+        const Range rows{task.queries.begin / together, ceil_div(task.queries.end, together)};
+        task.segments = segments_of(operands, {rows, run.pages});
 
-        const int pieces = threads > 1 && sequence.rows.size() == 1 ? task.segments.size() / fair_share : 1;
+        const int pieces = threads > 1 && run.rows.size() == 1 ? task.segments.size() / fair_share : 1;
         const auto segment_floats =
             static_cast<size_t>(task.queries.size()) * host::partial_floats(shape.head_size);
         const size_t floats = segment_floats * task.segments.size();
@@ -60,14 +80,14 @@ void AttentionTasks::plan(const AttentionOperands& operands, int threads) {
         }
       }
     }
-  }
+  });
 }
 
 void AttentionTasks::add_spread(const AttentionTask& whole, int pieces, size_t segment_floats) {
   for (int piece = 0; piece < pieces; ++piece) {
     const Range share = share_of(whole.segments.size(), pieces, piece);
     tasks_.push_back({{whole.heads, whole.queries, share + whole.segments.begin,
-                       whole.partials + segment_floats * share.begin},
+                       whole.partials + segment_floats * share.begin, whole.pages},
                       static_cast<int>(spreads_.size())});
   }
   spreads_.push_back({whole, pieces});

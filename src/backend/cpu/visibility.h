@@ -48,7 +48,7 @@ class Visibility {
   Visibility(const AttentionOperands& operands, const AttentionTask& task)
       : operands_(operands), task_(task) {
     const Blocksparse& sparse = operands.sparse;
-    for (int i = 0; i < task.queries.size(); ++i) {
+    for (int i = 0; i < task.queries.size() && operands.is_causal(); ++i) {
       const int query = task.queries.begin + i;
       const int position = operands.step->rows[query / task.heads.size()].position;
       const int near = sparse.block == 0 ? 0 : std::max(0, position / sparse.block + 1 - sparse.local_blocks);
@@ -59,6 +59,10 @@ class Visibility {
 
   // The first segment from `segment` on of which any query may see something, or the end of the task's.
   int next_segment(int segment) const {
+    if (!operands_.is_causal()) {
+      while (segment < task_.segments.end && in_pages(segment) == 0) ++segment;
+      return segment;
+    }
     const int near_segment = queries_[0].near / numeric::kSegment;
     for (; segment < std::min(task_.segments.end, near_segment); ++segment) {
       for (int head = task_.heads.begin; head < task_.heads.end; ++head) {
@@ -70,6 +74,10 @@ class Visibility {
 
   // Writes a set for each query.
   void fill(int segment, Positions* sets) const {
+    if (!operands_.is_causal()) {
+      std::fill_n(sets, task_.queries.size(), in_pages(segment));
+      return;
+    }
     const int start = segment * numeric::kSegment;
     int distant_head = kNone;
     Positions far = 0;
@@ -89,6 +97,12 @@ class Visibility {
     int near = 0;  // before this, it sees only its head's distant blocks
     int head = 0;
   };
+
+  Positions in_pages(int segment) const {
+    const int start = segment * numeric::kSegment;
+    const int page_size = operands_.cache.page.block_size;
+    return positions_before(task_.pages[start / page_size].length - start % page_size);
+  }
 
   Positions distant(int head, int segment) const {
     const Blocksparse& sparse = operands_.sparse;

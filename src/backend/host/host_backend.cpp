@@ -16,14 +16,33 @@ HostBackend::HostBackend(const Program& program, const RankLayout& layout, Commu
       communicator_(communicator),
       memory_(layout.total_bytes()),
       arena_(memory_.data() + layout.weights_bytes),
-      owners_(layout.bounds.tokens) {}
+      owners_(std::max({layout.bounds.tokens, layout.bounds.encoder.inputs, layout.bounds.encoder.hidden})) {}
+
+int HostBackend::live_rows(Rows kind) const {
+  switch (kind) {
+    case Rows::kTokens:
+      break;
+    case Rows::kLogits:
+      return chunk_.size();
+    case Rows::kWithMedia:
+      return static_cast<int>(step_->lists[kRowsWithMedia].size());
+    case Rows::kAfterMedia:
+      return static_cast<int>(step_->lists[kRowsAfterMedia].size());
+    case Rows::kInputs:
+      return step_->encoder_rows.inputs;
+    case Rows::kHidden:
+      return step_->encoder_rows.hidden;
+    case Rows::kFeatures:
+      return step_->encoder_rows.features;
+  }
+  return static_cast<int>(step_->rows.size());
+}
 
 RowsView HostBackend::tensor(TensorId id) const {
   if (id == kNone) return {};
   const auto [rows, width] = program_.tensors[id];
   const auto [offset, stride] = layout_.tensors[id];
-  const int count = rows == Rows::kTokens ? static_cast<int>(step_->rows.size()) : chunk_.size();
-  return {reinterpret_cast<float*>(arena_ + offset), stride, count, width};
+  return {reinterpret_cast<float*>(arena_ + offset), stride, live_rows(rows), width};
 }
 
 MatrixView HostBackend::matrix(WeightId id) const {
@@ -37,7 +56,14 @@ float* HostBackend::vector(WeightId id) const {
 }
 
 CacheView HostBackend::cache(CacheId id) const {
-  return {arena_ + layout_.arena_bytes + layout_.caches[id].offset, layout_.caches[id].page};
+  const auto& [offset, page] = layout_.caches[id];
+  const size_t base =
+      page.shape.group == CacheGroup::kEncoder ? 0 : layout_.arena_bytes + layout_.encoder_cache_bytes;
+  return {arena_ + base + offset, page};
+}
+
+float* HostBackend::cached_features(size_t row) const {
+  return reinterpret_cast<float*>(arena_ + layout_.arena_bytes) + row * layout_.bounds.feature_width;
 }
 
 void HostBackend::store_weight(WeightId weight, Range channels, const std::byte* rows) {
@@ -48,9 +74,25 @@ void HostBackend::store_weight(WeightId weight, Range channels, const std::byte*
   }
 }
 
+RowsView HostBackend::run_encoder(const Step& pass) {
+  const auto [inputs, hidden, features] = pass.encoder_rows;
+  const EncoderRows& most = layout_.bounds.encoder;
+  TENON_ASSERT(inputs <= most.inputs && hidden <= most.hidden && features <= most.features);
+  replay(pass, {0, program_.body_begin});
+  return tensor(program_.features);
+}
+
+void HostBackend::store_features(BlockId slot, RowsView features) {
+  if (!program_.reads_features) return;
+  TENON_ASSERT(slot < layout_.bounds.feature_slots && features.width == layout_.bounds.feature_width);
+  const size_t first = static_cast<size_t>(slot) * layout_.bounds.encoder.features;
+  for (int row = 0; row < features.rows; ++row)
+    std::ranges::copy(features[row], cached_features(first + row));
+}
+
 void HostBackend::run_body(const Step& step) {
   TENON_ASSERT(std::ssize(step.rows) <= layout_.bounds.tokens);
-  replay(step, {0, program_.head_begin});
+  replay(step, {program_.body_begin, program_.head_begin});
 }
 
 RowsView HostBackend::run_head(const Step& step, Range chunk) {
@@ -67,35 +109,76 @@ void HostBackend::replay(const Step& step, Range ops) {
   }
 }
 
+int HostBackend::key_of(const op::Embed& op, int row) const {
+  if (op.key == op::Embed::Key::kListed) return step_->lists[op.list][row];
+  return op.key == op::Embed::Key::kToken ? step_->rows[row].token : step_->rows[row].position;
+}
+
 void HostBackend::run(const op::Embed& op) {
   const RowsView out = tensor(op.out);
+  // A replica of an encoder has the whole table, whatever its seat.
+  const bool alone = op.entries.size() == 1;
+  const int rank = alone ? 0 : program_.seat.rank;
   for (int row = 0; row < out.rows; ++row) {
-    const StepRow& input = step_->rows[row];
-    const int key = op.key == op::Embed::Key::kToken ? input.token : input.position;
-    if (key < 0) {
-      // Every rank has the step, so each takes a given embedding for itself.
-      owners_[row] = program_.seat.rank;
-      std::copy_n(&step_->embeddings[static_cast<size_t>(embedded_row(key)) * out.width], out.width,
-                  out.row(row));
-      continue;
+    const int key = key_of(op, row);
+    owners_[row] = rank;
+    if (key >= 0) {
+      const auto owner = std::ranges::find_if(op.entries, [&](Range owned) { return owned.contains(key); });
+      TENON_ASSERT(owner != op.entries.end());
+      owners_[row] = static_cast<int>(owner - op.entries.begin());
+      if (owners_[row] != rank) continue;
+      unpack(matrix(op.table), key - owner->begin, out.row(row));
+      for (float& x : out[row]) x *= op.scale;
+    } else if (op.key == op::Embed::Key::kListed) {
+      std::ranges::fill(out[row], 0.0F);
+    } else {
+      std::copy_n(cached_features(embedded_row(key)), out.width, out.row(row));
     }
-    const auto owner = std::ranges::find_if(op.entries, [&](Range owned) { return owned.contains(key); });
-    TENON_ASSERT(owner != op.entries.end());
-    owners_[row] = static_cast<int>(owner - op.entries.begin());
-    if (owners_[row] != program_.seat.rank) continue;
-    unpack(matrix(op.table), key - owner->begin, out.row(row));
-    for (float& x : out[row]) x *= op.scale;
   }
-  communicator_.gather_rows(program_.seat.rank, out, owners_);
+  if (!alone) communicator_.gather_rows(rank, out, owners_);
 }
 
 void HostBackend::run(const op::Add& op) {
   const RowsView left = tensor(op.left);
   const RowsView right = tensor(op.right);
   const RowsView out = tensor(op.out);
-  for (int row = 0; row < out.rows; ++row) {
-    for (int i = 0; i < out.width; ++i) out[row][i] = left[row][i] + right[row][i];
+  float share = 1;
+  if (op.gate != kNone) share = static_cast<float>(std::tanh(double{*vector(op.gate)}));
+  if (op.complement) share = 1 - share;
+  for (int row = 0; row < out.rows && op.rows != kNone; ++row) std::ranges::copy(left[row], out.row(row));
+  for (int i = 0; i < right.rows; ++i) {
+    const int row = op.rows == kNone ? i : step_->lists[op.rows][i];
+    std::ranges::transform(left[row], right[i], out.row(row),
+                           [share](float x, float y) { return x + share * y; });
   }
+}
+
+void HostBackend::run(const op::Pick& op) {
+  const RowsView out = tensor(op.out);
+  const std::vector<int>& list = step_->lists[op.list];
+  TENON_ASSERT(std::ssize(list) == int64_t{out.rows} * op.group);
+  for (int row = 0; row < out.rows; ++row) {
+    for (const auto& [id, member, column, step] : op.parts) {
+      const RowsView in = tensor(id);
+      const int source = list[row * op.group + member];
+      float* target = out.row(row) + column;
+      for (int i = 0; i < in.width; ++i, target += step) *target = source == kNone ? 0 : in[source][i];
+    }
+  }
+}
+
+void HostBackend::run(const op::LoadInputs& op) {
+  const RowsView out = tensor(op.out);
+  TENON_ASSERT(std::ssize(step_->inputs) == int64_t{out.rows} * out.width);
+  for (int row = 0; row < out.rows; ++row) {
+    std::copy_n(&step_->inputs[static_cast<size_t>(row) * out.width], out.width, out.row(row));
+  }
+}
+
+void HostBackend::run(const op::LoadFeatures& op) {
+  const RowsView out = tensor(op.out);
+  const size_t first = static_cast<size_t>(step_->fill.slot) * layout_.bounds.encoder.features;
+  for (int row = 0; row < out.rows; ++row) std::copy_n(cached_features(first + row), out.width, out.row(row));
 }
 
 void HostBackend::run(const op::Norm& op) {
@@ -103,6 +186,7 @@ void HostBackend::run(const op::Norm& op) {
 }
 
 void HostBackend::run(const op::Linear& op) {
+  if (tensor(op.out).rows == 0) return;
   RowsView residual = tensor(op.residual);
   if (residual.data != nullptr) residual.data += op.residual_column;
   linear({tensor(op.in), matrix(op.weight), program_.weights[op.weight].gated, vector(op.bias), op.activation,
@@ -128,6 +212,7 @@ void HostBackend::run(const op::CacheWrite& op) {
 }
 
 void HostBackend::run(const op::Attention& op) {
+  if (tensor(op.out).rows == 0) return;
   const std::span scratch(
       reinterpret_cast<float*>(arena_ + layout_.scratch[op_index_]),
       host::scratch_bytes(program_, program_.ops[op_index_], layout_.bounds) / sizeof(float));
@@ -136,6 +221,7 @@ void HostBackend::run(const op::Attention& op) {
 }
 
 void HostBackend::run(const op::Gather& op) {
+  if (tensor(op.in).rows == 0) return;
   communicator_.gather_columns(program_.seat.rank, tensor(op.in), tensor(op.out));
 }
 

@@ -15,6 +15,8 @@ class HostBackend : public Backend {
 
   std::span<std::byte> host_arena() final { return {arena_, layout_.arena_bytes}; }
   void store_weight(WeightId weight, Range channels, const std::byte* rows) final;
+  RowsView run_encoder(const Step& pass) final;
+  void store_features(BlockId slot, RowsView features) final;
   void run_body(const Step& step) final;
   RowsView run_head(const Step& step, Range chunk) final;
 
@@ -30,6 +32,9 @@ class HostBackend : public Backend {
   void replay(const Step& step, Range ops);
   void run(const op::Embed& op);
   void run(const op::Add& op);
+  void run(const op::Pick& op);
+  void run(const op::LoadInputs& op);
+  void run(const op::LoadFeatures& op);
   void run(const op::Norm& op);
   void run(const op::Linear& op);
   void run(const op::RopeAngles& op);
@@ -41,10 +46,13 @@ class HostBackend : public Backend {
   void run(const op::Send& op);
   void run(const op::Receive& op);
 
+  int live_rows(Rows kind) const;
+  int key_of(const op::Embed& op, int row) const;
   RowsView tensor(TensorId id) const;
   MatrixView matrix(WeightId id) const;
   float* vector(WeightId id) const;
   CacheView cache(CacheId id) const;
+  float* cached_features(size_t row) const;
 
   const Program& program_;
   const RankLayout& layout_;

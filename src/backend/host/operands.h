@@ -60,6 +60,19 @@ struct CacheWriteOperands {
   const float* query_gain = nullptr;
   const float* key_gain = nullptr;
   float epsilon = 0;
+
+  int kv_heads() const { return (qkv.width / cache.page.shape.head_size - query_heads) / 2; }
+  // A page is written whole, a row to a position.
+  int position_of(int row) const {
+    return cache.page.shape.group == CacheGroup::kSelf ? step->rows[row].position : row;
+  }
+  const BlockId* table_of(int row) const {
+    static constexpr BlockId kOnlyPage = 0;
+    const CacheGroup group = cache.page.shape.group;
+    if (group == CacheGroup::kEncoder) return &kOnlyPage;
+    return group == CacheGroup::kCross ? &step->fill.page
+                                       : step->block_table(step->rows[row].sequence, group);
+  }
 };
 
 struct AttentionOperands {
@@ -74,6 +87,7 @@ struct AttentionOperands {
   RowsView out;
 
   int group() const { return query_heads / cache.page.shape.heads; }
+  bool is_causal() const { return cache.page.shape.group == CacheGroup::kSelf; }
   // The positions that a query at `position` may see; blocksparse attention skips some of them.
   Range visible(int position) const {
     return {window == 0 ? 0 : std::max(0, position + 1 - window), position + 1};

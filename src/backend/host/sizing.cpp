@@ -30,12 +30,25 @@ size_t weight_bytes(const Weight& weight, const Bounds& bounds) {
 size_t scratch_bytes(const Program& program, const Op& op, const Bounds& bounds) {
   const auto* attention = std::get_if<op::Attention>(&op);
   if (attention == nullptr) return 0;
-  const int head_size = program.caches[attention->cache].head_size;
+  const auto [group, heads, head_size] = program.caches[attention->cache];
   if (head_size > kMaxHeadSize) {
     throw ModelError("this model's heads have size {}, and at most {} is supported", head_size, kMaxHeadSize);
   }
-  const auto segments = static_cast<size_t>(ceil_div(bounds.max_length, numeric::kSegment));
+  if (group == CacheGroup::kEncoder) return 0;
+  const int keys = group == CacheGroup::kCross ? bounds.encoder.features : bounds.max_length;
+  const auto segments = static_cast<size_t>(ceil_div(keys, numeric::kSegment));
   return kSpreadSequences * attention->query_heads * segments * partial_floats(head_size) * sizeof(float);
+}
+
+PageGeometry page_geometry(const CacheShape& shape, const Bounds& bounds) {
+  // Pages are whole segments, so that a piece's sums do not depend on what is seen before it.
+  if (shape.group == CacheGroup::kCross) {
+    return {shape, bounds.cache_type, round_up(bounds.encoder.features, numeric::kSegment)};
+  }
+  if (shape.group == CacheGroup::kEncoder) {
+    return {shape, bounds.activation_type, round_up(bounds.encoder.hidden, numeric::kSegment)};
+  }
+  return {shape, bounds.cache_type, bounds.block_size};
 }
 
 size_t staging_bytes(const Program& program) {

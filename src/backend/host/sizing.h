@@ -22,6 +22,7 @@ size_t row_stride(int width);
 DType stored_type(const Weight& weight, const Bounds& bounds);
 size_t weight_bytes(const Weight& weight, const Bounds& bounds);
 size_t scratch_bytes(const Program& program, const Op& op, const Bounds& bounds);
+PageGeometry page_geometry(const CacheShape& shape, const Bounds& bounds);
 
 // For each thread that loads weights: half for what it reads, and half for what it packs from.
 size_t staging_bytes(const Program& program);

@@ -2,6 +2,7 @@
 
 #include <cstring>
 #include <limits>
+#include <numeric>
 #include <vector>
 
 #include "backend/numeric.h"
@@ -95,6 +96,52 @@ void merge(Partial& total, const Partial& next) {
   }
 }
 
+// One query head on its way through the keys that it sees.
+class Query {
+ public:
+  Query(const AttentionOperands& operands, int row, int head)
+      : operands_(operands),
+        row_(row),
+        head_(head),
+        size_(operands.cache.page.shape.head_size),
+        total_{.values = std::vector<float>(size_)} {}
+
+  void see_own_sequence() {
+    const StepRow& input = operands_.step->rows[row_];
+    const BlockId* table = operands_.step->block_table(input.sequence, CacheGroup::kSelf);
+    for (int first = 0; first <= input.position; first += numeric::kSegment) {
+      see(table, seen_positions(operands_, head_, input.position, first));
+    }
+  }
+
+  void see_page(const SeenPage& seen) {
+    for (int first = 0; first < seen.length; first += numeric::kSegment) {
+      std::vector<int> positions(std::min(numeric::kSegment, seen.length - first));
+      std::iota(positions.begin(), positions.end(), first);
+      see(&seen.page, positions);
+    }
+  }
+
+  void finish() const {
+    for (size_t i = 0; i < size_; ++i) {
+      operands_.out[row_][size_ * head_ + i] = total_.values[i] * (1 / total_.sum);
+    }
+  }
+
+ private:
+  void see(const BlockId* table, std::span<const int> positions) {
+    if (positions.empty()) return;
+    const CachedHead cached{operands_.cache, table, head_ / operands_.group()};
+    merge(total_, attend_segment(operands_.qkv[row_].subspan(size_ * head_, size_), cached, positions));
+  }
+
+  const AttentionOperands& operands_;
+  int row_;
+  int head_;
+  size_t size_;
+  Partial total_;
+};
+
 }  // namespace
 
 void ReferenceBackend::pack(MatrixView matrix, Range channels, const std::byte* rows) {
@@ -144,37 +191,29 @@ void ReferenceBackend::write_cache(const CacheWriteOperands& operands) {
       prepare(head_at(head), operands.query_gain);
       for (float& x : head_at(head)) x *= operands.query_scale;
     }
-    const StepRow& input = operands.step->rows[row];
-    for (int head = 0; head < page.shape.heads; ++head) {
-      const CachedHead cached{operands.cache, operands.step->block_table(input.sequence, page.shape.group),
-                              head};
+    for (int head = 0; head < operands.kv_heads(); ++head) {
+      const CachedHead cached{operands.cache, operands.table_of(row), head};
       const std::span<float> key = head_at(operands.query_heads + head);
       const std::span<float> value = head_at(operands.query_heads + page.shape.heads + head);
       prepare(key, operands.key_gain);
       for (size_t i = 0; i < size; ++i) {
-        store_element(page.type, cached.key(input.position), i, key[i]);
-        store_element(page.type, cached.value(input.position), i, value[i]);
+        store_element(page.type, cached.key(operands.position_of(row)), i, key[i]);
+        store_element(page.type, cached.value(operands.position_of(row)), i, value[i]);
       }
     }
   }
 }
 
 void ReferenceBackend::attend(const AttentionOperands& operands) {
-  const CacheShape& shape = operands.cache.page.shape;
-  const auto size = static_cast<size_t>(shape.head_size);
   for (int row = 0; row < operands.out.rows; ++row) {
-    const StepRow& input = operands.step->rows[row];
-    const BlockId* table = operands.step->block_table(input.sequence, shape.group);
     for (int head = 0; head < operands.query_heads; ++head) {
-      const CachedHead cached{operands.cache, table, head / operands.group()};
-      const std::span<const float> query = operands.qkv[row].subspan(size * head, size);
-      Partial total{.values = std::vector<float>(size)};
-      for (int first = 0; first <= input.position; first += numeric::kSegment) {
-        const std::vector<int> positions = seen_positions(operands, head, input.position, first);
-        if (!positions.empty()) merge(total, attend_segment(query, cached, positions));
+      Query query(operands, row, head);
+      if (operands.is_causal()) query.see_own_sequence();
+      for (const Sight& sight : operands.step->sights) {
+        if (operands.is_causal() || !sight.rows.contains(row)) continue;
+        for (const SeenPage& seen : operands.step->pages_of(sight)) query.see_page(seen);
       }
-      for (size_t i = 0; i < size; ++i)
-        operands.out[row][size * head + i] = total.values[i] * (1 / total.sum);
+      query.finish();
     }
   }
 }

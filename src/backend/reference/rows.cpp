@@ -25,8 +25,9 @@ float activate(Activation activation, float x) {
       return times_sigmoid(x, x);
     case Activation::kGeluTanh:
       return times_sigmoid(x, x * std::fma(x * x, numeric::kGeluCubic, numeric::kGeluLinear));
+    case Activation::kQuickGelu:
     case Activation::kGegelu:
-      return times_sigmoid(x, x * numeric::kGegeluSlope);
+      return times_sigmoid(x, x * numeric::kQuickGeluSlope);
     case Activation::kGelu:
       return gelu(x);
     case Activation::kRelu:

@@ -170,12 +170,24 @@ void finish_total(float* total, int head_size, float* out) {
 
 // Tiles past the task's last position have no block, so the last one that has stands in for them.
 SegmentTiles tiles_of(const AttentionOperands& operands, const AttentionTask& task, int segment) {
-  const StepRow& last = operands.step->rows[(task.queries.end - 1) / task.heads.size()];
+  const BlockId* table = nullptr;
+  int first = segment * kSegment;
+  int last = 0;
+  if (operands.is_causal()) {
+    const StepRow& row = operands.step->rows[(task.queries.end - 1) / task.heads.size()];
+    table = operands.step->block_table(row.sequence, CacheGroup::kSelf);
+    last = row.position;
+  } else {
+    const int page_size = operands.cache.page.block_size;
+    const SeenPage& seen = task.pages[std::min<size_t>(first / page_size, task.pages.size() - 1)];
+    table = &seen.page;
+    first %= page_size;
+    last = seen.length - 1;
+  }
   const int kv_head = task.heads.begin / operands.group();
-  const BlockId* table = operands.step->block_table(last.sequence, operands.cache.page.shape.group);
   SegmentTiles tiles;
   for (int i = 0; i < kSegmentTiles; ++i) {
-    tiles[i] = operands.cache.tile(table, kv_head, std::min(segment * kSegment + i * kPanel, last.position));
+    tiles[i] = operands.cache.tile(table, kv_head, std::min(first + i * kPanel, last));
   }
   return tiles;
 }

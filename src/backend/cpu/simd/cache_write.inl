@@ -80,16 +80,17 @@ void write_cache_as(const CacheWriteOperands& operands, Range rows) {
       std::copy_n(work.head.values, size, query);
     }
 
-    const StepRow& input = operands.step->rows[row];
-    const BlockId* table = operands.step->block_table(input.sequence, page.shape.group);
+    if (operands.kv_heads() == 0) continue;
+    const int position = operands.position_of(row);
+    const BlockId* table = operands.table_of(row);
     const float* keys = query;
     const float* values = keys + page.shape.heads * size;
     for (int head = 0; head < page.shape.heads; ++head) {
-      std::byte* tile = operands.cache.tile(table, head, input.position);
+      std::byte* tile = operands.cache.tile(table, head, position);
       work.prepare(keys + head * size, operands.key_gain, 1);
-      store_key<kType>(work.head.values, size, input.position % kPanel, tile);
+      store_key<kType>(work.head.values, size, position % kPanel, tile);
       std::copy_n(values + head * size, size, work.head.values);
-      store_value<kType>(work.head.values, size, input.position % kPanel, tile + page.key_bytes());
+      store_value<kType>(work.head.values, size, position % kPanel, tile + page.key_bytes());
     }
   }
 }

@@ -42,8 +42,9 @@ HWY_INLINE hn::Vec<D> activate(D d, Activation activation, hn::Vec<D> x) {
           hn::MulAdd(hn::Mul(x, x), hn::Set(d, numeric::kGeluCubic), hn::Set(d, numeric::kGeluLinear));
       return times_sigmoid(d, x, hn::Mul(x, slope));
     }
+    case Activation::kQuickGelu:
     case Activation::kGegelu:
-      return times_sigmoid(d, x, hn::Mul(x, hn::Set(d, numeric::kGegeluSlope)));
+      return times_sigmoid(d, x, hn::Mul(x, hn::Set(d, numeric::kQuickGeluSlope)));
     case Activation::kGelu:
       return gelu(d, x);
     case Activation::kRelu:

@@ -1,0 +1,173 @@
+#include "engine/media_queue.h"
+
+#include <algorithm>
+#include <system_error>
+
+namespace tenon {
+namespace {
+
+// Runs `work` without the lock, and returns what it threw.
+template <typename Work>
+std::string attempt_unlocked(std::unique_lock<std::mutex>& lock, const Work& work) {
+  std::string error;
+  lock.unlock();
+  try {
+    work();
+  } catch (const std::exception& thrown) {
+    error = *thrown.what() != 0 ? thrown.what() : "the media cannot be decoded";
+  }
+  lock.lock();
+  return error;
+}
+
+}  // namespace
+
+MediaQueue::MediaQueue(const Encoder& encoder, const Plan& plan, uint64_t pool_bytes, Ranks& ranks,
+                       std::function<void()> wake)
+    : encoder_(encoder),
+      rules_(*plan.media),
+      ranks_(ranks),
+      apart_(!plan.encoder_ranks().empty()),
+      wake_(std::move(wake)),
+      free_bytes_(pool_bytes),
+      free_passes_(rules_.passes),
+      abandoned_(rules_.feature_slots) {
+  try {
+    for (int i = 0; i < rules_.decoding_threads; ++i) threads_.emplace_back([this] { decode_batches(); });
+    if (apart_) threads_.emplace_back([this] { encode_apart(); });
+  } catch (const std::system_error& error) {
+    stop();
+    throw UsageError("cannot start the threads that decode media ({})", error.what());
+  }
+}
+
+MediaQueue::~MediaQueue() { stop(); }
+
+void MediaQueue::stop() {
+  {
+    const Lock lock(mutex_);
+    stopping_ = true;
+    changed_.notify_all();
+  }
+  for (std::thread& thread : threads_) thread.join();
+}
+
+void MediaQueue::order(std::shared_ptr<const MediaItem> item, std::vector<Order> orders) {
+  const Lock lock(mutex_);
+  for (const Order& order : orders) abandoned_[order.slot] = false;
+  batches_.push_back({std::move(item), std::move(orders)});
+  changed_.notify_all();
+}
+
+void MediaQueue::abandon(BlockId slot) {
+  const Lock lock(mutex_);
+  abandoned_[slot] = true;
+  changed_.notify_all();
+  if (std::erase_if(passes_, [&](const EncoderPass& pass) { return pass.slot == slot; }) == 0) return;
+  ++free_passes_;
+  answer({slot});
+}
+
+std::vector<MediaQueue::Answer> MediaQueue::take_answers() {
+  const Lock lock(mutex_);
+  if (failure_) std::rethrow_exception(failure_);
+  return std::exchange(answers_, {});
+}
+
+void MediaQueue::answer(Answer answer) {
+  answers_.push_back(std::move(answer));
+  wake_();
+}
+
+bool MediaQueue::is_wanted(const Batch& batch) const {
+  return std::ranges::any_of(batch.orders, [&](const Order& order) { return !abandoned_[order.slot]; });
+}
+
+void MediaQueue::decode_batches() {
+  Lock lock(mutex_);
+  const auto bytes_for = [&](const Batch& batch) {
+    return is_wanted(batch) ? batch.item->decoding_bytes : 0;
+  };
+  while (true) {
+    changed_.wait(
+        lock, [&] { return stopping_ || (!batches_.empty() && bytes_for(batches_.front()) <= free_bytes_); });
+    if (stopping_) return;
+    const Batch batch = std::move(batches_.front());
+    batches_.pop_front();
+    const uint64_t bytes = bytes_for(batch);
+    free_bytes_ -= bytes;
+    changed_.notify_all();
+    decode(batch, lock);
+    free_bytes_ += bytes;
+    changed_.notify_all();
+  }
+}
+
+void MediaQueue::decode(const Batch& batch, Lock& lock) {
+  PieceReader read;
+  std::string error;
+  if (is_wanted(batch)) error = attempt_unlocked(lock, [&] { read = batch.item->decode(); });
+  for (const Order& order : batch.orders) {
+    const auto is_over = [&] { return stopping_ || !error.empty() || abandoned_[order.slot]; };
+    changed_.wait(lock, [&] { return is_over() || free_passes_ > 0; });
+    if (!is_over()) {
+      --free_passes_;
+      EncoderPass pass{order.slot};
+      error = attempt_unlocked(lock, [&] {
+        const Piece piece = batch.item->pieces[order.piece];
+        std::vector<float> values(encoder_.spec.values_of(piece));
+        read(order.piece, values);
+        pass.step = encoder_.arrange(piece, values);
+      });
+      changed_.notify_all();
+      if (!is_over()) {
+        passes_.push_back(std::move(pass));
+        if (!apart_) wake_();
+        continue;
+      }
+      ++free_passes_;
+    }
+    answer({.slot = order.slot, .error = error});
+  }
+}
+
+bool MediaQueue::wants_ranks() const {
+  const Lock lock(mutex_);
+  return !apart_ && !passes_.empty();
+}
+
+void MediaQueue::encode(int rows) {
+  Lock lock(mutex_);
+  for (bool first = true; !passes_.empty() && (first || passes_.front().step.encoder_rows.hidden <= rows);
+       first = false) {
+    rows -= passes_.front().step.encoder_rows.hidden;
+    std::vector<EncoderPass> round;
+    for (; !passes_.empty() && std::ssize(round) < rules_.replicas; passes_.pop_front()) {
+      round.push_back(std::move(passes_.front()));
+    }
+    lock.unlock();
+    ranks_.encode(round);
+    lock.lock();
+    for (const EncoderPass& pass : round) answer({pass.slot, true});
+    free_passes_ += static_cast<int>(round.size());
+    changed_.notify_all();
+  }
+}
+
+void MediaQueue::encode_apart() {
+  try {
+    while (true) {
+      Lock lock(mutex_);
+      changed_.wait(lock, [&] { return stopping_ || !passes_.empty(); });
+      if (stopping_) return;
+      lock.unlock();
+      encode(0);
+    }
+  } catch (...) {
+    const Lock lock(mutex_);
+    failure_ = std::current_exception();
+    wake_();
+  }
+}
+
+}  // namespace tenon

@@ -1,0 +1,84 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "engine/ranks.h"
+#include "media/item.h"
+#include "models/model.h"
+
+namespace tenon {
+
+// Carries pieces from compressed media to the encoder cache. Its own threads decode them, in order and within
+// the media pool, and lay out a bounded number of passes. An encoder with ranks of its own then runs on
+// another thread; one that shares the decoder's runs when the engine's thread calls encode().
+class MediaQueue {
+ public:
+  struct Order {
+    BlockId slot = kNone;
+    int piece = 0;
+  };
+  struct Answer {
+    BlockId slot = kNone;
+    bool filled = false;
+    std::string error;  // why the media could not be decoded; empty if the order was abandoned
+  };
+
+  // All but `wake` must outlive it. `wake` is called, on any thread, when there are answers or passes.
+  MediaQueue(const Encoder& encoder, const Plan& plan, uint64_t pool_bytes, Ranks& ranks,
+             std::function<void()> wake);
+  ~MediaQueue();
+  MediaQueue(const MediaQueue&) = delete;
+  MediaQueue& operator=(const MediaQueue&) = delete;
+
+  // The item is decoded once for all of these. Each is answered.
+  void order(std::shared_ptr<const MediaItem> item, std::vector<Order> orders);
+  void abandon(BlockId slot);
+  // Rethrows a failure of the encoder's thread.
+  std::vector<Answer> take_answers();
+
+  // Whether encode() has work. The ranks must then be idle for it.
+  bool wants_ranks() const;
+  // Encodes waiting passes, at least one for each replica and then up to `rows` hidden rows.
+  void encode(int rows);
+
+ private:
+  struct Batch {
+    std::shared_ptr<const MediaItem> item;
+    std::vector<Order> orders;
+  };
+  using Lock = std::unique_lock<std::mutex>;
+
+  void stop();
+  bool is_wanted(const Batch& batch) const;
+  void decode_batches();
+  void decode(const Batch& batch, Lock& lock);
+  void encode_apart();
+  void answer(Answer answer);  // with the mutex held
+
+  const Encoder& encoder_;
+  const MediaRules& rules_;
+  Ranks& ranks_;
+  const bool apart_;
+  const std::function<void()> wake_;
+
+  mutable std::mutex mutex_;
+  std::condition_variable changed_;
+  uint64_t free_bytes_;
+  int free_passes_;
+  std::deque<Batch> batches_;
+  std::deque<EncoderPass> passes_;
+  std::vector<bool> abandoned_;  // by slot
+  std::vector<Answer> answers_;
+  std::exception_ptr failure_;
+  bool stopping_ = false;
+  std::vector<std::thread> threads_;
+};
+
+}  // namespace tenon

@@ -1,0 +1,61 @@
+#include "models/vision.h"
+
+#include <fmt/core.h>
+
+#include "models/settings.h"
+
+namespace tenon {
+namespace {
+
+// Far above any real encoder's, and low enough that no product of sizes overflows.
+constexpr int kMaxTileSize = 4096;
+constexpr int kMaxPatchesPerSide = 128;
+constexpr int kMaxWidth = 1 << 15;
+
+}  // namespace
+
+VisionConfig read_vision_config(const Config& config, const VisionDefaults& defaults) {
+  if (config.count("num_channels", 3) != 3) config.reject("num_channels", "only colour images are supported");
+  const PatchGrid grid{read_bounded(config, "image_size", defaults.grid.tile_size, kMaxTileSize),
+                       config.count("patch_size", defaults.grid.patch_size)};
+  if (grid.side() < 1 || grid.side() > kMaxPatchesPerSide) {
+    config.reject("patch_size", fmt::format("from 1 to {} patches must fit along image_size, {}",
+                                            kMaxPatchesPerSide, grid.tile_size));
+  }
+  const int width = read_bounded(config, "hidden_size", defaults.width, kMaxWidth);
+  EncoderLayerConfig layer{
+      .width = width,
+      .attention = read_equal_heads(config, defaults.heads_key, defaults.heads, width),
+      .mlp_width = config.count("intermediate_size", defaults.mlp_width),
+      .activation = read_activation(config, "hidden_act", defaults.activation),
+      .norm_epsilon = static_cast<float>(config.positive(defaults.epsilon_key, defaults.norm_epsilon)),
+      .attention_norm = "layer_norm1",
+      .mlp_norm = "layer_norm2",
+      .mlp = "mlp"};
+  layer.attention.output = "out_proj";
+  layer.attention.qkv_style.bias = layer.attention.output_style.bias = true;
+  return {grid, read_layer_count(config, "num_hidden_layers", defaults.layers), layer};
+}
+
+TokenId read_image_token(const Config& config, TokenId fallback, int limit) {
+  const std::string key = config.has("image_token_index") ? "image_token_index" : "image_token_id";
+  const TokenId token = config.count(key, fallback, 0);
+  if (token >= limit) config.reject(key, fmt::format("it must be below {}, the number of embeddings", limit));
+  return token;
+}
+
+void append_patches(const PatchGrid& grid, std::span<const float> tile, bool class_token,
+                    std::vector<float>& inputs) {
+  if (class_token) inputs.resize(inputs.size() + grid.patch_values());
+  const size_t size = grid.tile_size;
+  const size_t patch = grid.patch_size;
+  for (int index = 0; index < grid.patches(); ++index) {
+    const size_t corner = (index / grid.side() * size + index % grid.side()) * patch;
+    for (size_t line = 0; line < 3 * patch; ++line) {
+      const auto values = tile.subspan(corner + (line / patch * size + line % patch) * size, patch);
+      inputs.insert(inputs.end(), values.begin(), values.end());
+    }
+  }
+}
+
+}  // namespace tenon

@@ -1,0 +1,77 @@
+// Whisper: a decoder whose every layer also attends to 30 s of encoded sound.
+
+#include "models/settings.h"
+#include "models/whisper_encoder.h"
+#include "nn/embedding.h"
+#include "nn/layers.h"
+#include "nn/mlp.h"
+#include "nn/norm.h"
+
+namespace tenon {
+namespace {
+
+constexpr float kNormEpsilon = 1e-5F;
+
+struct WhisperConfig {
+  int vocab_size = 0;
+  int positions = 0;
+  int layers = 0;
+  int width = 0;
+  AttentionConfig attention;
+  int mlp_width = 0;
+  Activation activation = Activation::kGelu;
+  bool tied_embeddings = true;
+};
+
+// Every request has sound, so the rows with media are all of the step's.
+Tensor decoder_layer(const Scope& layer, const WhisperConfig& config, Tensor x) {
+  Tensor h = layer_norm(layer / "self_attn_layer_norm", x, kNormEpsilon);
+  x = x + self_attention(layer / "self_attn", h, config.attention);
+  h = layer_norm(layer / "encoder_attn_layer_norm", x, kNormEpsilon);
+  x = x + cross_attention(layer / "encoder_attn", h, config.attention, config.width);
+  h = layer_norm(layer / "final_layer_norm", x, kNormEpsilon);
+  return x + plain_mlp(layer / "fc1", layer / "fc2", h, config.mlp_width, config.activation, {.bias = true});
+}
+
+Tensor forward(const Scope& root, const WhisperConfig& config) {
+  const Scope decoder = root / "model" / "decoder";
+  const Table tokens{decoder / "embed_tokens", config.vocab_size, config.width};
+  const Table positions{decoder / "embed_positions", config.positions, config.width};
+  const Table head{root / "proj_out", config.vocab_size, config.width};
+  Tensor x = add_position_embeddings(positions, embed_tokens(tokens));
+  x = through_layers(
+      decoder / "layers", config.layers, x,
+      [&](const Scope& layer, int /*index*/, Tensor input) { return decoder_layer(layer, config, input); });
+  x = layer_norm(decoder / "layer_norm", logit_rows(root, x), kNormEpsilon);
+  return logits(config.tied_embeddings ? tokens : head, x);
+}
+
+}  // namespace
+
+Model read_whisper(const Config& config) {
+  const WhisperEncoderConfig audio = read_whisper_encoder(config);
+  const int width = audio.layer.width;
+  const WhisperConfig whisper{.vocab_size = config.count("vocab_size", 51865),
+                              .positions = config.count("max_target_positions", 448),
+                              .layers = read_layer_count(config, "decoder_layers", 4),
+                              .width = width,
+                              .attention = read_whisper_attention(config, "decoder_attention_heads", width),
+                              .mlp_width = config.count("decoder_ffn_dim", 1536),
+                              .activation = audio.layer.activation,
+                              .tied_embeddings = config.flag("tie_word_embeddings", true)};
+
+  Model model{whisper.vocab_size, whisper.positions,
+              [whisper](const Scope& root) { return forward(root, whisper); }};
+  model.encoder = {
+      .spec = {.family = MediaFamily::kWhisper, .mel_bins = audio.mel_bins, .max_frames = audio.max_frames()},
+      .rows = {audio.max_frames(), audio.positions, audio.positions},
+      .input_width = audio.input_width(),
+      .feature_width = width,
+      .cross_attended = true,
+      .forward = [audio](const Scope& root) { return whisper_encoder(root / "model" / "encoder", audio); },
+      .arrange = [audio](Piece piece, auto mel) { return arrange_frames(audio, piece.length, mel); }};
+  model.unused = {"proj_out.weight"};
+  return model;
+}
+
+}  // namespace tenon

@@ -1,0 +1,71 @@
+#include "plan/media_rules.h"
+
+#include <algorithm>
+
+#include "base/bytes.h"
+
+namespace tenon {
+namespace {
+
+constexpr int kUsualItems = 64;
+// A page of Llama 3.2 Vision is 200 MiB, so a plan is held to only a few unless more are asked for.
+constexpr int kUsualLeastPages = 4;
+constexpr uint64_t kUsualCacheBytes = 256 * kMiB;
+constexpr uint64_t kUsualMostSlots = 256;
+
+std::optional<int> stated_limit(const Encoder& encoder, const EngineOptions& options) {
+  const auto found = options.limit_mm_per_prompt.find(encoder.spec.modality());
+  return found == options.limit_mm_per_prompt.end() ? std::nullopt : std::optional(found->second);
+}
+
+bool loads_encoder(const Model& model, const EngineOptions& options) {
+  return model.encoder && stated_limit(*model.encoder, options) != 0;
+}
+
+// Enough for one output to be used while the next is made. Cross-attended ones are kept as pages instead.
+int usual_slots(const Encoder& encoder, int replicas) {
+  const uint64_t slot = sizeof(float) * encoder.rows.features * static_cast<uint64_t>(encoder.feature_width);
+  const uint64_t for_reuse = encoder.cross_attended ? 0 : std::min(kUsualMostSlots, kUsualCacheBytes / slot);
+  return std::max(2 * replicas, static_cast<int>(for_reuse));
+}
+
+// Its lists may have grown to twice their length.
+uint64_t pass_bytes(const Encoder& encoder) {
+  const auto rows = static_cast<uint64_t>(std::max(encoder.rows.inputs, encoder.rows.hidden));
+  return sizeof(float) * rows * (encoder.input_width + 2 * kMaxLists);
+}
+
+}  // namespace
+
+Arrangement arrangement_of(const Model& model, const EngineOptions& options) {
+  Arrangement arrangement{options.tensor_parallel_size, options.pipeline_parallel_size};
+  if (!loads_encoder(model, options)) return arrangement;
+  arrangement.has_encoder = true;
+  arrangement.encoder_replicas = options.mm_encoder_tp_mode == EncoderMode::kData;
+  arrangement.encoder_ranks = static_cast<int>(options.mm_encoder_devices.size());
+  return arrangement;
+}
+
+std::optional<MediaRules> media_rules(const Model& model, const EngineOptions& options, const Host& host) {
+  if (!loads_encoder(model, options)) return std::nullopt;
+  const Encoder& encoder = *model.encoder;
+  const Arrangement arrangement = arrangement_of(model, options);
+  const std::optional<int> stated =
+      encoder.spec.family == MediaFamily::kWhisper ? 1 : stated_limit(encoder, options);
+
+  MediaRules rules{.most_items = stated.value_or(kUsualItems),
+                   .least_pages = encoder.cross_attended ? stated.value_or(kUsualLeastPages) : 0};
+  if (arrangement.encoder_replicas) {
+    rules.replicas = arrangement.encoder_ranks > 0 ? arrangement.encoder_ranks : arrangement.ranks;
+  }
+  rules.feature_slots = options.mm_encoder_cache_pieces.value_or(usual_slots(encoder, rules.replicas));
+  // At least two, so that one long recording does not hold up everything else.
+  rules.decoding_threads = std::clamp(host.cores / 2, 2, 8);
+  rules.passes = 2 * rules.replicas + rules.decoding_threads;
+  const uint64_t values = sizeof(float) * encoder.spec.values_of({encoder.spec.max_frames});
+  rules.host_bytes =
+      options.media_pool_bytes + rules.passes * pass_bytes(encoder) + rules.decoding_threads * values;
+  return rules;
+}
+
+}  // namespace tenon
