@@ -150,6 +150,9 @@ Image resize_width(Pixels in, const Resize& how) {
 
 // Pixels are rounded and clipped between the passes, so their order shows. This is Pillow 13's choice.
 bool is_height_first(const Resize& how) {
+  // Padded to a square, such a sliver would take Pillow gigabytes. Widening it first would be our own huge
+  // buffer.
+  if (how.x.padded > how.x.source && how.y.source > 1 << 15) return true;
   const int64_t lost_rows = how.y.padded - how.y.scaled;
   return lost_rows > 0 && lost_rows > 2 * int64_t{how.x.padded - how.x.scaled};
 }

@@ -106,28 +106,6 @@ std::unique_ptr<SoundReader> open_wav(std::string_view file) {
   throw_damaged("WAV", "it has no data chunk");
 }
 
-// libsndfile stops without a word at a broken page, and at the end of the first of several streams.
-void check_ogg_pages(std::string_view file) {
-  constexpr size_t kHeader = 27;
-  constexpr char kFirstPage = 2;
-  constexpr char kLastPage = 4;
-  bool ended = false;
-  std::string_view rest = file;
-  while (rest.size() >= kHeader && rest.starts_with("OggS")) {
-    if ((rest[5] & kFirstPage) != 0 && rest.size() < file.size()) {
-      throw MediaError("The Ogg file holds several streams, but only one is read. Join them into one.");
-    }
-    ended = (rest[5] & kLastPage) != 0;
-    const auto segments = static_cast<uint8_t>(rest[kHeader - 1]);
-    size_t length = kHeader + segments;
-    for (const char segment : rest.substr(kHeader, segments)) length += static_cast<uint8_t>(segment);
-    if (length > rest.size()) throw_damaged("Ogg", "it ends inside a page");
-    rest.remove_prefix(length);
-  }
-  // A live recording may stop after any page.
-  if (!ended && !rest.empty()) throw_damaged("Ogg", "a page is broken");
-}
-
 }  // namespace
 
 std::unique_ptr<SoundReader> open_sndfile(std::string_view file, AudioFormat format) {

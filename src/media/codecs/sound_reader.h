@@ -31,4 +31,7 @@ class SoundReader {
 std::unique_ptr<SoundReader> open_mp3(std::string_view file);
 std::unique_ptr<SoundReader> open_sndfile(std::string_view file, AudioFormat format);
 
+// libsndfile stops without a word at a broken page, and at the end of the first of several streams.
+void check_ogg_pages(std::string_view file);
+
 }  // namespace tenon
