@@ -1,0 +1,1 @@
+tenon_probe(media_probe tenon_media)

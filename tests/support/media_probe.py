@@ -1,0 +1,87 @@
+"""Drives tests/media/media_probe.cpp."""
+
+import json
+import subprocess
+import tempfile
+from types import SimpleNamespace
+
+import numpy as np
+
+from support.paths import probe
+
+FAMILIES = ["llava", "mllama", "idefics3", "ultravox", "whisper"]
+
+
+class MediaError(Exception):
+    pass
+
+
+class ModelError(Exception):
+    pass
+
+
+class MediaProbe:
+    """One process, which must end well and print nothing."""
+
+    def __enter__(self):
+        self._printed = tempfile.TemporaryFile()
+        self.process = subprocess.Popen(
+            [probe("media_probe")], stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self._printed
+        )
+        return self
+
+    def __exit__(self, *_):
+        self.process.communicate()
+        with self._printed as printed:
+            printed.seek(0)
+            text = printed.read().decode(errors="replace")
+        assert (self.process.returncode, text) == (0, ""), f"status {self.process.returncode}: {text}"
+
+    def ask(self, command, *numbers, text="", payload=b""):
+        words = " ".join(map(str, [command, *numbers, len(payload)]))
+        self.process.stdin.write(f"{words}\n{text}\n".encode() + payload)
+        self.process.stdin.flush()
+        line = self.process.stdout.readline().decode()
+        assert line, "the probe died"
+        kind, length, details = line.split(" ", 2)
+        answer = self.process.stdout.read(int(length))
+        if kind != "ok":
+            raise {"MediaError": MediaError, "ModelError": ModelError}[kind](answer.decode())
+        return json.loads(details), answer
+
+    def image(self, file):
+        shape, rgb = self.ask("image", payload=file)
+        return np.frombuffer(rgb, np.uint8).reshape(shape)
+
+    def resize(self, image, size, resample):
+        _, rgb = self.ask("resize", *image.size, *size, int(resample), payload=image.tobytes())
+        return np.frombuffer(rgb, np.uint8).reshape(size[1], size[0], 3)
+
+    def audio(self, file):
+        return np.frombuffer(self.ask("audio", payload=file)[1], np.float32)
+
+    def mel(self, samples, padded, bins):
+        _, values = self.ask("mel", padded, bins, payload=samples.tobytes())
+        return np.frombuffer(values, np.float32).reshape(bins, -1)
+
+    def load(self, family, folder, tile=32, bins=80, frames=3000):
+        is_audio = family in ("ultravox", "whisper")
+        shape = (0, 1, bins, frames) if is_audio else (tile, 4 if family == "mllama" else 1, 0, 0)
+        self.ask("model", FAMILIES.index(family), *shape, text=folder)
+
+    def prepare(self, item, rate=16_000, **arguments):
+        """A file's bytes, a Pillow image, mono samples, or pixel values."""
+        if isinstance(item, bytes):
+            words = ["file"]
+        elif isinstance(item, np.ndarray):
+            words = ["samples", rate] if item.ndim == 1 else ["values"]
+        else:
+            words = ["pixels", *item.size]
+        payload = item if isinstance(item, bytes) else item.tobytes()
+        return SimpleNamespace(**self.ask(*words, text=json.dumps(arguments), payload=payload)[0])
+
+    def process_item(self, item, **arguments):
+        """As `prepare`, with the `values` of all pieces, end to end."""
+        prepared = self.prepare(item, **arguments)
+        prepared.values = np.frombuffer(self.ask("decode", 1)[1], np.float32)
+        return prepared
