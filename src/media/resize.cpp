@@ -84,8 +84,8 @@ class Pass {
   size_t widest_window() const { return static_cast<size_t>(2 * reach_) + 2; }
 
   Range window(int output) const {
-    const Range lines{static_cast<int>(centre(output) - reach_ + 0.5),
-                      static_cast<int>(centre(output) + reach_ + 0.5)};
+    const auto nearest = [](double place) { return static_cast<int>(std::floor(place + 0.5)); };
+    const Range lines{nearest(centre(output) - reach_), nearest(centre(output) + reach_)};
     return lines & Range{0, axis_.padded};
   }
 
