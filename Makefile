@@ -10,8 +10,8 @@ llvm_tool = '$(1)-22|$(1)-24|$(1)-23|$(1)-21|$(1)-20|$(1)-19'
 LINT_PACKAGES := $(call llvm_tool,clang-format) $(call llvm_tool,clang-tidy) shellcheck
 
 # The pytest suites that run again on each sanitizer build.
-SANITIZED_SUITES ?= tests/text tests/hub tests/cli tests/server tests/models/test_bad_models.py \
-  tests/models/test_phi3_ranks.py
+SANITIZED_SUITES ?= tests/text tests/media tests/hub tests/cli tests/server \
+  tests/models/test_bad_models.py tests/models/test_phi3_ranks.py tests/models/test_media_ranks.py
 
 PYTHON := .venv/bin/python
 PYTEST := .venv/bin/pytest
@@ -19,7 +19,7 @@ CTEST := ctest --parallel $(shell nproc)
 
 .NOTPARALLEL:
 .PHONY: build serve test test-all test-slow test-asan test-tsan test-neon lint format bench \
-  bench-ranks bench-attention clean setup configure build-all
+  bench-ranks bench-attention bench-encoders clean setup configure build-all
 
 build:
 	@scripts/install_packages.sh $(BUILD_PACKAGES)
@@ -74,6 +74,10 @@ bench-ranks: configure
 bench-attention: configure
 	cmake --build --preset release --target tenon_attention
 	build/tenon_attention $(ARGS)
+
+bench-encoders: configure
+	cmake --build --preset release --target tenon_encoder
+	$(PYTHON) -m bench.encoders $(ARGS)
 
 clean:
 	rm -rf build

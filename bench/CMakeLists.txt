@@ -9,3 +9,6 @@ target_link_libraries(tenon_limits PRIVATE tenon_base hwy::hwy)
 
 add_executable(tenon_attention attention.cpp)
 target_link_libraries(tenon_attention PRIVATE tenon_backend)
+
+add_executable(tenon_encoder encoder.cpp)
+target_link_libraries(tenon_encoder PRIVATE tenon_engine)

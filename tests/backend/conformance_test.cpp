@@ -12,6 +12,7 @@
 #include "checkpoint/dummy_weights.h"
 #include "engine/ranks.h"
 #include "engine/self_check.h"
+#include "nn/encoder.h"
 #include "support/dice.h"
 
 namespace tenon {
@@ -29,16 +30,34 @@ Bits bits_of(std::span<const float> row) {
   return bits;
 }
 
+// With an encoder that hands two given rows on as they are.
+Model with_given_rows(const Toy& toy) {
+  Model model = toy.model();
+  model.forward = [toy](const Scope& root) {
+    root.builder().read_features();
+    return toy.forward(root);
+  };
+  model.encoder = {.rows = {2, 2, 2}, .feature_width = toy.width, .forward = [toy](const Scope& root) {
+                     return encoder_inputs(root, toy.width);
+                   }};
+  return model;
+}
+
 // A model on some ranks, fed sequences in random chunks through shuffled blocks.
 class Bench {
  public:
   Bench(const Toy& toy, const EngineOptions& options, const cpu::Kernels* kernels)
       : toy_(toy),
-        plan_(make_plan(toy.model(), options, {.memory_bytes = 4 * kGiB})),
+        plan_(make_plan(with_given_rows(toy), options, {.memory_bytes = 4 * kGiB})),
         ranks_(plan_, DummyWeights(7), kernels) {}
+
+  void give(std::vector<float> rows) {
+    ranks_.encode(std::array{EncoderPass{0, {.encoder_rows = {2, 2, 2}, .inputs = std::move(rows)}}});
+  }
 
   // Fills the cache, and the arena, with NaN, which no later result may pick up.
   void poison() {
+    give(std::vector<float>(2L * toy_.width, NAN));
     const int block_size = plan_.bounds.block_size;
     for (BlockId block = 0; block < plan_.blocks[CacheGroup::kSelf]; ++block) {
       for (int first = 0; first < block_size; first += plan_.bounds.tokens) {
@@ -53,9 +72,8 @@ class Bench {
     }
   }
 
-  Logits run(const Sequences& sequences, Dice& dice, std::vector<float> embeddings = {}) {
-    Step step{.blocks = std::vector<BlockId>(plan_.blocks[CacheGroup::kSelf]),
-              .embeddings = std::move(embeddings)};
+  Logits run(const Sequences& sequences, Dice& dice) {
+    Step step{.blocks = std::vector<BlockId>(plan_.blocks[CacheGroup::kSelf])};
     std::iota(step.blocks.begin(), step.blocks.end(), 0);
     for (int i = 1; i < std::ssize(step.blocks); ++i)
       std::swap(step.blocks[i], step.blocks[dice.between(0, i)]);
@@ -182,7 +200,8 @@ TEST(Backend, AGivenEmbeddingActsAsItsToken) {
 
   Dice dice(5);
   Bench bench(toy, {.tensor_parallel_size = 3}, cpu::supported_kernels().front());
-  EXPECT_EQ(bench.run({{3, embedded_row(1), 9}}, dice, embeddings), bench.run({{3, 40, 9}}, dice));
+  bench.give(embeddings);
+  EXPECT_EQ(bench.run({{3, embedded_row(1), 9}}, dice), bench.run({{3, 40, 9}}, dice));
 }
 
 TEST(SelfCheck, PassesSoundKernelsAndCatchesOneWrongBit) {
@@ -235,6 +254,8 @@ TEST(Reference, ActivationsFollowTheirDefinitions) {
     const double tanh_form = x / 2 * (1 + std::tanh(std::sqrt(2 / M_PI) * (x + 0.044715 * x * x * x)));
     ASSERT_NEAR(reference::activate(Activation::kSilu, input), x / (1 + std::exp(-x)), tolerance);
     ASSERT_NEAR(reference::activate(Activation::kGelu, input), x / 2 * (1 + std::erf(x / M_SQRT2)),
+                tolerance);
+    ASSERT_NEAR(reference::activate(Activation::kQuickGelu, input), x / (1 + std::exp(-1.702 * x)),
                 tolerance);
     ASSERT_NEAR(reference::activate(Activation::kGeluTanh, input), tanh_form, tolerance);
   }

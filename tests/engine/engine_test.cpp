@@ -8,9 +8,10 @@
 
 #include <fstream>
 #include <latch>
+#include <set>
 
 #include "base/error.h"
-#include "support/dice.h"
+#include "support/media_models.h"
 
 namespace {
 
@@ -46,9 +47,10 @@ class Engines : public ::testing::Test {
  protected:
   void SetUp() override {
     std::filesystem::create_directories(folder_);
-    std::ofstream(folder_ / "config.json") << R"({"model_type": "llama", "hidden_size": 40, "vocab_size": 90,
-        "intermediate_size": 50, "num_hidden_layers": 3, "num_attention_heads": 10, "num_key_value_heads": 5})";
+    configure(R"({"model_type": "llama", "hidden_size": 40, "vocab_size": 90, "intermediate_size": 50,
+        "num_hidden_layers": 3, "num_attention_heads": 10, "num_key_value_heads": 5})");
   }
+  void configure(const std::string& config) const { std::ofstream(folder_ / "config.json") << config; }
   void TearDown() override { std::filesystem::remove_all(folder_); }
 
   std::unique_ptr<Engine> start(EngineOptions options) const {
@@ -106,6 +108,114 @@ TEST_F(Engines, AFullCacheOnAnyRanksGivesTheBitsOfOneRequestAtATime) {
     EXPECT_EQ(engine->stats().blocks_used, 0);
   }
 }
+
+// Items that count how often, and how many at once, they are decoded.
+struct Album {
+  std::shared_ptr<MediaItem> item(const MediaSpec& spec, int content) {
+    contents.insert(content);
+    testing::Dice dice(content);
+    auto item = std::make_shared<MediaItem>(
+        MediaItem{.digest = digest_of({bytes_of(content)}), .decoding_bytes = 100});
+    item->pieces.resize(spec.family == MediaFamily::kUltravox ? 2 : 1, testing::random_piece(spec, dice));
+    item->decode = [this, content]() -> PieceReader {
+      ++decoded;
+      overlapped = overlapped || ++open > 1;
+      const std::shared_ptr<void> closer(nullptr, [this](void* /*none*/) { --open; });
+      return [content, closer](int piece, std::span<float> values) {
+        testing::Dice noise(2 * content + piece);
+        std::ranges::copy(testing::random_values(values.size(), noise), values.begin());
+      };
+    };
+    return item;
+  }
+
+  // Up to two of a few items, after the first tokens of each prompt.
+  void illustrate(std::vector<Request>& requests, const MediaSpec& spec) {
+    testing::Dice dice(2);
+    const bool whisper = spec.family == MediaFamily::kWhisper;
+    for (Request& request : requests) {
+      request.prompt.resize(std::min<size_t>(request.prompt.size(), 20));
+      int position = whisper ? 0 : std::min(dice.one_of({0, 17}), static_cast<int>(request.prompt.size()));
+      for (int items = whisper ? 1 : dice.between(0, 2); items > 0; --items) {
+        PlacedMedia& placed = request.media.emplace_back(PlacedMedia{item(spec, dice.between(0, 3))});
+        for (const Piece piece : placed.item->pieces) {
+          placed.positions.push_back(position);
+          request.prompt.insert(request.prompt.begin() + position, spec.tokens_of(piece), spec.placeholder);
+          position += spec.tokens_of(piece);
+        }
+      }
+    }
+  }
+
+  std::set<int> contents;
+  std::atomic<int> decoded = 0;
+  std::atomic<int> open = 0;
+  std::atomic<bool> overlapped = false;
+};
+
+class MediaEngines : public Engines, public ::testing::WithParamInterface<MediaFamily> {
+ protected:
+  void SetUp() override {
+    Engines::SetUp();
+    testing::Dice dice(0);
+    configure(testing::media_config(GetParam(), dice, true));
+  }
+
+  std::vector<Outcome> run(Engine& engine, Album& album) const {
+    Traffic traffic(12);
+    album.illustrate(traffic.requests, *engine.limits().media);
+    return traffic.through(engine);
+  }
+};
+
+TEST_P(MediaEngines, FullCachesOnAnyRanksGiveTheBitsOfOneRequestAtATime) {
+  Album album;
+  const std::vector<Outcome> alone = run(*start({.enable_prefix_caching = false, .max_num_seqs = 1}), album);
+  EXPECT_EQ(album.decoded, album.contents.size());
+  for (const auto& [ranks, stages, encoders] :
+       {std::tuple{1, 1, 0}, {3, 1, 0}, {2, 3, 0}, {1, 2, 2}, {2, 1, 1}}) {
+    const auto engine = start({.num_gpu_blocks_override = 26,
+                               .max_num_batched_tokens = 13,
+                               .tensor_parallel_size = ranks,
+                               .pipeline_parallel_size = stages,
+                               .threads = 4,
+                               .limit_mm_per_prompt = {{"image", 2}},
+                               .mm_encoder_tp_mode = stages > 1 ? EncoderMode::kData : EncoderMode::kWeights,
+                               .mm_encoder_devices = std::vector<DeviceId>(encoders),
+                               .mm_encoder_cache_pieces = stages,
+                               .media_pool_bytes = 199});
+    Album tight;
+    const int mapped_at_start = mappings;
+    EXPECT_TRUE(run(*engine, tight) == alone) << ranks << " ranks in " << stages << " stages";
+    EXPECT_FALSE(tight.overlapped);
+    EXPECT_EQ(engine->stats().blocks_used, 0);
+    EXPECT_EQ(mappings, mapped_at_start);
+  }
+}
+
+TEST_P(MediaEngines, CorruptMediaEndsOnlyTheRequestsThatHaveIt) {
+  const auto engine = start({});
+  Album album;
+  const std::vector<Outcome> sound = run(*engine, album);
+  Traffic traffic(12);
+  album.illustrate(traffic.requests, *engine->limits().media);
+  std::vector<bool> corrupt;
+  for (Request& request : traffic.requests) {
+    corrupt.push_back(corrupt.size() % 2 == 0 && !request.media.empty());
+    if (!corrupt.back()) continue;
+    const auto broken = std::make_shared<MediaItem>(*request.media.back().item);
+    broken->digest.front() ^= 1;
+    broken->decode = []() -> PieceReader { throw MediaError("it is damaged"); };
+    request.media.back().item = broken;
+  }
+  ASSERT_GT(std::ranges::count(corrupt, true), 1);
+  const std::vector<Outcome>& outcomes = traffic.through(*engine);
+  for (size_t i = 0; i < outcomes.size(); ++i) {
+    EXPECT_TRUE(outcomes[i] == (corrupt[i] ? Outcome{.finish = FinishReason::kBadMedia} : sound[i])) << i;
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Families, MediaEngines, ::testing::ValuesIn(testing::kFamilies));
 
 TEST_F(Engines, RanksMapTheirPlanAtStartUpAndNothingAfter) {
   constexpr uint64_t kAlignmentSlack = 2 << 20;  // address space that is never touched

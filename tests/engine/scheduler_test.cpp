@@ -14,16 +14,23 @@ namespace {
 
 constexpr int kBlockSize = 4;
 constexpr int kMaxLength = 40;
+constexpr int kSlotRows = 5;
+constexpr int kCorrupt = 5;
 
 using testing::check_property;
 using testing::pick;
 
 // Stands in for a model. A cache slot holds a digest of the salt and every token up to its position, so
-// reading a slot that was stale, freed or another's is caught. Steps run late, as they do in a pipeline.
+// reading a slot that was stale, freed or another's is caught. Steps run late, as they do in a pipeline. A
+// piece of media is a number, which the encoder's slots and the cross cache's pages hold.
 class Simulation {
  public:
   explicit Simulation(const SchedulerConfig& config)
-      : config_(config), scheduler_(config), cache_(size_t{kBlockSize} * config.blocks[CacheGroup::kSelf]) {}
+      : config_(config),
+        scheduler_(config),
+        cache_(size_t{kBlockSize} * config.blocks[CacheGroup::kSelf]),
+        slots_(config.feature_slots),
+        pages_(config.blocks[CacheGroup::kCross]) {}
 
   void add() {
     const RequestId id = jobs_.size();
@@ -36,7 +43,9 @@ class Simulation {
     const auto length = static_cast<int>(job.tokens.size());
     job.final_length = pick(length + 1, kMaxLength);
     job.unscored = {0, pick(0, 3) == 0 ? length - 1 : 0};
-    scheduler_.add({id, pick(0, 2), job.tokens, job.unscored, root_hash(std::to_string(job.salt))});
+    if (!slots_.empty()) place_pieces(job);
+    scheduler_.add(
+        {id, pick(0, 2), job.tokens, job.unscored, root_hash(std::to_string(job.salt)), job.pieces});
   }
 
   void cancel() {
@@ -47,8 +56,29 @@ class Simulation {
     ScheduledStep scheduled = scheduler_.schedule();
     RC_ASSERT(std::ssize(scheduled.step.rows) <= config_.token_budget);
     RC_ASSERT(scheduler_.running() <= config_.max_sequences);
+    const EncoderOrders orders = scheduler_.take_orders();
+    orders_.insert(orders_.end(), orders.jobs.begin(), orders.jobs.end());
+    abandoned_.insert(orders.abandoned.begin(), orders.abandoned.end());
+    waits_for_encoder_ = scheduled.waits_for_encoder;
     if (scheduled.step.empty()) return false;
     outstanding_.push_back(std::move(scheduled));
+    return true;
+  }
+
+  // The encoder answers in any order, and may or may not hear in time that a job was abandoned.
+  bool encode() {
+    if (orders_.empty()) return false;
+    const auto next = orders_.begin() + pick(0, static_cast<int>(orders_.size()) - 1);
+    const EncoderJob order = *next;
+    orders_.erase(next);
+    const int content = jobs_[order.request].pieces[order.item].keys;
+    const bool filled = content != kCorrupt && (abandoned_.erase(order.slot) == 0 || pick(0, 1) == 0);
+    abandoned_.erase(order.slot);
+    slots_[order.slot] = filled ? content : kNone;
+    for (const RequestId id : scheduler_.answer(order.slot, filled)) {
+      RC_ASSERT(std::ranges::count(jobs_[id].pieces, kCorrupt, &PieceUse::keys) > 0);
+      end(id);
+    }
     return true;
   }
 
@@ -74,10 +104,12 @@ class Simulation {
 
   void drain() {
     // Even if only the first in the queue advanced, by one token a step and starting over once.
-    for (size_t steps = 0; schedule() || !outstanding_.empty(); ++steps) {
-      RC_ASSERT(steps <= jobs_.size() * 2 * kMaxLength);
+    for (size_t steps = 0; schedule() || !outstanding_.empty() || (waits_for_encoder_ && encode()); ++steps) {
+      RC_ASSERT(steps <= jobs_.size() * 3 * kMaxLength);
       while (complete()) continue;
     }
+    while (encode()) continue;
+    RC_ASSERT(scheduler_.media_held() == 0);
     for (const Job& job : jobs_) RC_ASSERT(job.ended);
     RC_ASSERT(scheduler_.pool().free_count() == scheduler_.pool().capacity());
   }
@@ -90,12 +122,65 @@ class Simulation {
     std::vector<TokenId> tokens;
     int final_length = 0;
     Range unscored;
+    std::vector<PieceUse> pieces;  // `keys` is the content
     bool ended = false;
   };
 
-  static uint64_t digest(const Job& job, int position) {
-    return std::accumulate(job.tokens.begin(), job.tokens.begin() + position + 1, uint64_t{1} + job.salt,
-                           random_at);
+  void place_pieces(Job& job) const {
+    const size_t most = pages_.empty() ? 5 : pages_.size();
+    for (int first = pick(0, 2) * 3; job.pieces.size() < most && pick(0, 3) > 0;
+         first += pick(1, 2) * kSlotRows) {
+      if (first + kSlotRows > std::ssize(job.tokens)) break;
+      const int content = pick(0, 20) == 0 ? kCorrupt : pick(1, 4);
+      if (!pages_.empty() && !job.pieces.empty()) job.pieces.back().positions.end = first;
+      job.pieces.push_back({.digest = digest_of({bytes_of(content)}),
+                            .item = static_cast<int>(job.pieces.size()),
+                            .positions = {first, pages_.empty() ? first + content : kMaxLength},
+                            .keys = content});
+    }
+  }
+
+  uint64_t digest(const Job& job, int position) const {
+    uint64_t seed = 1 + job.salt;
+    for (const PieceUse& use : job.pieces) {
+      if (!pages_.empty() || use.positions.begin <= position) {
+        seed = random_at(seed, use.positions.begin * kMaxLength + use.keys);
+      }
+    }
+    return std::accumulate(job.tokens.begin(), job.tokens.begin() + position + 1, seed, random_at);
+  }
+
+  void check_input(const Job& job, const StepRow& row) const {
+    for (const PieceUse& use : job.pieces) {
+      if (!pages_.empty() || !use.positions.contains(row.position)) continue;
+      RC_ASSERT(slots_.at(embedded_row(row.token) / kSlotRows) == use.keys);
+      RC_ASSERT(embedded_row(row.token) % kSlotRows == row.position - use.positions.begin);
+      return;
+    }
+    RC_ASSERT(row.token == job.tokens.at(row.position));
+  }
+
+  void check_sights(const ScheduledStep& scheduled) const {
+    const Step& step = scheduled.step;
+    std::vector<std::vector<int>> seen(step.rows.size());
+    for (const Sight& sight : step.sights) {
+      for (int i = sight.rows.begin; i < sight.rows.end; ++i) {
+        for (const SeenPage& page : step.pages_of(sight)) {
+          seen.at(step.lists[kRowsWithMedia].at(i)).push_back(pages_.at(page.page));
+        }
+      }
+    }
+    for (int row = 0; row < std::ssize(step.rows); ++row) {
+      const auto [token, position, sequence] = step.rows[row];
+      const std::vector<PieceUse>& pieces = jobs_[scheduled.requests[sequence]].pieces;
+      const bool after = !pieces.empty() && pieces.front().positions.begin <= position;
+      std::vector<int> expected;
+      for (const PieceUse& use : pieces) {
+        if (!after || use.positions.contains(position)) expected.push_back(use.keys);
+      }
+      RC_ASSERT(seen[row] == expected);
+      RC_ASSERT(std::ranges::count(step.lists[kRowsAfterMedia], row) == (after ? 1 : 0));
+    }
   }
 
   void end(RequestId id) {
@@ -109,10 +194,12 @@ class Simulation {
       RC_ASSERT(scheduler_.pool().is_held(block));
       return cache_.at(block * kBlockSize + position % kBlockSize);
     };
-    for (const auto& [token, position, sequence] : step.rows) {
-      const Job& job = jobs_[scheduled.requests[sequence]];
-      RC_ASSERT(token == job.tokens.at(position));
-      slot(sequence, position) = digest(job, position);
+    if (step.fill.page != kNone) pages_.at(step.fill.page) = slots_.at(step.fill.slot);
+    if (!pages_.empty()) check_sights(scheduled);
+    for (const StepRow& row : step.rows) {
+      const Job& job = jobs_[scheduled.requests[row.sequence]];
+      check_input(job, row);
+      slot(row.sequence, row.position) = digest(job, row.position);
     }
     for (int sequence = 0; sequence < std::ssize(step.sequences); ++sequence) {
       const Job& job = jobs_[scheduled.requests[sequence]];
@@ -125,29 +212,40 @@ class Simulation {
   SchedulerConfig config_;
   Scheduler scheduler_;
   std::vector<uint64_t> cache_;
+  std::vector<int> slots_;
+  std::vector<int> pages_;
+  std::vector<EncoderJob> orders_;
+  std::set<BlockId> abandoned_;
+  bool waits_for_encoder_ = false;
   std::vector<Job> jobs_;
   std::deque<ScheduledStep> outstanding_;
 };
 
 TEST(Scheduler, NothingIsMisreadLeakedOrStarved) {
   uint64_t preemptions = 0;
-  check_property(300, [&] {
+  check_property(900, [&] {
     const bool chunked = pick(0, 4) > 0;
-    Simulation simulation({.token_budget = chunked ? pick(1, 50) : pick(kMaxLength, 90),
-                           .max_sequences = pick(1, 8),
-                           .block_size = kBlockSize,
-                           .blocks = {{kMaxLength / kBlockSize + pick(0, 12)}},
-                           .prefix_caching = pick(0, 3) > 0,
-                           .chunked_prefill = chunked,
-                           .stages = pick(1, 3)});
+    const int slots = pick(0, 2) == 0 ? 0 : pick(1, 4);
+    Simulation simulation(
+        {.token_budget = chunked ? pick(1, 50) : pick(kMaxLength, 90),
+         .max_sequences = pick(1, 8),
+         .block_size = kBlockSize,
+         .blocks = {{kMaxLength / kBlockSize + pick(0, 12), slots == 0 || pick(0, 1) == 0 ? 0 : pick(1, 4)}},
+         .prefix_caching = pick(0, 3) > 0,
+         .chunked_prefill = chunked,
+         .stages = pick(1, 3),
+         .feature_slots = slots,
+         .slot_rows = kSlotRows});
     for (int events = pick(1, 120); events > 0; --events) {
-      const int event = pick(0, 19);
+      const int event = pick(0, 23);
       if (event < 3) {
         simulation.add();
       } else if (event < 4) {
         simulation.cancel();
       } else if (event < 12) {
         simulation.schedule();
+      } else if (event < 16) {
+        simulation.encode();
       } else {
         simulation.complete();
       }
@@ -230,6 +328,30 @@ TEST(Scheduler, RequestsThatArriveTogetherComputeTheirPrefixOnce) {
     EXPECT_EQ(prefix_rows, 32);
     EXPECT_EQ(scheduler.sequence(3).cached_tokens, 32);
   }
+}
+
+TEST(Scheduler, RequestsThatWaitForOneImageEncodeAndComputeItOnce) {
+  Scheduler scheduler({.token_budget = 9,
+                       .max_sequences = 8,
+                       .block_size = kBlockSize,
+                       .blocks = {{100}},
+                       .feature_slots = 4,
+                       .slot_rows = 30});
+  for (RequestId id = 0; id < 4; ++id) {
+    scheduler.add({.id = id, .tokens = std::vector<TokenId>(33, 1), .pieces = {{.positions = {0, 30}}}});
+  }
+  const ScheduledStep idle = scheduler.schedule();
+  EXPECT_TRUE(idle.step.empty() && idle.waits_for_encoder);
+  const EncoderOrders orders = scheduler.take_orders();
+  ASSERT_EQ(orders.jobs.size(), 1);
+  scheduler.answer(orders.jobs.front().slot, true);
+  int prefix_rows = 0;
+  for (int i = 0; i < 10; ++i) {
+    for (const StepRow& row : step_once(scheduler).step.rows) prefix_rows += row.position < 32 ? 1 : 0;
+  }
+  EXPECT_EQ(prefix_rows, 32);
+  EXPECT_EQ(scheduler.sequence(3).cached_tokens, 32);
+  EXPECT_TRUE(scheduler.take_orders().jobs.empty());
 }
 
 TEST(Scheduler, ALongPromptDoesNotHoldUpARunningStream) {

@@ -1,0 +1,59 @@
+// Times a model's encoder and projector on its largest piece, with dummy weights.
+//
+//   tenon_encoder MODEL_FOLDER [--threads N] [--dtype T] [--repeats R]
+
+#include <fmt/core.h>
+
+#include <chrono>
+
+#include "base/error.h"
+#include "base/machine.h"
+#include "base/random.h"
+#include "checkpoint/dummy_weights.h"
+#include "engine/ranks.h"
+#include "engine/self_check.h"
+#include "flags.h"
+
+namespace tenon::bench {
+namespace {
+
+void run(std::span<char*> arguments) {
+  if (arguments.size() < 2) throw UsageError("give a model's folder");
+  // The decoder is not timed, so one layer of it is enough.
+  const Model model = read_model(
+      Config::read(arguments[1], R"({"decoder_layers": 1, "text_config": {"num_hidden_layers": 1}})"));
+  if (!model.encoder) throw UsageError("{} has no encoder", arguments[1]);
+  const EngineOptions options{
+      .dtype = parse_dtype(flag(arguments, "--dtype", "auto")),
+      .max_model_len = 16,
+      .threads = std::stoi(flag(arguments, "--threads", std::to_string(usable_cores())))};
+  const Plan plan = make_plan(model, options, this_host());
+  Ranks ranks(plan, DummyWeights(0), &choose_kernels(plan.bounds));
+
+  const MediaSpec& spec = model.encoder->spec;
+  const Piece piece{spec.is_audio() ? spec.max_frames : spec.max_tiles};
+  std::vector<float> values(spec.values_of(piece));
+  for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<float>(random_at(0, i) % 256) / 128 - 1;
+  const auto encode = [&] {
+    ranks.encode(std::array{EncoderPass{0, model.encoder->arrange(piece, values)}});
+  };
+
+  encode();
+  const int repeats = std::stoi(flag(arguments, "--repeats", "1"));
+  const auto start = std::chrono::steady_clock::now();
+  for (int i = 0; i < repeats; ++i) encode();
+  const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
+  fmt::print("{{\"seconds\": {}}}\n", time.count() / repeats);
+}
+
+}  // namespace
+}  // namespace tenon::bench
+
+int main(int argc, char** argv) {
+  try {
+    tenon::bench::run({argv, static_cast<size_t>(argc)});
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "{}\n", error.what());
+    return 1;
+  }
+}

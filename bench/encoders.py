@@ -1,0 +1,128 @@
+"""Compares Tenon's CLIP-L and Whisper-small encoders with PyTorch's, turn and turn about."""
+
+import argparse
+import itertools
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+import transformers
+
+from bench.programs import Command, progress, run_for_figures
+
+Encode = Callable[[], object]
+
+
+def clip_config() -> Any:
+    """LLaVA-1.5's sizes, which are transformers' defaults."""
+    return transformers.LlavaConfig(text_config={"num_hidden_layers": 1, "vocab_size": 32064})
+
+
+def clip(attention: str, dtype: torch.dtype) -> Encode:
+    """The 23 layers that LLaVA uses, and its projector: the work that Tenon does."""
+    config = clip_config()
+    config.vision_config.num_hidden_layers -= 1
+    tower = transformers.AutoModel.from_config(
+        config.vision_config, attn_implementation=attention, dtype=dtype
+    )
+    projector = transformers.models.llava.modeling_llava.LlavaMultiModalProjector(config).to(dtype)
+    pixels = torch.randn(1, 3, 336, 336, dtype=dtype)
+    tower.eval()
+    return lambda: projector(tower(pixels).last_hidden_state[:, 1:])
+
+
+def whisper_config() -> Any:
+    sizes = {"layers": 12, "attention_heads": 12, "ffn_dim": 3072}
+    halves = {f"{half}_{key}": value for half in ("encoder", "decoder") for key, value in sizes.items()}
+    return transformers.WhisperConfig.from_dict({"d_model": 768, **halves, "decoder_layers": 1})
+
+
+def whisper(attention: str, dtype: torch.dtype) -> Encode:
+    model = transformers.AutoModel.from_config(whisper_config(), attn_implementation=attention, dtype=dtype)
+    encoder = model.encoder.eval()
+    mel = torch.randn(1, 80, 3000, dtype=dtype)
+    return lambda: encoder(mel)
+
+
+@dataclass
+class Workload:
+    title: str
+    config: Callable[[], Any]
+    peer: Callable[[str, torch.dtype], Encode]
+
+
+WORKLOADS = [
+    Workload("CLIP-L, one image of 336 pixels", clip_config, clip),
+    Workload("Whisper-small, 30 s", whisper_config, whisper),
+]
+
+
+def seconds_of(encode: Encode, repeats: int) -> float:
+    with torch.inference_mode():
+        start = time.perf_counter()
+        for _ in range(repeats):
+            encode()
+    return (time.perf_counter() - start) / repeats
+
+
+def fastest_peer(workload: Workload) -> tuple[str, Encode]:
+    """PyTorch at the best of its attention kernels and types. A type that is far behind is tried only once."""
+    best: tuple[float, str, Encode] | None = None
+    behind: set[str] = set()
+    for dtype, attention in itertools.product(("float32", "bfloat16"), ("sdpa", "eager")):
+        if dtype in behind:
+            continue
+        encode = workload.peer(attention, getattr(torch, dtype))
+        seconds = seconds_of(encode, 1)
+        if best and seconds > 3 * best[0]:
+            behind.add(dtype)
+        else:
+            seconds = min(seconds_of(encode, 1) for _ in range(2))
+        progress(f"{workload.title}: PyTorch with {attention} in {dtype} takes {seconds:.2f} s")
+        if not best or seconds < best[0]:
+            best = (seconds, f"{attention}, {dtype}", encode)
+    assert best
+    return best[1:]
+
+
+def compare(workload: Workload, args: argparse.Namespace) -> str:
+    settings, encode = fastest_peer(workload)
+    pairs = []
+    with tempfile.TemporaryDirectory() as folder:
+        workload.config().save_pretrained(folder)
+        command: Command = [args.build / "tenon_encoder", folder, "--threads", args.threads]
+        for repeat in range(args.repeats):
+            (ours,) = run_for_figures([*command, "--dtype", args.dtype, "--repeats", 2], ["seconds"])
+            pairs.append((ours, seconds_of(encode, 2)))
+            progress(f"{repeat + 1}/{args.repeats}: {pairs[-1]}")
+    ours, theirs = (statistics.median(times) for times in zip(*pairs, strict=True))
+    ratios = [peer / own for own, peer in pairs]
+    return (
+        f"| {workload.title} | {ours:.2f} s | {theirs:.2f} s ({settings}) | {statistics.median(ratios):.2f} "
+        f"| {min(ratios):.2f} to {max(ratios):.2f} |"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m bench.encoders", description=__doc__)
+    parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
+    parser.add_argument("--dtype", default="float32", help="of Tenon's weights")
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--build", type=Path, default=Path("build"))
+    args = parser.parse_args()
+
+    torch.set_num_threads(args.threads)
+    rows = [compare(workload, args) for workload in WORKLOADS]
+    print(
+        "| Encoder | Tenon | PyTorch | Ratio | Spread |\n| --- | ---: | ---: | ---: | ---: |", *rows, sep="\n"
+    )
+
+
+if __name__ == "__main__":
+    main()
