@@ -82,7 +82,7 @@ void Transfer::tend() {
   }
   if (std::exchange(paused_, false)) curl_easy_pause(handle_.get(), CURLPAUSE_CONT);
   if (failure_) std::rethrow_exception(failure_);
-  if (ended_) return conclude(*std::exchange(ended_, std::nullopt));
+  if (ended_ && !paused_) return conclude(*std::exchange(ended_, std::nullopt));
   if (spent_ > rules_.timeout) {
     throw MediaError("{:.255} did not send the file within {} s (--media-fetch-timeout)", url_->host(),
                      rules_.timeout.count());
