@@ -8,14 +8,12 @@ import pytest
 from support.command import LOG_LINE, failure_of, output_of, tenon
 from support.hub import MockHub
 from support.paths import ROOT
+from support.plans import EXAMPLES, GIB, PARTS, advice, check_advice, plan, text_of
 from support.server import serve
 
-GIB = 2**30
-EXAMPLES = ROOT / "examples"
 SMALL, MEDIUM = EXAMPLES / "phi-3-small-128k", EXAMPLES / "phi-3-medium-128k"
 LLAMA_1B, LLAMA_70B = EXAMPLES / "llama-3.2-1b", EXAMPLES / "llama-3.1-70b"
 MODELS = [EXAMPLES / "llama-3.1-8b", LLAMA_1B, LLAMA_70B, SMALL, MEDIUM]
-PARTS = ["weights_bytes", "kv_cache_bytes", "activation_bytes", "encoder_cache_bytes", "reserve_bytes"]
 
 # As a user of four T4 cards gave them to vLLM.
 TEMPLATE = "{% for m in messages %}<|{{ m.role }}|>\n{{ m.content }}<|end|>\n{% endfor %}<|assistant|>\n"
@@ -45,31 +43,6 @@ def tiny(tmp_path_factory):
     folder = tmp_path_factory.mktemp("tiny")
     (folder / "config.json").write_text(json.dumps(TINY))
     return folder
-
-
-def plan(model, *flags):
-    result = tenon("plan", "--model", model, *flags, "--json")
-    assert result.returncode in (0, 1), (model, flags, result.stderr)
-    report = json.loads(result.stdout)
-    assert result.returncode == (0 if report["fits"] else 1)
-    return report
-
-
-def text_of(model, *flags):
-    result = tenon("plan", model, *flags)
-    assert result.returncode in (0, 1) and result.stderr == "", result.stderr
-    return result.stdout
-
-
-def advice(report):
-    """Each suggestion as a dict from flag to value."""
-    return [dict(zip(s["flags"][::2], s["flags"][1::2], strict=True)) for s in report["suggestions"]]
-
-
-def check_advice(report, model, *flags):
-    for suggestion in report["suggestions"]:
-        assert suggestion["reason"]
-        assert plan(model, *flags, *suggestion["flags"])["fits"], (model, flags, suggestion)
 
 
 @pytest.mark.parametrize(
@@ -240,6 +213,7 @@ def test_without_hardware_flags_it_plans_for_this_machine(tiny):
 def test_the_manual_names_every_key():
     report = plan(MEDIUM, *FOUR_T4)
     keys = {*report, *report["ranks"][0], *report["traffic_per_token"], *report["suggestions"][0]}
+    keys |= set(plan(EXAMPLES / "llava-1.5-7b", "--gpu", "h100")["media"])
     section = (ROOT / "docs/memory.md").read_text().split("## JSON")[1].split("\n## ")[0]
     assert set(re.findall(r"`(\w+)`", " ".join(re.findall(r"^\|[^|]*", section, re.MULTILINE)))) == keys
 
