@@ -24,7 +24,8 @@ from bench.programs import LOOPBACK, RUN_TIMEOUT_S, BenchError, Command, Server,
 ROOT = Path(__file__).resolve().parents[1]
 ALTERNATIVES = 20
 BLOCK_SIZE = 16
-MEDIA_POOL = "256MiB"
+# Enough for one request. What it never touches would pad the plan, and could cost a model its last layers.
+POOLS = ("--media-pool-bytes", "96MiB", "--host-pool-bytes", "64MiB")
 
 Json = dict[str, Any]
 
@@ -33,16 +34,18 @@ Json = dict[str, Any]
 class Setup:
     ranks: int = 4
     dtype: str = "float16"
+    length: int = 2048
     modality: str | None = None
+    pieces: int = 1
     image_token: str | None = None
 
 
 # By their folders in examples/.
 SETUPS = {
     "phi-3-small-128k": Setup(),
-    "llama-3.2-11b-vision": Setup(modality="image", image_token="<|image|>"),
-    "llava-1.5-7b": Setup(ranks=2, modality="image", image_token="<image>"),
-    "ultravox-v0_4": Setup(ranks=2, dtype="bfloat16", modality="audio"),
+    "llama-3.2-11b-vision": Setup(length=64, modality="image", image_token="<|image|>"),
+    "llava-1.5-7b": Setup(ranks=2, length=640, modality="image", image_token="<image>"),
+    "ultravox-v0_4": Setup(ranks=2, dtype="bfloat16", length=320, modality="audio", pieces=2),
 }
 
 
@@ -53,9 +56,7 @@ def read_arguments() -> argparse.Namespace:
     parser.add_argument("--build", type=Path, default=ROOT / "build", help="the folder that holds tenon")
     parser.add_argument("--ranks", type=int, help="by default 4, or 2 for LLaVA and Ultravox")
     parser.add_argument("--layers", type=int, help="text layers at most; by default all that fit")
-    parser.add_argument(
-        "--max-model-len", type=int, default=2048, help="the cache holds one request of this length"
-    )
+    parser.add_argument("--max-model-len", type=int, help="the cache holds one request of this length")
     parser.add_argument("--prompt", type=int, default=1280, help="tokens that a text model scores")
     parser.add_argument("--generate", type=int, default=8, help="tokens to generate")
     return parser.parse_args()
@@ -118,8 +119,15 @@ def planned_rows(plan: Json) -> dict[str, int]:
     }
 
 
-def flags_of(setup: Setup, folder: Path, length: int) -> Command:
-    media = ["--limit-mm-per-prompt", f"{setup.modality}=1", "--media-pool-bytes", MEDIA_POOL]
+def flags_of(setup: Setup, folder: Path) -> Command:
+    length = setup.length
+    media: Command = [
+        "--limit-mm-per-prompt",
+        f"{setup.modality}=1",
+        "--mm-encoder-cache-pieces",
+        setup.pieces,
+        *POOLS,
+    ]
     return [
         *(folder, "--device", "cpu", "--load-format", "dummy", "--dtype", setup.dtype),
         *("--tensor-parallel-size", setup.ranks, "--max-model-len", length, "--block-size", BLOCK_SIZE),
@@ -152,7 +160,9 @@ def cut_to_fit(config: Json, folder: Path, planner: Command, most_layers: int) -
 
 def measure(arguments: argparse.Namespace, folder: Path) -> None:
     setup = SETUPS[arguments.setup]
-    setup = dataclasses.replace(setup, ranks=arguments.ranks or setup.ranks)
+    setup = dataclasses.replace(
+        setup, ranks=arguments.ranks or setup.ranks, length=arguments.max_model_len or setup.length
+    )
     source = arguments.model or ROOT / "examples" / arguments.setup
     config = json.loads((source / "config.json").read_text())
     text = text_part(config)
@@ -161,7 +171,7 @@ def measure(arguments: argparse.Namespace, folder: Path) -> None:
         write_tokenizer(folder, config.get("image_token_index", text["vocab_size"]), setup.image_token)
         part = photo_part() if setup.modality == "image" else speech_part(folder)
 
-    tenon, flags = arguments.build / "tenon", flags_of(setup, folder, arguments.max_model_len)
+    tenon, flags = arguments.build / "tenon", flags_of(setup, folder)
     all_layers = text["num_hidden_layers"]
     most_layers = min(all_layers, arguments.layers or all_layers)
     rows = planned_rows(cut_to_fit(config, folder, [tenon, "plan", *flags, "--json"], most_layers))
@@ -180,7 +190,7 @@ def measure(arguments: argparse.Namespace, folder: Path) -> None:
 
     print(
         f"{source.name} in {setup.dtype} on {setup.ranks} ranks, with a length of "
-        f"{arguments.max_model_len:,}: {request} and {arguments.generate} generated."
+        f"{setup.length:,}: {request} and {arguments.generate} generated."
     )
     if (layers := text["num_hidden_layers"]) < all_layers:
         reason = "as --layers asks" if layers == most_layers else "as no more fit in this machine's memory"
