@@ -314,7 +314,10 @@ void add_refused_flags(Flags& table) {
   refuse("Tenon reads only config.json and tokenizer.json as transformers saves them",
          {{"tokenizer-mode", kOne, {"auto", "hf"}}, {"config-format", kOne, {"auto", "hf"}}});
   refuse("Tenon reads the form of a message's content from the template",
-         {{"chat-template-content-format", kOne, {"auto"}}, {"interleave-mm-strings", kSwitch}});
+         {{"chat-template-content-format", kOne, {"auto"}}});
+  refuse(
+      "an item goes where the template or a placeholder in the text puts it, and otherwise before the text",
+      {{"interleave-mm-strings", kSwitch}});
   refuse("Tenon keeps each rank's weights on its own device", {{"cpu-offload-gb", kOne, {"0"}}});
   refuse("every user of a machine can read a command line; set HF_TOKEN instead", {{"hf-token"}});
 }
@@ -330,7 +333,7 @@ Flags make_table() {
   add("Memory", memory_flags());
   add("Batching", batching_flags());
   add("Devices", device_flags());
-  add("Images and audio", media_flags());
+  add("Images and sound", media_flags());
   add_flags_with_nothing_to_do(table);
   add_refused_flags(table);
   return table;
