@@ -1,6 +1,8 @@
 """Where each family's placeholders end up in the prompt."""
 
+import base64
 import json
+import subprocess
 
 import pytest
 from support import dummy_media
@@ -14,6 +16,7 @@ from support.dummy_media import (
     serve_dummy,
     url_part,
 )
+from support.paths import BUILD
 from support.pictures import clip, data_url, picture
 
 IMAGE = url_part(data_url(picture(0, 64, 64)))
@@ -159,3 +162,24 @@ def test_end_ids_are_found_in_a_linked_model(tmp_path):
     (llama / "generation_config.json").write_text(json.dumps({"eos_token_id": [8, 9]}))
     with serve_dummy("ultravox", tmp_path / "model", changes={"text_model_id": str(llama)}) as server:
         assert server.complete([7], logit_bias={9: 100})["usage"]["completion_tokens"] == 1
+
+
+@pytest.mark.parametrize(
+    ("family", "placeholder", "pieces"),
+    [
+        ("llava", "<image>", 2),
+        ("mllama", "<|image|>", 2),
+        ("idefics3", "<image>", 10),
+        ("ultravox", RESERVED, 4),
+    ],
+)
+def test_prompt_given_as_ids_is_placed_like_its_text(tmp_path, family, placeholder, pieces):
+    marker = dummy_media.write(family, tmp_path).token_to_id(placeholder)
+    item = clip(0, PIECE_SAMPLES + 2560) if family == "ultravox" else picture(0, 64, 64)
+    file = tmp_path / "item"
+    file.write_bytes(base64.b64decode(data_url(item).split(",")[1]))
+    command = [BUILD / "tests/media_prompt_probe", tmp_path, f"<s>a{placeholder}b{placeholder}c", file, file]
+    from_text, from_ids, from_expanded = subprocess.check_output(command, text=True).splitlines()
+    assert from_text == from_ids == from_expanded
+    ids, positions = (list(map(int, half.split())) for half in from_text.split("|"))
+    assert [ids[position] for position in positions] == [marker] * pieces
