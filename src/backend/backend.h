@@ -10,6 +10,12 @@
 
 namespace tenon {
 
+// How far a rank has come.
+struct RankProgress {
+  uint64_t ops_done = 0;
+  int op = kNone;  // the one that it is in
+};
+
 // One rank's memory, and the kernels that replay its program. It allocates when it is made, and never after.
 class Backend {
  public:
@@ -35,6 +41,9 @@ class Backend {
   // Runs its head on `chunk`, a range of step.logit_rows. The first rank gets the logits, valid until the
   // next call.
   virtual RowsView run_head(const Step& step, Range chunk) = 0;
+
+  // Any thread may ask.
+  virtual RankProgress progress() const = 0;
 };
 
 }  // namespace tenon

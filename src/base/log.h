@@ -8,7 +8,7 @@
 // Lines for whoever runs the program, on standard error.
 namespace tenon::log {
 
-enum class Level { kInfo, kWarning, kError };
+enum class Level { kDebug, kInfo, kWarning, kError };
 
 void write(Level level, std::string_view message);
 

@@ -7,9 +7,12 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "engine/check_request.h"
+#include "engine/counted_weights.h"
+#include "engine/open_requests.h"
 #include "engine/open_weights.h"
 #include "engine/runner.h"
 #include "engine/self_check.h"
+#include "engine/watchdog.h"
 
 namespace tenon {
 namespace {
@@ -27,21 +30,22 @@ EngineLimits limits_of(const Model& model, const Plan& plan, const EngineOptions
 
 }  // namespace
 
-// The runner on its own thread, and the mailbox through which other threads reach it.
+// The runner on its own thread, the mailbox through which other threads reach it, and its watchdog.
 class Engine::Core {
  public:
-  Core(const std::filesystem::path& folder, const EngineOptions& options)
-      : model_(read_model(Config::read(folder, options.hf_overrides, options.linked_models))),
+  Core(const std::filesystem::path& folder, const EngineOptions& options, EngineHooks hooks)
+      : on_step_(std::move(hooks.on_step)),
+        model_(read_model(Config::read(folder, options.hf_overrides, options.linked_models))),
         plan_(make_plan(model_, options, this_host())),
         limits_(limits_of(model_, plan_, options)),
         kernels_(choose_kernels(plan_.bounds)),
-        runner_(model_, plan_, options, *open_weights(folder, options, model_, plan_), kernels_,
-                {.report =
-                     [this](const EngineStats& stats) {
-                       const std::lock_guard lock(mutex_);
-                       stats_ = stats;
-                     },
-                 .wake = [this] { post([](Mail& mail) { mail.wake = true; }); }}),
+        runner_(
+            model_, plan_, options,
+            CountedWeights(*open_weights(folder, options, model_, plan_), plan_, std::move(hooks.on_loading)),
+            kernels_, runner_hooks()),
+        watchdog_(
+            plan_, options.stall_timeout_seconds, [this] { return watched(); },
+            [this, seconds = options.stall_timeout_seconds](bool first) { on_stall(seconds, first); }),
         thread_([this] { loop(); }) {}
 
   ~Core() {
@@ -55,8 +59,10 @@ class Engine::Core {
     for (const Request& request : requests) check_request(request, limits_);
     std::vector<RequestId> ids;
     post([&](Mail& mail) {
-      for (Request& request : requests)
-        mail.requests.emplace_back(ids.emplace_back(next_id_++), std::move(request));
+      for (Request& request : requests) {
+        open_.open(ids.emplace_back(next_id_++), request);
+        mail.requests.emplace_back(ids.back(), std::move(request));
+      }
     });
     return ids;
   }
@@ -72,7 +78,8 @@ class Engine::Core {
     return stats;
   }
 
-  bool healthy() const { return healthy_; }
+  bool healthy() const { return !failed_ && !stalled(); }
+  bool stalled() const { return watchdog_.stalled(); }
 
   const PlanReport& plan() const { return plan_.report; }
   std::string_view kernels() const { return kernels_.name; }
@@ -96,9 +103,26 @@ class Engine::Core {
 
   Mail collect() {
     std::unique_lock lock(mutex_);
-    posted_.wait(lock, [this] { return (healthy_ && busy_) || !mail_.empty(); });
+    posted_.wait(lock, [this] { return busy_ || !mail_.empty(); });
     stats_.waiting += static_cast<int>(mail_.requests.size());
     return std::exchange(mail_, {});
+  }
+
+  Runner::Hooks runner_hooks() {
+    return {.report =
+                [this](const EngineStats& stats) {
+                  std::unique_lock lock(mutex_);
+                  const uint64_t tokens =
+                      stats.computed_tokens - std::exchange(stats_, stats).computed_tokens;
+                  lock.unlock();
+                  if (tokens > 0 && on_step_) on_step_(static_cast<int>(tokens));
+                },
+            .wake = [this] { post([](Mail& mail) { mail.wake = true; }); },
+            .begin =
+                [this](const ScheduledStep& scheduled) {
+                  const std::lock_guard lock(mutex_);
+                  in_step_ = scheduled.requests;
+                }};
   }
 
   void loop() {
@@ -106,28 +130,46 @@ class Engine::Core {
     for (bool stop = false; !stop;) {
       Mail mail = collect();
       stop = mail.stop;
-      if (healthy_) {
-        try {
-          serve(mail);
-          continue;
-        } catch (const std::exception& error) {
-          failure = fmt::format("the engine failed: {}", error.what());
-          log::error("{}", failure);
-          healthy_ = false;
-          runner_.abandon(FinishReason::kError, failure);
-        }
+      busy_ = false;
+      try {
+        if (!failed_) serve(mail);
+      } catch (const std::exception& error) {
+        failure = fmt::format("the engine failed: {}", error.what());
+        log::error("{}; {}", failure, whereabouts());
+        failed_ = true;
       }
-      for (auto& [id, request] : mail.requests) {
-        if (request.sink) request.sink({.finish = FinishReason::kError, .error = failure});
-      }
+      if (failed_) open_.end_all(FinishReason::kError, failure);
     }
-    runner_.abandon(FinishReason::kAbort, "");
+    open_.end_all(FinishReason::kAbort, "");
   }
 
   void serve(Mail& mail) {
+    ++turns_;
     for (auto& [id, request] : mail.requests) runner_.add(id, std::exchange(request, {}));
     for (const RequestId id : mail.cancels) runner_.cancel(id);
     busy_ = !mail.stop && runner_.step();
+    ++turns_;
+  }
+
+  // A failed engine is left wherever it was, and is not stalled as well.
+  EngineProgress watched() const {
+    return failed_ ? EngineProgress{std::vector<RankProgress>(plan_.ranks.size())}
+                   : EngineProgress{runner_.progress(), turns_};
+  }
+
+  std::string whereabouts() const {
+    std::unique_lock lock(mutex_);
+    const std::vector<RequestId> ids = in_step_;
+    lock.unlock();
+    return fmt::format("{}; requests in the step: {}", describe(plan_, runner_.progress()),
+                       open_.labels_of(ids));
+  }
+
+  void on_stall(double seconds, bool first) {
+    const std::string failure =
+        fmt::format("the engine has finished no op for {} s (--stall-timeout)", seconds);
+    if (first) log::error("{}; {}", failure, whereabouts());
+    for (const RequestId id : open_.end_all(FinishReason::kError, failure)) cancel(id);
   }
 
   mutable std::mutex mutex_;
@@ -135,19 +177,25 @@ class Engine::Core {
   Mail mail_;
   EngineStats stats_;
   RequestId next_id_ = 1;
-  std::atomic<bool> healthy_ = true;
+  std::vector<RequestId> in_step_;
+
+  OpenRequests open_;
+  std::atomic<bool> failed_ = false;
+  std::atomic<uint64_t> turns_ = 0;
   bool busy_ = false;
 
+  const std::function<void(int tokens)> on_step_;
   const Model model_;
   const Plan plan_;
   const EngineLimits limits_;
   const cpu::Kernels& kernels_;
   Runner runner_;
+  Watchdog watchdog_;
   std::thread thread_;
 };
 
-Engine::Engine(const std::filesystem::path& folder, const EngineOptions& options)
-    : core_(std::make_unique<Core>(folder, options)) {}
+Engine::Engine(const std::filesystem::path& folder, const EngineOptions& options, EngineHooks hooks)
+    : core_(std::make_unique<Core>(folder, options, std::move(hooks))) {}
 
 Engine::~Engine() = default;
 
@@ -162,6 +210,8 @@ void Engine::cancel(RequestId id) { core_->cancel(id); }
 EngineStats Engine::stats() const { return core_->stats(); }
 
 bool Engine::healthy() const { return core_->healthy(); }
+
+bool Engine::stalled() const { return core_->stalled(); }
 
 const PlanReport& Engine::plan() const { return core_->plan(); }
 

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <string_view>
 #include <vector>
@@ -17,7 +18,7 @@ struct EngineLimits {
   int vocab_size = 0;
   int max_model_len = 0;
   int max_logprobs = 0;
-  bool priorities = false;  // whether a request may have a priority other than 0
+  bool priorities = false;   // whether a request may have a priority other than 0
   int input_vocab_size = 0;  // a prompt may hold ids that have no logit
 
   std::optional<MediaSpec> media;  // empty for a text model
@@ -37,11 +38,19 @@ struct EngineStats {
   int media_held = 0;  // places in the encoder cache and the cross-attention cache that requests hold
 };
 
+// Either may be empty.
+struct EngineHooks {
+  // Called often, on the threads that load weights. What it throws ends the load.
+  std::function<void(uint64_t done_bytes, uint64_t total_bytes)> on_loading;
+  // Called on the engine's thread after each step.
+  std::function<void(int tokens)> on_step;
+};
+
 // A loaded model and the thread that runs it, on token ids. Every method may be called from any thread.
 class Engine {
  public:
   // Plans memory, loads the model in `folder` and starts. Throws ModelError or UsageError.
-  Engine(const std::filesystem::path& folder, const EngineOptions& options);
+  Engine(const std::filesystem::path& folder, const EngineOptions& options, EngineHooks hooks = {});
   // Requests still unfinished get kAbort.
   ~Engine();
   Engine(const Engine&) = delete;
@@ -57,8 +66,10 @@ class Engine {
 
   EngineStats stats() const;
 
-  // False once the engine has failed; every request then ends with kError.
+  // False once the engine has failed, and while it is stalled; every request then ends with kError.
   bool healthy() const;
+  // Whether it has work and has finished no op for --stall-timeout. Destroying it would then block.
+  bool stalled() const;
 
   // The plan that was allocated, and the instruction set that runs it.
   const PlanReport& plan() const;

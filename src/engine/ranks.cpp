@@ -73,6 +73,13 @@ void Ranks::encode(std::span<const EncoderPass> passes) {
   });
 }
 
+std::vector<RankProgress> Ranks::progress() const {
+  std::vector<RankProgress> ranks;
+  for (const Stage& stage : stages_) stage.append_progress(ranks);
+  if (encoder_) encoder_->append_progress(ranks);
+  return ranks;
+}
+
 float* Ranks::sampler_scratch(int lane) {
   const auto& [program, layout, threads] = plan_.sampling_rank();
   const size_t offset =

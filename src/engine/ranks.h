@@ -33,6 +33,9 @@ class Ranks {
   // another thread may do this at any time. Otherwise no step may be under way.
   void encode(std::span<const EncoderPass> passes);
 
+  // For each of the plan's ranks. Any thread may ask.
+  std::vector<RankProgress> progress() const;
+
   // Threads that are idle during `use`, and the sampler's scratch for one of them.
   ThreadPool& sampler_pool() { return stages_.back().pool(); }
   float* sampler_scratch(int lane);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -76,12 +77,14 @@ struct RequestUpdate {
   int cached_tokens = 0;  // prompt tokens that came from the prefix cache
   std::optional<FinishReason> finish;
   std::string error;
+  std::optional<std::chrono::steady_clock::time_point> started;  // when it was first in a step
 };
 
 enum class Flow { kContinue, kStop };
 
 // Runs on the engine's thread between steps, so it must be quick, and must not block or throw. Its last
-// call is the one whose update has `finish`, or the one that returns kStop.
+// call is the one whose update has `finish`, or the one that returns kStop. If the engine has failed or
+// stalled, that call may come from any thread.
 using RequestSink = std::function<Flow(RequestUpdate&&)>;
 
 // An image or a clip, and the prompt position at which each of its pieces begins. A piece takes
@@ -104,6 +107,7 @@ struct Request {
   RequestSink sink;
   std::vector<PlacedMedia> media;  // in the order of the prompt
   Constraint constraint;           // may be empty
+  std::string label;               // how logs name it
 };
 
 }  // namespace tenon

@@ -14,7 +14,7 @@ Runner::Runner(const Model& model, const Plan& plan, const EngineOptions& option
     : model_(model),
       plan_(plan),
       seed_(options.seed),
-      report_(std::move(hooks.report)),
+      hooks_(std::move(hooks)),
       ranks_(plan, weights, &kernels, place_on_numa_nodes(static_cast<int>(plan.ranks.size()))),
       scheduler_({.token_budget = plan.bounds.tokens,
                   .max_sequences = options.max_num_seqs,
@@ -25,8 +25,7 @@ Runner::Runner(const Model& model, const Plan& plan, const EngineOptions& option
                   .stages = plan.stages(),
                   .feature_slots = plan.bounds.feature_slots,
                   .slot_rows = plan.bounds.encoder.features}) {
-  if (plan.media)
-    media_.emplace(*model.encoder, plan, options.media_pool_bytes, ranks_, std::move(hooks.wake));
+  if (plan.media) media_.emplace(*model.encoder, plan, options.media_pool_bytes, ranks_, hooks_.wake);
   const auto& [program, layout, threads] = plan.sampling_rank();
   for (int lane = 0; lane < layout.sampler_threads; ++lane) {
     samplers_.emplace_back(kernels, program.tensors[program.logits].width, ranks_.sampler_scratch(lane));
@@ -36,15 +35,15 @@ Runner::Runner(const Model& model, const Plan& plan, const EngineOptions& option
 
 void Runner::report() const {
   const BlockPool& pool = scheduler_.pool();
-  report_({.running = scheduler_.running(),
-           .waiting = scheduler_.waiting(),
-           .blocks_used = pool.capacity() - pool.free_count(),
-           .blocks_total = pool.capacity(),
-           .steps = steps_,
-           .preemptions = scheduler_.preemptions(),
-           .computed_tokens = computed_tokens_,
-           .encoded_pieces = encoded_pieces_,
-           .media_held = scheduler_.media_held()});
+  hooks_.report({.running = scheduler_.running(),
+                 .waiting = scheduler_.waiting(),
+                 .blocks_used = pool.capacity() - pool.free_count(),
+                 .blocks_total = pool.capacity(),
+                 .steps = steps_,
+                 .preemptions = scheduler_.preemptions(),
+                 .computed_tokens = computed_tokens_,
+                 .encoded_pieces = encoded_pieces_,
+                 .media_held = scheduler_.media_held()});
 }
 
 void Runner::add(RequestId id, Request request) {
@@ -64,10 +63,6 @@ void Runner::add(RequestId id, Request request) {
 
 void Runner::cancel(RequestId id) {
   if (active_.contains(id)) finish(id, {.finish = FinishReason::kAbort});
-}
-
-void Runner::abandon(FinishReason reason, const std::string& error) {
-  for (auto& [id, active] : std::exchange(active_, {})) active.sink({.finish = reason, .error = error});
 }
 
 bool Runner::step() {
@@ -114,6 +109,10 @@ void Runner::fill_pipeline() {
     ScheduledStep next = scheduler_.schedule();
     waits_for_encoder_ = next.waits_for_encoder;
     if (next.step.empty()) break;
+    const auto now = std::chrono::steady_clock::now();
+    for (const RequestId id : next.requests) {
+      if (auto& started = active_.at(id).started; !started) started = now;
+    }
     ranks_.start(outstanding_.emplace_back(std::move(next)).step);
   }
   if (media_) send_orders();
@@ -122,6 +121,7 @@ void Runner::fill_pipeline() {
 
 void Runner::complete_oldest() {
   const ScheduledStep& scheduled = outstanding_.front();
+  hooks_.begin(scheduled);
   tokens_.assign(scheduled.logits.size(), 0);
   logprobs_.assign(scheduled.logits.size(), {});
   ranks_.finish([&](RowsView logits, Range chunk) { use_logits(scheduled, logits, chunk); });
@@ -173,7 +173,8 @@ void Runner::deliver(RequestId id, TokenId token, PositionLogprobs logprobs) {
   const SamplingParams& params = active.params;
   const Sequence& sequence = scheduler_.sequence(id);
   RequestUpdate update{.prompt_logprobs = std::exchange(active.prompt_logprobs, {}),
-                       .cached_tokens = sequence.cached_tokens};
+                       .cached_tokens = sequence.cached_tokens,
+                       .started = active.started};
   if (params.max_tokens > 0) {
     update.tokens.push_back(token);
     if (params.logprobs) update.logprobs.push_back(std::move(logprobs));
@@ -197,7 +198,9 @@ void Runner::deliver(RequestId id, TokenId token, PositionLogprobs logprobs) {
 void Runner::finish(RequestId id, RequestUpdate update) {
   scheduler_.remove(id);
   report();
-  active_.extract(id).mapped().sink(std::move(update));
+  const auto entry = active_.extract(id);
+  update.started = entry.mapped().started;
+  entry.mapped().sink(std::move(update));
 }
 
 }  // namespace tenon

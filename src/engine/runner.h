@@ -21,6 +21,8 @@ class Runner {
     std::function<void(const EngineStats&)> report;
     // Called on any thread when step() has work again.
     std::function<void()> wake;
+    // Told of the step that is about to be completed.
+    std::function<void(const ScheduledStep&)> begin;
   };
 
   // `model`, `plan` and `kernels` must outlive it.
@@ -33,8 +35,9 @@ class Runner {
   // Gives the encoder a turn if a sequence waits for it, fills the pipeline, and completes its oldest step.
   // False if there is nothing to do until a request comes or `wake` is called.
   bool step();
-  // Ends every request, without touching the scheduler or the ranks, which may have failed.
-  void abandon(FinishReason reason, const std::string& error);
+
+  // Any thread may ask.
+  std::vector<RankProgress> progress() const { return ranks_.progress(); }
 
  private:
   struct Active {
@@ -44,6 +47,7 @@ class Runner {
     int prompt_length = 0;
     std::vector<PlacedMedia> media;
     Constraint constraint;
+    std::optional<std::chrono::steady_clock::time_point> started;
     std::vector<PositionLogprobs> prompt_logprobs;
   };
 
@@ -61,7 +65,7 @@ class Runner {
   const Model& model_;
   const Plan& plan_;
   uint64_t seed_;
-  std::function<void(const EngineStats&)> report_;
+  Hooks hooks_;
   std::deque<ScheduledStep> outstanding_;  // oldest first; they must outlive the ranks
   Ranks ranks_;
   std::vector<Sampler> samplers_;

@@ -71,11 +71,17 @@ std::span<const float> Sampler::adjust(std::span<const float> logits, const Draw
   for (const std::vector<TokenId>& word : params.bad_words) {
     if (completes(word, draw.output())) row_[word.back()] = kBanned;
   }
-  if (too_short) {
-    for (const TokenId token : params.stop_token_ids) row_[token] = kBanned;
-  }
   if (draw.constraint != nullptr) (*draw.constraint)(draw.output(), row_);
+  if (too_short) ban_stopping(params.stop_token_ids);
   return row_;
+}
+
+// Unless nothing else is left, as at the end of a grammar.
+void Sampler::ban_stopping(std::span<const TokenId> stop_tokens) {
+  for (const TokenId token : stop_tokens) spare_[token] = row_[token];
+  for (const TokenId token : stop_tokens) row_[token] = kBanned;
+  if (row_[kernels_.argmax(row_)] != kBanned) return;
+  for (const TokenId token : stop_tokens) row_[token] = spare_[token];
 }
 
 void Sampler::penalize(const Draw& draw) {

@@ -32,6 +32,7 @@ class Sampler {
  private:
   std::span<const float> adjust(std::span<const float> logits, const Draw& draw);
   void penalize(const Draw& draw);
+  void ban_stopping(std::span<const TokenId> stop_tokens);
   std::span<const float> keep_top_k(std::span<const float> logits, int k);
   float top_p_floor(float top_p, float floor);
   TokenId race(TokenId favourite, float floor, uint64_t stream) const;

@@ -40,6 +40,10 @@ class Stage {
   void run_body(const Step& step);
   RowsView run_head(const Step& step, Range chunk);
 
+  void append_progress(std::vector<RankProgress>& ranks) const {
+    for (const std::unique_ptr<Backend>& backend : backends_) ranks.push_back(backend->progress());
+  }
+
   // The first rank's, for the sampler.
   ThreadPool& pool() { return *pools_.front(); }
   std::span<std::byte> host_arena() { return backends_.front()->host_arena(); }

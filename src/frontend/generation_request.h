@@ -9,6 +9,7 @@
 #include "engine/request.h"
 #include "frontend/field.h"
 #include "frontend/frontend.h"
+#include "frontend/output_format.h"
 #include "frontend/prompt.h"
 
 namespace tenon {
@@ -27,6 +28,11 @@ struct GenerationRequest {
   std::string cache_salt;
   int64_t priority = 0;
   std::function<Constraint()> make_constraint;  // if set, it is called once for each sequence
+  std::optional<OutputFormat> format;
+  // If set, the format applies only to what follows this token, which ends the model's reasoning.
+  std::optional<TokenId> format_begins_after;
+  std::string label;         // the request's id, for logs and traces
+  std::string trace_parent;  // its W3C traceparent header
 };
 
 // Reads the fields that every kind of request shares, and fits the prompts to the model's length.

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/log.h"
 #include "plan/options.h"
 
 namespace tenon {
@@ -26,6 +27,13 @@ struct FrontendOptions {
   bool enable_prompt_tokens_details = false;
   bool return_tokens_as_token_ids = false;
 
+  bool enable_auto_tool_choice = false;
+  std::string tool_call_parser;  // empty: none
+  std::string reasoning_parser;
+  bool disable_any_whitespace = false;  // in structured JSON
+
+  std::string otlp_traces_endpoint;  // empty: no traces
+
   // A JSON object of settings for the model's processor. A request's own are merged over it.
   std::string mm_processor_kwargs;
   // file: URLs are read only under this folder, and not at all if it is empty.
@@ -42,6 +50,32 @@ struct ServerOptions {
   uint64_t max_body_bytes = uint64_t{32} << 20;
   // How long a connection may go without sending the next request, or without taking any of its reply.
   int idle_timeout_seconds = 120;
+  std::filesystem::path uds;  // a Unix socket, in place of the host and port
+  std::string root_path;      // the prefix under which a proxy serves the routes
+
+  std::vector<std::string> api_keys;
+  std::filesystem::path ssl_keyfile;
+  std::filesystem::path ssl_certfile;
+  std::filesystem::path ssl_ca_certs;
+  int ssl_cert_reqs = 0;  // of clients: 0 none, 1 optional, 2 required
+
+  std::vector<std::string> allowed_origins{"*"};
+  std::vector<std::string> allowed_methods{"*"};
+  std::vector<std::string> allowed_headers{"*"};
+  bool allow_credentials = false;
+
+  int max_connections = 4096;
+  int max_queued_requests = 4096;  // sequences that wait for the engine
+  int shutdown_timeout_seconds = 30;
+
+  bool log_stats = true;
+  bool log_requests = true;
+  bool serve_docs = true;  // the page at / and /openapi.json
+};
+
+struct LogOptions {
+  log::Level level = log::Level::kInfo;
+  bool json = false;
 };
 
 struct ServeOptions {
@@ -49,6 +83,7 @@ struct ServeOptions {
   EngineOptions engine;
   FrontendOptions frontend;
   ServerOptions server;
+  LogOptions log;
 };
 
 }  // namespace tenon

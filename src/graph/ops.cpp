@@ -27,6 +27,14 @@ Tensors operands(const op::Receive& op) { return {op.out}; }
 
 }  // namespace
 
+std::string_view name_of(const Op& op) {
+  constexpr std::array kNames{
+      "Embed",      "Add",       "Pick",   "LoadInputs",      "LoadFeatures", "Norm", "Linear", "RopeAngles",
+      "CacheWrite", "Attention", "Gather", "SelectLogitRows", "AdjustLogits", "Send", "Receive"};
+  static_assert(kNames.size() == std::variant_size_v<Op>);
+  return kNames[op.index()];
+}
+
 std::vector<TensorId> tensors_of(const Op& op) {
   Tensors tensors = std::visit([](const auto& specific) { return operands(specific); }, op);
   std::erase(tensors, kNone);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 #include <variant>
 #include <vector>
 
@@ -179,6 +180,8 @@ struct Receive {
 using Op = std::variant<op::Embed, op::Add, op::Pick, op::LoadInputs, op::LoadFeatures, op::Norm, op::Linear,
                         op::RopeAngles, op::CacheWrite, op::Attention, op::Gather, op::SelectLogitRows,
                         op::AdjustLogits, op::Send, op::Receive>;
+
+std::string_view name_of(const Op& op);
 
 // Every tensor that an op reads or writes.
 std::vector<TensorId> tensors_of(const Op& op);

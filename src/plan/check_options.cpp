@@ -107,6 +107,10 @@ void check_options(const EngineOptions& options, const Model& model) {
     throw UsageError("--gpu-memory-utilization is {}, and must be above 0 and at most 1",
                      options.gpu_memory_utilization);
   }
+  if (!(options.stall_timeout_seconds > 0 && options.stall_timeout_seconds <= kMaxCount)) {
+    throw UsageError("--stall-timeout is {}, and must be above 0 and at most {}",
+                     options.stall_timeout_seconds, kMaxCount);
+  }
   if (options.max_model_len > model.max_length) {
     throw UsageError(
         "--max-model-len is {}, and this model has only {} positions; lower it, or stretch the "

@@ -61,6 +61,9 @@ struct EngineOptions {
   int pipeline_parallel_size = 1;
   std::optional<int> threads;  // shared among the ranks
 
+  // How long the engine may go without finishing an op before it counts as stalled.
+  double stall_timeout_seconds = 120;
+
   // By "image" or "audio". With 0 for the model's own, its encoder is not loaded.
   std::map<std::string, int, std::less<>> limit_mm_per_prompt;
   EncoderMode mm_encoder_tp_mode = EncoderMode::kWeights;

@@ -3,7 +3,7 @@
 #include "engine/engine.h"
 
 #include <fmt/core.h>
-#include <gtest/gtest.h>
+#include <gmock/gmock.h>
 #include <sys/mman.h>
 
 #include <fstream>
@@ -53,10 +53,10 @@ class Engines : public ::testing::Test {
   void configure(const std::string& config) const { std::ofstream(folder_ / "config.json") << config; }
   void TearDown() override { std::filesystem::remove_all(folder_); }
 
-  std::unique_ptr<Engine> start(EngineOptions options) const {
+  std::unique_ptr<Engine> start(EngineOptions options, EngineHooks hooks = {}) const {
     options.load_format = LoadFormat::kDummy;
     options.max_model_len = kMaxLength;
-    return std::make_unique<Engine>(folder_, options);
+    return std::make_unique<Engine>(folder_, options, std::move(hooks));
   }
 
  private:
@@ -269,6 +269,39 @@ TEST_F(Engines, OneBadRequestRefusesItsWholeSubmission) {
   traffic.requests[1].prompt = {90};
   EXPECT_THROW(engine->submit(std::move(traffic.requests)), RequestError);
   EXPECT_EQ(engine->stats().waiting + engine->stats().running, 0);
+}
+
+TEST_F(Engines, AStallEndsEveryRequestAndLiftsWhenTheEngineMoves) {
+  const std::vector<Outcome> whole = Traffic(3).through(*start({}));
+  const auto engine = start({.stall_timeout_seconds = 2});
+  std::latch released(1);
+  Traffic stuck(3);
+  stuck.requests[1].label = "the-second";
+  stuck.requests[1].constraint = [&](auto /*output*/, auto /*logits*/) { released.wait(); };
+  ::testing::internal::CaptureStderr();
+  for (const Outcome& outcome : stuck.through(*engine)) EXPECT_EQ(outcome.finish, FinishReason::kError);
+  EXPECT_THAT(::testing::internal::GetCapturedStderr(),
+              ::testing::ContainsRegex("rank 0 is in no op.*the-second"));
+  EXPECT_TRUE(engine->stalled() && !engine->healthy());
+  EXPECT_EQ(Traffic(1).through(*engine)[0].finish, FinishReason::kError);
+
+  released.count_down();
+  while (!engine->healthy()) std::this_thread::sleep_for(std::chrono::milliseconds(10));
+  EXPECT_TRUE(Traffic(3).through(*engine) == whole);
+}
+
+TEST_F(Engines, LoadingIsReportedAndCanBeInterrupted) {
+  std::atomic<int> completions = 0;
+  start({.tensor_parallel_size = 3}, {.on_loading = [&](uint64_t done, uint64_t total) {
+          EXPECT_LE(done, total);
+          completions += done == total ? 1 : 0;
+        }});
+  EXPECT_EQ(completions, 1);
+  const auto interrupt = [](uint64_t done, uint64_t total) {
+    if (done > total / 2) throw UsageError("interrupted");
+  };
+  EXPECT_THROW(start({.tensor_parallel_size = 2, .pipeline_parallel_size = 2}, {.on_loading = interrupt}),
+               UsageError);
 }
 
 TEST_F(Engines, AFailureEndsEveryRequestAndIsReported) {

@@ -104,9 +104,13 @@ RowsView HostBackend::run_head(const Step& step, Range chunk) {
 
 void HostBackend::replay(const Step& step, Range ops) {
   step_ = &step;
-  for (op_index_ = ops.begin; op_index_ < ops.end; ++op_index_) {
-    std::visit([this](const auto& op) { run(op); }, program_.ops[op_index_]);
+  uint64_t done = ops_done_.load(std::memory_order_relaxed);
+  for (int index = ops.begin; index < ops.end; ++index) {
+    op_index_.store(index, std::memory_order_relaxed);
+    std::visit([this](const auto& op) { run(op); }, program_.ops[index]);
+    ops_done_.store(++done, std::memory_order_relaxed);
   }
+  op_index_.store(kNone, std::memory_order_relaxed);
 }
 
 int HostBackend::key_of(const op::Embed& op, int row) const {

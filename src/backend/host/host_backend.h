@@ -1,5 +1,7 @@
 #pragma once
 
+#include <atomic>
+
 #include "backend/backend.h"
 #include "backend/host/operands.h"
 #include "base/region.h"
@@ -19,6 +21,9 @@ class HostBackend : public Backend {
   void store_features(BlockId slot, RowsView features) final;
   void run_body(const Step& step) final;
   RowsView run_head(const Step& step, Range chunk) final;
+  RankProgress progress() const final {
+    return {ops_done_.load(std::memory_order_relaxed), op_index_.load(std::memory_order_relaxed)};
+  }
 
  protected:
   virtual void pack(MatrixView matrix, Range channels, const std::byte* rows) = 0;
@@ -64,7 +69,8 @@ class HostBackend : public Backend {
   // Where the replay stands.
   const Step* step_ = nullptr;
   Range chunk_;
-  int op_index_ = 0;
+  std::atomic<int> op_index_ = kNone;
+  std::atomic<uint64_t> ops_done_ = 0;
 };
 
 }  // namespace tenon
