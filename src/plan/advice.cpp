@@ -28,7 +28,10 @@ class Advisor {
   Advice more_ranks() const {
     if (options_.device_memory.empty()) return std::nullopt;  // they would share the same memory
     // The next devices are the encoder's.
-    if (!options_.mm_encoder_devices.empty()) return std::nullopt;
+    const std::vector<DeviceId>& encoders = options_.mm_encoder_devices;
+    if (!encoders.empty() && (encoders.front().kind != Device::kCpu || options_.device == Device::kCpu)) {
+      return std::nullopt;
+    }
     EngineOptions options = options_;
     const int first = std::max(options_.tensor_parallel_size + 1, fewest_conceivable_ranks());
     for (int ranks = first, planned = 0;; ++ranks) {
