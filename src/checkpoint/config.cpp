@@ -129,6 +129,12 @@ Config Config::part(const std::string& key) const {
   return object(key).value_or(Config(std::make_shared<const Json>(Json::object()), path_ + key + "."));
 }
 
+Config Config::with_flag(const std::string& key) const {
+  Json values = *values_;
+  values[key] = true;
+  return {std::make_shared<const Json>(std::move(values)), path_};
+}
+
 std::vector<std::pair<int, int>> Config::pairs(const std::string& key, int most) const {
   const auto in_range = [&](const Json& item) {
     return item.is_number_unsigned() && item.get<double>() >= 1 && item.get<double>() <= most;

@@ -41,6 +41,8 @@ class Config {
   std::optional<Config> object(const std::string& key) const;
   // An empty one if it is absent, so that every default applies.
   Config part(const std::string& key) const;
+  // A copy in which `key` is true.
+  Config with_flag(const std::string& key) const;
 
   // Throws "config.json: KEY is VALUE, but `reason`".
   [[noreturn]] void reject(const std::string& key, std::string_view reason) const;

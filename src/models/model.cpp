@@ -68,7 +68,8 @@ Model read_model(const Config& config) {
 
 Model read_language_model(const Config& config) {
   constexpr std::array<std::string_view, 4> kTypes{"llama", "mistral", "qwen2", "qwen3"};
-  const Config text = config.part("text_config");
+  Config text = config.part("text_config");
+  if (config.flag("tie_word_embeddings", false)) text = text.with_flag("tie_word_embeddings");
   const std::string type = text.text("model_type", "llama");
   if (std::ranges::count(kTypes, type) == 0) {
     text.reject("model_type", fmt::format("the supported language models are {}", fmt::join(kTypes, ", ")));
