@@ -182,7 +182,8 @@ class VisionReference:
     def logits(self, turn, generated):
         """The output follows from the cache, so a placeholder's id in it is an ordinary token."""
         inputs = self.inputs(turn)
-        prompt = self.model(**inputs, use_cache=True)
+        # LLaVA fails on feature layer 0 unless every hidden state is asked for.
+        prompt = self.model(**inputs, use_cache=True, output_hidden_states=True)
         logits = [prompt.logits[0]]
         visible = inputs.get("cross_attention_mask")
         for token in generated:

@@ -37,6 +37,7 @@ class UltravoxReference:
         self.config = json.loads((folder / "config.json").read_text())
         tensors = safetensors.torch.load_file(folder / "model.safetensors")
         self.tokenizer = transformers.PreTrainedTokenizerFast.from_pretrained(folder)
+        self.filler = self.tokenizer.convert_tokens_to_ids("<|reserved_special_token_0|>")
         self.llama = transformers.LlamaForCausalLM(
             transformers.LlamaConfig(**self.config["text_config"])
         ).eval()
@@ -67,7 +68,7 @@ class UltravoxReference:
 
     @torch.no_grad()
     def _prompt(self, turn):
-        """Its ids, with the end token wherever sound goes, and its embeddings."""
+        """Its ids, with `filler` wherever sound goes, and its embeddings."""
         *clips, text = turn
         chat = [{"role": "user", "content": text}]
         rendered = self.tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
@@ -79,7 +80,7 @@ class UltravoxReference:
             if clip is not None:
                 for piece in mel_frames(clip).split(2 * self.whisper.max_source_positions, 1):
                     rows.append(self.project(self.encode(piece)))
-                    ids += [self.tokenizer.eos_token_id] * len(rows[-1])
+                    ids += [self.filler] * len(rows[-1])
         return ids, torch.cat(rows)
 
     def _embed(self, ids):
