@@ -19,6 +19,8 @@ from support.dummy_media import (
     url_part,
 )
 from support.pictures import clip, data_url, picture
+from support.server import serve
+from support.speech import write_small_whisper
 
 PHOTO = picture(0, 45, 31)
 
@@ -230,3 +232,10 @@ def test_data_is_not_charged_as_text(tmp_path):
     with serve_dummy("llava", tmp_path, "--host-pool-bytes", 8 << 20) as server:
         assert scores(server, inline(PNG + bytes(400_000))) == scores(server, inline(PNG))
         assert "--host-pool-bytes" in refusal(server, "a" * 400_000)
+
+
+def test_whisper_points_to_the_audio_routes(tmp_path):
+    with serve(write_small_whisper(tmp_path), "--load-format", "dummy", "--threads", 1) as server:
+        for path, body in [(CHAT, chat("hello")), ("/v1/completions", {"prompt": [7]})]:
+            error = server.http.post(path, json=body).json()["error"]
+            assert error["code"] == 400 and "/v1/audio/transcriptions" in error["message"]
