@@ -8,6 +8,7 @@ from support import models
 from support.pictures import picture
 from support.server import serve
 
+FAMILY = "idefics3"
 CROP = checkpoints.IDEFICS3_CROP
 A, B, C = picture(0, 2 * CROP, 2 * CROP), picture(1, 2 * CROP, CROP), picture(2, CROP, 2 * CROP)
 OPENING = "Before any picture there are enough words to fill some blocks of the cache. "
@@ -19,17 +20,6 @@ TURNS = {
     "adjacent images": [C, B, "Count them."],
     "no image": [OPENING],
 }
-
-
-@pytest.fixture(scope="module")
-def reference(media_checkpoint):
-    return oracle.VisionReference(media_checkpoint("idefics3"))
-
-
-@pytest.fixture(scope="module")
-def server(media_checkpoint):
-    with serve(media_checkpoint("idefics3"), *oracle.FLAGS) as running:
-        yield running
 
 
 @pytest.mark.parametrize("name", TURNS)
@@ -49,8 +39,8 @@ def test_changing_the_second_image_keeps_the_first_in_the_cache(reference, serve
 @pytest.mark.parametrize(
     "arguments", [{"do_image_splitting": False}, {"size": {"longest_edge": 3 * CROP}}], ids=str
 )
-def test_processor_arguments(media_checkpoint, reference, server, arguments):
-    changed = oracle.VisionReference(media_checkpoint("idefics3"), **arguments)
+def test_processor_arguments(folder, reference, server, arguments):
+    changed = oracle.VisionReference(folder, **arguments)
     assert changed.prompt_ids([A]) != reference.prompt_ids([A])
     oracle.assert_agrees(changed, [A], oracle.ask(server, [A], mm_processor_kwargs=arguments))
 

@@ -6,6 +6,7 @@ from support import media_oracle as oracle
 from support.pictures import picture
 from support.server import serve
 
+FAMILY = "llava"
 SIDE = checkpoints.LLAVA_SIDE
 A, B, C = (picture(seed, SIDE, SIDE) for seed in range(3))
 OPENING = "Before any picture there are enough words to fill some blocks of the cache. "
@@ -20,22 +21,6 @@ TURNS = {
     "no image": [OPENING],
 }
 TWO_IMAGES = TURNS["two images"]
-
-
-@pytest.fixture(scope="module")
-def folder(media_checkpoint):
-    return media_checkpoint("llava")
-
-
-@pytest.fixture(scope="module")
-def reference(folder):
-    return oracle.VisionReference(folder)
-
-
-@pytest.fixture(scope="module")
-def server(folder):
-    with serve(folder, *oracle.FLAGS) as running:
-        yield running
 
 
 def ask_once(folder, turn, *flags):

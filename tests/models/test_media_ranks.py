@@ -88,6 +88,16 @@ def test_in_one_batch_under_other_flags(subject, flags):
         assert_nothing_is_held(server)
 
 
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16"])
+def test_at_16_bits(subject, dtype):
+    flags = [subject.folder, "--dtype", dtype, "--max-num-seqs", oracle.SEATS]
+    with serve(*flags) as server:
+        expected = subject.ask_in_turn(server)
+    assert expected != subject.alone
+    with serve(*flags, "-tp", 3, "--mm-encoder-devices", "cpu,cpu", "--max-num-batched-tokens", 21) as server:
+        assert oracle.ask_in_one_batch(server, subject.turns, **SAMPLING) == expected
+
+
 def test_from_the_encoder_cache(subject):
     with subject.serve(*ROOMY, "--no-enable-prefix-caching") as server:
         for _ in range(2):

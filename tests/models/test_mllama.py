@@ -7,6 +7,7 @@ from support import media_oracle as oracle
 from support.pictures import picture
 from support.server import serve
 
+FAMILY = "mllama"
 TILE = checkpoints.MLLAMA_TILE
 GRIDS = [(1, 1), (1, 2), (1, 3), (1, 4), (2, 1), (2, 2), (3, 1), (4, 1)]
 
@@ -30,22 +31,6 @@ TURNS = {
     "no image": [OPENING],
 }
 TWO_IMAGES = TURNS["two images"]
-
-
-@pytest.fixture(scope="module")
-def folder(media_checkpoint):
-    return media_checkpoint("mllama")
-
-
-@pytest.fixture(scope="module")
-def reference(folder):
-    return oracle.VisionReference(folder)
-
-
-@pytest.fixture(scope="module")
-def server(folder):
-    with serve(folder, *oracle.FLAGS) as running:
-        yield running
 
 
 @pytest.mark.parametrize(("rows", "columns"), GRIDS)

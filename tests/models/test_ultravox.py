@@ -9,6 +9,7 @@ from support.pictures import SAMPLE_RATE, clip
 from support.server import serve
 from support.ultravox import UltravoxReference, mel_frames
 
+FAMILY = "ultravox"
 PIECE = checkpoints.ULTRAVOX_PIECE
 A, B = clip(0, 16_000), clip(1, 23_456)
 OPENING = "Before any sound there are enough words to fill some blocks of the cache. "
@@ -16,19 +17,8 @@ TWO_CLIPS = [A, B, "Is <|audio|> louder than <|audio|>?"]
 
 
 @pytest.fixture(scope="module")
-def folder(media_checkpoint):
-    return media_checkpoint("ultravox")
-
-
-@pytest.fixture(scope="module")
 def reference(folder):
     return UltravoxReference(folder)
-
-
-@pytest.fixture(scope="module")
-def server(folder):
-    with serve(folder, *oracle.FLAGS) as running:
-        yield running
 
 
 @torch.no_grad()

@@ -117,6 +117,7 @@ def assert_agrees(reference, turn, answer, greedy=True):
         for row in [expected[position]]
         for token, score in listed.items()
     ]
+    print(f"largest of {len(gaps)} differences: {max(gaps)[0]:.2g}")
     wrong = [position for gap, position in gaps if not gap < TOLERANCE]
     assert not wrong, f"position {wrong[0]} is the first to differ, and the worst is {max(gaps)}"
     if greedy:
@@ -190,6 +191,6 @@ class VisionReference:
             more = {}
             if visible is not None:
                 more["cross_attention_mask"] = visible = torch.cat([visible, visible[:, -1:]], 1)
-            step = self.model(torch.tensor([[token]]), cache=prompt.past_key_values, **more)
+            step = self.model(torch.tensor([[token]]), cache=prompt.cache, **more)
             logits.append(step.logits[0])
         return torch.cat(logits).double()
