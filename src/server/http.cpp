@@ -261,6 +261,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void resume_request() {
     if (site_.stopping) return refuse(503, kShuttingDown);
     if (request_->lease->waiting() || (request_->downloads && !request_->downloads->finished())) return;
+    if (request_->compilation && !request_->compilation->finished()) return;
     const size_t size = request_->body.size();
     if (size == 0) return take_answer(handle());
     busy_ = lent_ = true;
@@ -292,6 +293,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void take_answer(Answer answer) {
     if (auto* postponed = std::get_if<Postponed>(&answer)) {
       if (postponed->downloads) request_->downloads = std::move(postponed->downloads);
+      if (postponed->compilation) request_->compilation = std::move(postponed->compilation);
       return resume_request();
     }
     forget_request();
@@ -335,7 +337,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
                                    std::string_view(http::obsolete_reason(http::int_to_status(first.status))),
                                    keep_alive_ ? "keep-alive" : "close");
     if (!first.content_type.empty()) head += fmt::format("Content-Type: {}\r\n", first.content_type);
-    if (!first.allow.empty()) head += fmt::format("Allow: {}\r\n", first.allow);
+    for (const auto& [name, value] : first.headers) head += fmt::format("{}: {}\r\n", name, value);
     if (first.complete) head += fmt::format("Content-Length: {}\r\n", first.body.size());
     // Without these, proxies hold a stream back until it ends.
     if (!first.complete) head += "Cache-Control: no-cache\r\nX-Accel-Buffering: no\r\n";

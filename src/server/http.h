@@ -4,16 +4,21 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <variant>
+#include <vector>
 
 #include "frontend/downloads.h"
 #include "frontend/host_pool.h"
 #include "frontend/options.h"
+#include "grammar/compiler.h"
 
 // HTTP/1.1 with nothing of the API in it, and nothing of Boost in this header.
 namespace tenon {
 
 constexpr std::string_view kShuttingDown = "The server is shutting down";
+
+using HttpHeaders = std::vector<std::pair<std::string, std::string>>;
 
 struct HttpRequest {
   std::string method;  // HEAD arrives as GET
@@ -25,6 +30,7 @@ struct HttpRequest {
   std::shared_ptr<WorkLease> lease;
   // What it was once postponed for, now finished.
   std::shared_ptr<Downloads> downloads;
+  std::shared_ptr<grammar::Compilation> compilation;
 };
 
 // A response, or a piece of one. Of the pieces after the first, only `body` and `complete` count.
@@ -32,7 +38,7 @@ struct HttpResponse {
   int status = 200;
   std::string body;
   std::string_view content_type = "application/json";
-  std::string_view allow;
+  HttpHeaders headers;
   bool complete = true;
 };
 
@@ -49,9 +55,10 @@ class PendingResponse {
   virtual void cancel() = 0;
 };
 
-// The request is to be handled again once its lease is not waiting and its downloads have finished.
+// The request is to be handled again once its lease is not waiting and these have finished.
 struct Postponed {
   std::shared_ptr<Downloads> downloads;  // if they have just begun
+  std::shared_ptr<grammar::Compilation> compilation;  // likewise
 };
 
 using Answer = std::variant<HttpResponse, std::unique_ptr<PendingResponse>, Postponed>;

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "frontend/conversation.h"
 #include "frontend/document.h"
+#include "frontend/structured.h"
 #include "frontend/unsupported.h"
 #include "server/errors.h"
 #include "server/reply.h"
@@ -22,7 +23,7 @@ constexpr std::string_view kModelPrefix = "/v1/models/";
 HttpResponse wrong_method(const HttpRequest& request, std::string_view allow) {
   HttpResponse response =
       error_response(405, fmt::format("{:.100} takes {}, not {:.100}", request.path, allow, request.method));
-  response.allow = allow;
+  response.headers.emplace_back("Allow", allow);
   return response;
 }
 
@@ -143,6 +144,12 @@ Answer Routes::post(const HttpRequest& request, const Waker& wake) const {
   ApiCall call = is_chat ? read_chat_call(frontend_, body, downloads, std::move(reply), lease)
                          : read_completion_call(frontend_, body, std::move(reply), lease);
   document.reset();
+  auto compilation = start_compiling(frontend_, call.generation, wake);
+  if (compilation && !compilation->finished()) {
+    call = {};
+    lease.release();
+    return Postponed{.compilation = std::move(compilation)};
+  }
   return start_reply(frontend_, std::move(call), request.lease, wake, in_flight_);
 }
 
