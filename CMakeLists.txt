@@ -7,6 +7,7 @@ set(TENON_SANITIZE "" CACHE STRING "Sanitizers to build with, as -fsanitize spel
 
 include(cmake/toolchain.cmake)
 include(cmake/targets.cmake)
+include(cmake/version.cmake)
 
 find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
@@ -16,7 +17,7 @@ find_package(PkgConfig REQUIRED)
 # Each layer depends only on those before it.
 set(TENON_LAYERS base checkpoint graph comm backend nn models plan engine)
 if(NOT TENON_CORE_ONLY)
-  list(APPEND TENON_LAYERS text media hub frontend server cli)
+  list(APPEND TENON_LAYERS text grammar media hub frontend server cli)
 endif()
 foreach(layer IN LISTS TENON_LAYERS)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)

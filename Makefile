@@ -1,11 +1,12 @@
 # The everyday commands. Each installs what it needs; docs/development.md describes them.
 
 # "a|b" is the first of the two that the distribution has.
-BUILD_PACKAGES := build-essential cmake ninja-build pkg-config ccache mold ca-certificates libhwy-dev \
+BUILD_PACKAGES := build-essential cmake ninja-build pkg-config ccache mold ca-certificates python3-pip \
+  libhwy-dev \
   'libboost1.81-dev|libboost-dev' libcli11-dev libfmt-dev libspdlog-dev nlohmann-json3-dev \
   libhwloc-dev libutf8proc-dev libpcre2-dev libcurl4-openssl-dev libssl-dev \
   libjpeg-dev libpng-dev libwebp-dev libexif-dev libsndfile1-dev libmpg123-dev libogg-dev libvorbis-dev \
-  libsoxr-dev libkissfft-dev zlib1g-dev
+  libsoxr-dev libkissfft-dev zlib1g-dev prometheus-cpp-dev
 TEST_PACKAGES := libgtest-dev libgmock-dev librapidcheck-dev python3-venv openssl espeak-ng
 llvm_tool = '$(1)-22|$(1)-24|$(1)-23|$(1)-21|$(1)-20|$(1)-19'
 LINT_PACKAGES := $(call llvm_tool,clang-format) $(call llvm_tool,clang-tidy) shellcheck

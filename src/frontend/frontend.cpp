@@ -7,6 +7,8 @@
 #include "engine/check_request.h"
 #include "frontend/conversation.h"
 #include "frontend/document.h"
+#include "frontend/tool_choice.h"
+#include "frontend/trace.h"
 #include "text/template/model_files.h"
 
 namespace tenon {
@@ -34,12 +36,14 @@ bool sets_anything(const std::string& processor_arguments) {
 }  // namespace
 
 Frontend::Frontend(const std::filesystem::path& model_folder, const std::filesystem::path& tokenizer_folder,
-                   const EngineOptions& engine_options, FrontendOptions options)
+                   const EngineOptions& engine_options, FrontendOptions options, EngineHooks hooks)
     : model_folder_(model_folder),
       options_(std::move(options)),
       defaults_(load_generation_defaults(model_folder, options_, engine_options)),
       pool_(engine_options.host_pool_bytes),
-      block_size_(engine_options.block_size) {
+      block_size_(engine_options.block_size),
+      tracer_(Tracer::open(options_.otlp_traces_endpoint)) {
+  check_parser_options(options_);
   // Reading a vocabulary takes about as long as packing a small model's weights.
   auto text = std::async(std::launch::async, [&] {
     if (options_.skip_tokenizer_init) return;
@@ -47,15 +51,27 @@ Frontend::Frontend(const std::filesystem::path& model_folder, const std::filesys
     chat_template_ = ChatTemplate::load(tokenizer_folder, options_.chat_template);
     system_message_is_string_ = chat_template_ && prints_system_parts(*chat_template_);
   });
-  engine_ = std::make_unique<Engine>(model_folder, engine_options);
+  hooks.on_step = [this, also = std::move(hooks.on_step)](int tokens) {
+    metrics_->count_step(tokens);
+    if (also) also(tokens);
+  };
+  engine_ = std::make_unique<Engine>(model_folder, engine_options, std::move(hooks));
+  metrics_ = std::make_unique<Metrics>(model_name(), engine_options, *engine_, pool_, tracer_.get());
   text.get();
   check_defaults(defaults_, engine_->limits());
   prepare_for_media(tokenizer_folder);
+  if (tokenizer_) grammars_ = std::make_unique<grammar::Compiler>(*tokenizer_, engine_->limits().vocab_size);
 
   std::vector<TokenId>& eos = defaults_.eos_token_ids;
   if (tokenizer_) std::ranges::copy(tokenizer_->end_token_ids(), std::back_inserter(eos));
   // An id that the model cannot produce ends nothing, and would get every request refused.
   std::erase_if(eos, [&](TokenId id) { return id < 0 || id >= engine_->limits().vocab_size; });
+}
+
+Frontend::~Frontend() = default;
+
+std::string Frontend::model_name() const {
+  return options_.served_model_names.empty() ? model_folder_.string() : options_.served_model_names.front();
 }
 
 void Frontend::prepare_for_media(const std::filesystem::path& tokenizer_folder) {
@@ -88,6 +104,11 @@ const Tokenizer& Frontend::tokenizer_for(std::string_view field) const {
   throw RequestError(std::string(field),
                      "{} needs a tokenizer, and --skip-tokenizer-init is set: only token ids can be used",
                      field);
+}
+
+grammar::Compiler& Frontend::grammars_for(std::string_view field) const {
+  tokenizer_for(field);
+  return *grammars_;
 }
 
 const ChatTemplate& Frontend::chat_template_for(std::string_view field) const {

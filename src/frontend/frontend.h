@@ -8,7 +8,9 @@
 #include "engine/engine.h"
 #include "frontend/defaults.h"
 #include "frontend/host_pool.h"
+#include "frontend/metrics.h"
 #include "frontend/options.h"
+#include "grammar/compiler.h"
 #include "media/fetch.h"
 #include "media/processor.h"
 #include "text/template/chat_template.h"
@@ -21,10 +23,18 @@ class Frontend {
  public:
   // Throws ModelError or UsageError.
   Frontend(const std::filesystem::path& model_folder, const std::filesystem::path& tokenizer_folder,
-           const EngineOptions& engine_options, FrontendOptions options);
+           const EngineOptions& engine_options, FrontendOptions options, EngineHooks hooks = {});
+  ~Frontend();
+  Frontend(const Frontend&) = delete;
+  Frontend& operator=(const Frontend&) = delete;
 
   Engine& engine() const { return *engine_; }
   HostPool& pool() const { return pool_; }
+  Metrics& metrics() const { return *metrics_; }
+  // Null unless traces are sent.
+  Tracer* tracer() const { return tracer_.get(); }
+  // The first served name, or else the folder.
+  std::string model_name() const;
   const std::filesystem::path& model_folder() const { return model_folder_; }
   int block_size() const { return block_size_; }
   const FrontendOptions& options() const { return options_; }
@@ -46,6 +56,7 @@ class Frontend {
   // These throw a RequestError that blames `field` when the model lacks what is asked for.
   const Tokenizer& tokenizer_for(std::string_view field) const;
   const ChatTemplate& chat_template_for(std::string_view field) const;
+  grammar::Compiler& grammars_for(std::string_view field) const;
 
  private:
   void prepare_for_media(const std::filesystem::path& tokenizer_folder);
@@ -61,7 +72,10 @@ class Frontend {
   std::string start_token_;
   std::optional<MediaProcessor> media_processor_;
   std::unique_ptr<Fetcher> fetcher_;
-  std::unique_ptr<Engine> engine_;  // last, since its thread uses the tokenizer and the pool until it stops
+  std::unique_ptr<grammar::Compiler> grammars_;
+  std::unique_ptr<Tracer> tracer_;
+  std::unique_ptr<Metrics> metrics_;
+  std::unique_ptr<Engine> engine_;  // last, since its thread uses the others until it stops
 };
 
 }  // namespace tenon

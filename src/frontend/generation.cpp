@@ -5,6 +5,8 @@
 
 #include "engine/check_request.h"
 #include "frontend/generation_cost.h"
+#include "frontend/generation_meter.h"
+#include "frontend/structured.h"
 
 namespace tenon {
 namespace {
@@ -53,19 +55,48 @@ struct Generation::Shared {
   }
 
   Flow receive(int index, RequestUpdate&& update) {
+    const auto started = update.started;
     if (!pay_for(update.tokens.size())) {
       update = {.finish = FinishReason::kAbort,
                 .error =
                     "Replies with no length limit have together filled their part of the host pool. Set "
                     "max_tokens, or start the server with a larger --host-pool-bytes"};
     }
-    return record(index, std::move(update));
+    if (const char* why = format_failure()) update = {.finish = FinishReason::kAbort, .error = why};
+    std::unique_lock lock(mutex);
+    const bool was_ready = is_ready();
+    GenerationMeter::Event event = record(index, std::move(update));
+    event.started = started;
+    // Before the reader can take it, so that whoever has a reply finds it in the metrics.
+    if (meter) meter->note(index, event);
+    wake_if_new(was_ready, lock);
+    return event.finish ? Flow::kStop : Flow::kContinue;
   }
 
-  Flow record(int index, RequestUpdate&& update) {
+  const char* format_failure() const {
+    return request.format_rules ? request.format_rules->failure.load() : nullptr;
+  }
+
+  // The meter hears of it when the engine ends each sequence.
+  void abort() {
     std::unique_lock lock(mutex);
-    if (failed || finished == outputs.size()) return Flow::kStop;
     const bool was_ready = is_ready();
+    record(0, {.finish = FinishReason::kAbort});
+    wake_if_new(was_ready, lock);
+  }
+
+  void wake_if_new(bool was_ready, std::unique_lock<std::mutex>& lock) const {
+    const bool wakes = !was_ready && is_ready();
+    lock.unlock();
+    if (wakes) wake();
+  }
+
+  GenerationMeter::Event record(int index, RequestUpdate&& update) {
+    GenerationMeter::Event event{.cached_tokens = update.cached_tokens};
+    if (failed || finished == outputs.size()) {
+      event.finish = update.finish == FinishReason::kError ? FinishReason::kError : FinishReason::kAbort;
+      return event;
+    }
     std::optional<ChoiceOutput>& out = outputs[index];
     if (!out) {
       out = {.index = index,
@@ -73,18 +104,17 @@ struct Generation::Shared {
              .cached_tokens = update.cached_tokens};
       changed.push_back(index);
     }
+    const size_t before = out->tokens.size();
     append(std::move(update), *out);
-    const bool over = out->finish.has_value();
-    finished += over ? 1 : 0;
+    event.tokens = static_cast<int>(out->tokens.size() - before);
+    event.finish = out->finish;
+    finished += out->finish ? 1 : 0;
     failed |= out->failed();
-    const bool wakes = !was_ready && is_ready();
-    lock.unlock();
-    if (wakes) wake();
-    return over ? Flow::kStop : Flow::kContinue;
+    return event;
   }
 
   bool pay_for(size_t tokens) {
-    if (open_bytes_per_token == 0) return true;
+    if (open_bytes_per_token == 0 || tokens == 0) return true;
     for (; paid_tokens < tokens; paid_tokens += kTokensPerDraw) {
       if (!lease->draw(kTokensPerDraw * open_bytes_per_token)) return false;
     }
@@ -108,6 +138,8 @@ struct Generation::Shared {
     }
     out.finish = update.finish;
     out.error = std::move(update.error);
+    if (out.failed() && request.format && format_failure() != nullptr)
+      out.blamed = request.format->top_field();
     if (out.finish == FinishReason::kStop && !is_end_token(out.tokens.back()))
       out.stop_reason = out.tokens.back();
   }
@@ -127,12 +159,13 @@ struct Generation::Shared {
   const Delivery delivery;
   const std::function<void()> wake;
 
-  // Only the engine's thread touches these once the request is submitted.
-  std::vector<ChoiceDecoder> stop_finders;  // none without stop strings
+  // Only updates with tokens touch these, and those all come from the engine's thread.
   uint64_t open_bytes_per_token = 0;
   size_t paid_tokens = 0;
 
   std::mutex mutex;
+  std::optional<GenerationMeter> meter;
+  std::vector<ChoiceDecoder> stop_finders;           // none without stop strings
   std::vector<std::optional<ChoiceOutput>> outputs;  // what has not been taken, for each choice
   std::vector<int> changed;                          // the choices that have some
   size_t finished = 0;
@@ -142,11 +175,13 @@ struct Generation::Shared {
 Generation::Generation(const Frontend& frontend, GenerationRequest request, Delivery delivery,
                        std::shared_ptr<WorkLease> lease, uint64_t reader_bytes, std::function<void()> wake)
     : engine_(frontend.engine()) {
+  const auto arrived = lease ? lease->created() : GenerationMeter::Clock::now();
   SamplingParams params = request.params;
   if (!request.ignore_eos) {
     std::ranges::copy(frontend.defaults().eos_token_ids, std::back_inserter(params.stop_token_ids));
   }
   check(request, params, engine_.limits());
+  apply_format(frontend, request);
   const GenerationCost cost = cost_of(request, engine_.limits(), frontend.block_size());
   if (lease) lease->keep({cost.charge.firm + reader_bytes, cost.charge.open}, cost.costliest_field);
 
@@ -170,9 +205,10 @@ Generation::Generation(const Frontend& frontend, GenerationRequest request, Deli
       };
       sequences.push_back({prompt.ids, params, asked.cache_salt, asked.priority, std::move(sink),
                            counted_media(prompt, shared_->lease),
-                           asked.make_constraint ? asked.make_constraint() : Constraint()});
+                           asked.make_constraint ? asked.make_constraint() : Constraint(), asked.label});
     }
   }
+  if (asked.metered) shared_->meter.emplace(frontend, asked, arrived);
   ids_ = engine_.submit(std::move(sequences));
 }
 
@@ -200,7 +236,7 @@ std::vector<ChoiceOutput> Generation::take() {
 // One failed choice fails the whole reply, and the reader need not wait for a long step to end.
 void Generation::cancel() {
   stop_sequences();
-  shared_->record(0, {.finish = FinishReason::kAbort});
+  shared_->abort();
 }
 
 void Generation::stop_sequences() {

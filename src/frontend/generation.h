@@ -19,7 +19,7 @@ enum class Delivery {
 class Generation {
  public:
   // Has `lease` keep the request's worst case and the caller's `reader_bytes`, and submits the request.
-  // Throws RequestError or PoolIsBusy. `wake` is called on the engine's thread when take() goes from having
+  // Throws RequestError or PoolIsBusy. `wake` is called, on any thread, when take() goes from having
   // nothing to having something, which may be before this returns or after the Generation is gone.
   // `lease` may be null if the caller has counted all that already and the request is not open-ended.
   Generation(const Frontend& frontend, GenerationRequest request, Delivery delivery,

@@ -11,6 +11,7 @@
 #include "frontend/frontend.h"
 #include "frontend/output_format.h"
 #include "frontend/prompt.h"
+#include "grammar/constraint.h"
 
 namespace tenon {
 
@@ -25,14 +26,17 @@ struct GenerationRequest {
   std::vector<std::string> stop;
   bool include_stop_str_in_output = false;
   DecodeOptions decode;
+  std::vector<TokenId> marker_tokens;  // special tokens that are not skipped, since a parser looks for them
   std::string cache_salt;
   int64_t priority = 0;
   std::function<Constraint()> make_constraint;  // if set, it is called once for each sequence
   std::optional<OutputFormat> format;
   // If set, the format applies only to what follows this token, which ends the model's reasoning.
   std::optional<TokenId> format_begins_after;
+  std::shared_ptr<grammar::Rules> format_rules;  // set by apply_format
   std::string label;         // the request's id, for logs and traces
   std::string trace_parent;  // its W3C traceparent header
+  bool metered = true;       // whether it counts in metrics and traces
 };
 
 // Reads the fields that every kind of request shares, and fits the prompts to the model's length.

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <exception>
 #include <functional>
@@ -127,6 +128,9 @@ class WorkLease {
   // Uses some of the open claim. False if all requests together have used up the open capacity.
   bool draw(uint64_t bytes);
 
+  // When the request arrived.
+  std::chrono::steady_clock::time_point created() const { return created_; }
+
  private:
   friend class HostPool;
 
@@ -135,6 +139,7 @@ class WorkLease {
 
   HostPool& pool_;
   const uint64_t ticket_;
+  const std::chrono::steady_clock::time_point created_ = std::chrono::steady_clock::now();
   uint64_t added_ = 0;
   Charge wanted_;
   uint64_t drawn_ = 0;

@@ -90,6 +90,8 @@ GenerationRequest Transcription::request_for(Pass pass) const {
   }
   result.cache_salt = request_.generation.cache_salt;
   result.priority = request_.generation.priority;
+  result.label = request_.generation.label;
+  result.metered = pass == Pass::kWrite;
   result.prompts.front().media = {{request_.clip->window(seek_), {0}}};
   return result;
 }
