@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "cli/client_commands.h"
+#include "cli/collect_env.h"
 #include "cli/plan_command.h"
 #include "cli/serve_command.h"
 #include "cli/terminal.h"
@@ -61,6 +62,10 @@ void add_commands(CLI::App& app, Arguments& arguments) {
     const std::filesystem::path folder = find_model(arguments.model, {}, arguments.hub);
     LinkedModels(arguments.model, folder, "", arguments.hub).fetch_weights(true, [] {});
     print(folder.string() + "\n");
+  });
+
+  app.add_subcommand("collect-env", "Describe this build and machine, for a bug report")->callback([] {
+    print(collect_env());
   });
 }
 
