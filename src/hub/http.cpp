@@ -5,6 +5,7 @@
 #include <array>
 #include <exception>
 
+#include "base/certificates.h"
 #include "hub/names.h"
 #include "hub/settings.h"
 
@@ -60,7 +61,8 @@ struct Transfer {
     last_heard = Clock::now();
   }
 
-  void check_silence() const {
+  void tick() const {
+    if (request.on_tick) request.on_tick();
     const auto limit = request.silence_timeout;
     if (limit.count() > 0 && Clock::now() - last_heard > limit) {
       throw NetworkError(fmt::format("nothing arrived for {} ms", limit.count()), true);
@@ -76,11 +78,12 @@ size_t on_data(char* data, size_t /*one*/, size_t size, void* context) {
 
 int on_tick(void* context, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
   auto& transfer = *static_cast<Transfer*>(context);
-  return transfer.attempt([&] { transfer.check_silence(); }) ? 0 : 1;
+  return transfer.attempt([&] { transfer.tick(); }) ? 0 : 1;
 }
 
 // libcurl reads the other proxy variables itself, and none of the certificate ones.
 void apply_environment(CURL* handle, const HttpRequest& request) {
+  if (const char* system = system_certificates()) curl_easy_setopt(handle, CURLOPT_CAINFO, system);
   const std::string bundle = first_variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"});
   if (!bundle.empty()) curl_easy_setopt(handle, CURLOPT_CAINFO, bundle.c_str());
   const std::string folder = first_variable({"SSL_CERT_DIR"});

@@ -35,6 +35,8 @@ struct HttpRequest {
   std::chrono::milliseconds total_timeout{};
   std::chrono::milliseconds silence_timeout{};
   bool bypass_proxy = false;
+  // Called at least once a second. What it throws ends the transfer and reaches the caller.
+  std::function<void()> on_tick;
 };
 
 struct HttpResponse {

@@ -86,7 +86,8 @@ fs::path find_by_name(const std::string& name, ModelParts parts, const HubOption
     throw UsageError("the revision '{}' is not the name of a branch, tag or commit",
                      one_line(options.revision));
   }
-  const Settings settings = read_settings(options.download_dir);
+  Settings settings = read_settings(options.download_dir);
+  settings.on_transfer = options.on_transfer;
   const ModelCache cache(settings, name);
   RemoteModel remote(settings, name);
   const Repository repository{name, settings, cache, remote};

@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <filesystem>
+#include <functional>
 #include <optional>
 #include <string>
 
@@ -23,6 +24,8 @@ struct HubOptions {
   std::optional<std::chrono::milliseconds> only_attempt;
   // For a name that came from a download: it never means a folder.
   bool names_only = false;
+  // Called at least once a second during each transfer. What it throws reaches the caller.
+  std::function<void()> on_transfer;
 };
 
 // The folder that holds `model`, a path or a Hugging Face name, downloading what is missing. Throws

@@ -100,6 +100,7 @@ void RemoteModel::read(const std::string& commit, const std::string& name, uint6
 HttpResponse RemoteModel::get(HttpRequest request, const std::string& subject, const BodySink& sink) {
   // The address of a listing's next page is the server's to choose.
   if (request.url.starts_with(settings_.endpoint + "/")) request.bearer_token = settings_.token;
+  request.on_tick = settings_.on_transfer;
   try {
     HttpResponse response = http_.send(request, sink);
     if (!response.ok()) refuse(response, subject);

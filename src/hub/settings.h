@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <filesystem>
+#include <functional>
 #include <initializer_list>
 #include <string>
 
@@ -20,6 +21,7 @@ struct Settings {
   bool symlinks = true;
   std::chrono::milliseconds query_timeout{};     // for a whole question to the hub
   std::chrono::milliseconds download_timeout{};  // for a silence during a download
+  std::function<void()> on_transfer;             // from HubOptions
 };
 
 // `download_dir`, unless empty, takes the place of the cache. Throws UsageError.

@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 
+#include "base/certificates.h"
 #include "media/address.h"
 #include "media/item.h"
 
@@ -126,6 +127,7 @@ void Transfer::request(const std::string& url) {
 void Transfer::apply_environment() {
   // A proxy resolves names out of our sight, so it is used only for hosts that the operator has listed.
   if (rules_.allowed_hosts.empty()) curl_easy_setopt(handle_.get(), CURLOPT_PROXY, "");
+  if (const char* system = system_certificates()) curl_easy_setopt(handle_.get(), CURLOPT_CAINFO, system);
   for (const auto& [variable, option] :
        {std::pair{"SSL_CERT_FILE", CURLOPT_CAINFO}, std::pair{"SSL_CERT_DIR", CURLOPT_CAPATH}}) {
     const char* value = std::getenv(variable);
