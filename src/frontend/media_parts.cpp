@@ -143,7 +143,7 @@ std::vector<std::string> remote_urls(const Frontend& frontend, const Field& requ
 }
 
 RequestMedia read_media(const Frontend& frontend, const Field& request, const Downloads* downloads,
-                        WorkLease& lease) {
+                        WorkLease& lease, const MediaSupplier& supply) {
   const std::optional<MediaProcessor> processor = processor_for(frontend, request);
   const std::optional<size_t> failed = downloads != nullptr ? downloads->failed_url() : std::nullopt;
   RequestMedia media;
@@ -153,6 +153,7 @@ RequestMedia read_media(const Frontend& frontend, const Field& request, const Do
     const size_t url = is_remote ? next_url++ : 0;
     if (failed && !(is_remote && url == *failed)) continue;
     on_behalf_of(part.place, [&] {
+      if (supply && supply(part.place, *processor, media)) return;
       std::shared_ptr<const std::string> file;
       if (is_remote) {
         TENON_ASSERT(downloads != nullptr);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -27,8 +28,12 @@ struct RequestMedia {
   uint64_t bytes = 0;                // of the files that they keep
 };
 
+// Adds a part's item to `media` and returns true, if the caller holds that item itself.
+using MediaSupplier =
+    std::function<bool(const Field& part, const MediaProcessor& processor, RequestMedia& media)>;
+
 // Reads the headers of every part's file. `downloads` has fetched the remote_urls, if there are any.
 RequestMedia read_media(const Frontend& frontend, const Field& request, const Downloads* downloads,
-                        WorkLease& lease);
+                        WorkLease& lease, const MediaSupplier& supply = {});
 
 }  // namespace tenon
