@@ -1,13 +1,10 @@
 # The everyday commands. Each installs what it needs; docs/development.md describes them.
 
 # "a|b" is the first of the two that the distribution has.
-BUILD_PACKAGES := build-essential cmake ninja-build pkg-config ccache mold ca-certificates python3-pip \
-  libhwy-dev \
-  'libboost1.81-dev|libboost-dev' libcli11-dev libfmt-dev libspdlog-dev nlohmann-json3-dev \
-  libhwloc-dev libutf8proc-dev libpcre2-dev libcurl4-openssl-dev libssl-dev \
-  libjpeg-dev libpng-dev libwebp-dev libexif-dev libsndfile1-dev libmpg123-dev libogg-dev libvorbis-dev \
-  libsoxr-dev libkissfft-dev zlib1g-dev prometheus-cpp-dev
-TEST_PACKAGES := libgtest-dev libgmock-dev librapidcheck-dev python3-venv openssl espeak-ng
+BUILD_PACKAGES := cmake ninja-build ccache mold ca-certificates python3-pip \
+  $(patsubst %,'%',$(shell grep '^[a-z]' build-packages.txt))
+PYTHON_PACKAGES := python3-venv python3-dev
+TEST_PACKAGES := libgtest-dev libgmock-dev librapidcheck-dev $(PYTHON_PACKAGES) openssl espeak-ng
 llvm_tool = '$(1)-22|$(1)-24|$(1)-23|$(1)-21|$(1)-20|$(1)-19'
 LINT_PACKAGES := $(call llvm_tool,clang-format) $(call llvm_tool,clang-tidy) shellcheck
 
@@ -20,13 +17,17 @@ PYTEST := .venv/bin/pytest
 CTEST := ctest --parallel $(shell nproc)
 
 .NOTPARALLEL:
-.PHONY: build serve test test-all test-slow test-asan test-tsan test-neon lint format bench \
+.PHONY: build wheel serve test test-all test-slow test-asan test-tsan test-neon lint format bench \
   bench-ranks bench-attention bench-encoders clean setup configure build-all
 
 build:
 	@scripts/install_packages.sh $(BUILD_PACKAGES)
 	@test -f build/build.ninja || cmake --preset release -DTENON_TESTS=OFF
 	cmake --build --preset release --target tenon
+
+wheel:
+	@scripts/install_packages.sh $(BUILD_PACKAGES) $(PYTHON_PACKAGES)
+	scripts/make_wheel.sh $(WHEEL_PYTHON)
 
 serve: build
 	@MODEL="$(MODEL)" exec scripts/serve.sh build/tenon $(ARGS)
@@ -55,7 +56,7 @@ lint: configure
 	@scripts/install_packages.sh $(LINT_PACKAGES)
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
-	.venv/bin/mypy bench scripts
+	.venv/bin/mypy python/tenon bench scripts
 	shellcheck .ci/run scripts/*.sh
 	$(PYTHON) scripts/lint_cpp.py
 

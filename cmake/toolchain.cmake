@@ -19,8 +19,11 @@ set(CMAKE_CXX_FLAGS_RELEASE "-O2 -DNDEBUG")
 # Contraction would let the compiler fuse a multiply and an add in one copy of a loop and not in another,
 # and the same request would give different bits in a different batch.
 add_compile_options(-ffp-contract=off -fno-math-errno)
-add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wno-missing-field-initializers
-                    -Werror)
+add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wno-missing-field-initializers)
+option(TENON_WARNINGS_ARE_ERRORS "Off for source installs, whose compiler may be newer than this code" ON)
+if(TENON_WARNINGS_ARE_ERRORS)
+  add_compile_options(-Werror)
+endif()
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   # GCC 12 reports an impossible overlap inside std::string concatenation.
   add_compile_options(-Wno-restrict)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Usage: install_packages.sh PACKAGE...
+# Usage: install_packages.sh [--list-missing] PACKAGE...
 # Installs those of the Debian packages that are missing. 'a|b' is the first of the two that the
 # distribution has. When nothing is missing it needs neither root nor the network.
 set -euo pipefail
@@ -37,6 +37,12 @@ find_missing() {
   done
 }
 
+only_list=false
+if [[ ${1-} == --list-missing ]]; then
+  only_list=true
+  shift
+fi
+
 if ! command -v dpkg-query >/dev/null; then
   echo "This system has no apt. Going on as if it had the equivalents of: $*" >&2
   exit 0
@@ -44,6 +50,10 @@ fi
 
 find_missing "$@"
 ((${#missing[@]} > 0)) || exit 0
+if $only_list; then
+  echo "${missing[*]}"
+  exit 0
+fi
 
 apt=(env DEBIAN_FRONTEND=noninteractive apt-get --quiet -o DPkg::Lock::Timeout=300)
 if [[ $(id -u) != 0 ]]; then
