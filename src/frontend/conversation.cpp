@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "frontend/generation_request.h"
 #include "frontend/limits.h"
 #include "frontend/media_parts.h"
 #include "frontend/media_prompt.h"
+#include "frontend/tool_messages.h"
 
 namespace tenon {
 namespace {
@@ -13,22 +15,10 @@ namespace {
 // A value is copied for the template, which then builds strings from it in an arena that frees nothing.
 constexpr uint64_t kRenderingBytesPerValue = 512;
 
-uint64_t bytes_to_render(const Json& value) {
-  constexpr uint64_t kByte = 24;
-  uint64_t bytes = kRenderingBytesPerValue;
-  if (value.is_string()) bytes += kByte * value.get_ref<const std::string&>().size();
-  if (value.is_object()) {
-    for (const auto& [key, member] : value.get_ref<const Json::object_t&>())
-      bytes += kByte * key.size() + bytes_to_render(member);
-  } else if (value.is_array()) {
-    for (const Json& item : value) bytes += bytes_to_render(item);
-  }
-  return bytes;
-}
-
 // The template never sees a part's data.
 uint64_t bytes_to_render_messages(const Field& messages) {
-  uint64_t bytes = bytes_to_render(messages.json());
+  // Parsing counts an eighth of what rendering does for each value.
+  uint64_t bytes = bytes_to_render(messages.json()) + 9 * bytes_to_parse_calls(messages);
   for (size_t i = 0; i < messages.size(); ++i) {
     const Field content = messages.item(i)["content"];
     for (size_t j = 0; content.is_array() && j < content.size(); ++j) {
@@ -103,15 +93,23 @@ Json template_message(const Frontend& frontend, const Field& message, bool as_pa
   Json result = Json::object();
   const std::string_view role = message["role"].text();
   result["role"] = role;
-  if (as_parts && !(role == "system" && frontend.system_message_is_string())) {
-    result["content"] = content_as_parts(parts_of(message));
+  const std::vector<Part> parts = parts_of(message);
+  // Templates print a tool's result as it is, whatever they do with other messages.
+  const bool is_printed = role == "tool" ? std::ranges::all_of(parts, &Part::is_text)
+                                         : role == "system" && frontend.system_message_is_string();
+  if (as_parts && !is_printed) {
+    result["content"] = content_as_parts(parts);
   } else {
-    result["content"] = content_as_string(frontend, parts_of(message));
+    result["content"] = content_as_string(frontend, parts);
+  }
+  // Templates take the key for a sign of calls, so an empty list is left out.
+  if (const Field calls = message["tool_calls"]; calls && calls.size() > 0) {
+    result["tool_calls"] = calls_for_template(calls);
   }
   for (const char* name : {"name", "tool_call_id", "reasoning", "reasoning_content"}) {
     if (const Field value = message[name]) result[name] = value.as<std::string>();
   }
-  for (const char* name : {"tool_calls", "function_call", "audio"}) {
+  for (const char* name : {"function_call", "audio"}) {
     if (const Field value = message[name]; value && !value.equals("[]")) value.reject("is not supported");
   }
   return result;
@@ -133,9 +131,15 @@ Json template_arguments(const Field& arguments) {
 }
 
 std::string render(const Frontend& frontend, const Field& request, WorkLease& lease) {
+  return render_conversation(frontend, request, frontend.chat_template_for("messages"), lease);
+}
+
+}  // namespace
+
+std::string render_conversation(const Frontend& frontend, const Field& request, const ChatTemplate& chat_template,
+                                WorkLease& lease) {
   const Field messages = request["messages"];
   if (messages.size() == 0) messages.reject("must hold at least one message");
-  const ChatTemplate& chat_template = frontend.chat_template_for("messages");
 
   const bool continues = request["continue_final_message"].get<bool>().value_or(false);
   const bool opens_reply = adds_generation_prompt(request);
@@ -144,18 +148,35 @@ std::string render(const Frontend& frontend, const Field& request, WorkLease& le
   }
 
   const Field arguments = request["chat_template_kwargs"];
-  lease.borrow(bytes_to_render_messages(messages) + (arguments ? bytes_to_render(arguments.json()) : 0),
+  const std::vector<Tool> tools = read_tools(request);
+  lease.borrow(bytes_to_render_messages(messages) + (arguments ? bytes_to_render(arguments.json()) : 0) +
+                   (tools.empty() ? 0 : bytes_to_render(request["tools"].json())),
                "messages");
   Json variables = template_arguments(arguments);
+  if (!tools.empty()) variables["tools"] = tools_for_template(tools);
+  if (const Field effort = request["reasoning_effort"])
+    variables["reasoning_effort"] = read_short_string(effort);
+  const bool as_parts = chat_template.wants_content_parts(static_cast<bool>(Field(variables)["tools"]));
   variables["add_generation_prompt"] = opens_reply;
   Json& conversation = variables["messages"] = Json::array();
   for (size_t i = 0; i < messages.size(); ++i) {
-    conversation.push_back(template_message(frontend, messages.item(i), chat_template.wants_content_parts()));
+    conversation.push_back(template_message(frontend, messages.item(i), as_parts));
   }
   return chat_template.render(variables, continues);
 }
 
-}  // namespace
+uint64_t bytes_to_render(const Json& value) {
+  constexpr uint64_t kByte = 24;
+  uint64_t bytes = kRenderingBytesPerValue;
+  if (value.is_string()) bytes += kByte * value.get_ref<const std::string&>().size();
+  if (value.is_object()) {
+    for (const auto& [key, member] : value.get_ref<const Json::object_t&>())
+      bytes += kByte * key.size() + bytes_to_render(member);
+  } else if (value.is_array()) {
+    for (const Json& item : value) bytes += bytes_to_render(item);
+  }
+  return bytes;
+}
 
 Prompt read_conversation(const Frontend& frontend, const Field& request, const Downloads* downloads,
                          WorkLease& lease) {

@@ -5,6 +5,7 @@
 #include "frontend/limits.h"
 #include "frontend/media_parts.h"
 #include "frontend/media_prompt.h"
+#include "frontend/tool_choice.h"
 
 namespace tenon {
 namespace {
@@ -33,6 +34,7 @@ void find_added_tokens(const Tokenizer& tokenizer, Prompt& prompt, WorkLease& le
 
 std::vector<Prompt> read_prompts(const Frontend& frontend, const Field& request, WorkLease& lease) {
   const bool add_special_tokens = request["add_special_tokens"].get<bool>().value_or(true);
+  refuse_chat_fields(request);
   // It has no media to apply to, but a wrong value is still refused.
   processor_for(frontend, request);
   const auto read_one = [&](const Field& one) -> Prompt {

@@ -1,17 +1,23 @@
 // /v1/chat/completions: what it reads beyond the shared fields, and the shape of its choices.
 #include "frontend/conversation.h"
 #include "frontend/token_text.h"
+#include "frontend/tool_choice.h"
 #include "server/api_call.h"
+#include "server/chat_message.h"
 
 namespace tenon {
 namespace {
 
 class ChatFormat final : public ReplyFormat {
  public:
-  ChatFormat(const Frontend& frontend, ReplyOptions options, std::string role, std::string echoed)
-      : ReplyFormat(frontend, std::move(options)), role_(std::move(role)), echoed_(std::move(echoed)) {}
+  ChatFormat(const Frontend& frontend, ReplyOptions options, std::string role, std::string echoed,
+             ReplyRules rules, int choices)
+      : ReplyFormat(frontend, std::move(options)), role_(std::move(role)), echoed_(std::move(echoed)) {
+    if (!rules.is_plain())
+      parsed_.emplace(std::move(rules), frontend.options(), choices, this->options().stream);
+  }
 
-  size_t held_bytes() const override { return echoed_.capacity(); }
+  size_t held_bytes() const override { return echoed_.capacity() + (parsed_ ? parsed_->held_bytes() : 0); }
 
   std::string_view object_name() const override {
     return options().stream ? "chat.completion.chunk" : "chat.completion";
@@ -37,16 +43,22 @@ class ChatFormat final : public ReplyFormat {
     json.begin_object().member("index", part.output.index);
     json.key(options().stream ? "delta" : "message").begin_object();
     if (!options().stream) json.member("role", role_);
-    json.key("content").begin_string();
-    if (part.first) co_yield write_text(json, echoed_);
-    for (size_t i = part.begin; i < part.end; ++i) co_yield write_output_text(json, part, i);
-    json.end_string().end_object().key("logprobs");
+    const std::string_view echoed = part.first ? echoed_ : std::string_view();
+    if (parsed_) {
+      co_yield parsed_->write(json, part, echoed);
+    } else {
+      json.key("content").begin_string();
+      if (!echoed.empty()) co_yield write_text(json, echoed);
+      for (size_t i = part.begin; i < part.end; ++i) co_yield write_output_text(json, part, i);
+      json.end_string();
+    }
+    json.end_object().key("logprobs");
     if (part.request.params.logprobs) {
       co_yield write_logprobs(json, part);
     } else {
       json.value(nullptr);
     }
-    write_ending(json, part);
+    write_ending(json, part, parsed_ ? parsed_->reason_for_stop(part.output.index) : "stop");
     if (begin_token_ids(json)) co_yield write_ids(json, part.tokens());
     json.end_object();
   }
@@ -75,6 +87,7 @@ class ChatFormat final : public ReplyFormat {
 
   std::string role_;
   std::string echoed_;
+  std::optional<MessageWriter> parsed_;  // none if all that the model writes is content
 };
 
 std::optional<int> read_logprobs(const Field& request) {
@@ -101,6 +114,7 @@ ApiCall read_chat_call(const Frontend& frontend, const Field& request, const Dow
   }
   require_some_work(generation, reply, max_tokens);
   generation.params.logprobs = read_logprobs(request);
+  ReplyRules rules = read_reply_rules(frontend, request, generation, lease);
 
   // Without a generation prompt the model carries on in the last speaker's turn.
   const Field messages = request["messages"];
@@ -109,8 +123,9 @@ ApiCall read_chat_call(const Frontend& frontend, const Field& request, const Dow
   std::string role = adds_generation_prompt(request) ? frontend.options().response_role : last_role;
   std::string echoed = reply.echo && role == last_role ? text_of_message(last) : "";
   reply.id.insert(0, "chatcmpl-");
-  return {std::move(generation),
-          std::make_unique<ChatFormat>(frontend, std::move(reply), std::move(role), std::move(echoed))};
+  auto format = std::make_unique<ChatFormat>(frontend, std::move(reply), std::move(role), std::move(echoed),
+                                             std::move(rules), generation.n);
+  return {std::move(generation), std::move(format)};
 }
 
 }  // namespace tenon

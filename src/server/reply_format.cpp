@@ -24,13 +24,13 @@ JsonWriter& ReplyFormat::write_output_text(JsonWriter& json, const ChoicePart& p
   return json.text(part.decoder.push(part.output.tokens[token], part.output.place_of(token)).text);
 }
 
-void ReplyFormat::write_ending(JsonWriter& json, const ChoicePart& part) {
+void ReplyFormat::write_ending(JsonWriter& json, const ChoicePart& part, std::string_view stopped) {
   if (!part.last()) {
     json.member("finish_reason", nullptr).member("stop_reason", nullptr);
     return;
   }
   const ChoiceOutput& output = part.output;
-  json.member("finish_reason", output.finish == FinishReason::kStop ? "stop" : "length").key("stop_reason");
+  json.member("finish_reason", output.finish == FinishReason::kStop ? stopped : "length").key("stop_reason");
   if (const auto* text = std::get_if<std::string>(&output.stop_reason)) {
     json.value(*text);
   } else if (const auto* token = std::get_if<TokenId>(&output.stop_reason)) {

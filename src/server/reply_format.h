@@ -73,8 +73,8 @@ class ReplyFormat {
 
   // Adds a token's text to the string that `json` has open.
   static JsonWriter& write_output_text(JsonWriter& json, const ChoicePart& part, size_t token);
-  // finish_reason and stop_reason.
-  static void write_ending(JsonWriter& json, const ChoicePart& part);
+  // finish_reason and stop_reason. `stopped` is the former for a choice that ended by itself.
+  static void write_ending(JsonWriter& json, const ChoicePart& part, std::string_view stopped = "stop");
   // Whether the part's ids are to follow.
   bool begin_token_ids(JsonWriter& json) const {
     return begin_optional(json, "token_ids", options_.return_token_ids);

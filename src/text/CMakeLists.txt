@@ -1,4 +1,4 @@
-foreach(part tokenizer template)
+foreach(part tokenizer template tools)
   if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/${part}/CMakeLists.txt)
     add_subdirectory(${part})
   endif()

@@ -1,0 +1,1 @@
+tenon_library(tools PUBLIC tenon_base)

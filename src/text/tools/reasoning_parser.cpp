@@ -1,0 +1,92 @@
+#include "text/tools/reasoning_parser.h"
+
+#include <utility>
+
+namespace tenon {
+
+Thinking thinking_after(const ReasoningSyntax& syntax, std::string_view prompt_end,
+                        std::string_view continued) {
+  while (!prompt_end.empty() && is_json_space(prompt_end.back())) prompt_end.remove_suffix(1);
+  if (prompt_end.ends_with(syntax.opener)) return Thinking::kOpen;
+  if (prompt_end.ends_with(syntax.closer)) return Thinking::kClosed;
+  if (continued.empty()) return syntax.opener_is_optional ? Thinking::kOpen : Thinking::kUndecided;
+  const size_t opened = continued.rfind(syntax.opener);
+  constexpr size_t kNone = std::string_view::npos;
+  return opened != kNone && continued.find(syntax.closer, opened) == kNone ? Thinking::kOpen
+                                                                           : Thinking::kClosed;
+}
+
+ReasoningParser::ReasoningParser(const ReasoningSyntax& syntax, Thinking start)
+    : syntax_(&syntax),
+      is_open_(start == Thinking::kOpen),
+      state_(start == Thinking::kClosed ? State::kAnswer : State::kOpening) {}
+
+std::string ReasoningParser::push(std::string_view text, ReplyEvents& out) {
+  std::string answer;
+  while (!text.empty() && state_ != State::kAnswer) {
+    if (state_ == State::kReasoning) {
+      read_reasoning(text.front(), out);
+    } else if (!read_opening(text.front(), out, answer)) {
+      continue;
+    }
+    text.remove_prefix(1);
+  }
+  return answer.append(text);
+}
+
+std::string ReasoningParser::finish(ReplyEvents& out) {
+  std::string answer;
+  if (state_ == State::kOpening) end_opening(out, answer);
+  append(out, ReplyEvent::Kind::kReasoning, std::exchange(held_, {}));
+  state_ = State::kAnswer;
+  return answer;
+}
+
+// False if the byte is not part of the opening. A model may repeat an opener that the prompt has.
+bool ReasoningParser::read_opening(char byte, ReplyEvents& out, std::string& answer) {
+  constexpr size_t kMaxSpaces = 64;
+  if (byte == syntax_->opener[matched_]) {
+    held_ += byte;
+    if (++matched_ < syntax_->opener.size()) return true;
+    held_.clear();
+    matched_ = 0;
+    state_ = State::kReasoning;
+    return true;
+  }
+  if (matched_ == 0 && is_json_space(byte) && held_.size() < kMaxSpaces) {
+    held_ += byte;
+    return true;
+  }
+  end_opening(out, answer);
+  return false;
+}
+
+void ReasoningParser::end_opening(ReplyEvents& out, std::string& answer) {
+  const std::string text = std::exchange(held_, {});
+  matched_ = 0;
+  state_ = is_open_ ? State::kReasoning : State::kAnswer;
+  if (!is_open_) {
+    answer = text;
+    return;
+  }
+  // What began like the opener may be the start of the closer.
+  for (const char byte : text) read_reasoning(byte, out);
+}
+
+void ReasoningParser::read_reasoning(char byte, ReplyEvents& out) {
+  const std::string_view closer = syntax_->closer;
+  if (byte != closer[held_.size()]) {
+    append(out, ReplyEvent::Kind::kReasoning, held_);
+    held_.clear();
+  }
+  if (byte != closer[held_.size()]) {
+    append(out, ReplyEvent::Kind::kReasoning, {&byte, 1});
+    return;
+  }
+  held_ += byte;
+  if (held_.size() < closer.size()) return;
+  held_.clear();
+  state_ = State::kAnswer;
+}
+
+}  // namespace tenon

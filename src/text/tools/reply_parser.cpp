@@ -1,0 +1,35 @@
+#include "text/tools/reply_parser.h"
+
+namespace tenon {
+
+ReplyParser::ReplyParser(const ReplyRules& rules) : rules_(&rules) {
+  if (rules.reasoning != nullptr) reasoning_.emplace(*rules.reasoning, rules.thinking);
+  if (rules.calls != nullptr) answer_.emplace(*rules.calls, rules.tools);
+}
+
+ReplyEvents ReplyParser::push(std::string_view text, bool is_last) {
+  using Kind = ReplyEvent::Kind;
+  ReplyEvents found;
+  std::string answer = reasoning_ ? reasoning_->push(text, found) : std::string(text);
+  if (reasoning_ && is_last) answer += reasoning_->finish(found);
+  if (answer_) {
+    answer_->push(answer, found);
+    if (is_last) answer_->finish(found);
+  } else {
+    append(found, Kind::kContent, answer);
+  }
+
+  ReplyEvents kept;
+  for (const auto& [kind, part] : found) {
+    if (kind == Kind::kCall) {
+      drops_call_ = calls_ > 0 && !rules_->parallel_calls;
+      if (!drops_call_) ++calls_;
+    }
+    const bool wanted =
+        kind == Kind::kReasoning ? rules_->include_reasoning : kind == Kind::kContent || !drops_call_;
+    if (wanted) append(kept, kind, part);
+  }
+  return kept;
+}
+
+}  // namespace tenon

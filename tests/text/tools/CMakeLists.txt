@@ -1,0 +1,1 @@
+tenon_test(reply_parser tenon_tools)
