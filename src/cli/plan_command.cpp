@@ -17,7 +17,7 @@ bool run_plan(std::span<const std::string> arguments) {
         "Usage: tenon plan MODEL [FLAGS] [--json]\n\n"
         "It exits with 0 if the model fits, 1 if it does not, and 2 if it cannot be planned.\n"
         "--json prints the plan for scripts.\n\n" +
-        describe_flags());
+        describe_flags(arguments));
     return true;
   }
   std::vector<std::string> flags(arguments.begin(), arguments.end());

@@ -1,7 +1,10 @@
 #include "cli/serve_command.h"
 
+#include <fmt/format.h>
+
 #include "base/error.h"
 #include "base/log.h"
+#include "base/version.h"
 #include "cli/terminal.h"
 #include "frontend/flags.h"
 #include "frontend/model_folders.h"
@@ -18,22 +21,28 @@ void refuse_gpus(const EngineOptions& engine) {
   }
 }
 
+void log_settings(const ServeSettings& settings) {
+  log::info("Tenon {}, commit {}", version(), commit());
+  log::info("Flags: {}", fmt::join(settings.resolved, " "));
+  if (!settings.without_effect.empty()) {
+    log::info("Tenon has nothing to do for {}", fmt::join(settings.without_effect, ", "));
+  }
+  for (const std::string& name : ignored_variables()) log::warning("{} is set, and Tenon ignores it", name);
+}
+
 }  // namespace
 
 void run_serve(std::span<const std::string> arguments) {
   if (asks_for_help(arguments)) {
-    print("Serve a model through the OpenAI API.\nUsage: tenon serve MODEL [FLAGS]\n\n" + describe_flags());
+    print("Serve a model through the OpenAI API.\nUsage: tenon serve MODEL [FLAGS]\n\n" +
+          describe_flags(arguments));
     return;
   }
   const ServeSettings settings = resolve_flags(split_arguments(arguments));
+  log::configure(settings.serve.log.level, settings.serve.log.json);
   refuse_gpus(settings.serve.engine);
-  std::string without_effect;
-  for (const std::string& flag : settings.without_effect) {
-    without_effect += (without_effect.empty() ? "" : ", ") + flag;
-  }
-  if (!without_effect.empty()) log::info("Tenon has nothing to do for {}", without_effect);
-  const ModelFolders found = gather_model(settings);
-  serve(found.options, found.model, found.tokenizer);
+  log_settings(settings);
+  serve(settings.serve.server, [&] { return gather_model(settings); });
 }
 
 }  // namespace tenon::cli

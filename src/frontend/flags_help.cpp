@@ -30,6 +30,7 @@ void append_flag(std::string& page, const Flag& flag) {
   if (!flag.alias.empty()) page += fmt::format(", {}", flag.alias);
   if (!flag.placeholder.empty()) page += fmt::format(" {}", flag.placeholder);
   std::string help(flag.help);
+  std::erase(help, '`');
   if (!flag.default_value.empty()) help += fmt::format(" [{}]", flag.default_value);
   append_wrapped(page, help, kHelpColumn);
 }
@@ -51,7 +52,7 @@ bool asks_for_help(std::span<const std::string> arguments) {
   });
 }
 
-std::string describe_flags() {
+std::string describe_flags(std::span<const std::string> arguments) {
   std::string page =
       "Flags have vLLM's names, with - or _. A later flag overrides an earlier one. [Defaults] follow.\n";
   std::string_view group;
@@ -60,6 +61,11 @@ std::string describe_flags() {
     if (flag.group != group) page += fmt::format("\n{}:\n", flag.group);
     group = flag.group;
     append_flag(page, flag);
+  }
+  if (std::ranges::count(arguments, "--help=all") == 0) {
+    return page +
+           "\nvLLM's other flags have nothing to do, or are refused with the reason: --help=all names "
+           "them.\n";
   }
   append_names(page, "Accepted, with nothing to do in Tenon", Flag::Support::kNothingToDo);
   append_names(page, "Refused with the reason, unless they ask for nothing (-dp 1, --quantization None)",

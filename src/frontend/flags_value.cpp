@@ -57,9 +57,36 @@ void store(std::string& object, const char* key, Json value) {
   object = json.dump();
 }
 
+std::string without_credentials(std::string text) {
+  constexpr std::string_view kMask = "***";
+  for (size_t start = 0; (start = text.find("//", start)) != std::string::npos; start += 2) {
+    if (start == 0 || text[start - 1] != ':') continue;
+    const size_t host = start + 2;
+    const auto end = [&] { return std::min(text.find_first_of(" \"\n", host), text.size()); };
+    // The last one, since people leave an @ or a / in a password unescaped.
+    if (const size_t at = text.rfind('@', end()); at != std::string::npos && at >= host) {
+      text.replace(host, at - host, kMask);
+    }
+    if (const size_t query = text.find('?', host); query < end()) {
+      text.replace(query + 1, end() - query - 1, kMask);
+    }
+  }
+  return text;
+}
+
+// As an editor on any system may have saved it. The template's lexer reads every kind of line break.
+std::string read_template(const std::string& path) {
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  std::string text = read_file(path);
+  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
+  if (text.find('\0') != std::string::npos) throw Error("{} is not UTF-8; save it in that encoding", path);
+  return text;
+}
+
 }  // namespace
 
-std::string excerpt(std::string_view text) {
+std::string excerpt(std::string_view whole) {
+  const std::string text = without_credentials(std::string(whole));
   size_t length = std::min<size_t>(text.size(), 120);
   while (length > 0 && length < text.size() && (text[length] & 0xc0) == 0x80) --length;
   std::string line(text.substr(0, length));
@@ -90,6 +117,26 @@ void FlagValue::for_each_item(const std::function<void(const FlagValue&)>& visit
     visit(FlagValue(source_, {&item, 1}));
     begin = end + 1;
   }
+}
+
+std::vector<std::string> FlagValue::text_list() const {
+  constexpr std::string_view kExpected = R"(a JSON list of strings, such as '["a", "b"]', or a,b)";
+  std::vector<std::string> items;
+  if (text().find_first_of("[\"' ") == std::string::npos) {
+    for_each_item([&](const FlagValue& item) { items.push_back(item.nonempty_text()); });
+    return items;
+  }
+  try {
+    const Json list = parse_json(text(), source_);
+    if (!list.is_array()) reject(kExpected);
+    for (const Json& item : list) {
+      if (!item.is_string()) reject(kExpected);
+      items.push_back(item.get<std::string>());
+    }
+  } catch (const JsonError&) {
+    reject(kExpected);
+  }
+  return items;
 }
 
 bool FlagValue::is_none() const { return text() == "None" || text() == "none"; }
@@ -133,6 +180,11 @@ uint64_t FlagValue::bytes() const {
   return *value;
 }
 
+uint64_t FlagValue::positive_bytes() const {
+  if (bytes() == 0) reject("a size above zero");
+  return bytes();
+}
+
 std::optional<DType> FlagValue::dtype() const {
   const std::optional<DType> type = parse_dtype(text());
   if (!type && text() != "auto") reject("auto, bfloat16, float16 (half) or float32 (float)");
@@ -155,7 +207,7 @@ std::string FlagValue::template_text() const {
   std::error_code ignored;
   if (std::filesystem::exists(text(), ignored)) {
     try {
-      return read_file(text());
+      return read_template(text());
     } catch (const Error& error) {
       throw UsageError("{}: {}", source_, error.what());
     }
@@ -191,7 +243,7 @@ void FlagValue::for_each_member(
     const std::function<void(const std::string&, const FlagValue&)>& visit) const {
   const Json object = parse_json(json_object(), source_);
   for (const auto& [key, value] : object.items()) {
-    const std::string member = value.dump();
+    const std::string member = value.is_string() ? value.get<std::string>() : value.dump();
     visit(key, FlagValue(source_ + "." + excerpt(key), {&member, 1}));
   }
 }

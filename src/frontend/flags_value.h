@@ -13,6 +13,8 @@
 
 namespace tenon {
 
+constexpr int kSecondsInDay = 24 * 60 * 60;
+
 // What was written after a flag. Each reader throws UsageError, naming the flag and what it takes.
 class FlagValue {
  public:
@@ -22,9 +24,13 @@ class FlagValue {
   const std::string& source() const { return source_; }
   const std::string& text() const { return values_.front(); }
   std::string nonempty_text() const;
+  // Empty for "None".
+  std::string optional_text() const { return is_none() ? "" : nonempty_text(); }
   std::vector<std::string> nonempty_texts() const;
   // Visits each part of a list with commas, such as "16GiB,24GiB".
   void for_each_item(const std::function<void(const FlagValue&)>& visit) const;
+  // A JSON list of strings, or words with commas between them.
+  std::vector<std::string> text_list() const;
   // "None", which scripts write for a Python value that is unset.
   bool is_none() const;
 
@@ -36,6 +42,7 @@ class FlagValue {
   int count() const;
   // The same suffixes and t, and also KB, MB, GB, TB (powers of 1000) and KiB, MiB, GiB, TiB.
   uint64_t bytes() const;
+  uint64_t positive_bytes() const;
   // Empty for "auto".
   std::optional<DType> dtype() const;
   // Which of `choices` it is.
@@ -48,7 +55,7 @@ class FlagValue {
   bool looks_like_object() const;
   // The text, once it is known to be a JSON object.
   std::string json_object() const;
-  // Visits each key of a JSON object, and its value as JSON text.
+  // Visits each key of a JSON object, and its value: a string as it is, and anything else as JSON text.
   void for_each_member(const std::function<void(const std::string&, const FlagValue&)>& visit) const;
   // Sets the member of `object` that `keys`, with dots between them, lead to. A text that is not JSON is a
   // string.
@@ -64,7 +71,7 @@ class FlagValue {
   std::span<const std::string> values_;
 };
 
-// The start of a user's text, on one line.
+// The start of a user's text, on one line, without the credentials and queries of any URLs in it.
 std::string excerpt(std::string_view text);
 
 }  // namespace tenon

@@ -59,7 +59,7 @@ struct ServerOptions {
   std::filesystem::path ssl_ca_certs;
   int ssl_cert_reqs = 0;  // of clients: 0 none, 1 optional, 2 required
 
-  std::vector<std::string> allowed_origins{"*"};
+  std::vector<std::string> allowed_origins;  // none, as in vLLM: other sites' pages cannot call the API
   std::vector<std::string> allowed_methods{"*"};
   std::vector<std::string> allowed_headers{"*"};
   bool allow_credentials = false;

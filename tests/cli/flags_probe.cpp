@@ -41,8 +41,37 @@ void describe_media(const EngineOptions& engine, const FrontendOptions& frontend
   json["media_fetch_timeout"] = frontend.media_fetch_timeout_seconds;
 }
 
+void describe_serving(const ServeOptions& options, Json& json) {
+  const auto& [model, engine, frontend, server, log] = options;
+  json["enable_auto_tool_choice"] = frontend.enable_auto_tool_choice;
+  json["tool_call_parser"] = frontend.tool_call_parser;
+  json["reasoning_parser"] = frontend.reasoning_parser;
+  json["guided_decoding_disable_any_whitespace"] = frontend.disable_any_whitespace;
+  json["otlp_traces_endpoint"] = frontend.otlp_traces_endpoint;
+  json["stall_timeout"] = engine.stall_timeout_seconds;
+  json["uds"] = server.uds.string();
+  json["root_path"] = server.root_path;
+  json["api_key"] = server.api_keys;
+  json["ssl_keyfile"] = server.ssl_keyfile.string();
+  json["ssl_certfile"] = server.ssl_certfile.string();
+  json["ssl_ca_certs"] = server.ssl_ca_certs.string();
+  json["ssl_cert_reqs"] = server.ssl_cert_reqs;
+  json["allowed_origins"] = server.allowed_origins;
+  json["allowed_methods"] = server.allowed_methods;
+  json["allowed_headers"] = server.allowed_headers;
+  json["allow_credentials"] = server.allow_credentials;
+  json["max_connections"] = server.max_connections;
+  json["max_queued_requests"] = server.max_queued_requests;
+  json["shutdown_timeout"] = server.shutdown_timeout_seconds;
+  json["disable_log_stats"] = !server.log_stats;
+  json["enable_log_requests"] = server.log_requests;
+  json["disable_fastapi_docs"] = !server.serve_docs;
+  json["log_level"] = std::array{"debug", "info", "warning", "error"}.at(static_cast<size_t>(log.level));
+  json["log_format"] = log.json ? "json" : "text";
+}
+
 Json describe(const ServeSettings& settings) {
-  const auto& [model, engine, frontend, server] = settings.serve;
+  const auto& [model, engine, frontend, server, log] = settings.serve;
   Json json;
   json["model"] = model;
   json["revision"] = settings.hub.revision;
@@ -85,6 +114,7 @@ Json describe(const ServeSettings& settings) {
   json["max_body_bytes"] = server.max_body_bytes;
   json["idle_timeout"] = server.idle_timeout_seconds;
   describe_media(engine, frontend, json);
+  describe_serving(settings.serve, json);
   return json;
 }
 
@@ -92,6 +122,11 @@ Json describe(const Flag& flag) {
   Json json;
   json["name"] = std::string(flag.name);
   json["default"] = std::string(flag.default_value);
+  json["alias"] = std::string(flag.alias);
+  json["placeholder"] = std::string(flag.placeholder);
+  json["help"] = std::string(flag.help);
+  json["group"] = std::string(flag.group);
+  json["harmless"] = std::vector<std::string>(flag.harmless.begin(), flag.harmless.end());
   json["switch"] = flag.arity == Flag::Arity::kSwitch;
   json["honoured"] = flag.support == Flag::Support::kHonoured;
   json["refused"] = flag.support == Flag::Support::kRefused;

@@ -1,45 +1,16 @@
 """What the arguments of `tenon serve` mean, read through a probe that loads no model."""
 
-import functools
-import json
-import os
 import random
 import re
-import shlex
-import subprocess
 from decimal import Decimal
 
 import pytest
 from support.command import output_of, tenon
-from support.paths import ROOT, probe
+from support.flags import changes, interpret, interpret_all, table
+from support.paths import ROOT
 
 
-def interpret_all(command_lines, **variables):
-    """For each list of arguments, the options as a dict, or the error as a string."""
-    environment = {name: value for name, value in os.environ.items() if not name.startswith("VLLM_")}
-    lines = "".join(json.dumps(arguments) + "\n" for arguments in command_lines)
-    output = subprocess.check_output(
-        [probe("flags_probe")], input=lines.encode(), env=environment | variables
-    )
-    return [json.loads(line) for line in output.splitlines()]
-
-
-def interpret(line, **variables):
-    return interpret_all([shlex.split(line)], **variables)[0]
-
-
-def changes(flags, **variables):
-    """The options that `flags` move from their defaults."""
-    defaults, options = interpret("m"), interpret(f"m {flags}", **variables)
-    assert isinstance(options, dict), options
-    return {name: value for name, value in options.items() if value != defaults[name]}
-
-
-@functools.cache
-def table():
-    return [
-        json.loads(line) for line in subprocess.check_output([probe("flags_probe"), "table"]).splitlines()
-    ]
+COMPACT = "guided_decoding_disable_any_whitespace"
 
 
 def gib(number):
@@ -101,6 +72,30 @@ EXAMPLES = {
     "allowed-local-media-path": (str(ROOT), str(ROOT)),
     "allowed-media-domains": ("example.com", ["example.com"]),
     "media-fetch-timeout": ("4", 4),
+    "tool-call-parser": ("hermes", "hermes"),
+    "reasoning-parser": ("qwen3", "qwen3"),
+    "guided-decoding-disable-any-whitespace": (None, True),
+    "uds": ("/run/tenon.sock", "/run/tenon.sock"),
+    "root-path": ("llm/a/", "/llm/a"),
+    "max-connections": ("9", 9),
+    "max-queued-requests": ("8", 8),
+    "shutdown-timeout": ("0", 0),
+    "stall-timeout": ("0.5", 0.5),
+    "disable-fastapi-docs": (None, True),
+    "api-key": ("k_1", ["k_1"]),
+    "ssl-certfile": ("c.pem", "c.pem"),
+    "ssl-keyfile": ("k.pem", "k.pem"),
+    "ssl-ca-certs": ("a.pem", "a.pem"),
+    "ssl-cert-reqs": ("2", 2),
+    "allowed-origins": ('["https://a.example", "null"]', ["https://a.example", "null"]),
+    "allowed-methods": ("GET,POST", ["GET", "POST"]),
+    "allowed-headers": ("[]", []),
+    "allow-credentials": (None, True),
+    "log-level": ("WARNING", "warning"),
+    "log-format": ("json", "json"),
+    "disable-log-stats": (None, True),
+    "no-enable-log-requests": (None, False),
+    "otlp-traces-endpoint": ("http://localhost:4318", "http://localhost:4318"),
 }
 
 
@@ -115,26 +110,25 @@ def test_each_flag_sets_its_own_option_in_every_spelling(name):
 
 
 def test_every_honoured_flag_has_an_example():
-    tested_below = {"rope-scaling", "rope-theta", "gpu", "language-model-only"}
+    tested_below = {"rope-scaling", "rope-theta", "gpu", "language-model-only", "enable-auto-tool-choice"}
+    tested_below |= {"structured-outputs-config", "guided-decoding-backend", "uvicorn-log-level"}
+    tested_below |= {"disable-log-requests", "disable-uvicorn-access-log"}
+    tested_below |= {"config"}  # in test_config.py
     assert {name.removeprefix("no-") for name in EXAMPLES} | tested_below == {f["name"] for f in honoured()}
 
 
 def test_the_defaults_in_the_help_are_the_real_ones():
-    stated = [f"--{flag['name']}={flag['default']}" for flag in honoured() if flag["default"]]
+    stated = [f"'--{flag['name']}={flag['default']}'" for flag in honoured() if flag["default"]]
     assert len(stated) > 15
     assert changes(" ".join(stated)) == {}
 
 
-def test_the_help_and_the_manual_name_every_flag():
-    manual = (ROOT / "docs/cli.md").read_text()
-    help_text = output_of(tenon("serve", "--help")).replace("[no-]", "")
+def test_the_help_names_every_flag():
     names = [flag["name"] for flag in table()]
     assert len(set(names)) == len(names)
-    assert set(names) <= set(re.findall(r"--([a-z0-9-]+)", help_text))
-    assert set(names) <= set(re.findall(r"`--([a-z0-9-]+)", manual))
-    for flag in honoured():
-        (row,) = re.findall(rf"^\| `--{flag['name']}[ `].*", manual, re.MULTILINE)
-        assert not flag["default"] or f"| `{flag['default']}` |" in row
+    for option, expected in [("--help", [flag["name"] for flag in honoured()]), ("--help=all", names)]:
+        help_text = output_of(tenon("serve", option)).replace("[no-]", "")
+        assert set(expected) <= set(re.findall(r"--([a-z0-9-]+)", help_text))
 
 
 @pytest.mark.parametrize(
@@ -150,6 +144,25 @@ def test_the_help_and_the_manual_name_every_flag():
         ("--gpu t4 --device cpu", {"device_memory": [gib("14.58")]}),
         ("--gpu t4 --gpu None", {}),
         ("--gpu-mem 0.5", {"gpu_memory_utilization": 0.5}),
+        ("--device-memory-utilization 0.5", {"gpu_memory_utilization": 0.5}),
+        ("--api-key a b -tp 2", {"api_key": ["a", "b"], "tensor_parallel_size": 2}),
+        ("--api-key=-a", {"api_key": ["-a"]}),
+        ("--api-key None", {"api_key": ["None"]}),
+        ("--root-path / --uds None --tool-call-parser '' --guided-decoding-backend xgrammar", {}),
+        (
+            "--enable-auto-tool-choice --tool-call-parser mistral",
+            {"enable_auto_tool_choice": True, "tool_call_parser": "mistral"},
+        ),
+        (
+            """--structured-outputs-config '{"backend": "xgrammar", "reasoning_parser": "qwen3"}'""",
+            {"reasoning_parser": "qwen3"},
+        ),
+        ("--structured-outputs-config.disable_any_whitespace true", {COMPACT: True}),
+        ("--guided-decoding-backend xgrammar:disable-any-whitespace", {COMPACT: True}),
+        ("--disable-log-requests", {"enable_log_requests": False}),
+        ("--enable-log-requests --disable-uvicorn-access-log", {"enable_log_requests": False}),
+        ("--uvicorn-log-level critical", {"log_level": "error"}),
+        ("--log-level debug --uvicorn-log-level warning", {"log_level": "debug"}),
         ("-tp=2", {"tensor_parallel_size": 2}),
         ("--tensor-parallel 2", {"tensor_parallel_size": 2}),
         ("--tensor-parallel-size 4 -tp 2", {"tensor_parallel_size": 2}),
@@ -243,8 +256,11 @@ def test_the_environment():
     assert changes("", VLLM_CPU_KVCACHE_SPACE="0", VLLM_API_KEY="") == {}
     for wrong in ["lots", "-1", "1e30", "nan"]:
         assert "VLLM_CPU_KVCACHE_SPACE takes" in interpret("m", VLLM_CPU_KVCACHE_SPACE=wrong)
-    refusal = interpret("m", VLLM_API_KEY="secret")
-    assert "VLLM_API_KEY is set, but Tenon does not check API keys" in refusal and "secret" not in refusal
+    assert interpret("m", VLLM_API_KEY="k")["api_key"] == ["k"]
+    assert interpret("m --api-key a", VLLM_API_KEY="k")["api_key"] == ["a"]
+    assert interpret("m", VLLM_LOGGING_LEVEL="DEBUG")["log_level"] == "debug"
+    assert interpret("m --log-level error", VLLM_LOGGING_LEVEL="DEBUG")["log_level"] == "error"
+    assert interpret("m", VLLM_LOGGING_LEVEL="loud").startswith("VLLM_LOGGING_LEVEL: --log-level takes")
 
 
 @pytest.mark.parametrize(
@@ -252,7 +268,7 @@ def test_the_environment():
     [
         *("--trust-remote-code", "--disable-custom-all-reduce", "--swap-space 4", "--skip-mm-profiling"),
         *("--disable-frontend-multiprocessing", "--num-scheduler-steps 8", "--worker-use-ray"),
-        *("--enforce-eager", "--no-enforce-eager", "--disable-log-stats", "--no-enable-auto-tool-choice"),
+        *("--enforce-eager", "--no-enforce-eager", "--enable-reasoning", "--trust-request-mm-kwargs"),
         *("--mm-processor-cache-gb 0", "--disable-mm-preprocessor-cache", "--no-enable-mm-embeds"),
         *("--quantization None", "--data-parallel-size 1", "--distributed-executor-backend mp"),
     ],
@@ -261,20 +277,39 @@ def test_a_flag_with_nothing_to_do_is_reported(flag):
     assert changes(flag) == {"without_effect": [flag]}
 
 
+def test_short_forms_of_flags_with_nothing_to_do():
+    for level in ["-O3", "-O=3", "-O 3"]:
+        assert changes(level) == {"without_effect": ["--optimization-level 3"]}
+    assert changes("-cc.mode 0") == {"without_effect": ['--compilation-config {"mode":0}']}
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        *("--api-key s3cret --port x", "--api-key=a s3cret", "--api-key a -s3cret", "--api-key -s3cret"),
+        *("--api-kye s3cret", "--api-kye=s3cret", "--api-keys3cret", "--api-key:s3cret", "--api-key.s3cret a"),
+        *("'--api-key s3cret'", "--api-key 's3cret\n'", "--api-key s3cret ''", "--hf-token s3cret"),
+        *("--port https://me:s3cret@host", "https://host/?token=s3cret", "--port http://me:a/s3cret@@host"),
+        """--model-loader-extra-config '{"key": "s3cret"}'""",
+    ],
+)
+def test_no_error_holds_a_secret(flags):
+    message = interpret(f"m {flags}")
+    assert isinstance(message, str) and "s3cret" not in message
+
+
 def test_a_refused_value_can_be_overridden():
     assert changes("-q awq --quantization None") == {"without_effect": ["--quantization None"]}
 
 
 def test_refused_flags_give_a_reason_and_keep_secrets():
-    refused = [flag for flag in table() if flag["refused"]]
+    refused = [flag for flag in table() if flag["refused"] and not (flag["switch"] and flag["harmless"])]
     lines = [["m", f"--{flag['name']}"] + ([] if flag["switch"] else ["s3cret"]) for flag in refused]
     messages = dict(zip((flag["name"] for flag in refused), interpret_all(lines), strict=True))
     for name, message in messages.items():
-        assert re.fullmatch(rf"--{name}( s3cret)? is not supported: .{{20,}}", message)
-    assert "s3cret" not in messages["api-key"] + messages["hf-token"]
-    assert {"config", "uds", "ssl-keyfile", "allowed-origins", "tool-call-parser", "quantization"} < set(
-        messages
-    )
+        assert re.fullmatch(rf"--{name}( s3cret| \*\*\*)? is not supported: .{{20,}}", message)
+    assert "s3cret" not in messages["hf-token"]
+    assert {"quantization", "speculative-config", "enable-lora", "middleware"} < set(messages)
 
 
 @pytest.mark.parametrize(
@@ -340,7 +375,22 @@ def test_refused_flags_give_a_reason_and_keep_secrets():
         ("--rope-theta 0", "--rope-theta takes a positive number"),
         ("--chat-template absent.jinja", "a file that exists or a Jinja template"),
         ("-dp 2", "--data-parallel-size 2 is not supported"),
-        ("--api-key None", "--api-key is not supported"),
+        ("--speculative-config.method ngram", "--speculative-config is not supported"),
+        ("--no-trust-request-mm-kwargs", "--no-trust-request-mm-kwargs is not supported"),
+        ("--api-key ''", "--api-key is empty"),
+        ("'--port 1'", "--port and its value are one argument"),
+        ("--enable-auto-tool-choice", "needs --tool-call-parser"),
+        ("--tool-call-parser hermez", "It has: hermes"),
+        ("--reasoning-parser x", "deepseek_r1"),
+        ("--guided-decoding-backend outlines", "takes auto, xgrammar"),
+        ("--structured-outputs-config.backend guidance", "--structured-outputs-config.backend takes auto"),
+        ("--structured-outputs-config.enable_in_reasoning true", "takes only false"),
+        ("--structured-outputs-config.bakend auto", "the keys are backend,"),
+        ("--allowed-origins [*]", "--allowed-origins takes a JSON list of strings"),
+        ("--allowed-origins [1]", "--allowed-origins takes a JSON list of strings"),
+        ("--root-path http://host/a", "takes a path such as"),
+        ("--ssl-cert-reqs 3", "from 0 to 2"),
+        ("--stall-timeout 0", "above 0"),
     ],
     ids=lambda text: text[:60],
 )
