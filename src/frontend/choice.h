@@ -32,6 +32,7 @@ struct ChoiceOutput {
   std::optional<FinishReason> finish;
   StopReason stop_reason;
   std::string error;  // with kError or kBadMedia; with kAbort, if it was not cancelled
+  std::string blamed;  // the request's field, if the error is its fault
 
   bool failed() const { return finish && finish != FinishReason::kStop && finish != FinishReason::kLength; }
   Place place_of(size_t token) const { return token + 1 == tokens.size() ? last_place : Place::kInside; }

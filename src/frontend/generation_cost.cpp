@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 
+#include "grammar/compiler.h"
+
 namespace tenon {
 namespace {
 
@@ -68,7 +70,8 @@ GenerationCost cost_of(const GenerationRequest& request, const EngineLimits& lim
   };
 
   const uint64_t per_prompt_token = engine_bytes_per_token(block_size);
-  const uint64_t per_output_token = per_prompt_token + kGrowth * sizeof(TokenId);
+  const uint64_t per_output_token =
+      per_prompt_token + kGrowth * sizeof(TokenId) + (request.format_rules ? grammar::kBytesPerToken : 0);
   // Log-probabilities would use up the open capacity within the length of ordinary replies, so those of an
   // ordinary reply are charged firmly.
   const uint64_t choices = n * request.prompts.size();
@@ -80,10 +83,16 @@ GenerationCost cost_of(const GenerationRequest& request, const EngineLimits& lim
   };
   const uint64_t open_bytes_per_token = request.open_ended ? bytes_of_output(1) - bytes_of_output(0) : 0;
 
+  // The cache may drop a grammar that is in use.
+  const uint64_t format_bytes = request.format_rules
+                                    ? grammar::bytes_of(*request.format_rules->grammar) +
+                                          choices * grammar::bytes_per_sequence(limits.vocab_size)
+                                    : 0;
+
   using Part = std::pair<uint64_t, std::string_view>;
   const std::array parts{
       Part{bytes_of_request(request) + prompt_tokens * per_prompt_token + media_bytes, "prompt"},
-      Part{choices * (kSequence + bytes_of_fields(request)), "n"},
+      Part{choices * (kSequence + bytes_of_fields(request)) + format_bytes, "n"},
       Part{bytes_of_logprobs(params.prompt_logprobs, prompt_tokens, 1), "prompt_logprobs"},
       Part{bytes_of_output(firm_tokens), "max_tokens"},
   };

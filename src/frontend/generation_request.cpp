@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "frontend/limits.h"
+#include "frontend/structured.h"
 
 namespace tenon {
 namespace {
@@ -166,6 +167,9 @@ GenerationRequest read_generation_request(const Frontend& frontend, const Field&
   request["spaces_between_special_tokens"].read(result.decode.spaces_between_special_tokens);
   result.cache_salt = read_short_string(request["cache_salt"]);
   request["priority"].read(result.priority);
+  // In a transcription, response_format means something else.
+  const std::optional<MediaSpec>& media = frontend.engine().limits().media;
+  if (!media || media->family != MediaFamily::kWhisper) result.format = read_output_format(request);
 
   // Only a length that the request names has to fit: a default gives way to the prompt.
   const std::optional<int> asked = max_tokens.get<int>();
