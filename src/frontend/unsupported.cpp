@@ -32,8 +32,6 @@ constexpr auto kUnsupported = std::to_array<Unsupported>({
     {"function_call", {R"("none")", R"("auto")"}},
     {"web_search_options"},
     {"documents", {"[]"}},
-    {"reasoning_effort"},
-    {"include_reasoning", {"true"}},
     {"thinking_token_budget"},
     {"verbosity", {R"("medium")"}},
     // Media.
