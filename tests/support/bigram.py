@@ -45,6 +45,20 @@ def config(**changes):
     } | changes
 
 
+def save_weights(folder, embedding, head):
+    layer = {f"self_attn.{name}_proj": np.zeros((WIDTH, WIDTH)) for name in "qkvo"}
+    layer |= {f"mlp.{name}_proj": np.zeros((WIDTH, WIDTH)) for name in ["gate", "up", "down"]}
+    layer |= {f"{name}_layernorm": np.ones(WIDTH) for name in ["input", "post_attention"]}
+    weights = {f"model.layers.0.{name}": value for name, value in layer.items()}
+    weights |= {
+        "model.embed_tokens": embedding,
+        "model.norm": np.ones(WIDTH),
+        "lm_head": head,
+    }
+    tensors = {f"{name}.weight": value.astype(np.float32) for name, value in weights.items()}
+    save_file(tensors, folder / "model.safetensors")
+
+
 class BigramModel:
     def __init__(self, folder):
         self.folder = folder
@@ -61,17 +75,7 @@ class BigramModel:
             self._embedding[token, channel] = 8
             self._head[successor, channel] = 5
 
-        layer = {f"self_attn.{name}_proj": np.zeros((WIDTH, WIDTH)) for name in "qkvo"}
-        layer |= {f"mlp.{name}_proj": np.zeros((WIDTH, WIDTH)) for name in ["gate", "up", "down"]}
-        layer |= {f"{name}_layernorm": np.ones(WIDTH) for name in ["input", "post_attention"]}
-        weights = {f"model.layers.0.{name}": value for name, value in layer.items()}
-        weights |= {
-            "model.embed_tokens": self._embedding,
-            "model.norm": np.ones(WIDTH),
-            "lm_head": self._head,
-        }
-        tensors = {f"{name}.weight": value.astype(np.float32) for name, value in weights.items()}
-        save_file(tensors, folder / "model.safetensors")
+        save_weights(folder, self._embedding, self._head)
         (folder / "config.json").write_text(json.dumps(config(vocab_size=self.vocab_size)))
         generation = {"eos_token_id": self.ids(" ".join(END_TOKENS))}
         (folder / "generation_config.json").write_text(json.dumps(generation))

@@ -1,0 +1,3 @@
+#!/usr/bin/env bash
+# Usage: with_compiler.sh COMPILER REPLACED_COMPILER ARGUMENT...
+exec ccache "$1" "${@:3}"

@@ -1,0 +1,102 @@
+"""Tools, a conversation that uses them, and a model that answers with whatever script its prompt names."""
+
+import itertools
+import json
+
+import numpy as np
+from tokenizers import AddedToken
+
+from support import bigram, tokenizer_kinds
+
+WEATHER = {
+    "type": "object",
+    "$defs": {"City": {"enum": ["Paris", "Zürich"]}},
+    "properties": {"city": {"$ref": "#/$defs/City"}},
+    "required": ["city"],
+    "additionalProperties": False,
+}
+TOOLS = [
+    {
+        "type": "function",
+        "function": {"name": "get_weather", "description": "Tells <the> weather.", "parameters": WEATHER},
+    },
+    {"type": "function", "function": {"name": "get_time", "description": "Tells the time."}},
+]
+
+
+def call(number, name, arguments):
+    return {"id": f"call0000{number}", "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+CONVERSATION = [
+    {"role": "user", "content": "What is it like in Zürich?"},
+    {
+        "role": "assistant",
+        "content": "",
+        "tool_calls": [call(1, "get_weather", '{"city": "Z\\u00fcrich"}'), call(2, "get_time", "")],
+    },
+    {"role": "tool", "tool_call_id": "call00001", "content": "Rain"},
+    {"role": "tool", "tool_call_id": "call00002", "content": "Noon"},
+]
+
+# For each tool parser, the replies that its model can give, token by token. No token may come twice.
+SCRIPTS = {
+    "hermes": {
+        "calls": [
+            *["<think>", "Why", " not?", "</think>", "\n\nLet me look.", "<tool_call>", '\n{"name": "get_'],
+            *['weather", "arguments": {"ci', 'ty": "Zürich"}}\n', "</tool_call>", "<|hidden|>", "\n<tool"],
+            *['_call>{"name": "get_time"}</tool_', "call>"],
+        ],
+        "at once": [
+            '<tool_call>{"name":"get_time","arguments":{}}</tool_call><tool_call>{"name":"f"}</tool_call>'
+        ],
+        "broken": ["Try <tool_call>", "{oops", "}</tool_call>"],
+        "plain": ["Just ", "words."],
+        "thought": ["Hmm", "…", "</think>\n"],
+    },
+    "llama3_json": {
+        "calls": [
+            *["<|python_tag|>", '{"name": "get_weather", "param', 'eters": {"city": "Zürich"', "}};"],
+            ' {"name": "get_time", "parameters": {}}',
+        ],
+    },
+    "mistral": {
+        "calls": [
+            "[TOOL_CALLS]",
+            "get_weather",
+            "[ARGS]",
+            '{"city": "Zürich"}',
+            "[TOOL_CALLS]get_time[ARGS]",
+        ],
+        "list": [
+            '[TOOL_CALLS][{"name": "get_weather", "arguments": {"city": "Zürich"}',
+            '}, {"name": "get_time", "arguments": {}}]',
+        ],
+    },
+}
+SPECIAL = {"<think>", "</think>", "<tool_call>", "</tool_call>", "<|python_tag|>", "[TOOL_CALLS]", "[ARGS]"}
+SPECIAL |= {"<|hidden|>"}
+# The last message names the script. With `opened`, the prompt ends with an open thought instead.
+TEMPLATE = "{% if opened %}<think>\n{% else %}<|{{ messages[-1].content }}|>{% endif %}"
+
+
+def save_scripted_model(folder, parser):
+    """Like the bigram model, but each piece of a script is a token of its own."""
+    tokenizer = tokenizer_kinds.save("llama2", folder, chat_template=TEMPLATE)
+    scripts = [[f"<|{name}|>", *pieces, "</s>"] for name, pieces in SCRIPTS[parser].items()]
+    for piece in dict.fromkeys(piece for script in scripts for piece in script[:-1]):
+        token = AddedToken(piece, normalized=False, special=piece in SPECIAL)
+        (tokenizer.add_special_tokens if piece in SPECIAL else tokenizer.add_tokens)([token])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    steps = [step for script in scripts for step in itertools.pairwise(script)]
+    if parser == "hermes":
+        steps.append(("<0x0A>", "Hmm"))
+
+    size = tokenizer.get_vocab_size()
+    embedding, head = np.zeros((2, size, bigram.WIDTH))
+    for channel, (token, successor) in enumerate(steps):
+        embedding[tokenizer.token_to_id(token), channel] = 8
+        head[tokenizer.token_to_id(successor), channel] = 5
+    bigram.save_weights(folder, embedding, head)
+    (folder / "config.json").write_text(json.dumps(bigram.config(vocab_size=size)))
+    return folder
