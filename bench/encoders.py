@@ -71,19 +71,18 @@ def seconds_of(encode: Encode, repeats: int) -> float:
     return (time.perf_counter() - start) / repeats
 
 
+def peer_types() -> list[str]:
+    """Where the processor has no bfloat16 arithmetic, PyTorch emulates it several times slower."""
+    native = "bf16" in Path("/proc/cpuinfo").read_text()
+    return ["float32", "bfloat16"] if native else ["float32"]
+
+
 def fastest_peer(workload: Workload) -> tuple[str, Encode]:
-    """PyTorch at the best of its attention kernels and types. A type that is far behind is tried only once."""
+    """PyTorch at the best of its attention kernels and types."""
     best: tuple[float, str, Encode] | None = None
-    behind: set[str] = set()
-    for dtype, attention in itertools.product(("float32", "bfloat16"), ("sdpa", "eager")):
-        if dtype in behind:
-            continue
+    for dtype, attention in itertools.product(peer_types(), ("sdpa", "eager")):
         encode = workload.peer(attention, getattr(torch, dtype))
-        seconds = seconds_of(encode, 1)
-        if best and seconds > 3 * best[0]:
-            behind.add(dtype)
-        else:
-            seconds = min(seconds_of(encode, 1) for _ in range(2))
+        seconds = min(seconds_of(encode, 1) for _ in range(2))
         progress(f"{workload.title}: PyTorch with {attention} in {dtype} takes {seconds:.2f} s")
         if not best or seconds < best[0]:
             best = (seconds, f"{attention}, {dtype}", encode)
