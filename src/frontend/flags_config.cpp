@@ -2,6 +2,7 @@
 
 #include <yaml-cpp/yaml.h>
 
+#include <algorithm>
 #include <cmath>
 #include <nlohmann/json.hpp>
 
@@ -107,10 +108,19 @@ std::string place(const std::string& path, const YAML::Mark& mark) {
   return mark.is_null() ? path : fmt::format("{}:{}", path, mark.line + 1);
 }
 
+// yaml-cpp reads a byte order mark, UTF-16 and CRLF, but takes lines that end in CR alone for one line.
+std::string read_text(const std::string& path) {
+  std::string text = read_file(path);
+  // A failed export leaves such a file, and the API key may have been in it.
+  if (text.empty()) throw Error("{} is empty", path);
+  if (text.find('\n') == std::string::npos) std::ranges::replace(text, '\r', '\n');
+  return text;
+}
+
 YAML::Node load(const std::string& path) {
   std::vector<YAML::Node> documents;
   try {
-    documents = YAML::LoadAll(read_file(path));
+    documents = YAML::LoadAll(read_text(path));
   } catch (const YAML::Exception& error) {
     // What follows a colon quotes the file, which may hold a key.
     throw UsageError("{}: not valid YAML: {}", place(path, error.mark),

@@ -20,11 +20,11 @@ bool is_unset(V v) { return v.is_none() || v.text() == "null" || v.text().empty(
 std::string text_if_set(V v) { return is_unset(v) ? "" : v.text(); }
 
 void set_tool_parser(S s, V v) {
-  if (!is_unset(v)) s.serve.frontend.tool_call_parser = tool_syntax(v.text()).name;
+  if (!is_unset(v)) s.serve.frontend.tool_call_parser = tool_syntax(excerpt(v.text())).name;
 }
 
 void set_reasoning_parser(S s, V v) {
-  if (!is_unset(v)) s.serve.frontend.reasoning_parser = reasoning_syntax(v.text()).name;
+  if (!is_unset(v)) s.serve.frontend.reasoning_parser = reasoning_syntax(excerpt(v.text())).name;
 }
 
 void set_compact_json(S s, V v) { s.serve.frontend.disable_any_whitespace = v.boolean(); }
@@ -113,9 +113,9 @@ std::vector<Flag> output_flags() {
 
 std::vector<Flag> server_flags() {
   return {
-      {"host", kOne, "ADDRESS", "127.0.0.1",
-       "Where to listen; `0.0.0.0` lets other machines in, as vLLM does by default",
-       [](S s, V v) { s.serve.server.host = v.nonempty_text(); }},
+      {.name = "host", .placeholder = "ADDRESS", .default_value = "127.0.0.1",
+       .help = "Where to listen, also `TENON_HOST`; `0.0.0.0` lets other machines in, as vLLM does by default",
+       .apply = [](S s, V v) { s.serve.server.host = v.nonempty_text(); }, .variable = "TENON_HOST"},
       {"port", kOne, "PORT", "8000", "The port; `0` picks a free one, which the start-up line names",
        [](S s, V v) { s.serve.server.port = v.integer(0, 65535); }},
       {"uds", kOne, "PATH", "", "Listen on this Unix socket, in place of the host and port",

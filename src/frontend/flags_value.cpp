@@ -74,15 +74,6 @@ std::string without_credentials(std::string text) {
   return text;
 }
 
-// As an editor on any system may have saved it. The template's lexer reads every kind of line break.
-std::string read_template(const std::string& path) {
-  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
-  std::string text = read_file(path);
-  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
-  if (text.find('\0') != std::string::npos) throw Error("{} is not UTF-8; save it in that encoding", path);
-  return text;
-}
-
 }  // namespace
 
 std::string excerpt(std::string_view whole) {
@@ -207,7 +198,9 @@ std::string FlagValue::template_text() const {
   std::error_code ignored;
   if (std::filesystem::exists(text(), ignored)) {
     try {
-      return read_template(text());
+      std::string content = read_file(text());
+      if (content.empty()) throw Error("{} is empty", text());
+      return content;
     } catch (const Error& error) {
       throw UsageError("{}: {}", source_, error.what());
     }

@@ -9,7 +9,6 @@ from support.command import output_of, tenon
 from support.flags import changes, interpret, interpret_all, table
 from support.paths import ROOT
 
-
 COMPACT = "guided_decoding_disable_any_whitespace"
 
 
@@ -287,7 +286,13 @@ def test_short_forms_of_flags_with_nothing_to_do():
     "flags",
     [
         *("--api-key s3cret --port x", "--api-key=a s3cret", "--api-key a -s3cret", "--api-key -s3cret"),
-        *("--api-kye s3cret", "--api-kye=s3cret", "--api-keys3cret", "--api-key:s3cret", "--api-key.s3cret a"),
+        *(
+            "--api-kye s3cret",
+            "--api-kye=s3cret",
+            "--api-keys3cret",
+            "--api-key:s3cret",
+            "--api-key.s3cret a",
+        ),
         *("'--api-key s3cret'", "--api-key 's3cret\n'", "--api-key s3cret ''", "--hf-token s3cret"),
         *("--port https://me:s3cret@host", "https://host/?token=s3cret", "--port http://me:a/s3cret@@host"),
         """--model-loader-extra-config '{"key": "s3cret"}'""",
