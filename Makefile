@@ -17,8 +17,8 @@ PYTEST := .venv/bin/pytest
 CTEST := ctest --parallel $(shell nproc)
 
 .NOTPARALLEL:
-.PHONY: build wheel serve test test-all test-slow test-asan test-tsan test-neon lint format bench \
-  bench-ranks bench-attention bench-encoders clean setup configure build-all
+.PHONY: build wheel serve test test-all test-slow test-asan test-tsan test-neon fuzz lint format bench \
+  bench-ranks bench-attention bench-encoders bench-tokenizer clean setup configure build-all
 
 build:
 	@scripts/install_packages.sh $(BUILD_PACKAGES)
@@ -39,6 +39,7 @@ test: build-all lint
 test-all: test test-slow test-asan test-tsan test-neon
 
 test-slow: build-all
+	@scripts/install_packages.sh chromium chromium-driver
 	$(PYTEST) -m slow
 
 # ThreadSanitizer cannot start under the wider address randomisation of recent kernels.
@@ -52,12 +53,15 @@ test-asan test-tsan: test-%: setup
 test-neon: setup
 	scripts/test_neon.sh
 
+fuzz: setup
+	scripts/fuzz.sh $(ARGS)
+
 lint: configure
 	@scripts/install_packages.sh $(LINT_PACKAGES)
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	.venv/bin/mypy python/tenon bench scripts
-	shellcheck .ci/run scripts/*.sh
+	shellcheck .ci/run scripts/*.sh tests/fuzz/*.sh
 	$(PYTHON) scripts/lint_cpp.py
 
 format: setup
@@ -81,6 +85,10 @@ bench-attention: configure
 bench-encoders: configure
 	cmake --build --preset release --target tenon_encoder
 	$(PYTHON) -m bench.encoders $(ARGS)
+
+bench-tokenizer: configure
+	cmake --build --preset release --target tenon_tokenizer_scaling
+	build/tenon_tokenizer_scaling $(ARGS)
 
 clean:
 	rm -rf build
