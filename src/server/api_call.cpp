@@ -1,22 +1,18 @@
 #include "server/api_call.h"
 
-#include <sys/random.h>
-
-#include <array>
-
-#include "frontend/limits.h"
 #include "frontend/token_text.h"
+#include "server/request_log.h"
 
 namespace tenon {
-namespace {
 
-std::string random_id() {
-  std::array<uint64_t, 2> bits{};
-  if (getrandom(bits.data(), sizeof(bits), 0) != sizeof(bits)) throw Error("the system gave no random bytes");
-  return fmt::format("{:016x}{:016x}", bits[0], bits[1]);
+std::string_view id_for_reply(const HttpRequest& request, const Field& body) {
+  return request.id_is_clients || !body["request_id"] ? request.request_id : std::string_view();
 }
 
-}  // namespace
+void name_after(const HttpRequest& request, GenerationRequest& generation) {
+  generation.label = label_of(request);
+  generation.trace_parent = request.trace_parent;
+}
 
 ReplyOptions read_reply_options(const Frontend& frontend, const Field& request, std::string_view request_id) {
   const FrontendOptions& served = frontend.options();
@@ -25,10 +21,6 @@ ReplyOptions read_reply_options(const Frontend& frontend, const Field& request, 
                      .prompt_tokens_details = served.enable_prompt_tokens_details,
                      .tokens_as_ids = served.return_tokens_as_token_ids,
                      .prompt_logprobs = request["prompt_logprobs"].get<int>()};
-  if (request_id.size() > kMaxPhraseBytes) {
-    throw RequestError("", "X-Request-Id has {} bytes, and the limit is {}", request_id.size(),
-                       kMaxPhraseBytes);
-  }
   if (!request_id.empty()) reply.id = repair_utf8(request_id);
   if (reply.id.empty()) reply.id = random_id();
   // It only labels the request, but must still be a string.

@@ -6,6 +6,7 @@
 #include "frontend/downloads.h"
 #include "frontend/field.h"
 #include "frontend/generation_request.h"
+#include "server/http.h"
 #include "server/reply_format.h"
 
 namespace tenon {
@@ -16,7 +17,12 @@ struct ApiCall {
   std::unique_ptr<ReplyFormat> format;
 };
 
-// `request_id` is the X-Request-Id header, if there was one. These throw RequestError or PoolIsBusy.
+// Empty if the body's request_id is to be used: the client's X-Request-Id wins over that, but ours does not.
+std::string_view id_for_reply(const HttpRequest& request, const Field& body);
+// For logs and traces.
+void name_after(const HttpRequest& request, GenerationRequest& generation);
+
+// `request_id` is from id_for_reply. These throw RequestError or PoolIsBusy.
 ReplyOptions read_reply_options(const Frontend& frontend, const Field& request, std::string_view request_id);
 ApiCall read_completion_call(const Frontend& frontend, const Field& request, ReplyOptions reply,
                              WorkLease& lease);

@@ -7,6 +7,7 @@ namespace tenon {
 namespace {
 
 std::string_view type_of(int status) {
+  if (status == 401) return "AuthenticationError";
   if (status == 404) return "NotFoundError";
   if (status == 503) return "ServiceUnavailableError";
   return status < 500 ? "BadRequestError" : "InternalServerError";
@@ -24,7 +25,10 @@ HttpResponse error_response(int status, std::string_view message, std::string_vi
   json.member("type", type_of(status)).key("param");
   param.empty() ? json.value(nullptr) : json.value(repair_utf8(param));
   json.member("code", status).end_object().end_object();
-  return {.status = status, .body = json.take()};
+  HttpResponse response{.status = status, .body = json.take()};
+  if (status == 401) response.headers.emplace_back("WWW-Authenticate", "Bearer");
+  if (status == 503) response.headers.emplace_back("Retry-After", "1");
+  return response;
 }
 
 }  // namespace tenon

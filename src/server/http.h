@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -21,9 +22,11 @@ constexpr std::string_view kShuttingDown = "The server is shutting down";
 using HttpHeaders = std::vector<std::pair<std::string, std::string>>;
 
 struct HttpRequest {
-  std::string method;  // HEAD arrives as GET
-  std::string path;    // without the query
-  std::string request_id;
+  std::string method;      // HEAD arrives as GET
+  std::string path;        // without --root-path or the query
+  std::string request_id;  // its X-Request-Id, or else one made for it
+  bool id_is_clients = false;
+  std::string trace_parent;
   std::string content_type;
   std::string body;
   // For all that is made from the request. The connection counts the request itself.
@@ -31,6 +34,12 @@ struct HttpRequest {
   // What it was once postponed for, now finished.
   std::shared_ptr<Downloads> downloads;
   std::shared_ptr<grammar::Compilation> compilation;
+  bool has_waited = false;
+};
+
+struct TokenCounts {
+  size_t prompt = 0;
+  size_t completion = 0;
 };
 
 // A response, or a piece of one. Of the pieces after the first, only `body` and `complete` count.
@@ -53,11 +62,13 @@ class PendingResponse {
   virtual HttpResponse read() = 0;
   // The server is stopping: come to an end soon.
   virtual void cancel() = 0;
+  // Those written so far, if it generates any.
+  virtual std::optional<TokenCounts> tokens() const { return std::nullopt; }
 };
 
 // The request is to be handled again once its lease is not waiting and these have finished.
 struct Postponed {
-  std::shared_ptr<Downloads> downloads;  // if they have just begun
+  std::shared_ptr<Downloads> downloads;               // if they have just begun
   std::shared_ptr<grammar::Compilation> compilation;  // likewise
 };
 
@@ -73,29 +84,36 @@ class HttpHandler {
 
   // Runs on a worker if the request has a body, and otherwise on the network thread. It does not throw.
   virtual Answer handle(const HttpRequest& request, const Waker& wake) const = 0;
-  // The response for a request that was not well-formed HTTP, or was too large.
-  virtual HttpResponse refusal(int status, std::string_view message) const = 0;
 };
 
+// One thread calls run(), and any other may call the rest.
 class HttpServer {
  public:
-  // Listens at once; connections wait until run(). Throws UsageError.
+  enum class Exit { kDone, kWhileLoading };
+
+  // Listens, and takes over SIGINT and SIGTERM. Throws UsageError.
   explicit HttpServer(const ServerOptions& options);
   ~HttpServer();
   HttpServer(const HttpServer&) = delete;
   HttpServer& operator=(const HttpServer&) = delete;
 
-  std::string address() const;
   std::string url() const;
-  bool is_loopback() const;
+  // Who can connect, in a few words.
+  const std::string& reach() const;
 
-  // Calls `on_ready` and then serves, on this thread, until SIGINT or SIGTERM. When it returns, no
-  // PendingResponse or lease is left.
-  void run(const HttpHandler& handler, HostPool& pool, const std::function<void()>& on_ready);
+  // Answers, with 503 until open(). After a signal it lets open requests finish, and returns. No
+  // PendingResponse or lease is then left.
+  Exit run();
+
+  // The first two must last until run() returns. `on_ready` is called on its thread.
+  void open(const HttpHandler& handler, HostPool& pool, std::function<void()> on_ready);
+
+  // Has run() drop every connection and return.
+  void abandon();
 
  private:
-  class Listener;
-  std::unique_ptr<Listener> listener_;
+  class Core;
+  std::unique_ptr<Core> core_;
 };
 
 }  // namespace tenon

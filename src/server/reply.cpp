@@ -30,6 +30,7 @@ HttpResponse failure_of(const ChoiceOutput& output) {
     return error_response(400, fmt::format("messages has media that cannot be used: {}", output.error),
                           "messages");
   }
+  if (!output.blamed.empty()) return error_response(400, output.error, output.blamed);
   if (output.finish == FinishReason::kError) return error_response(500, output.error);
   return error_response(503, output.error.empty() ? kShuttingDown : output.error);
 }
@@ -79,6 +80,11 @@ class Reply final : public PendingResponse {
   }
 
   void cancel() override { generation_.cancel(); }
+
+  std::optional<TokenCounts> tokens() const override {
+    const Usage usage = total_usage();
+    return TokenCounts{usage.prompt_tokens, usage.completion_tokens};
+  }
 
  private:
   Writing write_object() {

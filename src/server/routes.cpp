@@ -2,14 +2,18 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "base/log.h"
 #include "frontend/conversation.h"
 #include "frontend/document.h"
 #include "frontend/structured.h"
 #include "frontend/unsupported.h"
+#include "plan/report_json.h"
 #include "server/errors.h"
+#include "server/page.h"
 #include "server/reply.h"
+#include "server/request_log.h"
 #include "server/token_routes.h"
 #include "server/transcription_reply.h"
 
@@ -35,14 +39,6 @@ HttpResponse bad_request(const RequestError& error) {
   return error_response(400, fmt::format("{:.100}: {}", error.field(), message), error.field());
 }
 
-void require_language_model(const Frontend& frontend) {
-  const std::optional<MediaSpec>& media = frontend.engine().limits().media;
-  if (!media || media->family != MediaFamily::kWhisper) return;
-  throw RequestError("model",
-                     "This model only turns speech into text: use /v1/audio/transcriptions or "
-                     "/v1/audio/translations");
-}
-
 HttpResponse version() {
   return {.body = JsonWriter().begin_object().member("version", TENON_VERSION).end_object().take()};
 }
@@ -57,7 +53,13 @@ std::string with_slashes(std::string name) {
 
 }  // namespace
 
-Routes::Routes(const Frontend& frontend, std::string root) : frontend_(frontend), root_(std::move(root)) {}
+Routes::Routes(const Frontend& frontend, std::string root, ServerOptions options)
+    : frontend_(frontend), root_(std::move(root)), options_(std::move(options)) {}
+
+bool Routes::only_transcribes() const {
+  const std::optional<MediaSpec>& media = frontend_.engine().limits().media;
+  return media && media->family == MediaFamily::kWhisper;
+}
 
 Answer Routes::handle(const HttpRequest& request, const Waker& wake) const {
   try {
@@ -70,17 +72,16 @@ Answer Routes::handle(const HttpRequest& request, const Waker& wake) const {
   } catch (const RequestError& error) {
     return bad_request(error);
   } catch (const std::exception& error) {
-    log::error("{} failed: {}", request.path, error.what());
+    log::error("Request {} to {} failed: {}", label_of(request), request.path, error.what());
     return error_response(500, error.what());
   }
 }
 
-HttpResponse Routes::refusal(int status, std::string_view message) const {
-  return error_response(status, message);
-}
-
 Answer Routes::route(const HttpRequest& request, const Waker& wake) const {
   const std::string& path = request.path;
+  if (request.method == "POST" && path.starts_with("/v1/")) {
+    if (std::optional<HttpResponse> refusal = turn_away(request)) return std::move(*refusal);
+  }
   if (std::ranges::count(kPostPaths, path) > 0) {
     if (request.method != "POST") return wrong_method(request, "POST");
     return post(request, wake);
@@ -97,12 +98,18 @@ Answer Routes::route(const HttpRequest& request, const Waker& wake) const {
     response = health();
   } else if (path == "/load") {
     response = load();
+  } else if (path == "/metrics") {
+    response = {.body = frontend_.metrics().text(), .content_type = Metrics::kContentType};
+  } else if (path == "/plan") {
+    response = {.body = plan_as_json(frontend_.engine().plan())};
   } else if (path == "/version") {
     response = version();
   } else if (path == "/v1/models") {
     response = models();
   } else if (path.starts_with(kModelPrefix)) {
     response = model(with_slashes(path.substr(kModelPrefix.size())));
+  } else if (options_.serve_docs && is_page_file(path)) {
+    response = built_in_file(path).value();
   } else {
     return error_response(404, fmt::format("There is no route {:.100}", path));
   }
@@ -122,7 +129,11 @@ Answer Routes::post(const HttpRequest& request, const Waker& wake) const {
   refuse_unsupported_fields(body);
 
   const bool generates = request.path.starts_with("/v1/");
-  if (generates) require_language_model(frontend_);
+  if (generates && only_transcribes()) {
+    throw RequestError("model",
+                       "This model only turns speech into text: use /v1/audio/transcriptions or "
+                       "/v1/audio/translations");
+  }
   const bool is_chat =
       request.path == "/v1/chat/completions" || (request.path == "/tokenize" && body["messages"]);
   if (is_chat && !request.downloads) {
@@ -140,9 +151,10 @@ Answer Routes::post(const HttpRequest& request, const Waker& wake) const {
     document.reset();
     return start_reply(frontend_, std::move(call), request.lease);
   }
-  ReplyOptions reply = read_reply_options(frontend_, body, request.request_id);
+  ReplyOptions reply = read_reply_options(frontend_, body, id_for_reply(request, body));
   ApiCall call = is_chat ? read_chat_call(frontend_, body, downloads, std::move(reply), lease)
                          : read_completion_call(frontend_, body, std::move(reply), lease);
+  name_after(request, call.generation);
   document.reset();
   auto compilation = start_compiling(frontend_, call.generation, wake);
   if (compilation && !compilation->finished()) {
@@ -162,10 +174,21 @@ Answer Routes::post_speech(const HttpRequest& request, const Waker& wake) const 
   return start_reply(frontend_, std::move(call), *request.lease, wake, in_flight_);
 }
 
+std::optional<HttpResponse> Routes::turn_away(const HttpRequest& request) const {
+  if (!frontend_.engine().healthy()) return health();
+  if (request.has_waited) return std::nullopt;
+  const size_t waiting = frontend_.engine().stats().waiting + frontend_.pool().usage().waiting;
+  if (std::cmp_less(waiting, options_.max_queued_requests)) return std::nullopt;
+  return error_response(
+      503, fmt::format("The queue holds {}, and its limit is {} (--max-queued-requests). Try again later",
+                       waiting, options_.max_queued_requests));
+}
+
 HttpResponse Routes::health() const {
-  if (!frontend_.engine().healthy())
-    return error_response(503, "The engine has failed: see the server's log");
-  return {.content_type = ""};
+  const Engine& engine = frontend_.engine();
+  if (engine.healthy()) return {.content_type = ""};
+  return error_response(
+      503, fmt::format("The engine has {}: see the server's log", engine.stalled() ? "stalled" : "failed"));
 }
 
 HttpResponse Routes::load() const {

@@ -15,15 +15,19 @@ namespace tenon {
 class Routes final : public HttpHandler {
  public:
   // `root` is the model as the user named it. Throws ModelError.
-  Routes(const Frontend& frontend, std::string root);
+  Routes(const Frontend& frontend, std::string root, ServerOptions options);
+
+  bool only_transcribes() const;
 
   Answer handle(const HttpRequest& request, const Waker& wake) const override;
-  HttpResponse refusal(int status, std::string_view message) const override;
 
  private:
   Answer route(const HttpRequest& request, const Waker& wake) const;
   Answer post(const HttpRequest& request, const Waker& wake) const;
   Answer post_speech(const HttpRequest& request, const Waker& wake) const;
+
+  // The 503 for a request that the engine cannot take on now.
+  std::optional<HttpResponse> turn_away(const HttpRequest& request) const;
 
   HttpResponse health() const;
   HttpResponse load() const;
@@ -36,6 +40,7 @@ class Routes final : public HttpHandler {
 
   const Frontend& frontend_;
   const std::string root_;
+  const ServerOptions options_;
   const std::shared_ptr<const WhisperSettings> whisper_ = load_whisper_settings(frontend_);
   const std::time_t started_ = std::time(nullptr);
   mutable std::atomic<int> in_flight_ = 0;

@@ -1,39 +1,81 @@
 #include "server/serve.h"
 
+#include <cstdlib>
 #include <sstream>
+#include <thread>
 
 #include "base/log.h"
+#include "frontend/stats_logger.h"
 #include "plan/report_text.h"
 #include "server/http.h"
 #include "server/routes.h"
 
 namespace tenon {
+namespace {
 
-void serve(const ServeOptions& options, const std::filesystem::path& model_folder,
-           const std::filesystem::path& tokenizer_folder) {
-  // First, so that a busy port is reported before a long load, and so that it outlives the engine's wake-ups.
-  HttpServer server(options.server);
+// Runs a server, so that it answers while this thread loads the model.
+class NetworkThread {
+ public:
+  explicit NetworkThread(HttpServer& server)
+      : server_(server), thread_([&server] {
+          // Nothing is lost: a download resumes, and no request has been taken.
+          if (server.run() == HttpServer::Exit::kWhileLoading) std::_Exit(EXIT_SUCCESS);
+        }) {}
+  ~NetworkThread() { server_.abandon(); }
+  NetworkThread(const NetworkThread&) = delete;
+  NetworkThread& operator=(const NetworkThread&) = delete;
 
-  FrontendOptions frontend_options = options.frontend;
-  if (frontend_options.served_model_names.empty()) frontend_options.served_model_names = {options.model};
-  const Frontend frontend(model_folder, tokenizer_folder, options.engine, std::move(frontend_options));
-  keep_allocator_lean();
+  void join() { thread_.join(); }
+
+ private:
+  HttpServer& server_;
+  std::jthread thread_;
+};
+
+void log_loaded(const Frontend& frontend, const Routes& routes) {
   std::istringstream plan(format_plan(frontend.engine().plan()));
   for (std::string line; std::getline(plan, line);) {
     if (!line.empty()) log::info("{}", line);
   }
   log::info("Running on {} kernels", frontend.engine().kernels());
-  if (frontend.tokenizer() != nullptr && !frontend.has_chat_template()) {
+  if (frontend.tokenizer() != nullptr && !frontend.has_chat_template() && !routes.only_transcribes()) {
     log::info(
         "This model has no chat template, so chat requests are refused unless --chat-template gives one");
   }
+}
 
-  server.run(Routes(frontend, options.model), frontend.pool(), [&] {
-    const std::string reach = server.is_loopback()
-                                  ? fmt::format("listening on {} only; --host changes that", server.address())
-                                  : "open to every machine that can reach this one";
-    log::info("Serving {} at {} ({})", frontend.options().served_model_names.front(), server.url(), reach);
-  });
+// Every request has been cancelled, so the engine either comes to rest or is found to have stalled.
+void wait_for_rest(const Engine& engine) {
+  for (; engine.healthy(); std::this_thread::sleep_for(std::chrono::milliseconds(2))) {
+    if (const EngineStats stats = engine.stats(); stats.running + stats.waiting == 0) return;
+  }
+  if (!engine.stalled()) throw Error("the engine had failed before the server stopped");
+  log::error("Exiting without waiting for the stalled engine");
+  std::_Exit(EXIT_FAILURE);
+}
+
+}  // namespace
+
+void serve(const ServerOptions& options, const std::function<ModelFolders()>& gather) {
+  // First, so that a busy port is reported before a long load, and so that it outlives the engine's wake-ups.
+  HttpServer server(options);
+  NetworkThread network(server);
+
+  ModelFolders found = gather();
+  const ServeOptions& served = found.options;
+  std::vector<std::string>& names = found.options.frontend.served_model_names;
+  if (names.empty()) names = {served.model};
+  const Frontend frontend(found.model, found.tokenizer, served.engine, served.frontend);
+  keep_allocator_lean();
+  const Routes routes(frontend, served.model, options);
+  log_loaded(frontend, routes);
+  std::optional<StatsLogger> stats;
+  if (options.log_stats) stats.emplace(frontend.metrics());
+
+  server.open(routes, frontend.pool(),
+              [&] { log::info("Serving {} at {} ({})", names.front(), server.url(), server.reach()); });
+  network.join();
+  wait_for_rest(frontend.engine());
 }
 
 }  // namespace tenon

@@ -1,14 +1,15 @@
 #pragma once
 
-#include <filesystem>
+#include <functional>
 
+#include "frontend/model_folders.h"
 #include "frontend/options.h"
 
 namespace tenon {
 
-// Binds the port, loads the model and answers HTTP requests until SIGINT or SIGTERM.
-// Throws UsageError (a busy port, say) or ModelError.
-void serve(const ServeOptions& options, const std::filesystem::path& model_folder,
-           const std::filesystem::path& tokenizer_folder);
+// Listens, has `gather` find or download the model, loads it, and answers until SIGINT or SIGTERM. It ends
+// the process itself where it could not return in time: after a signal during the load, and if the engine has
+// stalled. Throws UsageError (a busy port, say), ModelError, or Error if the engine has failed.
+void serve(const ServerOptions& options, const std::function<ModelFolders()>& gather);
 
 }  // namespace tenon

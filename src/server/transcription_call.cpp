@@ -152,10 +152,11 @@ TranscriptionCall read_transcription_call(const Frontend& frontend,
   const Field fields = document.root();
 
   TranscriptionCall call{.format = read_format(fields["response_format"])};
-  call.reply = read_reply(frontend, fields, request.request_id, call.format);
+  call.reply = read_reply(frontend, fields, id_for_reply(request, fields), call.format);
   call.reply.id.insert(0, task == SpeechTask::kTranslate ? "translate-" : "transcribe-");
   call.transcription =
       read_transcription_request(frontend, std::move(whisper), task, fields, file_of(form), request.lease);
+  name_after(request, call.transcription.generation);
   call.transcription.timestamps =
       call.format != TranscriptFormat::kJson && call.format != TranscriptFormat::kText;
   call.transcription.scores = call.format == TranscriptFormat::kVerboseJson;

@@ -55,6 +55,10 @@ class TranscriptionReply final : public PendingResponse {
 
   void cancel() override { transcription_.cancel(); }
 
+  std::optional<TokenCounts> tokens() const override {
+    return TokenCounts{transcript_.prompt_tokens, transcript_.completion_tokens};
+  }
+
  private:
   Writing write_events() {
     while (streamed_tokens_ < transcript_.tokens.size()) {
