@@ -121,7 +121,6 @@ def test_the_other_replies_match_it(document, server, path):
 
 def test_a_transcript_and_an_encoders_plan_match_it(document, tmp_path):
     with serve(speech.write_small_whisper(tmp_path), "--load-format", "dummy", "--threads", 1) as server:
-        fields = {"response_format": "verbose_json", "return_token_ids": True}
-        reply = speech.transcribe(server, speech.encode(speech.noise(1)), **fields)
+        reply = speech.transcribe(server, speech.encode(speech.noise(1)), response_format="verbose_json")
         check_reply(document, speech.TRANSCRIPTIONS, "post", reply)
         check_reply(document, "/plan", "get", server.get("/plan"))

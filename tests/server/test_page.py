@@ -7,6 +7,7 @@ import re
 import numpy as np
 import pytest
 from PIL import Image
+from safetensors.numpy import load_file, save_file
 from support import bigram, speech
 from support.browser import ENTER, chromium
 from support.dummy_media import serve_dummy
@@ -82,9 +83,12 @@ def test_markup_stays_text(browser, tmp_path):
     """In the prompt, the reply, an error and the model's name."""
     tokenizer = bigram.BigramModel(tmp_path).tokenizer
     # The last word of the model's answer is respelled.
-    spelled = tokenizer.to_str().replace('"▁token"', json.dumps(MARKUP))
-    (tmp_path / "tokenizer.json").write_text(spelled)
-    template = "{% if messages | length > 2 %}{{ raise_exception(messages[-1].content) }}{% endif %} hello"
+    spelled = json.loads(tokenizer.to_str())
+    words = spelled["model"]
+    words["vocab"][MARKUP] = words["vocab"].pop("▁token")
+    words["merges"] = [pair for pair in words["merges"] if "▁token" not in "".join(pair)]
+    (tmp_path / "tokenizer.json").write_text(json.dumps(spelled))
+    template = "{% if messages | length > 2 %}{{ raise_exception(messages[-1].content) }}{% endif %}a hello"
     with serve(
         tmp_path, "--served-model-name", MARKUP, "--chat-template", template, "--threads", 1
     ) as server:
@@ -100,13 +104,17 @@ def test_markup_stays_text(browser, tmp_path):
 
 @pytest.mark.slow
 def test_a_reply_streams_until_it_is_stopped(browser, tmp_path):
-    bigram.BigramModel(tmp_path)
+    (hello,) = bigram.BigramModel(tmp_path).ids("▁hello")
     (tmp_path / "config.json").write_text(json.dumps(bigram.config(max_position_embeddings=2**17)))
-    with serve(tmp_path, *DUMMY) as server:
+    # Every token is read as "hello", so the reply outlasts the test.
+    weights = load_file(tmp_path / "model.safetensors")
+    weights["model.embed_tokens.weight"][:] = weights["model.embed_tokens.weight"][hello].copy()
+    save_file(weights, tmp_path / "model.safetensors")
+    with serve(tmp_path, "--threads", 1) as server:
         visit(browser, server.url)
         browser.type("#temperature", 0)
         browser.type("#prompt", "hi" + ENTER)
-        browser.wait_for(".assistant[aria-busy=true] .text", ".")
+        browser.wait_for(".assistant[aria-busy=true] .text", "world world")
         browser.wait_for("#cache-text", "^[1-9]")
         browser.click("#stop")
         assert browser.wait_for(f"{FINISHED} footer") == "Stopped"
@@ -148,7 +156,7 @@ def test_an_attachment_reaches_the_encoder(browser, tmp_path, family):
 
 @pytest.mark.slow
 def test_whisper_transcribes(browser, tmp_path):
-    only_capitals = [*range(32), *range(58, speech.ID["notimestamps"])]
+    only_capitals = [*range(32), *range(58, speech.ID["notimestamps"] + 1 + speech.TIMESTAMPS)]
     folder = speech.write_small_whisper(tmp_path, suppress_tokens=only_capitals, begin_suppress_tokens=[])
     sound = speech.encode(speech.noise(1.5))
     (tmp_path / "clip.wav").write_bytes(sound)

@@ -71,12 +71,20 @@ function showQuestion(text, urls) {
   return element("article", { className: "user" }, ...urls.map(preview), element("p", { className: "text" }, text));
 }
 
-// Keeps the end in view, unless the reader has scrolled away from it.
+// Keeps the end in view, unless the reader has scrolled away from it. Measuring the list lays it out, so that
+// is done once a frame, however many tokens arrive.
+let scrollPending = false;
 function following(change) {
   const list = byId("messages");
-  const atEnd = list.scrollHeight - list.scrollTop - list.clientHeight < 48;
+  if (!scrollPending) {
+    scrollPending = true;
+    const atEnd = list.scrollHeight - list.scrollTop - list.clientHeight < 48;
+    requestAnimationFrame(() => {
+      scrollPending = false;
+      if (atEnd) list.scrollTop = list.scrollHeight;
+    });
+  }
   change();
-  if (atEnd) list.scrollTop = list.scrollHeight;
 }
 
 // Fills `reply`, and returns a line about how it went.

@@ -38,7 +38,7 @@ function describeRank(rank, index) {
 
 export function showPlan(plan) {
   showFacts("plan", {
-    "Model": plan.architecture,
+    "Model": plan.architecture.replace(/For[A-Z]\w+$/, ""),
     "Stored as": plan.dtype,
     "Context": `${count(plan.max_model_len)} tokens`,
     "Cache holds": `${count(plan.kv_cache_tokens)} tokens`,
