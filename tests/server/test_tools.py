@@ -1,0 +1,215 @@
+"""Tool calls and reasoning over HTTP: a scripted model shows the parsing, the real one the constraints."""
+
+import json
+import re
+
+import pytest
+from support import models, tokenizer_kinds
+from support.paths import ROOT
+from support.server import serve
+from support.tool_calls import CONVERSATION, SCRIPTS, TOOLS, WEATHER, call, save_scripted_model
+
+PATH = "/v1/chat/completions"
+BOTH_CALLS = [("get_weather", '{"city": "Zürich"}'), ("get_time", "{}")]
+
+
+def serve_scripted(folder, parser, *flags):
+    flags = ["--enable-auto-tool-choice", "--tool-call-parser", parser, "--served-model-name", "m", *flags]
+    return serve(save_scripted_model(folder, parser), "--threads", 1, *flags)
+
+
+@pytest.fixture(scope="module")
+def hermes(tmp_path_factory):
+    with serve_scripted(tmp_path_factory.mktemp("hermes"), "hermes", "--reasoning-parser", "qwen3") as server:
+        yield server
+
+
+def asking(script, **fields):
+    return {"messages": [{"role": "user", "content": script}], "tools": TOOLS, "temperature": 0} | fields
+
+
+def joined(chunks, index):
+    """A streamed choice's reasoning, content, calls and finish reason."""
+    texts, calls = {"reasoning": "", "reasoning_content": "", "content": ""}, []
+    choices = [choice for chunk in chunks for choice in chunk["choices"] if choice["index"] == index]
+    for choice in choices:
+        texts = {name: text + choice["delta"].get(name, "") for name, text in texts.items()}
+        for part in choice["delta"].get("tool_calls", []):
+            if part["index"] == len(calls):
+                assert part.pop("id") and part.pop("type") == "function"
+                calls.append((part["function"].pop("name"), ""))
+            assert part.keys() == {"index", "function"} and part["function"].keys() == {"arguments"}
+            name, arguments = calls[part["index"]]
+            calls[part["index"]] = (name, arguments + part["function"]["arguments"])
+    assert texts["reasoning"] == texts["reasoning_content"]
+    assert all(choice["finish_reason"] is None for choice in choices[:-1])
+    return texts["reasoning"] or None, texts["content"] or None, calls, choices[-1]["finish_reason"]
+
+
+def outcome(server, request):
+    """The reasoning, content, calls and finish reason, which streaming must not change."""
+    choices, chunks = server.post(PATH, **request)["choices"], server.stream(PATH, **request)
+    for choice in choices:
+        message = choice["message"]
+        assert message.get("reasoning") == message.get("reasoning_content")
+        calls = [(c["function"]["name"], c["function"]["arguments"]) for c in message.get("tool_calls", [])]
+        whole = (message.get("reasoning"), message["content"], calls, choice["finish_reason"])
+        assert joined(chunks, choice["index"]) == whole
+    return whole
+
+
+@pytest.mark.parametrize(
+    ("script", "fields", "expected"),
+    [
+        ("calls", {"n": 2}, ("Why not?", "\n\nLet me look.", BOTH_CALLS, "tool_calls")),
+        ("calls", {"include_reasoning": False}, (None, "\n\nLet me look.", BOTH_CALLS, "tool_calls")),
+        (
+            "calls",
+            {"parallel_tool_calls": False},
+            ("Why not?", "\n\nLet me look.", BOTH_CALLS[:1], "tool_calls"),
+        ),
+        ("calls", {"max_tokens": 8}, ("Why not?", "\n\nLet me look.", [("get_weather", '{"ci')], "length")),
+        (
+            "calls",
+            {"max_tokens": 7},
+            ("Why not?", '\n\nLet me look.<tool_call>\n{"name": "get_', [], "length"),
+        ),
+        ("calls", {"max_tokens": 2}, ("Why", None, [], "length")),
+        ("calls", {"stop": "</tool_call>"}, ("Why not?", "\n\nLet me look.", BOTH_CALLS[:1], "tool_calls")),
+        ("at once", {}, (None, None, [("get_time", "{}"), ("f", "{}")], "tool_calls")),
+        ("at once", {"tool_choice": "none"}, (None, *SCRIPTS["hermes"]["at once"], [], "stop")),
+        ("broken", {}, (None, "Try <tool_call>{oops}</tool_call>", [], "stop")),
+        ("plain", {"tool_choice": "auto"}, (None, "Just words.", [], "stop")),
+        ("", {"chat_template_kwargs": {"opened": True}}, ("Hmm…", "\n", [], "stop")),
+    ],
+)
+def test_reply_is_split_the_same_streamed_or_not(hermes, script, fields, expected):
+    assert outcome(hermes, asking(script, **fields)) == expected
+
+
+def test_reply_cut_at_any_token_is_the_same_streamed_or_not(hermes):
+    for length in range(1, len(SCRIPTS["hermes"]["calls"]) + 1):
+        assert outcome(hermes, asking("calls", max_tokens=length))[-1] == "length"
+    hermes.wait_for_load(host_pool_used=0)
+
+
+def test_openai_client_reads_the_calls_and_can_send_them_back(hermes):
+    completions = hermes.openai().chat.completions
+    whole = completions.create(model="m", **asking("calls")).choices[0].message
+    with completions.stream(model="m", **asking("calls")) as stream:
+        streamed = stream.get_final_completion().choices[0].message
+    for message in (whole, streamed):
+        assert [(c.function.name, c.function.arguments) for c in message.tool_calls] == BOTH_CALLS
+        assert message.reasoning == "Why not?"
+    assert len({c.id for c in whole.tool_calls + streamed.tool_calls}) == 4
+
+    result = {"role": "tool", "tool_call_id": whole.tool_calls[0].id, "content": "plain"}
+    again = completions.create(model="m", **asking("", messages=[whole, result]))
+    assert again.choices[0].message.content == "Just words."
+
+
+@pytest.mark.parametrize(
+    ("parser", "ids"), [("llama3_json", "chatcmpl-tool-.+"), ("mistral", "[a-zA-Z0-9]{9}")]
+)
+def test_other_parsers_see_markers_that_are_special_tokens(tmp_path, parser, ids):
+    with serve_scripted(tmp_path, parser) as server:
+        for script in SCRIPTS[parser]:
+            assert outcome(server, asking(script)) == (None, None, BOTH_CALLS, "tool_calls")
+        (choice,) = server.post(PATH, **asking("calls"))["choices"]
+        assert all(re.fullmatch(ids, made["id"]) for made in choice["message"]["tool_calls"])
+
+
+def test_format_applies_only_after_the_reasoning(hermes):
+    named = {"type": "function", "function": {"name": "get_time"}}
+    reasoning, content, calls, _ = outcome(hermes, asking("calls", tool_choice=named, max_tokens=5))
+    assert (reasoning, content) == ("Why not?", None) and calls[0][0] == "get_time"
+    assert calls[0][1].startswith("{")
+    chosen = outcome(hermes, asking("calls", tools=[], structured_outputs={"choice": ["hello"]}))
+    assert chosen == ("Why not?", "hello", [], "stop")
+
+
+@pytest.mark.parametrize(
+    ("fields", "field"),
+    [
+        ({"tools": {}}, "tools"),
+        ({"tools": [None]}, "tools"),
+        ({"tools": [{"type": "custom", "custom": {"name": "f"}}]}, "tools"),
+        ({"tools": [{"function": {"name": ""}}]}, "tools"),
+        ({"tools": [{"function": {"name": "f", "parameters": "none"}}]}, "tools"),
+        ({"tools": [{"function": {"name": "f"}}] * 1025}, "tools"),
+        (
+            {"tools": [{"function": {"name": "f", "parameters": {"type": "x"}}}], "tool_choice": "required"},
+            "tools",
+        ),
+        ({"tool_choice": "any"}, "tool_choice"),
+        ({"tool_choice": {"type": "function", "function": {"name": "missing"}}}, "tool_choice"),
+        ({"tool_choice": "required", "tools": []}, "tool_choice"),
+        ({"tool_choice": "required", "structured_outputs": {"regex": "a"}}, "tool_choice"),
+        ({"parallel_tool_calls": 1}, "parallel_tool_calls"),
+        ({"reasoning_effort": 3}, "reasoning_effort"),
+        ({"messages": [{"role": "assistant", "tool_calls": [call(1, "f", "{")]}]}, "messages"),
+    ],
+)
+def test_bad_field_is_refused_by_name(hermes, fields, field):
+    error = hermes.http.post(PATH, json=asking("plain", **fields)).json()["error"]
+    assert (error["code"], error["param"]) == (400, field) and field in error["message"]
+
+
+def test_auto_needs_its_flags(server):
+    error = server.http.post(PATH, json=asking("hi", tool_choice="auto")).json()["error"]
+    assert error["code"] == 400 and "--enable-auto-tool-choice and --tool-call-parser" in error["message"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "advice"),
+    [
+        (["--tool-call-parser", "nobody"], "llama3_json"),
+        (["--reasoning-parser", "nobody"], "deepseek_r1"),
+        (["--enable-auto-tool-choice"], "--tool-call-parser"),
+    ],
+)
+def test_wrong_parser_flags_stop_the_start(model, flags, advice):
+    with pytest.raises(RuntimeError, match=advice), serve(model.folder, *flags):
+        pass
+
+
+def test_prompts_with_tools_are_those_of_transformers(model, tmp_path):
+    from transformers import AutoTokenizer
+
+    source = (ROOT / "tests/text/template/templates/turns.jinja").read_text()
+    templates = {"default": "{{ tools }} {{ reasoning_effort }}", "tool_use": source}
+    named = [{"name": name, "template": template} for name, template in templates.items()]
+    tokenizer_kinds.save("llama3", tmp_path, chat_template=named)
+    reference = AutoTokenizer.from_pretrained(tmp_path)
+    # transformers takes arguments as objects.
+    parsed = [call(1, "get_weather", {"city": "Zürich"}), call(2, "get_time", {})]
+    messages = [m | {"tool_calls": parsed} if "tool_calls" in m else m for m in CONVERSATION]
+
+    with serve(model.folder, "--tokenizer", tmp_path, "--threads", 1) as server:
+        for fields in [{"tools": TOOLS}, {"reasoning_effort": "low"}]:
+            expected = reference.apply_chat_template(messages, add_generation_prompt=True, **fields)
+            assert (
+                server.post("/tokenize", messages=CONVERSATION, **fields)["tokens"] == expected["input_ids"]
+            )
+
+
+def test_real_model_is_held_to_the_calls_that_are_required(real_model):
+    if models.download(models.CHAT_MODEL) is None:
+        pytest.skip("the fallback model is not a chat model")
+    # Both tools define City, each in its own way.
+    trip = WEATHER | {"$defs": {"City": {"const": "Oslo"}}}
+    tools = [TOOLS[0], {"type": "function", "function": {"name": "book_trip", "parameters": trip}}]
+    cities = {"get_weather": ["Paris", "Zürich"], "book_trip": ["Oslo"]}
+    request = asking("Answer in JSON: what is the weather in Paris?", tools=tools, max_tokens=60)
+    named = {"type": "function", "function": {"name": "book_trip"}}
+
+    with serve(real_model, "--served-model-name", "m", "--max-model-len", 256) as server:
+        _, content, [(name, arguments)], reason = outcome(
+            server, request | {"tool_choice": "required", "parallel_tool_calls": False}
+        )
+        assert (content, reason) == (None, "tool_calls") and json.loads(arguments)["city"] in cities[name]
+
+        (choice,) = server.openai().chat.completions.create(model="m", tool_choice=named, **request).choices
+        (made,) = choice.message.tool_calls
+        assert (made.function.name, choice.finish_reason) == ("book_trip", "stop")
+        assert json.loads(made.function.arguments) == {"city": "Oslo"}
