@@ -69,7 +69,8 @@ set(XGRAMMAR_DIR ${cache}/tenon/${XGRAMMAR_NAME} CACHE INTERNAL "XGrammar's sour
 # If the cache is deleted, the next build configures again and so restores it.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${XGRAMMAR_DIR}/LICENSE)
 
-add_library(xgrammar STATIC ${CMAKE_CURRENT_LIST_DIR}/xgrammar_unity.cc)
+add_library(xgrammar STATIC ${CMAKE_CURRENT_LIST_DIR}/xgrammar_unity.cc ${XGRAMMAR_DIR}/cpp/testing.cc)
+set_source_files_properties(${XGRAMMAR_DIR}/cpp/testing.cc PROPERTIES COMPILE_DEFINITIONS XGRAMMAR_LOG_CUSTOMIZE=1)
 set_target_properties(xgrammar PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden)
 target_include_directories(xgrammar SYSTEM PUBLIC ${XGRAMMAR_DIR}/include ${XGRAMMAR_DIR}/3rdparty/dlpack/include
                            PRIVATE ${XGRAMMAR_DIR}/cpp ${XGRAMMAR_DIR}/3rdparty/picojson)
