@@ -1,4 +1,7 @@
 cmake_minimum_required(VERSION 3.25)
+if(SKBUILD)
+  include(python/check_packages.cmake)
+endif()
 project(tenon VERSION 0.1.0 LANGUAGES CXX)
 
 option(TENON_CORE_ONLY "Build only the core (down to the engine), without text, HTTP or curl" OFF)
@@ -24,6 +27,7 @@ foreach(layer IN LISTS TENON_LAYERS)
     add_subdirectory(src/${layer})
   endif()
 endforeach()
+add_subdirectory(python)
 
 if(TENON_TESTS)
   enable_testing()

@@ -13,7 +13,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
 
-SOURCE_FOLDERS = ("src", "tests", "bench")
+SOURCE_FOLDERS = ("src", "python", "tests", "bench")
 # Formatting differs between releases, so one is preferred. It is also the first to skip system headers.
 LLVM_VERSIONS = (22, *range(30, 18, -1))
 INCLUDE = re.compile(rb'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)

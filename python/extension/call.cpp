@@ -1,0 +1,132 @@
+#include "extension/call.h"
+
+#include <limits>
+
+#include "engine/check_request.h"
+#include "frontend/conversation.h"
+#include "frontend/document.h"
+#include "frontend/limits.h"
+#include "frontend/media_prompt.h"
+#include "frontend/structured.h"
+#include "frontend/unsupported.h"
+
+namespace tenon::python {
+namespace {
+
+void require_some_work(const Field& fields) {
+  if (fields["max_tokens"].get<int>() == 0 && !fields["prompt_logprobs"]) {
+    fields["max_tokens"].reject("must be at least 1, unless prompt_logprobs is set");
+  }
+}
+
+void attach(const Attachment& attachment, const MediaProcessor& processor, WorkLease& lease,
+            RequestMedia& media) {
+  lease.add(attachment.kept_bytes(), "multi_modal_data");
+  media.bytes += attachment.kept_bytes();
+  media.items.push_back(attachment.prepare(processor));
+}
+
+}  // namespace
+
+void check_sampling(std::string_view fields) {
+  constexpr int kAny = std::numeric_limits<int>::max();
+  const Document document(fields, "SamplingParams");
+  const Field root = document.root();
+  refuse_unsupported_fields(root);
+  require_some_work(root);
+  read_output_format(root);
+  if (const int n = root["n"].get<int>().value_or(1); n < 1 || n > kMaxChoicesPerPrompt) {
+    root["n"].reject("must be between 1 and {}, and is {}", kMaxChoicesPerPrompt, n);
+  }
+  SamplingParams params{.max_tokens = root["max_tokens"].get<int>().value_or(kAny),
+                        .logprobs = root["logprobs"].get<int>(),
+                        .prompt_logprobs = root["prompt_logprobs"].get<int>()};
+  read_shared_sampling_fields(root, params);
+  root["min_tokens"].read(params.min_tokens);
+  check_request({.prompt = {0}, .params = params},
+                {.vocab_size = kAny, .max_model_len = kAny, .max_logprobs = -1});
+}
+
+Call::Call(Session& session, const Frontend& frontend, Field body, std::span<const Attachment> attachments)
+    : session_(session), frontend_(frontend), body_(std::move(body)), attachments_(attachments) {
+  const std::optional<MediaSpec>& media = frontend.engine().limits().media;
+  if (media && media->family == MediaFamily::kWhisper) {
+    throw RequestError("model",
+                       "This model only turns speech into text: use the audio routes of `tenon serve`");
+  }
+  refuse_unsupported_fields(body_);
+  require_some_work(body_);
+}
+
+std::vector<std::string> Call::urls() const {
+  return body_["messages"] ? remote_urls(frontend_, body_) : std::vector<std::string>();
+}
+
+GenerationRequest Call::read(const Downloads* downloads, WorkLease& lease) const {
+  std::vector<Prompt> prompts;
+  prompts.push_back(body_["messages"] ? read_chat_prompt(downloads, lease) : read_plain_prompt(lease));
+  // vLLM refuses a max_tokens that does not fit only over HTTP. Here it gives way to the prompt as a default
+  // does, unless the prompt is to give way to it.
+  const Field max_tokens = body_["max_tokens"];
+  const bool is_firm = body_["truncate_prompt_tokens"].equals("-1") || max_tokens.equals("0");
+  GenerationRequest request = read_generation_request(
+      frontend_, body_, std::move(prompts), is_firm ? max_tokens : body_[""], max_tokens.get<int>(), lease);
+  request.params.logprobs = body_["logprobs"].get<int>();
+  request.label = read_short_string(body_["request_id"]);
+  request.trace_parent = read_short_string(body_["traceparent"]);
+  return request;
+}
+
+RequestMedia Call::read_attachments(WorkLease& lease) const {
+  const char* field = "multi_modal_data";
+  const EngineLimits& limits = frontend_.engine().limits();
+  check_media_count(limits, attachments_.size(), field);
+  const std::optional<MediaProcessor> processor = processor_for(frontend_, body_);
+  RequestMedia media;
+  for (const Attachment& attachment : attachments_) {
+    if (attachment.modality != limits.media->modality()) {
+      throw RequestError(field, "{} has {} input, and this model takes only text and {}", field,
+                         attachment.modality, limits.media->modality());
+    }
+    try {
+      attach(attachment, *processor, lease, media);
+    } catch (const MediaError& error) {
+      throw RequestError(field, "{} cannot be used: {}", field, error.what());
+    }
+  }
+  return media;
+}
+
+Prompt Call::read_plain_prompt(WorkLease& lease) const {
+  RequestMedia media = read_attachments(lease);
+  const Field ids = body_["prompt_token_ids"];
+  const bool adds = body_["add_special_tokens"].get<bool>().value_or(true);
+  Prompt prompt = ids ? prompt_from_ids(frontend_, ids.as<std::vector<TokenId>>(), std::move(media.items),
+                                        lease, "prompt")
+                      : prompt_from_text(frontend_, body_["prompt"].as<std::string>(), adds,
+                                         std::move(media.items), lease, "prompt");
+  prompt.text.reset();
+  prompt.media_bytes = media.bytes;
+  return prompt;
+}
+
+Prompt Call::read_chat_prompt(const Downloads* downloads, WorkLease& lease) const {
+  const auto supply = [&](const Field& part, const MediaProcessor& processor, RequestMedia& media) {
+    const std::optional<uint64_t> index = part["attachment"].get<uint64_t>();
+    if (!index || *index >= attachments_.size()) return false;
+    attach(attachments_[*index], processor, lease, media);
+    return true;
+  };
+  RequestMedia media = read_media(frontend_, body_, downloads, lease, supply);
+  const std::optional<std::string> source = body_["own_template"].get<std::string>();
+  std::string text = render_conversation(
+      frontend_, body_, source ? session_.compile_template(*source) : frontend_.chat_template_for("messages"),
+      lease);
+  Prompt prompt = prompt_from_text(frontend_, text, body_["add_special_tokens"].get<bool>(),
+                                   std::move(media.items), lease, "messages");
+  prompt.text = std::move(text);
+  prompt.media_bytes = media.bytes;
+  return prompt;
+}
+
+}  // namespace tenon::python

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "extension/session.h"
+
+namespace tenon::python {
+
+// A session's tokenizer and chat template, as copies that can outlast it.
+class TextModel {
+ public:
+  // Throws RequestError if the session has no tokenizer.
+  explicit TextModel(Session& session);
+
+  const std::filesystem::path& folder() const { return folder_; }
+  const Tokenizer& tokenizer() const { return *tokenizer_; }
+
+  // `variables` is a JSON object, and `source` takes the place of the model's template. Throws RequestError.
+  std::string render(const std::string& variables, bool continue_final_message,
+                     const std::optional<std::string>& source) const;
+
+ private:
+  std::filesystem::path folder_;
+  std::unique_ptr<const Tokenizer> tokenizer_;
+  std::optional<ChatTemplate> chat_template_;
+};
+
+}  // namespace tenon::python

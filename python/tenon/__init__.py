@@ -1,0 +1,36 @@
+"""Tenon runs language, vision and audio models, with vLLM's Python interface."""
+
+from tenon._core import version as _version
+from tenon.engine.arg_utils import AsyncEngineArgs, EngineArgs
+from tenon.engine.async_llm_engine import AsyncLLMEngine
+from tenon.entrypoints.llm import LLM
+from tenon.errors import EngineError, ModelError, RequestError, TenonError, UsageError
+from tenon.inputs import PromptType, TextPrompt, TokensPrompt
+from tenon.logprobs import Logprob
+from tenon.outputs import CompletionOutput, RequestOutput
+from tenon.planning import Plan, plan
+from tenon.sampling_params import SamplingParams
+
+__version__: str = _version()
+
+__all__ = [
+    "LLM",
+    "AsyncEngineArgs",
+    "AsyncLLMEngine",
+    "CompletionOutput",
+    "EngineArgs",
+    "EngineError",
+    "Logprob",
+    "ModelError",
+    "Plan",
+    "PromptType",
+    "RequestError",
+    "RequestOutput",
+    "SamplingParams",
+    "TenonError",
+    "TextPrompt",
+    "TokensPrompt",
+    "UsageError",
+    "__version__",
+    "plan",
+]

@@ -1,0 +1,167 @@
+"""Streaming inference for asyncio."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import itertools
+from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+from tenon import _core
+from tenon._engine import Engine
+from tenon._requests import Transcript, prompt_request, refuse_adapters
+from tenon._startup import ModelConfig
+from tenon.engine.arg_utils import AsyncEngineArgs, EngineArgs
+from tenon.errors import EngineError, RequestError
+from tenon.inputs import PromptType
+from tenon.outputs import RequestOutput
+from tenon.sampling_params import RequestOutputKind, SamplingParams
+from tenon.tokenizer import Tokenizer
+
+__all__ = ["AsyncEngineArgs", "AsyncLLMEngine"]
+
+
+@dataclass
+class _Stream:
+    ticket: int
+    inbox: _core.Inbox
+    woken: asyncio.Event = field(default_factory=asyncio.Event)
+    job: _core.Job | None = None
+    aborted: bool = False
+
+    async def wait(self) -> None:
+        await self.woken.wait()
+        self.woken.clear()
+
+
+class _Mailbox:
+    """Wakes the streams of one event loop, through one descriptor."""
+
+    def __init__(self) -> None:
+        self.inbox = _core.Inbox()
+        self.streams: dict[int, _Stream] = {}
+
+    def deliver(self) -> None:
+        for ticket in self.inbox.drain():
+            if stream := self.streams.get(ticket):
+                stream.woken.set()
+
+
+class AsyncLLMEngine:
+    """It needs no background task, so it can be made before an event loop runs and used from several."""
+
+    def __init__(self, engine_args: EngineArgs) -> None:
+        flags = dict(vars(engine_args))
+        self._engine = Engine(flags.pop("model"), flags)
+        self._tickets = itertools.count()
+        self._streams: dict[str, _Stream] = {}
+        self._mailboxes: dict[asyncio.AbstractEventLoop, _Mailbox] = {}
+
+    @classmethod
+    def from_engine_args(
+        cls, engine_args: EngineArgs, start_engine_loop: bool = True, usage_context: object = None
+    ) -> AsyncLLMEngine:
+        """The last two arguments steer parts of vLLM that Tenon does not have."""
+        return cls(engine_args)
+
+    async def generate(
+        self,
+        prompt: PromptType,
+        sampling_params: SamplingParams,
+        request_id: str,
+        lora_request: None = None,
+        trace_headers: Mapping[str, str] | None = None,
+        priority: int = 0,
+    ) -> AsyncGenerator[RequestOutput, None]:
+        """Yields until an output is `finished`. Closing or cancelling it aborts the request."""
+        refuse_adapters(lora_request)
+        fields = {
+            "priority": priority,
+            "request_id": str(request_id),
+            "traceparent": (trace_headers or {}).get("traceparent"),
+        }
+        with self._open(request_id) as stream:
+            # Converting media and tokenizing can take long enough to hold up other streams.
+            request = await asyncio.to_thread(prompt_request, prompt, sampling_params, **fields)
+            kind = sampling_params.output_kind
+            transcript = Transcript(request_id, request)
+            job = stream.job = _core.Job(
+                self._engine.session, stream.inbox, stream.ticket, request.body, request.media, streams=True
+            )
+            while not stream.aborted and not await asyncio.to_thread(job.start):
+                await stream.wait()
+            transcript.begin(job)
+            while not transcript.finished:
+                if stream.aborted:
+                    added = transcript.abort()
+                elif parts := job.take():
+                    added = transcript.add(parts)
+                else:
+                    await stream.wait()
+                    continue
+                if not transcript.finished and kind is not RequestOutputKind.FINAL_ONLY:
+                    yield added if kind is RequestOutputKind.DELTA else transcript.whole()
+        # Outside the block, so that a reader who stops here holds nothing, and may use the id again.
+        yield added if kind is RequestOutputKind.DELTA else transcript.whole()
+
+    @contextlib.contextmanager
+    def _open(self, request_id: str) -> Iterator[_Stream]:
+        self._engine.session.facts()  # It raises if the engine is gone.
+        loop = asyncio.get_running_loop()
+        mailbox = self._mailboxes.get(loop) or _Mailbox()
+        stream = _Stream(next(self._tickets), mailbox.inbox)
+        if self._streams.setdefault(request_id, stream) is not stream:
+            raise RequestError(f"request_id {request_id!r} is already running", "request_id")
+        if not mailbox.streams:
+            self._mailboxes[loop] = mailbox
+            loop.add_reader(mailbox.inbox.fileno(), mailbox.deliver)
+        mailbox.streams[stream.ticket] = stream
+        try:
+            yield stream
+        finally:
+            if stream.job is not None:
+                stream.job.close()
+            if self._streams.get(request_id) is stream:
+                del self._streams[request_id]
+            del mailbox.streams[stream.ticket]
+            if not mailbox.streams:
+                del self._mailboxes[loop]
+                loop.remove_reader(mailbox.inbox.fileno())
+
+    async def abort(self, request_id: str | Iterable[str]) -> None:
+        """The request's last output has the finish reason "abort". An id that is not running is ignored."""
+        for one in [request_id] if isinstance(request_id, str) else request_id:
+            if stream := self._streams.pop(one, None):
+                stream.aborted = True
+                if stream.job is not None:
+                    stream.job.close()
+                stream.inbox.post(stream.ticket)
+
+    @property
+    def model_config(self) -> ModelConfig:
+        return self._engine.model_config
+
+    async def get_model_config(self) -> ModelConfig:
+        return self.model_config
+
+    async def get_tokenizer(self) -> Tokenizer:
+        return self._engine.tokenizer
+
+    @property
+    def is_running(self) -> bool:
+        return self._engine.session.healthy()
+
+    @property
+    def errored(self) -> bool:
+        return not self.is_running
+
+    async def check_health(self) -> None:
+        if self.errored:
+            raise EngineError("the engine has failed or has been shut down")
+
+    def shutdown(self) -> None:
+        """Returns the memory now. Open streams raise EngineError."""
+        self._engine.shutdown()
+
+    shutdown_background_loop = shutdown

@@ -1,0 +1,180 @@
+"""Offline inference."""
+
+from __future__ import annotations
+
+import itertools
+import numbers
+import os
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from tenon._batch import Batch
+from tenon._engine import Engine
+from tenon._requests import Request, chat_request, prompt_request, refuse_adapters
+from tenon._startup import ModelConfig
+from tenon.errors import RequestError
+from tenon.inputs import MultiModalDataDict, PromptType
+from tenon.outputs import RequestOutput
+from tenon.sampling_params import SamplingParams
+from tenon.sequence import MultiModalData
+from tenon.tokenizer import Tokenizer
+
+Conversation = Sequence[Mapping[str, Any]]
+
+
+class LLM:
+    """A model in this process. Any number of threads may call it at once.
+
+    `model` is a folder or a Hugging Face name. `flags` are those of `tenon serve`, with underscores.
+    """
+
+    def __init__(
+        self, model: str | os.PathLike[str], tokenizer: str | os.PathLike[str] | None = None, **flags: Any
+    ) -> None:
+        if flags.get("disable_log_stats") is None:  # The progress bar says the same.
+            flags["disable_log_stats"] = True
+        self.llm_engine = Engine(model, flags | {"tokenizer": tokenizer})
+        self._request_ids = itertools.count()
+
+    def generate(
+        self,
+        prompts: PromptType | Sequence[PromptType] | None = None,
+        sampling_params: SamplingParams | Sequence[SamplingParams] | None = None,
+        prompt_token_ids: Sequence[int] | Sequence[Sequence[int]] | None = None,
+        use_tqdm: bool | Callable[..., Any] = True,
+        lora_request: None = None,
+        multi_modal_data: MultiModalData | MultiModalDataDict | None = None,
+        *,
+        priority: Sequence[int] | None = None,
+        tokenization_kwargs: Mapping[str, Any] | None = None,
+    ) -> list[RequestOutput]:
+        """Continues one prompt or many, and returns their outputs in the same order.
+
+        `sampling_params` is for all prompts or one for each; without it, the model's defaults apply.
+        `prompt_token_ids` and `multi_modal_data` are older ways to give those keys of a prompt.
+        """
+        refuse_adapters(lora_request)
+        if isinstance(prompt_token_ids, bool):  # Newer versions of vLLM have use_tqdm in third place.
+            prompt_token_ids, use_tqdm = None, prompt_token_ids
+        if prompts is None and prompt_token_ids is None:
+            raise RequestError("give prompts or prompt_token_ids", "prompts")
+        batch = _prompts_in(prompts if prompt_token_ids is None else prompt_token_ids)
+        priorities = _one_each(priority, len(batch), "priority") if priority is not None else [0] * len(batch)
+        options = _tokenizing_options(tokenization_kwargs)
+
+        def make(index: int, params: SamplingParams) -> Request:
+            prompt = batch[index]
+            if multi_modal_data is not None:
+                key = "prompt" if isinstance(prompt, str) else "prompt_token_ids"
+                prompt = {
+                    "multi_modal_data": multi_modal_data,
+                    **(prompt if isinstance(prompt, Mapping) else {key: prompt}),
+                }
+            return prompt_request(prompt, params, priority=priorities[index], **options)
+
+        return self._run(
+            sorted(range(len(batch)), key=priorities.__getitem__), make, sampling_params, use_tqdm
+        )
+
+    def chat(
+        self,
+        messages: Conversation | Sequence[Conversation],
+        sampling_params: SamplingParams | Sequence[SamplingParams] | None = None,
+        use_tqdm: bool | Callable[..., Any] = True,
+        lora_request: None = None,
+        chat_template: str | None = None,
+        chat_template_content_format: str = "auto",
+        add_generation_prompt: bool = True,
+        continue_final_message: bool = False,
+        tools: Sequence[Mapping[str, Any]] | None = None,
+        chat_template_kwargs: Mapping[str, Any] | None = None,
+        tokenization_kwargs: Mapping[str, Any] | None = None,
+        mm_processor_kwargs: Mapping[str, Any] | None = None,
+    ) -> list[RequestOutput]:
+        """Replies to one conversation or many. Calls to `tools` come back as text."""
+        refuse_adapters(lora_request)
+        if chat_template_content_format != "auto":
+            raise RequestError(
+                "chat_template_content_format must be 'auto': Tenon reads the form from the template",
+                "chat_template_content_format",
+            )
+        if isinstance(messages, (str, Mapping)):
+            raise RequestError("messages must be a list of messages, or a list of such lists", "messages")
+        several = len(messages) == 0 or isinstance(messages[0], (list, tuple))
+        batch: Sequence[Any] = messages if several else [messages]
+        fields = _tokenizing_options(tokenization_kwargs) | {
+            "own_template": chat_template,  # HTTP refuses a field named chat_template.
+            "add_generation_prompt": add_generation_prompt,
+            "continue_final_message": continue_final_message,
+            "tools": tools,
+            "chat_template_kwargs": chat_template_kwargs,
+            "mm_processor_kwargs": mm_processor_kwargs,
+        }
+
+        def make(index: int, params: SamplingParams) -> Request:
+            return chat_request(batch[index], params, **fields)
+
+        return self._run(range(len(batch)), make, sampling_params, use_tqdm)
+
+    def _run(
+        self,
+        order: Sequence[int],
+        make: Callable[[int, SamplingParams], Request],
+        sampling_params: SamplingParams | Sequence[SamplingParams] | None,
+        use_tqdm: bool | Callable[..., Any],
+    ) -> list[RequestOutput]:
+        if sampling_params is None:
+            sampling_params = self.get_default_sampling_params()
+        if isinstance(sampling_params, Sequence):
+            params = _one_each(sampling_params, len(order), "sampling_params")
+        else:
+            params = [sampling_params] * len(order)
+        ids = [str(next(self._request_ids)) for _ in order]
+        return Batch(self.llm_engine.session, ids, lambda index: make(index, params[index])).run(
+            order, use_tqdm
+        )
+
+    @property
+    def model_config(self) -> ModelConfig:
+        return self.llm_engine.model_config
+
+    def get_tokenizer(self) -> Tokenizer:
+        return self.llm_engine.tokenizer
+
+    def get_default_sampling_params(self) -> SamplingParams:
+        """What the model's generation_config.json and the flags say."""
+        return self.llm_engine.default_sampling_params()
+
+    def shutdown(self) -> None:
+        """Returns the memory now. Calls in progress raise EngineError."""
+        self.llm_engine.shutdown()
+
+    def __enter__(self) -> LLM:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.shutdown()
+
+
+def _prompts_in(given: Any) -> list[Any]:
+    if isinstance(given, (str, Mapping)):
+        return [given]
+    items = list(given.tolist() if hasattr(given, "tolist") else given)
+    return [items] if items and isinstance(items[0], numbers.Integral) else items
+
+
+def _one_each(values: Sequence[Any], count: int, name: str) -> list[Any]:
+    if len(values) != count:
+        raise RequestError(f"{name} has {len(values)} items, and there are {count} prompts", name)
+    return list(values)
+
+
+def _tokenizing_options(given: Mapping[str, Any] | None) -> dict[str, Any]:
+    known = ("add_special_tokens", "truncate_prompt_tokens")
+    for name in given or {}:
+        if name not in known:
+            raise RequestError(
+                f"tokenization_kwargs has {name!r}, and Tenon takes {' and '.join(known)}",
+                "tokenization_kwargs",
+            )
+    return dict(given or {})

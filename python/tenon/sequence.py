@@ -1,0 +1,20 @@
+"""Names that scripts from 2024 import from here."""
+
+import enum
+from dataclasses import dataclass
+from typing import Any
+
+from tenon.logprobs import Logprob, PromptLogprobs, SampleLogprobs
+
+__all__ = ["Logprob", "MultiModalData", "PromptLogprobs", "SampleLogprobs"]
+
+
+@dataclass
+class MultiModalData:
+    """Images for LLaVA, already resized and normalised, as a tensor of [images, 3, height, width]."""
+
+    class Type(enum.Enum):
+        IMAGE = enum.auto()
+
+    type: Type
+    data: Any

@@ -1,0 +1,35 @@
+#include "frontend/launch.h"
+
+#include <fmt/format.h>
+
+#include "base/error.h"
+#include "base/log.h"
+#include "base/version.h"
+
+namespace tenon {
+namespace {
+
+void refuse_gpus(const EngineOptions& engine) {
+  constexpr std::string_view kReason = "Tenon has no GPU back end yet, so only `tenon plan` takes a GPU";
+  if (engine.device != Device::kCpu) throw UsageError("{}; serve without --gpu and --device", kReason);
+  for (const DeviceId device : engine.mm_encoder_devices) {
+    if (device.kind != Device::kCpu) throw UsageError("{}; serve with --mm-encoder-devices cpu", kReason);
+  }
+}
+
+}  // namespace
+
+ServeSettings resolve_launch(std::span<const std::string> arguments) {
+  ServeSettings settings = resolve_flags(split_arguments(arguments));
+  refuse_gpus(settings.serve.engine);
+  log::configure(settings.serve.log.level, settings.serve.log.json);
+  log::info("Tenon {}, commit {}", version(), commit());
+  log::info("Flags: {}", fmt::join(settings.resolved, " "));
+  if (!settings.without_effect.empty()) {
+    log::info("Tenon has nothing to do for {}", fmt::join(settings.without_effect, ", "));
+  }
+  for (const std::string& name : ignored_variables()) log::warning("{} is set, and Tenon ignores it", name);
+  return settings;
+}
+
+}  // namespace tenon
