@@ -18,8 +18,8 @@ ApiKeys::ApiKeys(const std::vector<std::string>& keys) {
 bool ApiKeys::admit(std::string_view authorization) const {
   if (digests_.empty()) return true;
   constexpr std::string_view kScheme = "Bearer ";
-  if (authorization.size() < kScheme.size()) return false;
-  if (strncasecmp(authorization.data(), kScheme.begin(), kScheme.size()) != 0) return false;
+  const std::string scheme(authorization.substr(0, kScheme.size()));
+  if (strcasecmp(scheme.c_str(), kScheme.begin()) != 0) return false;
   const Digest offered = digest_of({authorization.substr(kScheme.size())});
   bool known = false;
   for (const Digest& digest : digests_)

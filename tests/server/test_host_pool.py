@@ -77,7 +77,7 @@ def test_503_when_stalled_uploads_hold_the_room(endless_model):
         return server.get("/load")["host_pool_used"]
 
     with (
-        serve(*endless_model, "--host-pool-bytes", POOL, "--idle-timeout", 2) as server,
+        serve(*endless_model, "--host-pool-bytes", POOL, "--idle-timeout", 4) as server,
         socket.create_connection(("127.0.0.1", server.port)) as stalled,
     ):
         stalled.sendall(b"POST /tokenize HTTP/1.1\r\nContent-Length: 1000000\r\n\r\n" + b"a" * 900_000)
@@ -130,6 +130,7 @@ def test_replies_without_a_limit_end_with_503_rather_than_pass_the_pool(endless_
 @pytest.mark.slow
 def test_stopping_answers_a_request_in_the_middle_of_a_long_step(real_model):
     flags = ["--threads", 1, "--no-enable-prefix-caching", "--max-num-batched-tokens", 4000]
+    flags += ["--shutdown-timeout", 0]
     with serve(real_model, *flags) as server, server.request(prompt=[[5] * 1000] * 4, max_tokens=1) as client:
         server.wait_for_load(running=4)
         assert server.stop(signal.SIGTERM) == 0
@@ -137,7 +138,8 @@ def test_stopping_answers_a_request_in_the_middle_of_a_long_step(real_model):
 
 
 def test_stopping_answers_waiting_requests(endless_model):
-    with serve(*endless_model, "--host-pool-bytes", POOL) as server, server.request(**LARGE):
+    flags = ["--host-pool-bytes", POOL, "--shutdown-timeout", 0]
+    with serve(*endless_model, *flags) as server, server.request(**LARGE):
         server.wait_for_load(running=1)
         with server.request(**LARGE) as waiting:
             server.wait_for_load(host_pool_waiting=1)

@@ -1,38 +1,18 @@
 """The protocol itself, and the routes that only report."""
 
 import http.client
-import json
 import socket
 
 import pytest
 from support.server import TIMEOUT, serve
+from support.wire import connect, head, read_reply, read_to_end
 
 BODY = b'{"prompt": "hello", "temperature": 0}'
 ANSWER = " world the model token"
 
 
-def connect(server):
-    return socket.create_connection(("127.0.0.1", server.port), TIMEOUT)
-
-
-def head(*headers, length=None, version="1.1"):
-    lines = [f"POST /v1/completions HTTP/{version}", "Host: test", *headers]
-    lines += [] if length is None else [f"Content-Length: {length}"]
-    return "\r\n".join([*lines, "", ""]).encode()
-
-
-def read_reply(connection):
-    response = http.client.HTTPResponse(connection)
-    response.begin()
-    return response.status, json.loads(response.read())
-
-
 def read_answer(connection):
     return read_reply(connection)[1]["choices"][0]["text"]
-
-
-def read_to_end(connection):
-    return b"".join(iter(lambda: connection.recv(65536), b""))
 
 
 def test_health_ping_and_version(server):

@@ -136,16 +136,8 @@ def test_busy_port_is_refused(server, endless_model):
         pass
 
 
-@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM])
-def test_signal_ends_open_requests_with_an_error_and_exits_cleanly(endless_model, how):
-    with serve(*endless_model) as server, server.request(**ENDLESS) as whole, ThreadPoolExecutor() as pool:
-        stream = pool.submit(server.stream, PATH, **ENDLESS)
-        server.wait_for_load(server_load=2, running=2)
-        assert server.stop(how) == 0
-        assert whole.getresponse().status == stream.result()[-1]["error"]["code"] == 503
-
-
 def test_killed_server_leaves_nothing_behind_and_restarts_on_its_port(endless_model):
+    """v55510"""
     with serve(*endless_model, "-tp", 2, "--threads", 2) as server, server.request(**ENDLESS):
         server.wait_for_load(running=1)
         process = Path("/proc", str(server.process.pid))

@@ -175,7 +175,7 @@ def test_limits_on_time_and_memory(tmp_path, site):
 
 def test_stopping_answers_a_request_that_is_fetching(tmp_path, site):
     with (
-        serve_dummy("llava", tmp_path, *LISTED, env=DIRECT) as server,
+        serve_dummy("llava", tmp_path, *LISTED, "--shutdown-timeout", 0, env=DIRECT) as server,
         server.request(CHAT, **chat(site.part("/stall/9"))) as client,
     ):
         assert site.holding.acquire(timeout=TIMEOUT)

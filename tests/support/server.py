@@ -22,12 +22,22 @@ from support.paths import TENON
 
 # Generous, since a sanitizer build on a busy machine is slow. Nothing waits this long unless it has failed.
 TIMEOUT = 300
+SERVING = re.compile(r"Serving .* at (https?://\S+:\d+|unix:\S+)")
+
+
+def wait_until(condition, describe=lambda: "it never happened"):
+    """Polls `condition`, and returns its first true value."""
+    deadline = time.monotonic() + TIMEOUT
+    while not (value := condition()):
+        assert time.monotonic() < deadline, describe()
+        time.sleep(0.005)
+    return value
 
 
 class Server:
     """A running server: its `url`, `port`, `process`, an `http` client, and what it has logged."""
 
-    def __init__(self, model, flags, env):
+    def __init__(self, model, flags, env, **options):
         self.url = None
         self._lines = []
         self._started = threading.Event()
@@ -40,6 +50,7 @@ class Server:
             text=True,
             errors="replace",
             env=os.environ | (env or {}),
+            **options,
         )
         self._reader = threading.Thread(target=self._read_log, daemon=True)
         self._reader.start()
@@ -47,14 +58,17 @@ class Server:
         if self.url is None:
             self.stop(signal.SIGKILL)
             raise RuntimeError(f"the server did not start:\n{self.log}")
+        path = self.url.removeprefix("unix:") if self.url.startswith("unix:") else None
+        self.url = "http://localhost" if path else self.url
         self.port = httpx.URL(self.url).port
-        self.http = httpx.Client(base_url=self.url, timeout=TIMEOUT, trust_env=False, verify=False)
+        transport = httpx.HTTPTransport(uds=path, verify=False, trust_env=False)
+        self.http = httpx.Client(base_url=self.url, timeout=TIMEOUT, trust_env=False, transport=transport)
 
     def _read_log(self):
         with self.process.stdout as output:
             for line in output:
                 self._lines.append(line)
-                if self.url is None and (found := re.search(r"Serving .* at (http://\S+:\d+)", line)):
+                if self.url is None and (found := SERVING.search(line)):
                     self.url = found[1]
                     self._started.set()
         self._started.set()
@@ -113,6 +127,9 @@ class Server:
             time.sleep(0.005)
         return load
 
+    def wait_for_log(self, pattern):
+        return wait_until(lambda: re.search(pattern, self.log), lambda: f"no {pattern} in:\n{self.log}")
+
     def stop(self, how=signal.SIGTERM):
         """Signals the server and returns its exit status."""
         self.process.send_signal(how)
@@ -129,9 +146,9 @@ def _json_of(response):
 
 
 @contextlib.contextmanager
-def serve(model, *flags, env=None):
+def serve(model, *flags, env=None, **options):
     """A Server on a free port. Unless the test has stopped it, it must last and then exit cleanly."""
-    server = Server(model, flags, env)
+    server = Server(model, flags, env, **options)
     try:
         yield server
     finally:
