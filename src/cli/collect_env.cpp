@@ -60,7 +60,7 @@ std::string processor_rows() {
   return row("model", value_in("/proc/cpuinfo", "model name")) +
          row("processors", ::sysconf(_SC_NPROCESSORS_ONLN)) + row("usable processors", usable_processors()) +
          row("usable cores", usable_cores()) +
-         row("NUMA nodes", value_in("/sys/devices/system/node/online", "")) +
+         row("NUMA node ids", value_in("/sys/devices/system/node/online", "")) +
          row("kernels", kernels.empty() ? "none" : fmt::format("{}", fmt::join(kernels, ", ")));
 }
 
