@@ -77,6 +77,10 @@ def test_a_bad_field_is_named(whisper, name):
         assert_refused(post(whisper, SHORT, **{name: value}), name.split("[")[0])
 
 
+def test_start_up_does_not_ask_for_a_chat_template(whisper):
+    assert "Serving" in whisper.log and "chat template" not in whisper.log
+
+
 def test_fields_that_do_not_go_together(whisper):
     assert_refused(post(whisper, SHORT, stream=True, response_format="srt"), "stream")
     assert_refused(post(whisper, SHORT, return_token_ids=True, response_format="text"), "return_token_ids")
