@@ -98,11 +98,13 @@ class Engine::Core {
   void post(const Write& write) {
     const std::lock_guard lock(mutex_);
     write(mail_);
+    has_work_ = true;
     posted_.notify_one();
   }
 
   Mail collect() {
     std::unique_lock lock(mutex_);
+    has_work_ = busy_ || !mail_.empty();
     posted_.wait(lock, [this] { return busy_ || !mail_.empty(); });
     stats_.waiting += static_cast<int>(mail_.requests.size());
     return std::exchange(mail_, {});
@@ -148,13 +150,12 @@ class Engine::Core {
     for (auto& [id, request] : mail.requests) runner_.add(id, std::exchange(request, {}));
     for (const RequestId id : mail.cancels) runner_.cancel(id);
     busy_ = !mail.stop && runner_.step();
-    ++turns_;
   }
 
   // A failed engine is left wherever it was, and is not stalled as well.
   EngineProgress watched() const {
     return failed_ ? EngineProgress{std::vector<RankProgress>(plan_.ranks.size())}
-                   : EngineProgress{runner_.progress(), turns_};
+                   : EngineProgress{runner_.progress(), turns_, has_work_};
   }
 
   std::string whereabouts() const {
@@ -182,6 +183,7 @@ class Engine::Core {
   OpenRequests open_;
   std::atomic<bool> failed_ = false;
   std::atomic<uint64_t> turns_ = 0;
+  std::atomic<bool> has_work_ = false;
   bool busy_ = false;
 
   const std::function<void(int tokens)> on_step_;

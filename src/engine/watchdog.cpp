@@ -15,9 +15,7 @@ namespace {
 // Counts looks, not time, so a process that was suspended is not taken for one that hung.
 class Stillness {
  public:
-  int after_look(const EngineProgress& progress, Range ranks, uint64_t turns) {
-    uint64_t count = turns;
-    bool busy = turns % 2 == 1;
+  int after_look(const EngineProgress& progress, Range ranks, uint64_t count, bool busy) {
     for (int rank = ranks.begin; rank < ranks.end; ++rank) {
       count += progress.ranks[rank].ops_done;
       busy |= progress.ranks[rank].op != kNone;
@@ -63,8 +61,9 @@ void Watchdog::watch(const std::stop_token& stop) {
   while (!never.wait_for(lock, stop, interval, [&] { return stop.stop_requested(); })) {
     const EngineProgress progress = look_();
     const Range apart = plan_.encoder_ranks();
-    const bool stalled = std::max(decoder.after_look(progress, {0, apart.begin}, progress.turns),
-                                  encoder.after_look(progress, apart, 0)) >= patience;
+    const bool stalled =
+        std::max(decoder.after_look(progress, {0, apart.begin}, progress.turns, progress.has_work),
+                 encoder.after_look(progress, apart, 0, false)) >= patience;
     const bool was_stalled = stalled_.exchange(stalled);
     if (stalled) on_stall_(!was_stalled);
     if (was_stalled && !stalled) log::info("The engine is moving again");

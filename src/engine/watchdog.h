@@ -13,7 +13,8 @@ namespace tenon {
 
 struct EngineProgress {
   std::vector<RankProgress> ranks;
-  uint64_t turns = 0;  // of the engine's thread; odd while it is in one
+  uint64_t turns = 0;     // that the engine's thread has begun
+  bool has_work = false;  // whether it is in one, or mail is waiting for it
 };
 
 // Which op each rank is in, for a log line.
