@@ -136,8 +136,8 @@ std::string render(const Frontend& frontend, const Field& request, WorkLease& le
 
 }  // namespace
 
-std::string render_conversation(const Frontend& frontend, const Field& request, const ChatTemplate& chat_template,
-                                WorkLease& lease) {
+std::string render_conversation(const Frontend& frontend, const Field& request,
+                                const ChatTemplate& chat_template, WorkLease& lease) {
   const Field messages = request["messages"];
   if (messages.size() == 0) messages.reject("must hold at least one message");
 

@@ -23,7 +23,9 @@ std::string unquoted_name(std::string_view text) {
   if (text.size() < 2 || text.front() != '"') return {};
   std::string name;
   for (size_t i = 1; i + 1 < text.size(); ++i) {
-    if (name.size() == kMaxToolNameBytes || (text[i] == '\\' && is_alphanumeric(text[++i]))) return {};
+    const bool escaped = text[i] == '\\';
+    if (escaped) ++i;
+    if (name.size() == kMaxToolNameBytes || (escaped && is_alphanumeric(text[i]))) return {};
     name += text[i];
   }
   return name;
