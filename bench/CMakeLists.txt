@@ -12,3 +12,13 @@ target_link_libraries(tenon_attention PRIVATE tenon_backend)
 
 add_executable(tenon_encoder encoder.cpp)
 target_link_libraries(tenon_encoder PRIVATE tenon_engine)
+
+if(NOT TENON_CORE_ONLY)
+  add_executable(tenon_tokenizer_scaling tokenizer_scaling.cpp)
+  target_link_libraries(tenon_tokenizer_scaling PRIVATE tenon_tokenizer)
+endif()
+
+if(TARGET tenon_frontend)
+  add_executable(tenon_metrics metrics.cpp)
+  target_link_libraries(tenon_metrics PRIVATE tenon_frontend)
+endif()
