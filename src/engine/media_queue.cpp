@@ -8,16 +8,16 @@ namespace {
 
 // Runs `work` without the lock, and returns what it threw.
 template <typename Work>
-std::string attempt_unlocked(std::unique_lock<std::mutex>& lock, const Work& work) {
-  std::string error;
+std::exception_ptr attempt_unlocked(std::unique_lock<std::mutex>& lock, const Work& work) {
+  std::exception_ptr failure;
   lock.unlock();
   try {
     work();
-  } catch (const std::exception& thrown) {
-    error = *thrown.what() != 0 ? thrown.what() : "the media cannot be decoded";
+  } catch (const std::exception&) {
+    failure = std::current_exception();
   }
   lock.lock();
-  return error;
+  return failure;
 }
 
 }  // namespace
@@ -105,15 +105,15 @@ void MediaQueue::decode_batches() {
 
 void MediaQueue::decode(const Batch& batch, Lock& lock) {
   PieceReader read;
-  std::string error;
-  if (is_wanted(batch)) error = attempt_unlocked(lock, [&] { read = batch.item->decode(); });
+  std::exception_ptr failure;
+  if (is_wanted(batch)) failure = attempt_unlocked(lock, [&] { read = batch.item->decode(); });
   for (const Order& order : batch.orders) {
-    const auto is_over = [&] { return stopping_ || !error.empty() || abandoned_[order.slot]; };
+    const auto is_over = [&] { return stopping_ || failure || abandoned_[order.slot]; };
     changed_.wait(lock, [&] { return is_over() || free_passes_ > 0; });
     if (!is_over()) {
       --free_passes_;
       EncoderPass pass{order.slot};
-      error = attempt_unlocked(lock, [&] {
+      failure = attempt_unlocked(lock, [&] {
         const Piece piece = batch.item->pieces[order.piece];
         std::vector<float> values(encoder_.spec.values_of(piece));
         read(order.piece, values);
@@ -127,7 +127,7 @@ void MediaQueue::decode(const Batch& batch, Lock& lock) {
       }
       ++free_passes_;
     }
-    answer({.slot = order.slot, .error = error});
+    answer({.slot = order.slot, .failure = failure});
   }
 }
 

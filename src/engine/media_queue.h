@@ -27,7 +27,7 @@ class MediaQueue {
   struct Answer {
     BlockId slot = kNone;
     bool filled = false;
-    std::string error;  // why the media could not be decoded; empty if the order was abandoned
+    std::exception_ptr failure;  // why the media could not be decoded; null if the order was abandoned
   };
 
   // All but `wake` must outlive it. `wake` is called, on any thread, when there are answers or passes.

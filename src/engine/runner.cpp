@@ -4,10 +4,26 @@
 #include <atomic>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "base/random.h"
 #include "engine/piece_uses.h"
 
 namespace tenon {
+namespace {
+
+RequestUpdate ending_for(const std::exception_ptr& decoding_failure) {
+  try {
+    std::rethrow_exception(decoding_failure);
+  } catch (const MediaError& error) {
+    return {.finish = FinishReason::kBadMedia, .error = error.what()};
+  } catch (const std::exception& error) {
+    const std::string message = fmt::format("decoding media failed: {}", error.what());
+    log::error("{}", message);
+    return {.finish = FinishReason::kError, .error = message};
+  }
+}
+
+}  // namespace
 
 Runner::Runner(const Model& model, const Plan& plan, const EngineOptions& options,
                const WeightSource& weights, const cpu::Kernels& kernels, Hooks hooks)
@@ -96,10 +112,10 @@ void Runner::send_orders() {
 }
 
 void Runner::take_answers() {
-  for (const auto& [slot, filled, error] : media_->take_answers()) {
+  for (const auto& [slot, filled, failure] : media_->take_answers()) {
     encoded_pieces_ += filled ? 1 : 0;
     for (const RequestId id : scheduler_.answer(slot, filled)) {
-      finish(id, {.finish = FinishReason::kBadMedia, .error = error});
+      finish(id, ending_for(failure));
     }
   }
 }

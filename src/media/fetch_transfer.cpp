@@ -158,7 +158,11 @@ size_t Transfer::on_body(char* data, size_t /*one*/, size_t size, void* self) {
 }
 
 bool Transfer::take(std::string_view bytes) {
-  if (status() != 200) return true;
+  if (status() != 200) {
+    constexpr size_t kMostDiscarded = size_t{1} << 20;
+    if ((discarded_ += bytes.size()) <= kMostDiscarded) return true;
+    throw MediaError("{:.255} answered with the status {}", url_->host(), status());
+  }
   curl_off_t promised = -1;
   curl_easy_getinfo(handle_.get(), CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &promised);
   if (std::cmp_greater(promised, rules_.max_bytes) || file_.size() + bytes.size() > rules_.max_bytes) {

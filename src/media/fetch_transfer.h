@@ -68,6 +68,7 @@ class Transfer {
   std::unique_ptr<CURL, void (*)(CURL*)> handle_;
 
   std::string file_;
+  size_t discarded_ = 0;  // of redirects and errors
   int redirects_ = 0;
   bool paused_ = false;
   bool complete_ = false;

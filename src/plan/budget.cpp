@@ -14,6 +14,8 @@ namespace {
 // A CPU's memory is shared with everything else on the machine, so its default cache is modest.
 constexpr uint64_t kModestCacheLimit = 4 * kGiB;
 constexpr uint64_t kModestCacheDivisor = 4;
+// With fewer, requests with images would run almost one at a time.
+constexpr uint64_t kModestPages = 4;
 constexpr uint64_t kMaxBlocks = 1 << 24;
 
 uint64_t left_of(uint64_t whole, uint64_t taken) { return whole - std::min(whole, taken); }
@@ -29,6 +31,9 @@ struct PageRule {
 
   uint64_t pages_with(uint64_t blocks) const {
     return least == 0 ? 0 : least + left_of(blocks, one_sequence) / blocks_per_page;
+  }
+  uint64_t blocks_with(uint64_t pages) const {
+    return least == 0 ? 0 : one_sequence + left_of(pages, least) * blocks_per_page;
   }
 };
 
@@ -120,8 +125,8 @@ Wish wish_of(const EngineOptions& options, const Attempt& attempt, const std::ve
     // From what is allowed, not from what is free, so that the plan is the same from one start to the next.
     const uint64_t modest =
         std::min(kModestCacheLimit, left_of(memory.allowed, memory.fixed) / kModestCacheDivisor);
-    wish.blocks =
-        std::min({wish.blocks, memory.cache.blocks_in(modest), rule.one_sequence * options.max_num_seqs});
+    const uint64_t usual = std::max(memory.cache.blocks_in(modest), rule.blocks_with(kModestPages));
+    wish.blocks = std::min({wish.blocks, usual, rule.one_sequence * options.max_num_seqs});
   }
   wish.blocks = std::max(wish.blocks, rule.one_sequence);
   return wish;

@@ -38,7 +38,7 @@ def load(media, family, folder, **settings):
         ("idefics3", "max_image_size", {"longest_edge": 364}),
         ("idefics3", "size", {"height": 64, "width": 64}),
         ("idefics3", "do_image_splitting", "yes"),
-        ("ultravox", "feature_size", 128),
+        ("whisper", "feature_size", 128),
         ("ultravox", "sampling_rate", 8000),
         ("whisper", "chunk_length", 10),
         ("whisper", "dither", 0.1),

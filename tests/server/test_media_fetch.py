@@ -65,6 +65,9 @@ class Site(LoopbackServer):
                 request.wfile.write(b"%x\r\n%s\r\n" % (len(chunk), chunk))
         elif kind == "hops":
             request.reply(302, b"moved", Location=f"/hops/{number - 1}" if number > 1 else "/png/0")
+        elif kind == "wordy":
+            with contextlib.suppress(OSError):
+                request.reply(302, bytes(number), Location="/png/0")
         elif kind == "status":
             request.reply(number, b"private words", Location=unquote(request.query))
         else:
@@ -127,6 +130,10 @@ def test_failure_names_its_part_and_no_secret(llava, site, path, reason):
     message = refusal(llava, site.part("/stall/9"), url_part(url))
     assert "content[1]" in message and reason in message
     assert "secret" not in message + llava.log and "private words" not in message
+
+
+def test_redirect_with_a_huge_body_is_not_read_to_its_end(llava, site):
+    assert "the status 302" in refusal(llava, site.part("/wordy/3000000"))
 
 
 def test_closed_port(llava):

@@ -8,7 +8,8 @@ namespace tenon {
 void check_mel_settings(const ProcessorSettings& settings, const MediaSpec& spec) {
   settings.allow_arguments({"sampling_rate"});
   settings.expect("sampling_rate", kSampleRate);
-  settings.expect("feature_size", spec.mel_bins);
+  // Ultravox takes its bins from the encoder that it names, whatever a file of its own says.
+  if (spec.family != MediaFamily::kUltravox) settings.expect("feature_size", spec.mel_bins);
   settings.expect("hop_length", kSamplesPerFrame);
   settings.expect("n_fft", kSamplesPerWindow);
   settings.expect("dither", 0);
