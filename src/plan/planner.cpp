@@ -24,8 +24,8 @@ constexpr DeviceRules kCpuRules{.token_budget = 256, .logit_rows = 64};
 // The reserve is for what cannot be computed: the driver's context, graphs, and NCCL's buffers.
 constexpr DeviceRules kGpuRules{2048, 256, 512 * kMiB, 256 * kMiB};
 
-// The program, a tokenizer, stacks and the allocator's slack.
-constexpr uint64_t kProcessBytes = 192 * kMiB;
+// The program, a tokenizer, grammars, the first connections, stacks and the allocator's slack.
+constexpr uint64_t kProcessBytes = 256 * kMiB;
 constexpr int kThreadsInProcessBytes = 64;
 
 // When no length fits, the refusal and its advice are about this one.
