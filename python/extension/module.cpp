@@ -8,6 +8,7 @@
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/variant.h>
 #include <nanobind/stl/vector.h>
+#include <unistd.h>
 
 #include "base/version.h"
 #include "extension/call.h"
@@ -22,7 +23,27 @@ namespace tenon::python {
 namespace {
 
 namespace nb = nanobind;
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+
+// Releases the interpreter's lock. Before 3.14, Python unwinds a daemon thread that asks for it back during
+// exit, which would abort the process from a destructor. Such a thread sleeps here instead.
+class WithoutGil {
+ public:
+  WithoutGil() = default;
+  ~WithoutGil() {
+    try {
+      PyEval_RestoreThread(state_);
+    } catch (...) {
+      while (true) ::pause();
+    }
+  }
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+
+ private:
+  PyThreadState* state_ = PyEval_SaveThread();
+};
+
+using Unlocked = nb::call_guard<WithoutGil>;
 
 // Python holds these, and C++ the pointers inside. A pointer that nanobind made would take the interpreter's
 // lock as it died, perhaps on the engine's thread.

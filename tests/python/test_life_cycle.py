@@ -124,7 +124,7 @@ def test_a_fork_gets_an_error_and_can_load_its_own(text_model):
     assert run_script(START + script, text_model) == "True 1\n7 1\n"
 
 
-def test_the_interpreter_exits_while_a_daemon_thread_generates(text_model):
+def test_the_interpreter_exits_while_daemon_threads_are_in_the_extension(text_model):
     script = """
         llm = LLM(sys.argv[1], threads=1, log_level="warning")
 
@@ -134,7 +134,12 @@ def test_the_interpreter_exits_while_a_daemon_thread_generates(text_model):
             except EngineError:
                 pass
 
+        def tokenize(tokenizer):
+            while True:
+                tokenizer.encode("Hello there " * 100)
+
         threading.Thread(target=work, daemon=True).start()
+        threading.Thread(target=tokenize, args=[llm.get_tokenizer()], daemon=True).start()
         while not busy(llm):
             time.sleep(0.002)
         sys.exit(3)
