@@ -25,7 +25,9 @@ def fetch(name: str, file: str, destination: Path) -> None:
             shutil.copyfile(link.file_path, destination)
             return
         # Some servers label a .tar.gz as gzip-encoded, and decoding it would change the hash.
-        response = session.get(link.url_without_fragment, headers={"Accept-Encoding": "identity"}, stream=True)
+        response = session.get(
+            link.url_without_fragment, headers={"Accept-Encoding": "identity"}, stream=True
+        )
         response.raise_for_status()
         destination.write_bytes(response.raw.read(decode_content=False))
 

@@ -81,8 +81,9 @@ std::unique_ptr<grammar::Compilation> compile(const Frontend& frontend, const Ou
     throw RequestError(format.top_field(), "{} has {} bytes, and the limit is {}", format.field,
                        format.text.size(), grammar::kMaxSourceBytes);
   }
+  const bool is_fixed = format.fixed_whitespace || frontend.options().disable_any_whitespace;
   return frontend.grammars_for(format.top_field())
-      .start({format.kind, format.text, format.fixed_whitespace, format.whitespace_pattern}, std::move(wake));
+      .start({format.kind, format.text, is_fixed, format.whitespace_pattern}, std::move(wake));
 }
 
 }  // namespace

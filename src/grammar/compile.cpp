@@ -11,27 +11,21 @@
 namespace tenon::grammar {
 namespace {
 
+using xgrammar::CompiledGrammar;
 using xgrammar::Grammar;
+using xgrammar::GrammarCompiler;
 
 // Enough to indent deeply. With no limit, a model that is at a loss writes white space until it is cut off.
 constexpr int kMaxWhitespace = 32;
 
-xgrammar::TokenizerInfo token_table(const Tokenizer& tokenizer, int logits) {
-  std::vector<std::string> bytes(logits);
-  for (TokenId id = 0; id < std::min(logits, tokenizer.size()); ++id) {
-    if (!tokenizer.is_special(id)) bytes[id] = tokenizer.token_bytes(id);
-  }
-  // Stop tokens differ between requests, so Matcher sees to them.
-  return {bytes, xgrammar::VocabType::RAW, logits, std::vector<int32_t>()};
-}
-
 bool matches_empty_text(const std::string& regex) {
-  xgrammar::GrammarCompiler compiler(xgrammar::TokenizerInfo({"a"}), /*max_threads=*/1,
-                                     /*cache_enabled=*/false);
-  return xgrammar::GrammarMatcher(compiler.CompileRegex(respell_regex(regex))).IsCompleted();
+  GrammarCompiler compiler(xgrammar::TokenizerInfo({"a"}), /*max_threads=*/1,
+                           /*cache_enabled=*/false);
+  return xgrammar::GrammarMatcher(compiler.CompileRegex(respell_regex(regex, Spelling::kCharacters)))
+      .IsCompleted();
 }
 
-Grammar json_grammar(const Source& source, const PlainSchema& schema) {
+CompiledGrammar compile_json(GrammarCompiler& compiler, const Source& source, const PlainSchema& schema) {
   // Where XGrammar cannot make an automaton of a pattern, it lets the pattern write unescaped quotes.
   for (const auto& [alone, pattern] : schema.patterns) {
     if (Grammar::FromJSONSchema(alone).ToString().find("Regex(") != std::string::npos) continue;
@@ -44,18 +38,18 @@ Grammar json_grammar(const Source& source, const PlainSchema& schema) {
     if (!matches_empty_text(*source.whitespace_pattern)) {
       throw GrammarError("whitespace_pattern is supported only if it matches the empty string");
     }
-    return Grammar::FromJSONSchema(schema.text, /*any_whitespace=*/false, std::nullopt, {{",", ":"}});
+    return compiler.CompileJSONSchema(schema.text, /*any_whitespace=*/false, std::nullopt, {{",", ":"}});
   }
-  return Grammar::FromJSONSchema(schema.text, !source.fixed_whitespace, std::nullopt, std::nullopt,
-                                 /*strict_mode=*/true, kMaxWhitespace);
+  return compiler.CompileJSONSchema(schema.text, !source.fixed_whitespace, std::nullopt, std::nullopt,
+                                    /*strict_mode=*/true, kMaxWhitespace);
 }
 
-Grammar written_grammar(const std::string& text) {
+CompiledGrammar compile_written(GrammarCompiler& compiler, const std::string& text) {
   if (text.find('\0') != std::string::npos) throw GrammarError("it holds a NUL character");
-  if (text.find("::=") != std::string::npos) return Grammar::FromEBNF(text);
+  if (text.find("::=") != std::string::npos) return compiler.CompileGrammar(text);
   // Its schema would not pass through simplify_schema.
   if (text.find("%json") != std::string::npos) throw GrammarError("%json is not supported");
-  return Grammar::FromLark(text);
+  return compiler.CompileLark(text);
 }
 
 Compiled compile_within_limits(const Source& source, std::shared_ptr<const Vocabulary> vocabulary,
@@ -65,29 +59,21 @@ Compiled compile_within_limits(const Source& source, std::shared_ptr<const Vocab
   const std::string text = source.kind == kChoice ? choice_grammar(source.text) : source.text;
 
   const Budget budget({kMaxCompileBytes, kMaxCompileTime, &cancelled});
-  const auto parse = [&] {
-    if (source.kind == kJsonSchema) return json_grammar(source, schema);
-    if (source.kind == kRegex) return Grammar::FromRegex(respell_regex(text));
-    return source.kind == kChoice ? Grammar::FromEBNF(text) : written_grammar(text);
-  };
-  // Its cache lets equal rules share their work. It is not kept, since a budget may interrupt an update.
-  const xgrammar::CompiledGrammar grammar =
-      xgrammar::GrammarCompiler(vocabulary->tokens, /*max_threads=*/1, /*cache_enabled=*/true,
-                                kMaxCompileBytes / 2)
-          .CompileGrammar(parse());
+  // The compiler is given text, since it would print a Grammar and parse it again, which garbles "n\xe9e".
+  const CompiledGrammar grammar = [&] {
+    // Its cache lets equal rules share their work. It is not kept, since a budget may interrupt an update.
+    GrammarCompiler compiler(vocabulary->tokens(), /*max_threads=*/1, /*cache_enabled=*/true,
+                             kMaxCompileBytes / 2);
+    if (source.kind == kJsonSchema) return compile_json(compiler, source, schema);
+    if (source.kind == kRegex) return compiler.CompileRegex(respell_regex(text, Spelling::kCharacters));
+    return source.kind == kChoice ? compiler.CompileGrammar(text) : compile_written(compiler, text);
+  }();
   budget.check();
   const uint64_t bytes = std::max<int64_t>(budget.bytes(), static_cast<int64_t>(grammar.MemorySizeBytes()));
   return {std::move(vocabulary), grammar, source.kind == kJsonSchema, bytes};
 }
 
 }  // namespace
-
-Vocabulary::Vocabulary(const Tokenizer& tokenizer, int logits) : tokens(token_table(tokenizer, logits)) {
-  const auto is_control = [](unsigned char byte) { return byte < ' ' && byte != '\n'; };
-  for (TokenId id = 0; id < logits; ++id) {
-    if (std::ranges::any_of(tokens.GetDecodedVocab()[id], is_control)) not_json.push_back(id);
-  }
-}
 
 Compiled compile(const Source& source, std::shared_ptr<const Vocabulary> vocabulary,
                  const std::atomic<bool>& cancelled) {

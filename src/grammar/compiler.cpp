@@ -102,7 +102,9 @@ class Compiler::Workshop {
       try {
         std::call_once(has_vocabulary_,
                        [&] { vocabulary_ = std::make_shared<Vocabulary>(tokenizer_, logits_); });
-        compiled = std::make_shared<Compiled>(compile(job->source, vocabulary_, stopping_));
+        Compiled result = compile(job->source, vocabulary_, stopping_);
+        result.overdrawn = overdrawn_;
+        compiled = std::make_shared<Compiled>(std::move(result));
       } catch (const std::exception& failure) {
         error = failure.what();
       }
@@ -140,6 +142,7 @@ class Compiler::Workshop {
   const int logits_;
   std::once_flag has_vocabulary_;
   std::shared_ptr<const Vocabulary> vocabulary_;
+  std::shared_ptr<std::atomic<int64_t>> overdrawn_ = std::make_shared<std::atomic<int64_t>>(0);
 
   std::mutex mutex_;
   std::condition_variable has_work_;

@@ -18,6 +18,11 @@ constexpr int kWordBits = 32;
 // The whole batch waits for it. An ordinary step takes a thousandth of this.
 constexpr std::chrono::seconds kMaxStepTime{1};
 
+// Runs of white space take far more than other text. Sequences draw on a common reserve for that, so that the
+// host pool need not be charged for the worst case.
+constexpr int64_t kReserveBytes = int64_t{32} << 20;
+constexpr int64_t kMaxOverdraft = kReserveBytes / 8;
+
 constexpr const char* kDeadEnd = "The output format cannot be completed with this model's tokens";
 constexpr const char* kTooAmbiguous =
     "The output format takes too much time or memory to follow. Make its grammar less ambiguous";
@@ -26,15 +31,23 @@ class Matcher {
  public:
   explicit Matcher(std::shared_ptr<Rules> rules) : rules_(std::move(rules)), begun_(!rules_->begins_after) {}
 
+  ~Matcher() { *rules_->grammar->overdrawn -= overdraft_; }
+  Matcher(const Matcher&) = delete;
+  Matcher& operator=(const Matcher&) = delete;
+
   void apply(std::span<const TokenId> output, std::span<float> logits) {
     for (; !begun_ && seen_ < output.size(); ++seen_) begun_ = output[seen_] == rules_->begins_after;
     if (!begun_ || rules_->failure != nullptr) return;
     try {
-      const uint64_t allowed =
-          bytes_per_sequence(static_cast<int>(logits.size())) + output.size() * kBytesPerToken;
-      const Budget budget({static_cast<int64_t>(allowed) - held_bytes_, kMaxStepTime});
+      const auto charged = static_cast<int64_t>(bytes_per_sequence(static_cast<int>(logits.size())) +
+                                                output.size() * kBytesPerToken);
+      std::atomic<int64_t>& overdrawn = *rules_->grammar->overdrawn;
+      const int64_t credit = std::clamp(kReserveBytes - overdrawn + overdraft_, overdraft_, kMaxOverdraft);
+      const Budget budget({charged + credit - held_bytes_, kMaxStepTime});
       if (!advance(output) || !mask_logits(logits)) rules_->failure = kDeadEnd;
       held_bytes_ += budget.bytes();
+      const int64_t overdraft = std::clamp<int64_t>(held_bytes_ - charged, 0, kMaxOverdraft);
+      overdrawn += overdraft - std::exchange(overdraft_, overdraft);
     } catch (const std::exception&) {
       rules_->failure = kTooAmbiguous;
     }
@@ -45,7 +58,9 @@ class Matcher {
     if (!matcher_) matcher_.emplace(rules_->grammar->grammar);
     for (; seen_ < output.size(); ++seen_) {
       ended_ |= matcher_->IsCompleted() && std::ranges::count(rules_->filler_tokens, output[seen_]) > 0;
-      if (!ended_ && !matcher_->AcceptToken(output[seen_])) return false;
+      if (ended_) continue;
+      if (!matcher_->AcceptToken(output[seen_])) return false;
+      place_ = vocabulary().place_after(place_, output[seen_]);
     }
     return true;
   }
@@ -89,9 +104,10 @@ class Matcher {
     int64_t words = std::ssize(mask_);
     DLTensor tensor{mask_.data(), {kDLCPU, 0}, 1, xgrammar::GetBitmaskDLType(), &words, nullptr, 0};
     matcher_->FillNextTokenBitmask(&tensor);
-    if (!rules_->grammar->is_json) return;
-    for (const TokenId token : rules_->grammar->vocabulary->not_json) mask_[token / kWordBits] &= ~bit(token);
+    vocabulary().keep_valid(place_, rules_->grammar->is_json, mask_);
   }
+
+  const Vocabulary& vocabulary() const { return *rules_->grammar->vocabulary; }
 
   void ban_stop_tokens(std::span<float> logits) const {
     for (const TokenId token : rules_->stop_tokens) logits[token] = kBanned;
@@ -108,8 +124,10 @@ class Matcher {
   std::shared_ptr<Rules> rules_;
   std::optional<xgrammar::GrammarMatcher> matcher_;  // made late, so that a waiting sequence holds nothing
   std::vector<uint32_t> mask_;
+  Utf8Place place_ = Utf8Place::kBetween;
   size_t seen_ = 0;  // tokens of output
   int64_t held_bytes_ = 0;
+  int64_t overdraft_ = 0;
   bool begun_;
   bool ended_ = false;
 };
@@ -119,10 +137,8 @@ class Matcher {
 uint64_t bytes_per_sequence(int logits) { return (uint64_t{256} << 10) + uint64_t{4} * logits; }
 
 Constraint make_constraint(std::shared_ptr<Rules> rules) {
-  return [matcher = Matcher(std::move(rules))](std::span<const TokenId> output,
-                                               std::span<float> logits) mutable {
-    matcher.apply(output, logits);
-  };
+  return [matcher = std::make_shared<Matcher>(std::move(rules))](
+             std::span<const TokenId> output, std::span<float> logits) { matcher->apply(output, logits); };
 }
 
 }  // namespace tenon::grammar

@@ -1,7 +1,9 @@
 #include "grammar/pattern.h"
 
 #include <bit>
+#include <charconv>
 #include <nlohmann/json.hpp>
+#include <optional>
 
 #include "base/json.h"
 
@@ -21,17 +23,42 @@ uint32_t take_character(std::string_view& text) {
 
 bool is_printable(uint32_t character) { return character >= ' ' && character <= '~'; }
 
+// Removes a leading \xHH or \uHHHH.
+std::optional<uint32_t> take_hex_escape(std::string_view& text) {
+  if (!text.starts_with("\\x") && !text.starts_with("\\u")) return std::nullopt;
+  const size_t length = text[1] == 'x' ? 4 : 6;
+  if (text.size() < length) return std::nullopt;
+  uint32_t character = 0;
+  if (std::from_chars(&text[2], text.data() + length, character, 16).ptr != text.data() + length)
+    return std::nullopt;
+  text.remove_prefix(length);
+  return character;
+}
+
+std::string literal(uint32_t character, Spelling spelling) {
+  // The others come out of XGrammar's reader as escapes of a fixed length.
+  const bool is_misread = character <= 0xFF && character != 0 && character != '\n' && character != '\r';
+  if (spelling == Spelling::kEscapes || is_printable(character) || !is_misread)
+    return fmt::format("\\u{{{:x}}}", character);
+  if (character < 0x80) return {static_cast<char>(character)};
+  return {static_cast<char>(0xC0 | (character >> 6)), static_cast<char>(0x80 | (character & 0x3F))};
+}
+
 }  // namespace
 
-std::string respell_regex(std::string_view regex) {
+std::string respell_regex(std::string_view regex, Spelling spelling) {
   std::string result;
   bool in_class = false;
   while (!regex.empty()) {
+    if (const std::optional<uint32_t> coded = take_hex_escape(regex)) {
+      result += literal(*coded, spelling);
+      continue;
+    }
     const bool escaped = regex.front() == '\\' && regex.size() > 1;
     if (escaped) regex.remove_prefix(1);
     const uint32_t character = take_character(regex);
     if (!is_printable(character)) {
-      result += fmt::format("\\u{{{:x}}}", character);
+      result += literal(character, spelling);
     } else if (escaped) {
       result += {'\\', static_cast<char>(character)};
     } else if (character == '.' && !in_class) {

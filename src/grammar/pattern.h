@@ -5,9 +5,13 @@
 
 namespace tenon::grammar {
 
+// XGrammar has two readers of expressions. That for JSON strings needs printable ASCII, and the other joins a
+// hexadecimal escape in a class to the digits after it.
+enum class Spelling : bool { kEscapes, kCharacters };
+
 // Respells a regular expression so that XGrammar reads it as Python and JavaScript do: a dot does not match a
-// line break. The result is printable ASCII, which XGrammar needs to keep a pattern inside a JSON string.
-std::string respell_regex(std::string_view regex);
+// line feed, and \x takes two digits.
+std::string respell_regex(std::string_view regex, Spelling spelling);
 
 // EBNF for exactly the strings in this JSON array.
 std::string choice_grammar(std::string_view choices);

@@ -62,6 +62,9 @@ constexpr auto kFormats = std::to_array<std::string_view>(
     {"email", "date", "time", "date-time", "duration", "ipv4", "ipv6", "hostname", "uuid", "uri",
      "uri-reference", "uri-template", "json-pointer", "relative-json-pointer"});
 
+// XGrammar's own allows leading zeros.
+constexpr const char* kIpv4 = R"(((25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d)\.){3}(25[0-5]|2[0-4]\d|1\d\d|[1-9]?\d))";
+
 // The meaning of each of these depends on the others beside it.
 constexpr auto kMemberKeywords =
     std::to_array<std::string_view>({"properties", "patternProperties", "additionalProperties",
@@ -340,6 +343,10 @@ class Simplifier {
                 fmt::format("is not supported beside \"{}\"", keyword));
       }
     }
+    if (schema.value("format", "") == "ipv4") {
+      schema.erase("format");
+      schema["pattern"] = kIpv4;
+    }
     if (schema.contains("pattern")) schema["pattern"] = noted_pattern(schema["pattern"].get<std::string>());
     if (!schema.contains("format")) return;
     const auto format = schema["format"].get<std::string>();
@@ -348,7 +355,7 @@ class Simplifier {
   }
 
   std::string noted_pattern(const std::string& pattern) {
-    std::string respelt = respell_regex(pattern);
+    std::string respelt = respell_regex(pattern, Spelling::kEscapes);
     patterns_.emplace(Json{{"type", "string"}, {"pattern", respelt}}.dump(), pattern);
     return respelt;
   }
