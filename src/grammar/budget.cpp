@@ -39,6 +39,8 @@ Budget::Budget(const Limits& limits)
 
 Budget::~Budget() { current = nullptr; }
 
+std::chrono::nanoseconds Budget::elapsed() const { return thread_time() - start_; }
+
 void Budget::check() const {
   if (exceeded_ != nullptr) throw OverBudget(exceeded_);
 }
@@ -47,7 +49,7 @@ void Budget::admit(size_t bytes) {
   if (static_cast<double>(bytes) > static_cast<double>(limits_.bytes - bytes_)) exceeded_ = "memory";
   if (stack_position() + kMaxStackBytes < stack_start_) exceeded_ = "stack";
   if (++allocations_ % kAllocationsPerClockReading == 0 &&
-      (thread_time() - start_ > limits_.cpu_time || (limits_.cancelled != nullptr && *limits_.cancelled))) {
+      (elapsed() > limits_.cpu_time || (limits_.cancelled != nullptr && *limits_.cancelled))) {
     exceeded_ = "time";
   }
   if (exceeded_ != nullptr && std::uncaught_exceptions() == 0) check();

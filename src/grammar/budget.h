@@ -27,6 +27,7 @@ class Budget {
   Budget& operator=(const Budget&) = delete;
 
   int64_t bytes() const { return bytes_; }
+  std::chrono::nanoseconds elapsed() const;
   // Streams swallow exceptions, so call this before trusting a result.
   void check() const;
 

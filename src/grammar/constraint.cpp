@@ -15,8 +15,9 @@ namespace {
 
 constexpr float kBanned = -std::numeric_limits<float>::infinity();
 constexpr int kWordBits = 32;
-// The whole batch waits for it. An ordinary step takes a thousandth of this.
-constexpr std::chrono::seconds kMaxStepTime{1};
+// The whole batch waits for a step, which ordinarily takes under a millisecond. Unused time is saved up.
+constexpr std::chrono::nanoseconds kMaxStepTime = std::chrono::seconds(1);
+constexpr std::chrono::nanoseconds kTimePerStep = std::chrono::milliseconds(100);
 
 // Runs of white space take far more than other text. Sequences draw on a common reserve for that, so that the
 // host pool need not be charged for the worst case.
@@ -43,8 +44,10 @@ class Matcher {
                                                 output.size() * kBytesPerToken);
       std::atomic<int64_t>& overdrawn = *rules_->grammar->overdrawn;
       const int64_t credit = std::clamp(kReserveBytes - overdrawn + overdraft_, overdraft_, kMaxOverdraft);
-      const Budget budget({charged + credit - held_bytes_, kMaxStepTime});
+      const Budget budget({charged + credit - held_bytes_, time_left_});
       if (!advance(output) || !mask_logits(logits)) rules_->failure = kDeadEnd;
+      if (budget.elapsed() > time_left_) rules_->failure = kTooAmbiguous;
+      time_left_ = std::min(time_left_ - budget.elapsed() + kTimePerStep, kMaxStepTime);
       held_bytes_ += budget.bytes();
       const int64_t overdraft = std::clamp<int64_t>(held_bytes_ - charged, 0, kMaxOverdraft);
       overdrawn += overdraft - std::exchange(overdraft_, overdraft);
@@ -128,6 +131,7 @@ class Matcher {
   size_t seen_ = 0;  // tokens of output
   int64_t held_bytes_ = 0;
   int64_t overdraft_ = 0;
+  std::chrono::nanoseconds time_left_ = kMaxStepTime;
   bool begun_;
   bool ended_ = false;
 };

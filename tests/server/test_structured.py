@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jsonschema
 import pytest
 from support import bigram, tokenizer_kinds
-from support.schemas import SCHEMAS, record, short
+from support.schemas import RECURSIVE, SCHEMAS, record, short
 from support.server import serve
 
 CHAT = [{"role": "user", "content": "hello"}]
@@ -35,10 +35,10 @@ def texts(server, **fields):
     return [choice["text"] for choice in replies]
 
 
-@pytest.mark.parametrize("name", SCHEMAS)
-def test_output_satisfies_the_schema(server, name):
-    validator = jsonschema.Draft202012Validator(SCHEMAS[name], format_checker=jsonschema.FormatChecker())
-    replies = choices(server, n=48, temperature=3, structured_outputs={"json": SCHEMAS[name]})
+@pytest.mark.parametrize("schema", [*SCHEMAS.values(), RECURSIVE], ids=[*SCHEMAS, "recursive"])
+def test_output_satisfies_the_schema(server, schema):
+    validator = jsonschema.Draft202012Validator(schema, format_checker=jsonschema.FormatChecker())
+    replies = choices(server, n=48, temperature=3, structured_outputs={"json": schema})
     whole = [choice["text"] for choice in replies if choice["finish_reason"] == "stop"]
     assert len(whole) >= 24
     assert len(set(whole)) > 1

@@ -148,10 +148,10 @@ def test_a_grammar_with_no_way_on_fails_its_request(server):
 
 
 def test_a_grammar_too_ambiguous_to_follow_fails_its_request(server, model):
-    grammar = 'root ::= s "!"\ns ::= s s s | s s | [a-z]'
+    grammar = 'root ::= s "!"\ns ::= s s s | s s | [a-z ]'
     assert (
         "less ambiguous"
-        in refusal(server, guided_grammar=grammar, allowed_token_ids=model.ids("a"))["message"]
+        in refusal(server, guided_grammar=grammar, allowed_token_ids=model.ids("▁question"))["message"]
     )
 
 

@@ -38,7 +38,7 @@ def test_every_generation_validates(real, seeds):
     with ThreadPoolExecutor(len(SCHEMAS)) as pool:
         replies = list(pool.map(generate, SCHEMAS.values()))
     for schema, choices in zip(SCHEMAS.values(), replies, strict=True):
-        assert [choice["finish_reason"] for choice in choices] == ["stop"] * seeds
+        assert [choice["finish_reason"] for choice in choices] == ["stop"] * seeds, schema
         for choice in choices:
             value = json.loads(choice["message"]["content"])
             jsonschema.validate(value, schema, format_checker=jsonschema.FormatChecker())

@@ -48,7 +48,8 @@ SCHEMAS = {
         "definitions": {"count": {"type": "integer", "minimum": 40}},
         "allOf": [{"$ref": "#/definitions/count", "maximum": 60}, {"multipleOf": 4}],
     },
-    "recursive": record(last=BOOLEAN, next={"anyOf": [{"type": "null"}, {"$ref": "#"}]}),
+    "references": {"$defs": {"end": record(x=whole(0, 9))}}
+    | record(start={"$ref": "#/$defs/end"}, stop={"anyOf": [{"type": "null"}, {"$ref": "#/$defs/end"}]}),
     "map": {
         "type": "object",
         "patternProperties": {"^k[0-9]$": BOOLEAN},
@@ -63,3 +64,6 @@ SCHEMAS = {
         "x-order": 1,
     },
 }
+
+# A language model tends to nest this until it is cut off.
+RECURSIVE = record(last=BOOLEAN, next={"anyOf": [{"type": "null"}, {"$ref": "#"}]})
