@@ -188,7 +188,7 @@ class Simplifier {
     const Json& target = resolve(uri, place);
     schema.erase("$ref");
     if (!schema.empty()) {
-      Json merged = assertions_of(counted(target), uri);
+      Json merged = assertions_of(counted_copy(target), uri);
       merge(merged, schema, place, "$ref");
       return simplify(merged, place, depth + 1);
     }
@@ -207,7 +207,7 @@ class Simplifier {
       const std::string inner = fmt::format("{}/{}/{}", place, keyword, i);
       Json branch = assertions_of(branches[i], inner);
       if (keyword == "oneOf") branch = with_required_tags(std::move(branch), inner);
-      merge(branch, counted(schema), place, keyword);
+      merge(branch, counted_copy(schema), place, keyword);
       if (keyword == "allOf") {
         schema = std::move(branch);
       } else {
@@ -222,7 +222,7 @@ class Simplifier {
   Json with_required_tags(Json branch, const std::string& place) {
     if (branch.size() != 1 || !branch.value("$ref", Json()).is_string()) return branch;
     const auto uri = branch["$ref"].get<std::string>();
-    branch = assertions_of(counted(resolve(uri, place)), uri);
+    branch = assertions_of(counted_copy(resolve(uri, place)), uri);
     if (!branch.value("required", Json::array()).is_array()) return branch;
     const Json properties = branch.value("properties", Json::object());
     for (const auto& [name, property] : properties.items()) {
@@ -369,7 +369,7 @@ class Simplifier {
     }
   }
 
-  const Json& counted(const Json& copied) {
+  Json counted_copy(const Json& copied) {
     copied_bytes_ += copied.dump().size();
     if (copied_bytes_ > kMaxCopiedBytes) {
       throw GrammarError("writing out its branches and references takes over {} bytes", kMaxCopiedBytes);
