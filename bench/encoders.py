@@ -17,6 +17,7 @@ import transformers
 from bench.programs import Command, progress, run_for_figures
 
 Encode = Callable[[], object]
+from_config: Callable[..., Any] = transformers.AutoModel.from_config
 
 
 def clip_config() -> Any:
@@ -28,9 +29,7 @@ def clip(attention: str, dtype: torch.dtype) -> Encode:
     """The 23 layers that LLaVA uses, and its projector: the work that Tenon does."""
     config = clip_config()
     config.vision_config.num_hidden_layers -= 1
-    tower = transformers.AutoModel.from_config(
-        config.vision_config, attn_implementation=attention, dtype=dtype
-    )
+    tower = from_config(config.vision_config, attn_implementation=attention, dtype=dtype)
     projector = transformers.models.llava.modeling_llava.LlavaMultiModalProjector(config).to(dtype)
     pixels = torch.randn(1, 3, 336, 336, dtype=dtype)
     tower.eval()
@@ -44,7 +43,7 @@ def whisper_config() -> Any:
 
 
 def whisper(attention: str, dtype: torch.dtype) -> Encode:
-    model = transformers.AutoModel.from_config(whisper_config(), attn_implementation=attention, dtype=dtype)
+    model = from_config(whisper_config(), attn_implementation=attention, dtype=dtype)
     encoder = model.encoder.eval()
     mel = torch.randn(1, 80, 3000, dtype=dtype)
     return lambda: encoder(mel)

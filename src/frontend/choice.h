@@ -31,7 +31,7 @@ struct ChoiceOutput {
   Place last_place = Place::kInside;
   std::optional<FinishReason> finish;
   StopReason stop_reason;
-  std::string error;  // with kError or kBadMedia; with kAbort, if it was not cancelled
+  std::string error;   // with kError or kBadMedia; with kAbort, if it was not cancelled
   std::string blamed;  // the request's field, if the error is its fault
 
   bool failed() const { return finish && finish != FinishReason::kStop && finish != FinishReason::kLength; }

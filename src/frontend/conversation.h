@@ -19,8 +19,8 @@ Prompt read_conversation(const Frontend& frontend, const Field& request, const D
                          WorkLease& lease);
 
 // Only the text of that, by any template.
-std::string render_conversation(const Frontend& frontend, const Field& request, const ChatTemplate& chat_template,
-                                WorkLease& lease);
+std::string render_conversation(const Frontend& frontend, const Field& request,
+                                const ChatTemplate& chat_template, WorkLease& lease);
 
 // Whether the conversation is rendered with the opening of a new turn after it.
 bool adds_generation_prompt(const Field& request);

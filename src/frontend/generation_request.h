@@ -34,9 +34,9 @@ struct GenerationRequest {
   // If set, the format applies only to what follows this token, which ends the model's reasoning.
   std::optional<TokenId> format_begins_after;
   std::shared_ptr<grammar::Rules> format_rules;  // set by apply_format
-  std::string label;         // the request's id, for logs and traces
-  std::string trace_parent;  // its W3C traceparent header
-  bool metered = true;       // whether it counts in metrics and traces
+  std::string label;                             // the request's id, for logs and traces
+  std::string trace_parent;                      // its W3C traceparent header
+  bool metered = true;                           // whether it counts in metrics and traces
 };
 
 // Reads the fields that every kind of request shares, and fits the prompts to the model's length.

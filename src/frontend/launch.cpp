@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <cstdlib>
+
 #include "base/error.h"
 #include "base/log.h"
 #include "base/version.h"
@@ -29,6 +31,9 @@ ServeSettings resolve_launch(std::span<const std::string> arguments) {
     log::info("Tenon has nothing to do for {}", fmt::join(settings.without_effect, ", "));
   }
   for (const std::string& name : ignored_variables()) log::warning("{} is set, and Tenon ignores it", name);
+  if (std::getenv("VLLM_API_KEY") != nullptr && settings.serve.server.api_keys.empty()) {
+    log::warning("VLLM_API_KEY is set but empty, so no key is asked for");
+  }
   return settings;
 }
 

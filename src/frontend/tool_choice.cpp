@@ -59,7 +59,7 @@ void require_calls(const Field& request, const std::vector<Tool>& tools, ReplyRu
   const Tool* only = choice.equals(R"("required")") ? nullptr : &named_tool(choice, tools);
   if (tools.empty()) choice.reject("is \"required\", but there are no tools");
   // response_format is about the content, and such a reply has none.
-  if (generation.format && generation.format->field != "response_format") {
+  if (generation.format && generation.format->top_field() != "response_format") {
     choice.reject("forces a call, so {} cannot apply: leave one of them out", generation.format->field);
   }
   lease.add(2 * bytes_to_render(request["tools"].json()), "tools");

@@ -279,7 +279,7 @@ class Simplifier {
   }
 
   // XGrammar requires only properties that are declared.
-  static void declare_required(Json& schema, const std::string& place) {
+  void declare_required(Json& schema, const std::string& place) {
     const Json required = schema.value("required", Json::array());
     const auto is_name = [](const Json& name) { return name.is_string(); };
     require(required.is_array() && std::all_of(required.begin(), required.end(), is_name), place, "required",
@@ -292,7 +292,7 @@ class Simplifier {
       copied += others.dump().size();
       require(others != false && copied <= kMaxSourceBytes, place, "required",
               fmt::format(R"(names "{:.100}", which is not among the "properties")", name));
-      schema["properties"][name] = others;
+      schema["properties"][name] = counted_copy(others);
     }
   }
 

@@ -12,8 +12,8 @@ namespace tenon {
 
 struct PreparedMedia {
   MediaItem item;
-  // Idefics3 writes its grid of crops into the prompt. The pieces are the crops, row by row, and then the whole
-  // image. Both are 0 if there is only the whole.
+  // Idefics3 writes its grid of crops into the prompt. The pieces are the crops, row by row, and then the
+  // whole image. Both are 0 if there is only the whole.
   int rows = 0;
   int columns = 0;
 };

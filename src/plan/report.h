@@ -13,7 +13,7 @@ namespace tenon {
 // would need.
 struct PlanReport {
   struct Rank {
-    std::string device;  // "cpu", "cuda:1", "rocm:0"
+    std::string device;            // "cpu", "cuda:1", "rocm:0"
     std::string role = "decoder";  // or "encoder" or "both"; encoder ranks come last
     int stage = 0;
     int threads = 0;  // 0 on a GPU

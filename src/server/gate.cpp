@@ -56,7 +56,9 @@ std::optional<HttpResponse> Gate::screen(const net::RequestParser& head, const H
   if (!root_path_.empty() && request.path == root_path_ && options_.serve_docs) {
     return HttpResponse{.status = 307, .content_type = "", .headers = {{"Location", root_path_ + "/"}}};
   }
-  const bool is_open = is_probe(request.path) || (options_.serve_docs && is_part_of_page(request.path));
+  // A body takes room in the host pool, wherever it is sent.
+  const bool is_open =
+      head.done() && (is_probe(request.path) || (options_.serve_docs && is_part_of_page(request.path)));
   if (!is_open && !keys_.admit(head.header("Authorization"))) {
     return error_response(401, "This server needs one of its API keys, as `Authorization: Bearer KEY`");
   }

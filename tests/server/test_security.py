@@ -79,6 +79,7 @@ def test_key_guards_all_but_the_probes_and_the_page(guarded):
                 connection.sendall(f"GET {prefix}{path} HTTP/1.1\r\n\r\n".encode())
                 assert read_reply(connection)[0] == 401, path
     assert guarded.http.options(PATH).status_code == 401
+    assert [guarded.http.post("/ping", content=body).status_code for body in (b"", b"x")] == [200, 401]
     assert guarded.http.get("/load", headers={"Authorization": "bearer first-secret"}).status_code == 200
 
 

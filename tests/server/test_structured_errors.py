@@ -109,11 +109,19 @@ def doubling(levels):
     return {"$defs": definitions | {f"{levels}": {}}, "$ref": "#/$defs/0", "minimum": 0}
 
 
+def requires_one_more(inner):
+    return {"required": ["a"], "additionalProperties": inner}
+
+
 LIMITS = {
     "size": ({"guided_regex": "a" * 262145}, "262145 bytes, and the limit is 262144"),
     "depth": ({"guided_json": json.dumps(nested(70, lambda inner: {"items": inner}))}, "64"),
     "members": ({"guided_json": record(**{f"p{i}": {} for i in range(1025)})}, "1025 members"),
     "branches": ({"guided_json": doubling(25)}, "writing out"),
+    "copies": (
+        {"guided_json": record(**{f"p{i}": nested(12, requires_one_more) for i in range(100)})},
+        "writing out",
+    ),
     "brackets": ({"guided_regex": "(" * 100000 + "a" + ")" * 100000}, "cannot be used"),
     "brackets in a pattern": ({"guided_json": {"pattern": "(" * 100000 + "a" + ")*" * 50000}}, "cannot be"),
     "states": ({"guided_json": {"pattern": "(((a{100}){100}){100}){100}"}}, "cannot be used"),

@@ -201,6 +201,7 @@ def test_real_model_is_held_to_the_calls_that_are_required(real_model):
     tools = [TOOLS[0], {"type": "function", "function": {"name": "book_trip", "parameters": trip}}]
     cities = {"get_weather": ["Paris", "Zürich"], "book_trip": ["Oslo"]}
     request = asking("Answer in JSON: what is the weather in Paris?", tools=tools, max_tokens=60)
+    request["response_format"] = {"type": "json_schema", "json_schema": {"name": "set_aside", "schema": {}}}
     named = {"type": "function", "function": {"name": "book_trip"}}
 
     with serve(real_model, "--served-model-name", "m", "--max-model-len", 256) as server:

@@ -251,9 +251,10 @@ void Connection::take_answer() {
   Answer answer = std::move(*answer_);
   answer_.reset();
   if (auto* postponed = std::get_if<Postponed>(&answer)) {
+    // Only the wait for the host pool counts as a place in the queue.
+    request_->has_waited |= !postponed->downloads && !postponed->compilation;
     if (postponed->downloads) request_->downloads = std::move(postponed->downloads);
     if (postponed->compilation) request_->compilation = std::move(postponed->compilation);
-    request_->has_waited = true;
     return resume_request();
   }
   forget_request();
