@@ -160,7 +160,8 @@ size_t Transfer::on_body(char* data, size_t /*one*/, size_t size, void* self) {
 bool Transfer::take(std::string_view bytes) {
   if (status() != 200) {
     constexpr size_t kMostDiscarded = size_t{1} << 20;
-    if ((discarded_ += bytes.size()) <= kMostDiscarded) return true;
+    discarded_ += bytes.size();
+    if (discarded_ <= kMostDiscarded) return true;
     throw MediaError("{:.255} answered with the status {}", url_->host(), status());
   }
   curl_off_t promised = -1;

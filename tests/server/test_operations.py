@@ -257,6 +257,7 @@ def test_flags_choose_which_requests_are_logged(endless_model, flags, paths):
 
 
 def test_plan_route_gives_what_the_command_does(endless_model):
-    flags = [*endless_model, "--num-gpu-blocks-override", 8192]
+    # With a size of its own, the budget does not move with what is free on the machine.
+    flags = [*endless_model, "--num-gpu-blocks-override", 8192, "--device-memory", "2GiB"]
     with serve(*flags) as server:
         assert server.get("/plan") == json.loads(output_of(tenon("plan", *flags, "--json")))

@@ -297,7 +297,7 @@ def test_a_shutdown_ends_a_transcription(endless):
 
 @pytest.mark.slow
 def test_an_hour_fits_the_default_flags(folder):
-    with serve(folder, *DUMMY) as server:
+    with serve(folder, *DUMMY, "--shutdown-timeout", 0) as server:
         reply = transcribe(server, silence(60), response_format="verbose_json", max_completion_tokens=2)
     assert reply["usage"] == {"type": "duration", "seconds": 3600}
     assert [segment["seek"] for segment in reply["segments"]] == list(range(0, 360000, 3000))
