@@ -276,7 +276,8 @@ def upload(server, file, **fields):
 @pytest.fixture
 def endless(folder):
     """Nothing but the context can end a window, and no test sees it filled."""
-    with serve(folder, *DUMMY, "--hf-overrides", json.dumps({"max_target_positions": ENDLESS})) as running:
+    overrides = json.dumps({"max_target_positions": ENDLESS})
+    with serve(folder, *DUMMY, "--hf-overrides", overrides, "--shutdown-timeout", 0) as running:
         yield running
 
 
@@ -297,7 +298,7 @@ def test_a_shutdown_ends_a_transcription(endless):
 
 @pytest.mark.slow
 def test_an_hour_fits_the_default_flags(folder):
-    with serve(folder, *DUMMY, "--shutdown-timeout", 0) as server:
+    with serve(folder, *DUMMY) as server:
         reply = transcribe(server, silence(60), response_format="verbose_json", max_completion_tokens=2)
     assert reply["usage"] == {"type": "duration", "seconds": 3600}
     assert [segment["seek"] for segment in reply["segments"]] == list(range(0, 360000, 3000))
