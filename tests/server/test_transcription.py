@@ -129,9 +129,9 @@ def test_scores_of_a_window(whisper, oracle):
 def test_other_containers_and_rates(whisper, oracle, kind):
     # A lossy codec changes what the model hears, so the oracle listens to the same file.
     file = encode(speak(ENGLISH), *kind)
-    assert transcribe(whisper, file, language="en")["token_ids"] == oracle.tokens(
-        speech.decode(file), language="en"
-    )
+    reply = transcribe(whisper, file, language="en")
+    assert reply["token_ids"] == oracle.tokens(speech.decode(file), language="en")
+    assert "little dog" in reply["text"]
 
 
 def three_replies(server, threads):

@@ -51,7 +51,9 @@ def encode(samples, container="WAV", rate=RATE, channels=1, subtype=None):
         samples = resample(samples, RATE, rate)
     file = io.BytesIO()
     whole = np.round(np.clip(samples, -1, 0.999) * 2**15).astype(np.int16)
-    soundfile.write(file, np.tile(whole[:, None], channels), rate, subtype, format=container)
+    # libsndfile turns 16-bit stereo into noise when it writes MP3.
+    written = samples if container == "MP3" else whole
+    soundfile.write(file, np.tile(written[:, None], channels), rate, subtype, format=container)
     return file.getvalue()
 
 
