@@ -3,6 +3,7 @@
 import contextlib
 import resource
 import select
+import socket
 
 import pytest
 from support.server import serve, wait_until
@@ -111,16 +112,20 @@ def test_client_that_does_not_read_is_dropped_and_frees_its_memory(impatient):
 def test_client_that_does_not_read_gives_way_to_one_that_waits_for_memory(endless_model):
     large = {"prompt": [[5] * 1000] * 16, "max_tokens": 0, "prompt_logprobs": 20}
     with (
-        serve(*endless_model, "--host-pool-bytes", 10 << 20, "--idle-timeout", 12) as server,
+        serve(*endless_model, "--host-pool-bytes", 10 << 20, "--idle-timeout", 24) as server,
         connect(server) as deaf,
     ):
         deaf.sendall(completion(**large))
         server.wait_for_load(server_load=1)
         with server.request(**large) as waiting:
             server.wait_for_load(host_pool_waiting=1)
+            assert deaf.recv(1, socket.MSG_PEEK)
+            # Its clock starts with the deaf one's, so it shows that the timeout has not run out.
+            with connect(server) as witness:
+                server.wait_for_log("ended=client_too_slow")
+                witness.sendall(b"GET /version HTTP/1.1\r\n\r\n")
+                assert read_reply(witness)[0] == 200
             assert waiting.getresponse().status == 200
-        # The timeout alone would have let it stay longer.
-        assert float(server.wait_for_log(r"seconds=(\S+) .*ended=client_too_slow")[1]) < 12
 
 
 def test_deep_json_is_refused(server):

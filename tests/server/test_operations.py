@@ -170,6 +170,7 @@ def stalled(endless_model):
     shape = json.dumps({"num_attention_heads": 2, "num_key_value_heads": 2})
     with serve(*endless_model, *flags, "--hf-overrides", shape) as server, connect(server) as client:
         client.sendall(request)
+        server.wait_for_load(running=1)  # Until then, the busiest thread is one that reads the request.
         frozen = FrozenThread(busiest_thread(server.process))
         try:
             status, reply = read_reply(client)
