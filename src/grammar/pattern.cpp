@@ -6,9 +6,13 @@
 #include <optional>
 
 #include "base/json.h"
+#include "grammar/source.h"
 
 namespace tenon::grammar {
 namespace {
+
+// XGrammar frees its tree of groups by recursion, which no budget can interrupt.
+constexpr int kMaxGroupDepth = 256;
 
 // Removes the first character of UTF-8 text.
 uint32_t take_character(std::string_view& text) {
@@ -49,6 +53,7 @@ std::string literal(uint32_t character, Spelling spelling) {
 std::string respell_regex(std::string_view regex, Spelling spelling) {
   std::string result;
   bool in_class = false;
+  int depth = 0;
   while (!regex.empty()) {
     if (const std::optional<uint32_t> coded = take_hex_escape(regex)) {
       result += literal(*coded, spelling);
@@ -64,6 +69,10 @@ std::string respell_regex(std::string_view regex, Spelling spelling) {
     } else if (character == '.' && !in_class) {
       result += "[^\\n]";
     } else {
+      if (!in_class && character == ')') --depth;
+      if (!in_class && character == '(' && ++depth > kMaxGroupDepth) {
+        throw GrammarError("its groups nest more than {} deep", kMaxGroupDepth);
+      }
       in_class = character == '[' || (in_class && character != ']');
       result += static_cast<char>(character);
     }
