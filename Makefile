@@ -11,6 +11,8 @@ LINT_PACKAGES := $(call llvm_tool,clang-format) $(call llvm_tool,clang-tidy) she
 # The pytest suites that run again on each sanitizer build.
 SANITIZED_SUITES ?= tests/text tests/media tests/hub tests/cli tests/server \
   tests/models/test_bad_models.py tests/models/test_phi3_ranks.py tests/models/test_media_ranks.py
+# Real weights take minutes under a sanitizer, and tiny models go through the same code.
+SANITIZED_TESTS := -m "not slow" -k "not (real_model or structured_real or test_english)"
 
 PYTHON := .venv/bin/python
 PYTEST := .venv/bin/pytest
@@ -48,7 +50,7 @@ test-asan test-tsan: test-%: setup
 	cmake --preset $*
 	cmake --build --preset $*
 	$(LAUNCHER) $(CTEST) --preset $*
-	TENON_BUILD_DIR=build/$* $(LAUNCHER) $(PYTEST) -m "not slow" $(SANITIZED_SUITES)
+	TENON_BUILD_DIR=build/$* $(LAUNCHER) $(PYTEST) $(SANITIZED_TESTS) $(SANITIZED_SUITES)
 
 test-neon: setup
 	scripts/test_neon.sh
