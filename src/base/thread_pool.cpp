@@ -6,6 +6,22 @@
 #include "base/range.h"
 
 namespace tenon {
+namespace {
+
+// Both ends of a range in one word, so that one addition takes a task from either. The end is kept negated.
+// A thread that comes too late pushes its end past the other, which leaves the range empty.
+constexpr uint64_t kTakeFirst = 1;
+constexpr uint64_t kTakeLast = uint64_t{1} << 32;
+
+uint64_t packed(Range tasks) { return kTakeFirst * tasks.begin - kTakeLast * tasks.end; }
+
+Range unpacked(uint64_t word) { return {static_cast<int>(word), -static_cast<int>(word >> 32)}; }
+
+bool has_tasks(const std::atomic<uint64_t>& left) {
+  return !unpacked(left.load(std::memory_order_relaxed)).empty();
+}
+
+}  // namespace
 
 ThreadPool::ThreadPool(int threads, Cores cores) : shares_(threads), finished_(cores), posted_(cores) {
   try {
@@ -28,12 +44,10 @@ void ThreadPool::dispatch(int tasks, const void* function, Call call) {
   unfinished_.store(tasks, std::memory_order_relaxed);
   const int takers = std::min(tasks, size());
   for (int thread = takers - 1; thread >= 0; --thread) {
-    const Range range = share_of(tasks, takers, thread);
     Share& share = shares_[thread];
-    share.end = range.end;
     share.function = function;
     share.call = call;
-    share.left.store(range.size(), std::memory_order_release);
+    share.left.store(packed(share_of(tasks, takers, thread)), std::memory_order_release);
   }
   posted_.notify();
   take_tasks(0);
@@ -44,10 +58,11 @@ void ThreadPool::take_tasks(int thread) {
   int done = 0;
   for (int i = 0; i < size(); ++i) {
     Share& share = shares_[(thread + i) % size()];
-    while (share.left.load(std::memory_order_relaxed) > 0) {
-      const int left = share.left.fetch_sub(1, std::memory_order_acquire);
-      if (left <= 0) break;
-      share.call(share.function, share.end - left, thread);
+    while (has_tasks(share.left)) {
+      const Range left =
+          unpacked(share.left.fetch_add(i == 0 ? kTakeFirst : kTakeLast, std::memory_order_acquire));
+      if (left.empty()) break;
+      share.call(share.function, i == 0 ? left.begin : left.end - 1, thread);
       ++done;
     }
   }
@@ -57,11 +72,9 @@ void ThreadPool::take_tasks(int thread) {
 }
 
 void ThreadPool::work(int thread) {
-  const std::atomic<int>& left = shares_[thread].left;
   while (!stopping_.load(std::memory_order_acquire)) {
-    posted_.wait([&] {
-      return left.load(std::memory_order_acquire) > 0 || stopping_.load(std::memory_order_acquire);
-    });
+    posted_.wait(
+        [&] { return has_tasks(shares_[thread].left) || stopping_.load(std::memory_order_acquire); });
     take_tasks(thread);
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <cstdint>
 #include <thread>
 #include <vector>
 
@@ -11,8 +12,8 @@ namespace tenon {
 // Runs numbered tasks on the calling thread and on workers that sleep when idle.
 //
 // Each thread works up through its own run of consecutive tasks, so it can prefetch for the next one, and
-// then takes what the others have left. A job waits for its tasks, never for its threads: a worker that the
-// system has descheduled is simply not missed.
+// then takes from the far end of the others' runs. A job waits for its tasks, never for its threads: a worker
+// that the system has descheduled is simply not missed.
 class ThreadPool {
  public:
   // `threads` counts the caller. Throws UsageError if they cannot be started.
@@ -40,9 +41,8 @@ class ThreadPool {
 
   // Two cache lines, because processors fetch lines in pairs.
   struct alignas(128) Share {
-    std::atomic<int> left = 0;
+    std::atomic<uint64_t> left = 0;  // a range of tasks; see thread_pool.cpp
     // Read only after taking a task, which keeps the job alive.
-    int end = 0;
     const void* function = nullptr;
     Call call = nullptr;
   };

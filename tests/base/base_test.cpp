@@ -55,6 +55,20 @@ TEST(ThreadPool, RunsEveryTaskOnceWithMoreThreadsThanCores) {
   }
 }
 
+TEST(ThreadPool, AThreadHelpsFromTheFarEndOfAnothersRun) {
+  constexpr int kTasks = 8;
+  ThreadPool pool(2, Cores::kShared);
+  std::atomic<int> by_worker = 0;
+  std::vector<int> order;
+  pool.run(kTasks, [&](int task, int thread) {
+    while (thread == 0 && by_worker < kTasks - 1) std::this_thread::yield();
+    if (thread == 0 || task == 0) return;
+    order.push_back(task);
+    ++by_worker;
+  });
+  EXPECT_EQ(order, (std::vector{4, 5, 6, 7, 3, 2, 1}));
+}
+
 // The two tasks wait for each other, so the job ends only if the worker wakes.
 TEST(ThreadPool, WorkersSleepWhenIdleAndWakeAgain) {
   const auto sleeps_of_workers = [] {
