@@ -39,7 +39,7 @@ TEST_P(QuantizedConformance, RandomModel) {
 
 INSTANTIATE_TEST_SUITE_P(Seeds, QuantizedConformance, ::testing::Range(0, 32));
 
-// One panel times one row.
+// One panel times some rows.
 class Product {
  public:
   // Every channel has these weights.
@@ -66,16 +66,25 @@ class Product {
     return reference::integer_dot(reference::quantize_inputs(row, nullptr), rows_, 0);
   }
 
-  float by(const cpu::Kernels& kernels, std::vector<float> row) const {
-    std::vector<numeric::InputBlock> blocks(ceil_div(inputs_, kCodeBlock));
-    std::array<float, kPanel> out{};
-    const LinearOperands operands{.in = {row.data(), row.size(), 1, inputs_},
+  // The last channel's result for each row.
+  std::vector<float> of_rows(const cpu::Kernels& kernels, std::vector<float> inputs) const {
+    const int rows = static_cast<int>(inputs.size()) / inputs_;
+    std::vector<numeric::InputBlock> blocks(static_cast<size_t>(rows) * ceil_div(inputs_, kCodeBlock));
+    std::vector<float> out(static_cast<size_t>(rows) * kPanel);
+    const LinearOperands operands{.in = {inputs.data(), static_cast<size_t>(inputs_), rows, inputs_},
                                   .weight = panel_,
-                                  .out = {out.data(), kPanel, 1, kPanel},
+                                  .out = {out.data(), kPanel, rows, kPanel},
                                   .blocks = blocks.data()};
-    kernels.quantize_inputs(operands, {0, 1});
-    kernels.code_linear(operands, {{0, 1}, 1, 0, 1, 1});
-    return out.back();
+    const int tiles = ceil_div(rows, cpu::kTileRows);
+    kernels.quantize_inputs(operands, {0, rows});
+    kernels.code_linear(operands, {{0, tiles}, tiles, 0, 1, 1});
+    std::vector<float> results(rows);
+    for (int row = 0; row < rows; ++row) results[row] = operands.out[row].back();
+    return results;
+  }
+
+  float by(const cpu::Kernels& kernels, std::vector<float> row) const {
+    return of_rows(kernels, std::move(row)).front();
   }
 
  private:
@@ -131,6 +140,27 @@ std::vector<float> bell_curve(int count, Dice& dice) {
   std::vector<float> values(count);
   for (float& x : values) x = dice.real(-1, 1) + dice.real(-1, 1) + dice.real(-1, 1);
   return values;
+}
+
+// AVX2 unpacks 4-bit codes for a batch of tiles and a stretch of inputs at a time. These sizes pass both, and
+// the groups straddle the stretches.
+TEST(QuantizedProduct, ManyRowsOfManyInputs) {
+  constexpr size_t kInputs = 1700;
+  Dice dice(4);
+  for (const WeightFormat& format : {kOwnInt4, WeightFormat{Code::kInt4, 160, DType::kF16, true},
+                                     WeightFormat{Code::kInt4, 1728, DType::kF32, true}}) {
+    const Product product(format, bell_curve(kInputs, dice));
+    for (const size_t rows : {13, 18, 295}) {
+      const std::vector<float> inputs = bell_curve(static_cast<int>(rows * kInputs), dice);
+      std::vector<float> expected(rows);
+      for (size_t row = 0; row < rows; ++row) {
+        expected[row] = product.by_reference(std::span(inputs).subspan(row * kInputs, kInputs));
+      }
+      for (const cpu::Kernels* kernels : cpu::supported_kernels()) {
+        EXPECT_EQ(product.of_rows(*kernels, inputs), expected) << kernels->name << ", group " << format.group;
+      }
+    }
+  }
 }
 
 double relative_error(std::span<const float> found, std::span<const float> exact) {

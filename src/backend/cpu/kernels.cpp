@@ -43,6 +43,8 @@ namespace {
 
 #include "backend/cpu/simd/code_linear.inl"
 
+#include "backend/cpu/simd/widened_linear.inl"
+
 template <bool kNativeDot>
 constexpr Kernels kKernels{
     .name = HWY_TARGET == HWY_AVX3   ? (kNativeDot ? "AVX-512 VNNI" : "AVX-512")
@@ -53,7 +55,7 @@ constexpr Kernels kKernels{
     .least_integer_panels = kPairedPanels,
     .linear = linear,
     .quantize_inputs = quantize_inputs,
-    .code_linear = code_linear<kNativeDot>,
+    .code_linear = quantized_linear<kNativeDot>,
     .norm = norm,
     .write_cache = write_cache,
     .attend = attend,

@@ -51,7 +51,7 @@ HWY_INLINE void finish(const LinearOperands& operands, const float* sums, size_t
 HWY_INLINE void prefetch_outputs(const LinearOperands& operands, Range rows, int panel) {
   const int column = panel * (operands.gated ? kGateGroup : kPanel);
   for (int row = rows.begin; row < rows.end; ++row) {
-    __builtin_prefetch(operands.out.row(row) + column, 1);
+    prefetch_to_write(operands.out.row(row) + column);
     if (operands.residual.data != nullptr) __builtin_prefetch(operands.residual.row(row) + column);
   }
 }

@@ -16,6 +16,16 @@ HWY_INLINE Vector load(const float* from) { return hn::LoadU(kFloats, from); }
 HWY_INLINE void store(Vector value, float* to) { hn::StoreU(value, kFloats, to); }
 HWY_INLINE Vector splat(float value) { return hn::Set(kFloats, value); }
 
+// Takes the line from the core that last read it. GCC would emit a plain prefetch, as the targets do not name
+// this instruction; the processors with AVX2 that lack it treat it as a no-op.
+HWY_INLINE void prefetch_to_write(const void* address) {
+#if HWY_ARCH_X86
+  asm volatile("prefetchw (%0)" : : "r"(address));
+#else
+  __builtin_prefetch(address, 1);
+#endif
+}
+
 // Selects the first `count` lanes; any count will do.
 HWY_INLINE auto first_lanes(int count) {
   return hn::FirstN(kFloats, static_cast<size_t>(std::clamp(count, 0, kWidth)));
