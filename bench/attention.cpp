@@ -56,7 +56,8 @@ class Layers {
     };
     const AttentionOperands operands{.step = &step_,
                                      .qkv = rows(queries_),
-                                     .cache = {cache_.data() + layer_bytes_ * (ops_++ % kLayers), kPage},
+                                     .cache = {cache_.data() + layer_bytes_ * (ops_++ % kLayers), kPage,
+                                               static_cast<int>(step_.blocks.size())},
                                      .query_heads = kQueryHeads,
                                      .sparse = sparse,
                                      .scratch = scratch_,

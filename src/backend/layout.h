@@ -46,9 +46,9 @@ struct Bounds {
 };
 
 // One layer's part of a cache block, on one rank. On the CPU, each head has a run of tiles of kPanel
-// positions. A tile is its keys and then its values, both as panels, so that attention is two products: keys
-// are [dimension][position], and values are [panel of dimensions][position][dimension]. With an 8-bit type,
-// the keys' scales and then the values' follow, in fp32.
+// positions (see CacheView). A tile is its keys and then its values, both as panels, so that attention is two
+// products: keys are [dimension][position], and values are [panel of dimensions][position][dimension]. With
+// an 8-bit type, the keys' scales and then the values' follow, in fp32.
 struct PageGeometry {
   CacheShape shape;
   DType type = DType::kF32;
@@ -73,6 +73,7 @@ struct RankLayout {
   struct CachePlace {
     size_t offset = 0;  // in the cache; an encoder's is in the arena
     PageGeometry page;
+    int blocks = 1;
   };
 
   Bounds bounds;

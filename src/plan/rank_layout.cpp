@@ -155,16 +155,18 @@ RankLayout lay_out_rank(const Program& program, const Bounds& bounds, Device dev
 
 size_t block_bytes(const RankLayout& layout, CacheGroup group) {
   size_t bytes = 0;
-  for (const auto& [offset, page] : layout.caches) bytes += page.shape.group == group ? page.bytes() : 0;
+  for (const auto& [offset, page, blocks] : layout.caches)
+    bytes += page.shape.group == group ? page.bytes() : 0;
   return bytes;
 }
 
 void lay_out_cache(const PerCacheGroup<int>& blocks, RankLayout& layout) {
   layout.cache_bytes = 0;
-  for (auto& [offset, page] : layout.caches) {
+  for (auto& [offset, page, count] : layout.caches) {
     if (page.shape.group == CacheGroup::kEncoder) continue;
     offset = layout.cache_bytes;
-    layout.cache_bytes += page.bytes() * blocks[page.shape.group];
+    count = blocks[page.shape.group];
+    layout.cache_bytes += page.bytes() * count;
   }
 }
 

@@ -74,7 +74,7 @@ Matrix Rank::matrix(WeightId id) const {
 }
 
 Cache Rank::cache(CacheId id) const {
-  const auto& [offset, page] = layout_.caches[id];
+  const auto& [offset, page, blocks] = layout_.caches[id];
   const size_t base =
       page.shape.group == CacheGroup::kEncoder ? 0 : layout_.arena_bytes + layout_.encoder_cache_bytes;
   const Code code = page.type == DType::kFp8    ? Code::kFp8

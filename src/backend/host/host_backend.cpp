@@ -56,10 +56,10 @@ float* HostBackend::vector(WeightId id) const {
 }
 
 CacheView HostBackend::cache(CacheId id) const {
-  const auto& [offset, page] = layout_.caches[id];
+  const auto& [offset, page, blocks] = layout_.caches[id];
   const size_t base =
       page.shape.group == CacheGroup::kEncoder ? 0 : layout_.arena_bytes + layout_.encoder_cache_bytes;
-  return {arena_ + base + offset, page};
+  return {arena_ + base + offset, page, blocks};
 }
 
 float* HostBackend::cached_features(size_t row) const {

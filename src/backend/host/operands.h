@@ -32,11 +32,15 @@ inline CodeRows code_rows(const MatrixView& matrix, const std::byte* rows) {
 struct CacheView {
   std::byte* data = nullptr;
   PageGeometry page;
+  int blocks = 1;
+
+  // A head's blocks lie together, so that consecutive ones are one stream to the processor's prefetchers.
+  std::byte* head(int index) const { return data + page.head_bytes() * blocks * index; }
 
   // The tile that holds `position`.
-  std::byte* tile(const BlockId* table, int head, int position) const {
-    return data + page.bytes() * static_cast<size_t>(table[position / page.block_size]) +
-           page.head_bytes() * head + page.tile_bytes() * (position % page.block_size / kPanel);
+  std::byte* tile(const BlockId* table, int head_index, int position) const {
+    return head(head_index) + page.head_bytes() * static_cast<size_t>(table[position / page.block_size]) +
+           page.tile_bytes() * (position % page.block_size / kPanel);
   }
 };
 

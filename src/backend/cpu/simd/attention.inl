@@ -16,13 +16,26 @@ constexpr size_t kPartialStride = host::partial_floats(host::kMaxHeadSize);
 
 using SegmentTiles = std::array<const std::byte*, kSegmentTiles>;
 
+constexpr int kKeysTurn = 0;
+constexpr int kValuesTurn = 1;
+
 // One head's cache for one segment.
 struct Segment {
   int head_size = 0;
   size_t key_bytes = 0;
   size_t scales_offset = 0;
   SegmentTiles tiles{};
-  SegmentTiles next_tiles{};  // what this thread will read next
+  // Each line that is read is matched by a prefetch in these, by default at the same place.
+  SegmentTiles ahead{};
+  // The processor adds prefetches of its own only to steady streams. So if the whole segment is read, the
+  // keys' turn fetches the first half of those tiles, and the values' turn the rest, each from end to end.
+  bool streams_ahead = false;
+
+  // Where to prefetch while reading a turn's `piece`, counted from the turn's first.
+  HWY_INLINE const std::byte* stream(int turn, unsigned piece, size_t piece_bytes) const {
+    constexpr unsigned kHalf = kSegmentTiles / 2;
+    return ahead[kHalf * turn + piece % kHalf] + piece_bytes * (piece / kHalf);
+  }
 };
 
 // Up to kTileRows queries at work on one segment. Positions count from the segment's start.
@@ -33,7 +46,6 @@ struct QueryTile {
   alignas(kCacheLine) float partials[kTileRows][kPartialStride];
 };
 
-// Meanwhile fetches the values of the same tiles.
 template <DType kType, int kRows>
 void score(const Segment& segment, Positions wanted, QueryTile& work) {
   constexpr int kPanels = attention_panels(kRows);
@@ -44,19 +56,20 @@ void score(const Segment& segment, Positions wanted, QueryTile& work) {
     const int first = first_of(wanted) / (kPanels * kPanel) * kPanels;
     wanted &= ~positions_before((first + kPanels) * kPanel);
     typename Sums::Panels keys;
-    typename Sums::Panels values;
+    typename Sums::Panels ahead;
     for (int i = 0; i < kPanels; ++i) {
       keys[i] = segment.tiles[first + i];
-      values[i] = keys[i] + segment.key_bytes;
+      ahead[i] = segment.streams_ahead ? segment.stream(kKeysTurn, first + i, segment.key_bytes)
+                                       : segment.ahead[first + i];
     }
     Sums tile;
     tile.clear();
-    tile.accumulate(rows, keys, segment.head_size, values, kCacheLine);
+    tile.accumulate(rows, keys, segment.head_size, ahead, kCacheLine);
     tile.save(&work.weights[0][first * kPanel], kSegment);
   }
 }
 
-// Adds the weighted values at `positions` to kRows partials. Meanwhile fetches the next segment's keys.
+// Adds the weighted values at `positions` to kRows partials.
 template <DType kType, int kRows>
 void add_values(const Segment& segment, Range positions, int first_row, QueryTile& work) {
   constexpr int kPanels = attention_panels(kRows);
@@ -76,10 +89,12 @@ void add_values(const Segment& segment, Range positions, int first_row, QueryTil
       typename Sums::Panels ahead;
 #pragma GCC unroll 8
       for (int i = 0; i < kPanels; ++i) {
-        const size_t offset =
-            kPanelRowBytes<kType> * (std::min(first + i, panel_count - 1) * kPanel + position % kPanel);
-        values[i] = segment.tiles[index] + segment.key_bytes + offset;
-        ahead[i] = segment.next_tiles[index] + offset;
+        const int value_row = std::min(first + i, panel_count - 1) * kPanel + position % kPanel;
+        const size_t offset = segment.key_bytes + kPanelRowBytes<kType> * value_row;
+        values[i] = segment.tiles[index] + offset;
+        const int piece = first * kSegmentTiles + index * kPanels + i;
+        ahead[i] = segment.streams_ahead ? segment.stream(kValuesTurn, piece, kPanelRowBytes<kType> * kPanel)
+                                         : segment.ahead[index] + offset;
       }
       tile.accumulate(rows, values, depth, ahead, kCacheLine);
       position += depth;
@@ -115,6 +130,16 @@ void soften(float* weights, Positions visible, int head_size, float* partial) {
   for (int i = 0; i < head_size; i += kWidth) store(hn::Zero(kFloats), partial + kValuesAt + i);
 }
 
+// The same for queries that see the whole segment. Their maxima come first, so that those waits overlap.
+void soften_whole(int rows, int head_size, QueryTile& work) {
+  for (int row = 0; row < rows; ++row) work.partials[row][kMaxAt] = max_of(work.weights[row]);
+  for (int row = 0; row < rows; ++row) {
+    float* partial = work.partials[row];
+    partial[kSumAt] = exponentiate(work.weights[row], partial[kMaxAt], 1, work.weights[row]);
+    for (int i = 0; i < head_size; i += kWidth) store(hn::Zero(kFloats), partial + kValuesAt + i);
+  }
+}
+
 // Leaves a partial for each query. None touches a value that it does not see: the slot may hold anything, so
 // a weight of zero would not do.
 template <DType kType, int kRows>
@@ -127,8 +152,12 @@ void attend_tile(const Segment& segment, QueryTile& work) {
   }
   score<kType, kRows>(segment, any, work);
   if constexpr (is_scaled(kType)) apply_scales<kRows>(segment, any, segment.scales_offset, work);
-  for (int row = 0; row < kRows; ++row) {
-    soften(work.weights[row], work.visible[row], segment.head_size, work.partials[row]);
+  if (all == ~Positions{0}) {
+    soften_whole(kRows, segment.head_size, work);
+  } else {
+    for (int row = 0; row < kRows; ++row) {
+      soften(work.weights[row], work.visible[row], segment.head_size, work.partials[row]);
+    }
   }
   if constexpr (is_scaled(kType)) {
     apply_scales<kRows>(segment, any, segment.scales_offset + sizeof(float) * kPanel, work);
@@ -206,9 +235,24 @@ SegmentTiles tiles_of(const AttentionOperands& operands, const AttentionTask& ta
     last = seen.length - 1;
   }
   const int kv_head = task.heads.begin / operands.group();
+  const PageGeometry& page = operands.cache.page;
+  const size_t block_bytes = page.head_bytes();
+  const size_t tile_bytes = page.tile_bytes();
+  const std::byte* head = operands.cache.head(kv_head);
+  // As CacheView::tile, without a division for each.
+  int position = std::min(first, last / kPanel * kPanel);
+  table += position / page.block_size;
+  int in_block = position % page.block_size;
   SegmentTiles tiles;
-  for (int i = 0; i < kSegmentTiles; ++i) {
-    tiles[i] = operands.cache.tile(table, kv_head, std::min(first + i * kPanel, last));
+  for (const std::byte*& tile : tiles) {
+    tile = head + block_bytes * *table + tile_bytes * (in_block / kPanel);
+    position += kPanel;
+    if (position > last) continue;
+    in_block += kPanel;
+    if (in_block == page.block_size) {
+      in_block = 0;
+      ++table;
+    }
   }
   return tiles;
 }
@@ -221,25 +265,23 @@ class TaskWork {
         task_(task),
         head_size_(operands.cache.page.shape.head_size),
         stride_(host::partial_floats(head_size_)),
-        count_(task.queries.size()) {
+        count_(task.queries.size()),
+        reached_(task.segments.begin) {
     for (int i = 0; i < count_; ++i) {
       queries_[i] = head_of(operands, operands.qkv, task, i);
       start_total(head_size_, total(i));
     }
-    // A sum of zero marks a segment that its query does not see.
-    for (int i = 0; i < count_ * task.segments.size() && task.partials != nullptr; ++i) {
-      task.partials[stride_ * i + kSumAt] = 0;
-    }
   }
 
-  // Only the queries that see some of the segment take part.
-  void add(const Segment& segment, int index, const Positions* visible) {
+  // Only the queries that see some of the segment take part. The last of them fetch `next`.
+  void add(Segment segment, const SegmentTiles& next, int index, const Positions* visible) {
     const auto& by_rows = kAttentionByType[static_cast<size_t>(operands_.cache.page.type)];
     std::array<int, kMaxTaskQueries> seeing;
     int count = 0;
     for (int i = 0; i < count_; ++i) {
       if (visible[i] != 0) seeing[count++] = i;
     }
+    if (task_.partials != nullptr) ready_partials(index, visible);
     const int tile_count = ceil_div(count, kTileRows);
     for (int tile = 0; tile < tile_count; ++tile) {
       const Range rows = share_of(count, tile_count, tile);
@@ -247,13 +289,20 @@ class TaskWork {
         tile_.queries[row] = queries_[seeing[rows.begin + row]];
         tile_.visible[row] = visible[seeing[rows.begin + row]];
       }
+      const bool is_last = tile + 1 == tile_count;
+      segment.ahead = is_last ? next : segment.tiles;
+      segment.streams_ahead = is_last && tile_.visible[0] == ~Positions{0};
       by_rows[rows.size() - 1](segment, tile_);
       for (int row = 0; row < rows.size(); ++row) keep(tile_.partials[row], index, seeing[rows.begin + row]);
     }
   }
 
   void finish() {
-    for (int i = 0; i < count_ && task_.partials == nullptr; ++i) {
+    if (task_.partials != nullptr) {
+      skip_to(task_.segments.end);
+      return;
+    }
+    for (int i = 0; i < count_; ++i) {
       finish_total(total(i), head_size_, head_of(operands_, operands_.out, task_, i));
     }
   }
@@ -261,12 +310,34 @@ class TaskWork {
  private:
   float* total(int query) { return totals_ + stride_ * query; }
 
+  float* kept(int segment, int query) const {
+    return task_.partials + stride_ * ((segment - task_.segments.begin) * count_ + query);
+  }
+
+  // A sum of zero marks a segment that its query does not see.
+  void skip_to(int segment) {
+    for (; reached_ < segment; ++reached_) {
+      for (int i = 0; i < count_; ++i) kept(reached_, i)[kSumAt] = 0;
+    }
+  }
+
+  // Their lines are fetched while the segment is computed: a store that misses holds up all that follow.
+  void ready_partials(int segment, const Positions* visible) {
+    skip_to(segment);
+    ++reached_;
+    for (int i = 0; i < count_; ++i) {
+      float* partial = kept(segment, i);
+      if (visible[i] == 0) partial[kSumAt] = 0;
+      for (size_t at = 0; at < stride_; at += kCacheLine / sizeof(float)) prefetch_to_write(partial + at);
+    }
+  }
+
   void keep(const float* partial, int segment, int query) {
     if (task_.partials == nullptr) {
       merge(partial, head_size_, total(query));
     } else {
-      std::copy_n(partial, stride_,
-                  task_.partials + stride_ * ((segment - task_.segments.begin) * count_ + query));
+      float* to = kept(segment, query);
+      for (size_t at = 0; at < stride_; at += kWidth) store(load(partial + at), to + at);
     }
   }
 
@@ -278,6 +349,7 @@ class TaskWork {
   int head_size_;
   size_t stride_;
   int count_;
+  int reached_;  // the segments before it have their partials
 };
 
 void attend(const AttentionOperands& operands, const AttentionTask& task, const AttentionTask* next) {
@@ -285,20 +357,18 @@ void attend(const AttentionOperands& operands, const AttentionTask& task, const 
   const Visibility visibility(operands, task);
   TaskWork work(operands, task);
   int index = visibility.next_segment(task.segments.begin);
-  Segment segment{
-      page.shape.head_size, page.key_bytes(), page.scales_offset(), {}, tiles_of(operands, task, index)};
+  SegmentTiles upcoming = tiles_of(operands, task, index);
   while (index < task.segments.end) {
     const int following = visibility.next_segment(index + 1);
-    segment.tiles = segment.next_tiles;
+    const Segment segment{page.shape.head_size, page.key_bytes(), page.scales_offset(), upcoming};
     if (following < task.segments.end) {
-      segment.next_tiles = tiles_of(operands, task, following);
+      upcoming = tiles_of(operands, task, following);
     } else if (next != nullptr) {
-      segment.next_tiles =
-          tiles_of(operands, *next, Visibility(operands, *next).next_segment(next->segments.begin));
+      upcoming = tiles_of(operands, *next, Visibility(operands, *next).next_segment(next->segments.begin));
     }
     std::array<Positions, kMaxTaskQueries> visible;
     visibility.fill(index, visible.data());
-    work.add(segment, index, visible.data());
+    work.add(segment, upcoming, index, visible.data());
     index = following;
   }
   work.finish();
