@@ -40,6 +40,8 @@ class Tenon:
 
     def seconds_to_first_token(self) -> float:
         prompts = http_load.make_prompts(1, 16, self._vocabulary, seed=0)
+        with self.serving():  # The larger rows may have pushed the files out of the page cache.
+            pass
         start = time.perf_counter()
         with self.serving() as server:
             http_load.complete(server, prompts, generate=1)

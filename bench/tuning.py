@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,10 @@ from bench.programs import progress
 from bench.workloads import PEER_TYPES, PLAIN, Kind, Workload
 
 Measure = Callable[[Workload, Settings], float]
+
+# A run of a second or two says more about the machine's neighbours than about the settings.
+LEAST_SECONDS = 3
+MOST_RUNS = 4
 
 
 def knobs(work: Workload, weight_type: str) -> dict[str, list[Any]]:
@@ -35,6 +40,15 @@ def untuned(work: Workload, weight_type: str) -> Settings:
     return Settings(weights=PEER_TYPES[weight_type][0], slots=1 if work.shared else None)
 
 
+def best_of_short_runs(measure: Measure, work: Workload, settings: Settings) -> float:
+    """Noise only ever slows a run, so the fastest counts."""
+    deadline = time.monotonic() + LEAST_SECONDS
+    speeds = [measure(work, settings)]
+    while len(speeds) < MOST_RUNS and time.monotonic() < deadline:
+        speeds.append(measure(work, settings))
+    return max(speeds)
+
+
 def search(work: Workload, weight_type: str, start: Settings, measure: Measure) -> Settings:
     """Turns one knob at a time from the best settings so far. The best two then meet on the full workload."""
     trial = work
@@ -42,7 +56,7 @@ def search(work: Workload, weight_type: str, start: Settings, measure: Measure) 
         trial = work.capped(streams=work.streams, prompt=32, generate=32, shared=work.shared)
 
     def speed(workload: Workload, settings: Settings) -> float:
-        result = measure(workload, settings)
+        result = best_of_short_runs(measure, workload, settings)
         progress(f"  {workload.title}: {result:.1f} tok/s with {settings}")
         return result
 
@@ -54,7 +68,7 @@ def search(work: Workload, weight_type: str, start: Settings, measure: Measure) 
                 speeds[candidate] = speed(trial, candidate)
 
     finalists = sorted(speeds, key=speeds.__getitem__, reverse=True)[:2]
-    # Noise only ever slows a run, so of two equal runs the faster counts. A shortened trial does not.
+    # The earlier runs count too, unless they were shortened.
     return max(finalists, key=lambda each: max(speed(work, each), speeds[each] if trial == work else 0))
 
 

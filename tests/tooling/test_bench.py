@@ -122,6 +122,18 @@ def test_tuning_finds_the_best_settings_once_for_each_machine(tmp_path):
     assert runs_to_tune("other") > 0
 
 
+def test_one_disturbed_run_does_not_hide_the_best_settings(tmp_path):
+    peer = Peaked(Settings(kv_type="bf16", load_mode="none"))
+
+    def disturbed(work, settings):
+        is_first = (work, settings) not in peer.runs
+        speed = peer(work, settings)
+        return speed / 2 if is_first and settings.kv_type == "bf16" else speed
+
+    tuner = tuning.Tuner(disturbed, tmp_path / "tuning.json", "")
+    assert tuner.best_settings(WORK["decode"], PLAIN)[0] == peer.best
+
+
 def test_the_peer_may_choose_how_to_cache_a_shared_prefix(tmp_path):
     peer = Peaked(Settings(slots=4, cache_ram=1024))
     assert (
