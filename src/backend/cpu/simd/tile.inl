@@ -5,13 +5,13 @@ constexpr int kSumRegisters = HWY_TARGET == HWY_AVX2 ? 12 : 24;
 
 constexpr int panels_that_fit(int rows) { return kSumRegisters / (rows * kPanelVectors); }
 
-// With AVX2 a tile uses every register. Given the choice of three forms of FMA, GCC moves the sums from one
+// On x86 a tile uses every register. Given the choice of three forms of FMA, GCC moves the sums from one
 // register to another and then spills some, which costs a quarter of the speed. So it gets only one form.
 // Being volatile keeps the instructions in the order in which they are written, for the same reason.
 HWY_INLINE Vector add_product(Vector x, Vector y, Vector sum) {
-#if HWY_TARGET == HWY_AVX2
-  __m256 raw = sum.raw;
-  asm volatile("vfmadd231ps %2, %1, %0" : "+x"(raw) : "x"(x.raw), "x"(y.raw));
+#if HWY_ARCH_X86
+  auto raw = sum.raw;
+  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(raw) : "v"(x.raw), "v"(y.raw));
   return Vector{raw};
 #else
   return hn::MulAdd(x, y, sum);
@@ -38,6 +38,25 @@ HWY_INLINE Vector load_panel_part(const std::byte* from, int part) {
   return load_panel_row<kType>(from).parts[part];
 }
 
+// A bf16 panel's row fills half of an AVX-512 vector, so one shift and one mask widen two. That leaves them
+// crossed: the first vector has the first 8 channels of both panels, and the second has the rest.
+HWY_INLINE void load_crossed(const std::byte* first, const std::byte* second, PanelRow* pair) {
+  constexpr hn::RebindToUnsigned<Floats> kWords;
+  constexpr hn::Half<decltype(kWords)> kHalf;
+  const auto words = hn::Combine(kWords, hn::LoadU(kHalf, reinterpret_cast<const uint32_t*>(second)),
+                                 hn::LoadU(kHalf, reinterpret_cast<const uint32_t*>(first)));
+  pair[0].parts[0] = hn::BitCast(kFloats, hn::ShiftLeft<16>(words));
+  pair[1].parts[0] = hn::BitCast(kFloats, hn::And(words, hn::Set(kWords, 0xffff0000U)));
+}
+
+// Crosses two panels' rows, or undoes it.
+HWY_INLINE void cross(PanelRow* pair) {
+  const Vector first = pair[0].parts[0];
+  const Vector second = pair[1].parts[0];
+  pair[0].parts[0] = hn::ConcatLowerLower(kFloats, second, first);
+  pair[1].parts[0] = hn::ConcatUpperUpper(kFloats, second, first);
+}
+
 // Sums for kRows rows and kPanels panels. Lanes run across channels and each sum is one chain in ascending
 // order, so the shape of the tile cannot change a bit.
 template <DType kType, int kRows, int kPanels>
@@ -46,6 +65,8 @@ struct Tile {
   static constexpr int kRowsInLine = kCacheLine / kPanelRowBytes<kType>;
   // Unrolled, a tile of three rows spills AVX2's sums.
   static constexpr int kUnroll = HWY_TARGET == HWY_AVX2 && kRows == 3 ? 1 : kRowsInLine;
+  static constexpr bool kCrossed = HWY_TARGET == HWY_AVX3 && kType == DType::kBF16;
+  static_assert(!kCrossed || kPanels % 2 == 0);
 
   PanelRow sums[kRows][kPanels];
 
@@ -75,7 +96,7 @@ struct Tile {
   }
 
   HWY_INLINE void add_products(const std::array<const float*, kRows>& rows, const Panels& panels, size_t k) {
-    if constexpr (kRows == 2 || kRows == 3) {
+    if constexpr (!kCrossed && (kRows == 2 || kRows == 3)) {
       add_products_by_part(rows, panels, k);
     } else {
       add_products_by_row(rows, panels, k);
@@ -101,26 +122,44 @@ struct Tile {
     }
   }
 
-  // Holds a panel's row of weights, and one input.
+  // Holds one input, and a row of weights: every panel's, if there are fewer panels than inputs to hold.
   HWY_INLINE void add_products_by_row(const std::array<const float*, kRows>& rows, const Panels& panels,
                                       size_t k) {
+    constexpr int kHeld = kPanels < kRows ? kPanels : kCrossed ? 2 : 1;
 #pragma GCC unroll 8
-    for (int panel = 0; panel < kPanels; ++panel) {
-      const PanelRow weights = load_panel_row<kType>(panels[panel] + k * kPanelRowBytes<kType>);
+    for (int first = 0; first < kPanels; first += kHeld) {
+      PanelRow weights[kHeld];
+#pragma GCC unroll 4
+      for (int i = 0; i < kHeld; i += kCrossed ? 2 : 1) {
+        const size_t offset = k * kPanelRowBytes<kType>;
+        if constexpr (kCrossed) {
+          load_crossed(panels[first + i] + offset, panels[first + i + 1] + offset, weights + i);
+        } else {
+          weights[i] = load_panel_row<kType>(panels[first + i] + offset);
+        }
+      }
 #pragma GCC unroll 8
       for (int row = 0; row < kRows; ++row) {
         const Vector x = splat(rows[row][k]);
 #pragma GCC unroll 4
-        for (int part = 0; part < kPanelVectors; ++part) {
-          Vector& sum = sums[row][panel].parts[part];
-          sum = add_product(x, weights.parts[part], sum);
+        for (int i = 0; i < kHeld * kPanelVectors; ++i) {
+          Vector& sum = sums[row][first + i / kPanelVectors].parts[i % kPanelVectors];
+          sum = add_product(x, weights[i / kPanelVectors].parts[i % kPanelVectors], sum);
         }
       }
     }
   }
 
-  // The sums in memory are rows of `stride` floats, with the panels side by side.
-  HWY_INLINE void save(float* to, size_t stride) const {
+  HWY_INLINE void cross_sums() {
+    if constexpr (kCrossed) {
+#pragma GCC unroll 12
+      for (int i = 0; i < kRows * kPanels; i += 2) cross(&sums[i / kPanels][i % kPanels]);
+    }
+  }
+
+  // The sums in memory are rows of `stride` floats, with the panels side by side. Saving ends the tile's use.
+  HWY_INLINE void save(float* to, size_t stride) {
+    cross_sums();
 #pragma GCC unroll 8
     for (int row = 0; row < kRows; ++row) {
 #pragma GCC unroll 32
@@ -138,5 +177,6 @@ struct Tile {
         sums[row][i / kPanelVectors].parts[i % kPanelVectors] = load(from + stride * row + i * kWidth);
       }
     }
+    cross_sums();
   }
 };
