@@ -11,9 +11,6 @@ namespace {
 constexpr size_t kRowBlockBytes = size_t{256} * 1024;
 constexpr int kLeastBlockTiles = 4;
 
-// An integer tile takes its panels in turn, so they are only as many as stream best.
-int integer_panels(int rows) { return rows <= 2 ? 4 : rows <= cpu::kTileRows ? 2 : 1; }
-
 }  // namespace
 
 void CpuBackend::pack(MatrixView matrix, Range channels, const std::byte* rows) {
@@ -56,9 +53,8 @@ void CpuBackend::linear(const LinearOperands& operands) {
       ceil_div(tiles, std::max(kLeastBlockTiles, static_cast<int>(kRowBlockBytes / tile_bytes)));
 
   // A task's panels lie far apart and the next task's follow them, so each thread reads a few long streams.
-  const int panels = format.is_integer()
-                         ? std::max(integer_panels(operands.out.rows), kernels_.least_integer_panels)
-                         : kernels_.tile_panels[operands.out.rows / tiles];
+  const int panels = format.is_integer() ? kernels_.integer_panels(operands.out.rows)
+                                         : kernels_.tile_panels[operands.out.rows / tiles];
   const int all_panels = operands.weight.channels / kPanel;
   const int groups = std::min(all_panels, round_up(ceil_div(all_panels, panels), pool_.size()));
   pool_.run(blocks * groups, [&](int task, int /*thread*/) {

@@ -52,7 +52,7 @@ constexpr Kernels kKernels{
                                      : (kNativeDot ? "NEON DotProd" : "NEON"),
     .tile_panels = {0, linear_panels(1), linear_panels(2), linear_panels(3), linear_panels(4),
                     linear_panels(5), linear_panels(6)},
-    .least_integer_panels = kPairedPanels,
+    .integer_panels = integer_panels,
     .linear = linear,
     .quantize_inputs = quantize_inputs,
     .code_linear = quantized_linear<kNativeDot>,

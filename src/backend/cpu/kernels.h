@@ -39,7 +39,8 @@ struct Kernels {
   const char* name = nullptr;
   // How many panels a tile of so many rows works on at once.
   std::array<int, kTileRows + 1> tile_panels{};
-  int least_integer_panels = 1;
+  // How many panels a task takes, in a product of so many rows with integer weights.
+  int (*integer_panels)(int rows) = nullptr;
 
   void (*linear)(const LinearOperands&, const LinearTask&) = nullptr;
   // For quantized weights. Integers need the first to have filled LinearOperands::blocks.

@@ -2,11 +2,20 @@
 
 using Code = WeightFormat::Code;
 
+// AVX-512 has the registers for two panels and their totals. Each input is then loaded half as often, and
+// loads are what limits a tile of one panel.
+constexpr int kPairedPanels = HWY_TARGET == HWY_AVX3 ? 2 : 1;
+
+// Other integer tiles take their panels in turn, so those are only as many as stream best.
+int integer_panels(int rows) {
+  if (kPairedPanels > 1) return kPairedPanels;
+  return rows <= 2 ? 4 : rows <= kTileRows ? 2 : 1;
+}
+
 // How far a lone tile prefetches ahead of itself. On Zen 3, a burst of prefetches for each block of one or
-// two rows is slower than what the processor does by itself, by a tenth or more. On Zen 4 near ones gain a
-// little.
-constexpr size_t kCodesAhead = HWY_TARGET == HWY_AVX3 ? kStreamAhead : 1024;
-constexpr int kMostRowsUnfetched = HWY_TARGET == HWY_AVX3 ? 0 : 2;
+// two rows is slower than what the processor does by itself, by a tenth or more.
+constexpr size_t kCodesAhead = kFetchesFar ? stream_ahead(kPairedPanels) : 1024;
+constexpr int kMostRowsUnfetched = kFetchesFar ? 0 : 2;
 
 template <Code kCode>
 constexpr size_t kBlockBytes = kQuadBytes * (kCode == Code::kInt4 ? kQuadsInBlock / 2 : kQuadsInBlock);
@@ -140,10 +149,6 @@ void integer_tile(const LinearOperands& operands, const LinearTask& task, int ti
   }
 }
 
-// AVX-512 has the registers for two panels and their totals. Each input is then loaded half as often, and
-// loads are what limits a tile of one panel.
-constexpr int kPairedPanels = HWY_TARGET == HWY_AVX3 ? 2 : 1;
-
 template <Code kCode, Dot kDot, int kRows>
 struct PairedTile {
   static constexpr int kCount = kRows * kPairedPanels;
@@ -250,7 +255,7 @@ void fp8_tile(const LinearOperands& operands, const LinearTask& task, int tile_i
   constexpr int kPanels = linear_panels(kRows);
   using Sums = Tile<DType::kFp8, kRows, kPanels>;
   const MatrixView& weight = operands.weight;
-  const TaskPanels panels(operands, task, tile_index, kStreamAhead);
+  const TaskPanels panels(operands, task, tile_index, stream_ahead(kPanels));
   const size_t header_bytes = kPanel * weight.format.header_bytes();
   const size_t ahead_step = ceil_div<size_t>(kCacheLine, task.tiles.size());
 

@@ -1,11 +1,16 @@
 // Products with packed weights, and their epilogues.
 
-// One thread reads memory fastest from about six places at once.
+// A thread of Zen 3 reads memory fastest from about six places at once, with little prefetching. One of Zen 5
+// does from two, with 8 KiB on the way. The instruction set stands in for the processor.
+constexpr bool kFetchesFar = HWY_TARGET == HWY_AVX3;
 constexpr int kMostPanels = 6;
-constexpr int linear_panels(int rows) { return std::min(kMostPanels, panels_that_fit(rows)); }
 
-// How far a lone tile prefetches ahead of itself.
-constexpr size_t kStreamAhead = 256;
+constexpr int linear_panels(int rows) {
+  return kFetchesFar && rows <= 2 ? 2 : std::min(kMostPanels, panels_that_fit(rows));
+}
+
+// How far a lone tile prefetches ahead of itself, in each of its panels.
+constexpr size_t stream_ahead(int panels) { return kFetchesFar ? 8192 / panels : 256; }
 
 void finish_gated(const LinearOperands& operands, const float* sums, size_t stride, Range rows, int panel) {
   constexpr hn::CappedTag<float, kGateGroup> kGroup;
@@ -84,7 +89,7 @@ template <DType kType, int kRows>
 void linear_tile(const LinearOperands& operands, const LinearTask& task, int tile_index, int first_row) {
   constexpr int kPanels = linear_panels(kRows);
   using Sums = Tile<kType, kRows, kPanels>;
-  const TaskPanels panels(operands, task, tile_index, kStreamAhead);
+  const TaskPanels panels(operands, task, tile_index, stream_ahead(kPanels));
   const size_t ahead_step = ceil_div<size_t>(kCacheLine, task.tiles.size());
 
   std::array<const float*, kRows> rows;
