@@ -41,15 +41,15 @@ double multiply_add(int rounds, float* sink) {
   return 2.0 * kChains * rounds * static_cast<double>(hn::Lanes(kFloats));
 }
 
-// Reads `streams` equal parts of the array at once. Returns the bytes read.
-double read_streams(const float* data, size_t count, size_t streams, float* sink) {
+// Reads `streams` equal parts of the array at once, prefetching `lines_ahead`. Returns the bytes read.
+double read_streams(const float* data, size_t count, size_t streams, size_t lines_ahead, float* sink) {
   constexpr size_t kLine = 16;
   // Parts a power of two apart would fight over cache sets.
   const size_t part = (count / streams / kLine - 67) * kLine;
   auto seen = hn::Zero(kFloats);
   for (size_t i = 0; i < part; i += kLine) {
     for (size_t stream = 0; stream < streams; ++stream) {
-      __builtin_prefetch(data + stream * part + i + 8 * kLine);
+      __builtin_prefetch(data + stream * part + i + lines_ahead * kLine);
       seen = hn::Or(seen, hn::Load(kFloats, data + stream * part + i));
     }
   }
@@ -94,10 +94,13 @@ void run(std::span<char*> arguments) {
   const size_t count = kGiB / pool.size() / 4096 * 4096 / sizeof(float);
   double bandwidth = 0;
   for (const size_t streams : {1, 2, 4, 6, 8, 12}) {
-    bandwidth = std::max(bandwidth, best_rate(pool, [&](int task, float* sink) {
-                           const float* data = reinterpret_cast<const float*>(memory.data()) + count * task;
-                           return HWY_DYNAMIC_DISPATCH(read_streams)(data, count, streams, sink);
-                         }));
+    for (const size_t lines_ahead : {size_t{8}, 128 / streams}) {
+      bandwidth =
+          std::max(bandwidth, best_rate(pool, [&](int task, float* sink) {
+                     const float* data = reinterpret_cast<const float*>(memory.data()) + count * task;
+                     return HWY_DYNAMIC_DISPATCH(read_streams)(data, count, streams, lines_ahead, sink);
+                   }));
+    }
   }
   fmt::print("{{\"fma_flops\": {:.4g}, \"read_bytes_per_s\": {:.4g}}}\n", flops, bandwidth);
 }

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -17,6 +18,8 @@ Measure = Callable[[Workload, Settings], float]
 # A run of a second or two says more about the machine's neighbours than about the settings.
 LEAST_SECONDS = 3
 MOST_RUNS = 4
+FINAL_SECONDS = 20
+MOST_FINAL_ROUNDS = 5
 
 
 def knobs(work: Workload, weight_type: str) -> dict[str, list[Any]]:
@@ -49,27 +52,43 @@ def best_of_short_runs(measure: Measure, work: Workload, settings: Settings) -> 
     return max(speeds)
 
 
+def hold_final(measure: Measure, work: Workload, finalists: list[Settings]) -> Settings:
+    """They take turns, so that a drift in the machine's speed favours none."""
+    speeds: dict[Settings, list[float]] = {each: [] for each in finalists}
+    deadline = time.monotonic() + FINAL_SECONDS
+    for _ in range(MOST_FINAL_ROUNDS):
+        for settings, runs in speeds.items():
+            runs.append(measure(work, settings))
+        if time.monotonic() >= deadline:
+            break
+    medians = {settings: statistics.median(runs) for settings, runs in speeds.items()}
+    for settings, median in medians.items():
+        progress(f"  Final, {work.title}: {median:.1f} tok/s with {settings}")
+    return max(medians, key=medians.__getitem__)
+
+
 def search(work: Workload, weight_type: str, start: Settings, measure: Measure) -> Settings:
-    """Turns one knob at a time from the best settings so far. The best two then meet on the full workload."""
+    """Turns one knob at a time from the best settings so far. The final is on the full workload."""
     trial = work
     if work.kind == Kind.HTTP:
         trial = work.capped(streams=work.streams, prompt=32, generate=32, shared=work.shared)
 
-    def speed(workload: Workload, settings: Settings) -> float:
-        result = best_of_short_runs(measure, workload, settings)
-        progress(f"  {workload.title}: {result:.1f} tok/s with {settings}")
+    def speed(settings: Settings) -> float:
+        result = best_of_short_runs(measure, trial, settings)
+        progress(f"  {trial.title}: {result:.1f} tok/s with {settings}")
         return result
 
-    speeds = {start: speed(trial, start)}
+    speeds = {start: speed(start)}
     for knob, values in knobs(work, weight_type).items():
         best = max(speeds, key=speeds.__getitem__)
         for value in values:
             if (candidate := dataclasses.replace(best, **{knob: value})) not in speeds:
-                speeds[candidate] = speed(trial, candidate)
+                speeds[candidate] = speed(candidate)
 
-    finalists = sorted(speeds, key=speeds.__getitem__, reverse=True)[:2]
-    # The earlier runs count too, unless they were shortened.
-    return max(finalists, key=lambda each: max(speed(work, each), speeds[each] if trial == work else 0))
+    best, second = sorted(speeds, key=speeds.__getitem__, reverse=True)[:2]
+    # One lucky trial misleads all that follow it, so the defaults get another chance.
+    defaults = Settings(weights=best.weights, slots=best.slots)
+    return hold_final(measure, work, [best, second, defaults])
 
 
 @dataclasses.dataclass(frozen=True)

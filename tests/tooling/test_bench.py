@@ -134,6 +134,16 @@ def test_one_disturbed_run_does_not_hide_the_best_settings(tmp_path):
     assert tuner.best_settings(WORK["decode"], PLAIN)[0] == peer.best
 
 
+def test_a_machine_that_speeds_up_does_not_hide_that_the_defaults_are_best():
+    runs = []
+
+    def warming(_work, settings):
+        runs.append(settings)
+        return 1.05 ** len(runs) * (1.15 if settings == Settings() else 1)
+
+    assert tuning.search(WORK["decode"], PLAIN, Settings(), warming) == Settings()
+
+
 def test_the_peer_may_choose_how_to_cache_a_shared_prefix(tmp_path):
     peer = Peaked(Settings(slots=4, cache_ram=1024))
     assert (
