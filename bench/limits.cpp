@@ -94,7 +94,7 @@ void run(std::span<char*> arguments) {
   const size_t count = kGiB / pool.size() / 4096 * 4096 / sizeof(float);
   double bandwidth = 0;
   for (const size_t streams : {1, 2, 4, 6, 8, 12}) {
-    for (const size_t lines_ahead : {size_t{8}, 128 / streams}) {
+    for (const size_t lines_ahead : {size_t{8}, size_t{64}, 128 / streams}) {
       bandwidth =
           std::max(bandwidth, best_rate(pool, [&](int task, float* sink) {
                      const float* data = reinterpret_cast<const float*>(memory.data()) + count * task;

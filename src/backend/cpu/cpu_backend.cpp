@@ -54,7 +54,7 @@ void CpuBackend::linear(const LinearOperands& operands) {
 
   // A task's panels lie far apart and the next task's follow them, so each thread reads a few long streams.
   const int panels = format.is_integer() ? kernels_.integer_panels(operands.out.rows)
-                                         : kernels_.tile_panels[operands.out.rows / tiles];
+                                         : kernels_.tile_panels(operands.out.rows / tiles);
   const int all_panels = operands.weight.channels / kPanel;
   const int groups = std::min(all_panels, round_up(ceil_div(all_panels, panels), pool_.size()));
   pool_.run(blocks * groups, [&](int task, int /*thread*/) {

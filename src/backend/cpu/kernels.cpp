@@ -3,6 +3,7 @@
 #include "backend/cpu/kernels.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <limits>
 
@@ -50,8 +51,7 @@ constexpr Kernels kKernels{
     .name = HWY_TARGET == HWY_AVX3   ? (kNativeDot ? "AVX-512 VNNI" : "AVX-512")
             : HWY_TARGET == HWY_AVX2 ? (kNativeDot ? "AVX2 VNNI" : "AVX2")
                                      : (kNativeDot ? "NEON DotProd" : "NEON"),
-    .tile_panels = {0, linear_panels(1), linear_panels(2), linear_panels(3), linear_panels(4),
-                    linear_panels(5), linear_panels(6)},
+    .tile_panels = tile_panels,
     .integer_panels = integer_panels,
     .linear = linear,
     .quantize_inputs = quantize_inputs,

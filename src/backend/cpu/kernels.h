@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <span>
 #include <vector>
 
@@ -38,7 +37,7 @@ struct AttentionTask {
 struct Kernels {
   const char* name = nullptr;
   // How many panels a tile of so many rows works on at once.
-  std::array<int, kTileRows + 1> tile_panels{};
+  int (*tile_panels)(int rows) = nullptr;
   // How many panels a task takes, in a product of so many rows with integer weights.
   int (*integer_panels)(int rows) = nullptr;
 

@@ -8,13 +8,13 @@ constexpr int kPairedPanels = HWY_TARGET == HWY_AVX3 ? 2 : 1;
 
 // Other integer tiles take their panels in turn, so those are only as many as stream best.
 int integer_panels(int rows) {
-  if (kPairedPanels > 1) return kPairedPanels;
+  if (kPairedPanels > 1) return rows <= 2 ? tile_panels(rows) : kPairedPanels;
   return rows <= 2 ? 4 : rows <= kTileRows ? 2 : 1;
 }
 
 // How far a lone tile prefetches ahead of itself. On Zen 3, a burst of prefetches for each block of one or
 // two rows is slower than what the processor does by itself, by a tenth or more.
-constexpr size_t kCodesAhead = kFetchesFar ? stream_ahead(kPairedPanels) : 1024;
+constexpr size_t codes_ahead(int panels) { return kFetchesFar ? stream_ahead(panels) : 1024; }
 constexpr int kMostRowsUnfetched = kFetchesFar ? 0 : 2;
 
 template <Code kCode>
@@ -106,7 +106,7 @@ HWY_INLINE void subtract_zeros(const std::byte* header, DType scale_type, const 
 template <Code kCode, Dot kDot, int kRows>
 void integer_tile(const LinearOperands& operands, const LinearTask& task, int tile_index, int first_row) {
   const WeightFormat format = operands.weight.format;
-  const TaskPanels panels(operands, task, tile_index, kCodesAhead);
+  const TaskPanels panels(operands, task, tile_index, codes_ahead(task.panels));
   const auto blocks = static_cast<size_t>(ceil_div(operands.weight.inputs, kCodeBlock));
   const size_t header_bytes = kPanel * format.header_bytes();
   const size_t ahead_step = ceil_div(panels.bytes, blocks * task.tiles.size());
@@ -205,7 +205,7 @@ template <Code kCode, Dot kDot, int kRows>
 void paired_tile(const LinearOperands& operands, const LinearTask& task, int tile_index, int first_row) {
   using Sums = PairedTile<kCode, kDot, kRows>;
   const WeightFormat format = operands.weight.format;
-  const TaskPanels panels(operands, task, tile_index, kCodesAhead);
+  const TaskPanels panels(operands, task, tile_index, codes_ahead(task.panels));
   const auto blocks = static_cast<size_t>(ceil_div(operands.weight.inputs, kCodeBlock));
   const size_t ahead_step = ceil_div(panels.bytes, blocks * task.tiles.size());
   const Range rows{first_row, first_row + kRows};
@@ -250,9 +250,8 @@ constexpr auto integer_tile_for() {
   }
 }
 
-template <int kRows>
+template <int kRows, int kPanels>
 void fp8_tile(const LinearOperands& operands, const LinearTask& task, int tile_index, int first_row) {
-  constexpr int kPanels = linear_panels(kRows);
   using Sums = Tile<DType::kFp8, kRows, kPanels>;
   const MatrixView& weight = operands.weight;
   const TaskPanels panels(operands, task, tile_index, stream_ahead(kPanels));
@@ -297,7 +296,11 @@ template <Code kCode, Dot kDot>
 constexpr LinearTiles kIntegerTiles{integer_tile_for<kCode, kDot, 1>(), integer_tile_for<kCode, kDot, 2>(),
                                     integer_tile_for<kCode, kDot, 3>(), integer_tile_for<kCode, kDot, 4>(),
                                     integer_tile_for<kCode, kDot, 5>(), integer_tile_for<kCode, kDot, 6>()};
-constexpr LinearTiles kFp8Tiles{fp8_tile<1>, fp8_tile<2>, fp8_tile<3>, fp8_tile<4>, fp8_tile<5>, fp8_tile<6>};
+
+template <int kRows>
+constexpr LinearTile kFp8Tile =
+    few_or_many<kRows, fp8_tile<kRows, few_panels(kRows)>, fp8_tile<kRows, many_panels(kRows)>>;
+constexpr LinearTiles kFp8Tiles{kFp8Tile<1>, kFp8Tile<2>, kFp8Tile<3>, kFp8Tile<4>, kFp8Tile<5>, kFp8Tile<6>};
 
 template <bool kNativeDot>
 void code_linear(const LinearOperands& operands, const LinearTask& task) {

@@ -1,13 +1,23 @@
 // Products with packed weights, and their epilogues.
 
-// A thread of Zen 3 reads memory fastest from about six places at once, with little prefetching. One of Zen 5
-// does from two, with 8 KiB on the way. The instruction set stands in for the processor.
+// A thread of Zen 3 reads memory fastest from about six places at once, with little prefetching. One of Ice
+// Lake does from six with 8 KiB on the way, and one of Zen 5 from two with as much. The instruction set and
+// the maker stand in for the processor.
 constexpr bool kFetchesFar = HWY_TARGET == HWY_AVX3;
 constexpr int kMostPanels = 6;
 
-constexpr int linear_panels(int rows) {
-  return kFetchesFar && rows <= 2 ? 2 : std::min(kMostPanels, panels_that_fit(rows));
+bool prefers_few_streams() {
+#if HWY_TARGET == HWY_AVX3
+  return __builtin_cpu_is("amd") != 0;
+#else
+  return false;
+#endif
 }
+
+constexpr int many_panels(int rows) { return std::min(kMostPanels, panels_that_fit(rows)); }
+constexpr int few_panels(int rows) { return kFetchesFar && rows <= 2 ? 2 : many_panels(rows); }
+
+int tile_panels(int rows) { return prefers_few_streams() ? few_panels(rows) : many_panels(rows); }
 
 // How far a lone tile prefetches ahead of itself, in each of its panels.
 constexpr size_t stream_ahead(int panels) { return kFetchesFar ? 8192 / panels : 256; }
@@ -85,9 +95,8 @@ struct TaskPanels {
   HWY_INLINE const std::byte* at(int index) const { return first + step * std::min(index, count - 1); }
 };
 
-template <DType kType, int kRows>
+template <DType kType, int kRows, int kPanels>
 void linear_tile(const LinearOperands& operands, const LinearTask& task, int tile_index, int first_row) {
-  constexpr int kPanels = linear_panels(kRows);
   using Sums = Tile<kType, kRows, kPanels>;
   const TaskPanels panels(operands, task, tile_index, stream_ahead(kPanels));
   const size_t ahead_step = ceil_div<size_t>(kCacheLine, task.tiles.size());
@@ -118,12 +127,22 @@ void linear_tile(const LinearOperands& operands, const LinearTask& task, int til
   }
 }
 
+using LinearTile = void (*)(const LinearOperands&, const LinearTask&, int tile_index, int first_row);
 // By the number of rows, less one.
-using LinearTiles = std::array<void (*)(const LinearOperands&, const LinearTask&, int, int), kTileRows>;
+using LinearTiles = std::array<LinearTile, kTileRows>;
+
+template <int kRows, LinearTile kFew, LinearTile kMany>
+void few_or_many(const LinearOperands& operands, const LinearTask& task, int tile_index, int first_row) {
+  (task.panels <= few_panels(kRows) ? kFew : kMany)(operands, task, tile_index, first_row);
+}
+
+template <DType kType, int kRows>
+constexpr LinearTile kLinearTile = few_or_many<kRows, linear_tile<kType, kRows, few_panels(kRows)>,
+                                               linear_tile<kType, kRows, many_panels(kRows)>>;
 
 template <DType kType>
-constexpr LinearTiles kLinearTiles{linear_tile<kType, 1>, linear_tile<kType, 2>, linear_tile<kType, 3>,
-                                   linear_tile<kType, 4>, linear_tile<kType, 5>, linear_tile<kType, 6>};
+constexpr LinearTiles kLinearTiles{kLinearTile<kType, 1>, kLinearTile<kType, 2>, kLinearTile<kType, 3>,
+                                   kLinearTile<kType, 4>, kLinearTile<kType, 5>, kLinearTile<kType, 6>};
 
 void run_tiles(const LinearTiles& by_rows, const LinearOperands& operands, const LinearTask& task) {
   for (int tile = task.tiles.begin; tile < task.tiles.end; ++tile) {
