@@ -86,9 +86,9 @@ def search(work: Workload, weight_type: str, start: Settings, measure: Measure) 
                 speeds[candidate] = speed(candidate)
 
     best, second = sorted(speeds, key=speeds.__getitem__, reverse=True)[:2]
-    # One lucky trial misleads all that follow it, so the defaults get another chance.
+    # One stray trial misleads all that follow it, so the start and the defaults get another chance.
     defaults = Settings(weights=best.weights, slots=best.slots)
-    return hold_final(measure, work, [best, second, defaults])
+    return hold_final(measure, work, [best, second, start, defaults])
 
 
 @dataclasses.dataclass(frozen=True)

@@ -144,6 +144,17 @@ def test_a_machine_that_speeds_up_does_not_hide_that_the_defaults_are_best():
     assert tuning.search(WORK["decode"], PLAIN, Settings(), warming) == Settings()
 
 
+def test_a_slow_spell_in_its_trial_does_not_hide_that_the_start_is_best():
+    start = Settings(weights="Q4_0", flash_attention="off")
+    runs = []
+
+    def disturbed(work, settings):
+        runs.append(settings)
+        return 1 if len(runs) <= tuning.MOST_RUNS else 3 if settings == start else 2
+
+    assert tuning.search(WORK["depth"], "int4", start, disturbed) == start
+
+
 def test_the_peer_may_choose_how_to_cache_a_shared_prefix(tmp_path):
     peer = Peaked(Settings(slots=4, cache_ram=1024))
     assert (
