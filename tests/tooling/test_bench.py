@@ -144,6 +144,13 @@ def test_a_machine_that_speeds_up_does_not_hide_that_the_defaults_are_best():
     assert tuning.search(WORK["decode"], PLAIN, Settings(), warming) == Settings()
 
 
+def test_the_defaults_join_the_final_though_no_knob_leads_to_them():
+    def steady(_work, settings):
+        return 2 if settings == Settings() else 1
+
+    assert tuning.search(WORK["decode"], PLAIN, Settings(ubatch=128), steady) == Settings()
+
+
 def test_a_slow_spell_in_its_trial_does_not_hide_that_the_start_is_best():
     start = Settings(weights="Q4_0", flash_attention="off")
     runs = []
