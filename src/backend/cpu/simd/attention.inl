@@ -16,25 +16,55 @@ constexpr size_t kPartialStride = host::partial_floats(host::kMaxHeadSize);
 
 using SegmentTiles = std::array<const std::byte*, kSegmentTiles>;
 
-constexpr int kKeysTurn = 0;
-constexpr int kValuesTurn = 1;
+// A segment is read in two turns: its keys, and then its values. This is how far the prefetches lead.
+enum class Lead : uint8_t { kWholeSegment, kOneTurn };
 
-// One head's cache for one segment.
+// For a task that reads each line once. One turn's lines and the next's can share the first-level cache, and
+// two segments' cannot. That is timed on Intel's processors alone, so the others keep the longer lead.
+Lead lead_of_lone_tile() {
+#if HWY_ARCH_X86
+  if (__builtin_cpu_is("intel") != 0) return Lead::kOneTurn;
+#endif
+  return Lead::kWholeSegment;
+}
+
+// One head's cache for one segment. Each line that is read is matched by one prefetch.
 struct Segment {
   int head_size = 0;
   size_t key_bytes = 0;
   size_t scales_offset = 0;
   SegmentTiles tiles{};
-  // Each line that is read is matched by a prefetch in these, by default at the same place.
-  SegmentTiles ahead{};
-  // The processor adds prefetches of its own only to steady streams. So if the whole segment is read, the
-  // keys' turn fetches the first half of those tiles, and the values' turn the rest, each from end to end.
+  SegmentTiles ahead{};  // those to be read next
+  Lead lead = Lead::kWholeSegment;
+  // The processor adds prefetches of its own only to steady streams. So if the whole segment is read, tiles
+  // are fetched from end to end. Otherwise each is fetched at the places at which its counterpart is read.
   bool streams_ahead = false;
 
-  // Where to prefetch while reading a turn's `piece`, counted from the turn's first.
-  HWY_INLINE const std::byte* stream(int turn, unsigned piece, size_t piece_bytes) const {
-    constexpr unsigned kHalf = kSegmentTiles / 2;
-    return ahead[kHalf * turn + piece % kHalf] + piece_bytes * (piece / kHalf);
+  HWY_INLINE const std::byte* ahead_of_keys(unsigned tile) const {
+    if (lead == Lead::kOneTurn) return tiles[tile] + key_bytes;
+    return streams_ahead ? stream<kSegmentTiles / 2>(0, tile, key_bytes) : ahead[tile];
+  }
+
+  // `offset` counts from the tile's values, and `piece` from the turn's first.
+  HWY_INLINE const std::byte* ahead_of_values(int tile, size_t offset, unsigned piece,
+                                              size_t piece_bytes) const {
+    if (lead == Lead::kOneTurn) {
+      return streams_ahead ? stream<kSegmentTiles>(0, piece, piece_bytes) : ahead[tile] + offset;
+    }
+    return streams_ahead ? stream<kSegmentTiles / 2>(kSegmentTiles / 2, piece, piece_bytes)
+                         : ahead[tile] + key_bytes + offset;
+  }
+
+  // Deals pieces out to kTiles of the tiles ahead.
+  template <unsigned kTiles>
+  HWY_INLINE const std::byte* stream(unsigned first_tile, unsigned piece, size_t piece_bytes) const {
+    return ahead[first_tile + piece % kTiles] + piece_bytes * (piece / kTiles);
+  }
+
+  // Gives memory something to do between the turns.
+  HWY_INLINE void fetch_next_keys(size_t line) const {
+    if (lead != Lead::kOneTurn) return;
+    for (const std::byte* tile : ahead) __builtin_prefetch(tile + kCacheLine * line);
   }
 };
 
@@ -59,8 +89,7 @@ void score(const Segment& segment, Positions wanted, QueryTile& work) {
     typename Sums::Panels ahead;
     for (int i = 0; i < kPanels; ++i) {
       keys[i] = segment.tiles[first + i];
-      ahead[i] = segment.streams_ahead ? segment.stream(kKeysTurn, first + i, segment.key_bytes)
-                                       : segment.ahead[first + i];
+      ahead[i] = segment.ahead_of_keys(first + i);
     }
     Sums tile;
     tile.clear();
@@ -90,11 +119,10 @@ void add_values(const Segment& segment, Range positions, int first_row, QueryTil
 #pragma GCC unroll 8
       for (int i = 0; i < kPanels; ++i) {
         const int value_row = std::min(first + i, panel_count - 1) * kPanel + position % kPanel;
-        const size_t offset = segment.key_bytes + kPanelRowBytes<kType> * value_row;
-        values[i] = segment.tiles[index] + offset;
+        const size_t offset = kPanelRowBytes<kType> * value_row;
+        values[i] = segment.tiles[index] + segment.key_bytes + offset;
         const int piece = first * kSegmentTiles + index * kPanels + i;
-        ahead[i] = segment.streams_ahead ? segment.stream(kValuesTurn, piece, kPanelRowBytes<kType> * kPanel)
-                                         : segment.ahead[index] + offset;
+        ahead[i] = segment.ahead_of_values(index, offset, piece, kPanelRowBytes<kType> * kPanel);
       }
       tile.accumulate(rows, values, depth, ahead, kCacheLine);
       position += depth;
@@ -131,12 +159,13 @@ void soften(float* weights, Positions visible, int head_size, float* partial) {
 }
 
 // The same for queries that see the whole segment. Their maxima come first, so that those waits overlap.
-void soften_whole(int rows, int head_size, QueryTile& work) {
+void soften_whole(const Segment& segment, int rows, QueryTile& work) {
   for (int row = 0; row < rows; ++row) work.partials[row][kMaxAt] = max_of(work.weights[row]);
   for (int row = 0; row < rows; ++row) {
+    segment.fetch_next_keys(row);
     float* partial = work.partials[row];
     partial[kSumAt] = exponentiate(work.weights[row], partial[kMaxAt], 1, work.weights[row]);
-    for (int i = 0; i < head_size; i += kWidth) store(hn::Zero(kFloats), partial + kValuesAt + i);
+    for (int i = 0; i < segment.head_size; i += kWidth) store(hn::Zero(kFloats), partial + kValuesAt + i);
   }
 }
 
@@ -153,7 +182,7 @@ void attend_tile(const Segment& segment, QueryTile& work) {
   score<kType, kRows>(segment, any, work);
   if constexpr (is_scaled(kType)) apply_scales<kRows>(segment, any, segment.scales_offset, work);
   if (all == ~Positions{0}) {
-    soften_whole(kRows, segment.head_size, work);
+    soften_whole(segment, kRows, work);
   } else {
     for (int row = 0; row < kRows; ++row) {
       soften(work.weights[row], work.visible[row], segment.head_size, work.partials[row]);
@@ -283,6 +312,8 @@ class TaskWork {
     }
     if (task_.partials != nullptr) ready_partials(index, visible);
     const int tile_count = ceil_div(count, kTileRows);
+    // In a short context a turn is too brief a lead.
+    if (count_ <= kTileRows && task_.segments.size() > 1) segment.lead = lead_of_lone_tile();
     for (int tile = 0; tile < tile_count; ++tile) {
       const Range rows = share_of(count, tile_count, tile);
       for (int row = 0; row < rows.size(); ++row) {
