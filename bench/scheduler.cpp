@@ -3,7 +3,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
+#include <functional>
+#include <map>
+#include <vector>
 
 #include "backend/host/sizing.h"
 #include "engine/runner.h"
@@ -16,6 +20,8 @@ constexpr int kVocabulary = 16;
 constexpr int kPrompt = 128;
 constexpr int kSteps = 128;
 constexpr int kRounds = 15;
+constexpr std::array kRunning{100, 300, 1000};
+constexpr int kRequestsInATurn = 3000;
 
 // Answers every step at once, with the same logits for every row.
 class IdleRanks final : public Ranks {
@@ -54,6 +60,23 @@ double microseconds_a_step(const Model& model, const Plan& plan, const EngineOpt
   return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - began).count() / kSteps;
 }
 
+double mean_over_a_turn(const Model& model, int running) {
+  const EngineOptions options{.max_model_len = 512,
+                              .max_num_seqs = running,
+                              .max_num_batched_tokens = running * kPrompt,
+                              .threads = 1};
+  const Plan plan = make_plan(model, options, this_host());
+  const int runs = kRequestsInATurn / running;
+  double total = 0;
+  for (int run = 0; run < runs; ++run) total += microseconds_a_step(model, plan, options);
+  return total / runs;
+}
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return values[values.size() / 2];
+}
+
 }  // namespace
 
 int main() {
@@ -61,17 +84,17 @@ int main() {
       R"({{"model_type": "llama", "hidden_size": 16, "vocab_size": {}, "intermediate_size": 16,
            "num_hidden_layers": 1, "num_attention_heads": 1}})",
       kVocabulary)));
-  fmt::print("{:>8} {:>12} {:>15}\n", "running", "us a step", "ns a request");
-  for (const int running : {100, 300, 1000}) {
-    const EngineOptions options{.max_model_len = 512,
-                                .max_num_seqs = running,
-                                .max_num_batched_tokens = running * kPrompt,
-                                .threads = 1};
-    const Plan plan = make_plan(model, options, this_host());
-    // The least of several rounds, since other programs can only add to it.
-    double least = microseconds_a_step(model, plan, options);
-    for (int round = 1; round < kRounds; ++round)
-      least = std::min(least, microseconds_a_step(model, plan, options));
-    fmt::print("{:>8} {:>12.1f} {:>15.0f}\n", running, least, 1000 * least / running);
+  // The sizes take turns, and each turn does the same work, so that the machine's noise falls on all alike.
+  std::map<int, std::vector<double>> times;
+  for (int round = 0; round < kRounds; ++round) {
+    for (const int running : kRunning) times[running].push_back(mean_over_a_turn(model, running));
   }
+  fmt::print("{:>8} {:>12} {:>15}\n", "running", "us a step", "ns a request");
+  for (const auto& [running, turns] : times) {
+    fmt::print("{:>8} {:>12.1f} {:>15.0f}\n", running, median(turns), 1000 * median(turns) / running);
+  }
+  std::vector<double> growth(kRounds);
+  std::ranges::transform(times[kRunning.back()], times[kRunning.front()], growth.begin(), std::divides());
+  fmt::print("{:.2f} times the time ({:.2f} to {:.2f}) for {} times the requests\n", median(growth),
+             std::ranges::min(growth), std::ranges::max(growth), kRunning.back() / kRunning.front());
 }
