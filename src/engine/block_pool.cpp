@@ -6,12 +6,24 @@
 #include "base/error.h"
 
 namespace tenon {
+namespace {
 
-size_t BlockPool::FirstBytes::operator()(const BlockHash& hash) const {
-  size_t value = 0;
+uint32_t key_of(const BlockHash& hash) {
+  uint32_t value = 0;
   std::memcpy(&value, hash.data(), sizeof value);
   return value;
 }
+
+}  // namespace
+
+// Equals the entry of the block that has the whole of `hash`.
+struct BlockPool::Query {
+  uint32_t key;
+  const BlockHash& hash;
+  const std::vector<Block>& blocks;
+
+  bool operator==(const Entry& entry) const { return key == entry.key && blocks[entry.block].hash == hash; }
+};
 
 BlockId BlockPool::allocate() {
   TENON_ASSERT(free_count() > 0);
@@ -25,7 +37,7 @@ BlockId BlockPool::allocate() {
   } else {
     id = cached_.front();
     cached_.pop_front();
-    by_hash_.erase(*blocks_[id].hash);
+    by_hash_.erase(Entry{key_of(*blocks_[id].hash), id});
   }
   blocks_[id] = {.holders = 1};
   ++held_;
@@ -54,17 +66,20 @@ void BlockPool::release(BlockId id) {
 
 void BlockPool::publish(BlockId id, const BlockHash& hash) {
   TENON_ASSERT(is_held(id) && !blocks_[id].hash);
-  if (by_hash_.emplace(hash, id).second) blocks_[id].hash = hash;
+  if (find(hash)) return;
+  by_hash_.insert({key_of(hash), id});
+  blocks_[id].hash = hash;
 }
 
 void BlockPool::withdraw(BlockId id) {
   TENON_ASSERT(is_held(id));
-  if (const auto hash = std::exchange(blocks_[id].hash, std::nullopt)) by_hash_.erase(*hash);
+  if (const auto hash = std::exchange(blocks_[id].hash, std::nullopt))
+    by_hash_.erase(Entry{key_of(*hash), id});
 }
 
 std::optional<BlockId> BlockPool::find(const BlockHash& hash) const {
-  const auto found = by_hash_.find(hash);
-  return found == by_hash_.end() ? std::nullopt : std::optional(found->second);
+  const auto found = by_hash_.find(Query{key_of(hash), hash, blocks_});
+  return found == by_hash_.end() ? std::nullopt : std::optional(found->block);
 }
 
 }  // namespace tenon

@@ -1,8 +1,9 @@
 #pragma once
 
+#include <boost/unordered/unordered_flat_set.hpp>
+#include <functional>
 #include <list>
 #include <optional>
-#include <unordered_map>
 #include <vector>
 
 #include "engine/block_hash.h"
@@ -40,8 +41,17 @@ class BlockPool {
     std::optional<BlockHash> hash;
     std::list<BlockId>::iterator place;  // in cached_, while it has a hash and no holder
   };
-  struct FirstBytes {
-    size_t operator()(const BlockHash& hash) const;
+  // A published block. Only the start of its hash is here, so that a large index fits the processor's cache.
+  struct Entry {
+    uint32_t key = 0;
+    BlockId block = 0;
+
+    bool operator==(const Entry&) const = default;
+  };
+  struct Query;
+  struct ByKey {
+    using is_transparent = void;
+    size_t operator()(const auto& entry_or_query) const { return entry_or_query.key; }
   };
 
   int capacity_ = 0;
@@ -50,7 +60,7 @@ class BlockPool {
   std::vector<Block> blocks_;
   std::vector<BlockId> empty_;
   std::list<BlockId> cached_;  // oldest first
-  std::unordered_map<BlockHash, BlockId, FirstBytes> by_hash_;
+  boost::unordered_flat_set<Entry, ByKey, std::equal_to<>> by_hash_;
 };
 
 }  // namespace tenon

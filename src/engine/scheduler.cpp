@@ -50,6 +50,8 @@ ScheduledStep Scheduler::schedule() {
   const auto reserve = [most](auto&... lists) { (lists.reserve(most), ...); };
   reserve(scheduled.requests, scheduled.logits, scheduled.step.rows, scheduled.step.sequences,
           scheduled.step.logit_rows);
+  // When all decode, their tables list the held blocks and at most one new one each; shared blocks repeat.
+  scheduled.step.blocks.reserve(pool_.capacity() - pool_.free_count() + most);
   // What a preemption frees may be what a sequence before it was waiting for.
   uint64_t before = 0;
   do {
@@ -90,7 +92,8 @@ void Scheduler::fill(ScheduledStep& scheduled) {
   while (budget > 0 && !waiting_.empty() && running() < config_.max_sequences) {
     Sequence& sequence = *waiting_.begin()->second;
     if (!admit(sequence, budget)) break;
-    running_.insert(waiting_.extract(waiting_.begin()));
+    running_.emplace(sequence.order(), &sequence);
+    waiting_.erase(waiting_.begin());
     budget -= take(sequence, budget, scheduled);
   }
 }
@@ -108,7 +111,8 @@ bool Scheduler::grow_or_preempt(Sequence& sequence) {
     keep_guesses(victim, 0);
     release_blocks(victim);
     victim.was_preempted = true;
-    waiting_.insert(running_.extract(victim.order()));
+    running_.erase(victim.order());
+    waiting_.emplace(victim.order(), &victim);
     ++preemptions_;
     if (&victim == &sequence) return false;
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <boost/container/flat_map.hpp>
 #include <map>
 #include <ranges>
 #include <span>
@@ -64,8 +65,6 @@ class Scheduler {
   int media_held() const { return media_.held(); }
 
  private:
-  using Queue = std::map<std::pair<int64_t, RequestId>, Sequence*>;
-
   void fill(ScheduledStep& scheduled);
   bool grow_or_preempt(Sequence& sequence);
   bool admit(Sequence& sequence, int budget);
@@ -84,8 +83,9 @@ class Scheduler {
   BlockPool pool_;
   MediaCache media_;
   std::unordered_map<RequestId, Sequence> sequences_;
-  Queue running_;
-  Queue waiting_;
+  // Every step walks the running ones, which are bounded. Any number may wait.
+  boost::container::flat_map<Sequence::Order, Sequence*> running_;
+  std::map<Sequence::Order, Sequence*> waiting_;
   uint64_t preemptions_ = 0;
 };
 

@@ -25,6 +25,8 @@ struct PieceUse {
 
 // One request as the scheduler sees it: ids and counts.
 struct Sequence {
+  using Order = std::pair<int64_t, RequestId>;
+
   RequestId id = 0;  // in order of arrival
   int64_t priority = 0;
   std::vector<TokenId> tokens;  // known so far: the prompt, then the output, which may end in a drawn_token
@@ -47,7 +49,7 @@ struct Sequence {
   int known() const { return static_cast<int>(tokens.size()); }
   int certain() const { return known() - guessed; }
   // Lower goes first, and is preempted last.
-  std::pair<int64_t, RequestId> order() const { return {priority, id}; }
+  Order order() const { return {priority, id}; }
 };
 
 // Makes some of a sequence's positions the next rows of a step.

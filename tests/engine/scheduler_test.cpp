@@ -346,6 +346,25 @@ TEST(BlockPool, EvictsTheLeastRecentlyUsed) {
   EXPECT_FALSE(pool.find(root_hash("b")));
 }
 
+TEST(BlockPool, TellsApartHashesThatDifferOnlyAtTheEnd) {
+  const auto hash = [](uint8_t last) {
+    BlockHash bytes = root_hash("the same start");
+    bytes.back() = last;
+    return bytes;
+  };
+  BlockPool pool(2);
+  const BlockId first = pool.allocate();
+  const BlockId second = pool.allocate();
+  pool.publish(first, hash(1));
+  EXPECT_FALSE(pool.find(hash(2)));
+  pool.publish(second, hash(2));
+  EXPECT_EQ(pool.find(hash(1)), first);
+  EXPECT_EQ(pool.find(hash(2)), second);
+  pool.withdraw(second);
+  EXPECT_EQ(pool.find(hash(1)), first);
+  EXPECT_FALSE(pool.find(hash(2)));
+}
+
 Scheduler roomy_scheduler(int token_budget, int max_sequences = 8) {
   return Scheduler({token_budget, max_sequences, kBlockSize, {{100}}});
 }
