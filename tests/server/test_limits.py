@@ -62,6 +62,9 @@ def test_soft_limit_on_files_is_raised_and_running_out_is_survived(endless_model
         pid = server.process.pid
         assert resource.prlimit(pid, resource.RLIMIT_NOFILE) == (512, 512)
         assert "room for 256 of" in server.log and "ulimit -n" in server.log
+        # UBSan opens a pipe when it first checks a type, and reports a bad object if it cannot.
+        with server.request(**SHORT) as first:
+            assert first.getresponse().status == 200
         resource.prlimit(pid, resource.RLIMIT_NOFILE, (32, 512))
         connections = [clients.enter_context(server.request(**SHORT)) for _ in range(48)]
         assert [connection.getresponse().status for connection in connections] == [200] * 48

@@ -162,6 +162,9 @@ def serve(model, *flags, env=None, kind=Server, **options):
     server = kind(model, flags, env, **options)
     try:
         yield server
+    except Exception:
+        print(f"The server's log:\n{server.log}")
+        raise
     finally:
         if "http" in vars(server):
             server.http.close()
