@@ -20,20 +20,23 @@ struct Bounds {
   int sequences = 0;                    // in a step
   int items = 0;                        // of media, in a prompt
 
-  EncoderRows encoder;  // of a piece
+  EncoderRows encoder;    // of a piece
+  int encoder_batch = 1;  // the pieces that one pass may take
   int feature_width = 0;
   int feature_slots = 0;  // the pieces that the encoder cache holds
+
+  bool fp8_inputs = false;  // whether a GPU multiplies FP8 weights by inputs that it rounds to FP8
 
   int rows(Rows kind) const {
     switch (kind) {
       case Rows::kLogits:
         return logit_rows;
       case Rows::kInputs:
-        return encoder.inputs;
+        return encoder_batch * encoder.inputs;
       case Rows::kHidden:
-        return encoder.hidden;
+        return encoder_batch * encoder.hidden;
       case Rows::kFeatures:
-        return encoder.features;
+        return encoder_batch * encoder.features;
       default:
         return tokens;
     }
@@ -88,10 +91,13 @@ struct RankLayout {
   // While weights are loaded the arena is their staging: this many bytes for each of this many threads.
   size_t staging_bytes = 0;
   int staging_threads = 0;
-  // A GPU has neither in its arena. It has the tables that describe a step, and what the sampler draws.
+  // A GPU has no staging in its arena. It has the tables that describe a step, what the sampler draws, and the
+  // counters by which blocks of threads learn that they are the last to finish.
   size_t tables_offset = 0;
   size_t tables_bytes = 0;
   size_t drawn_offset = 0;
+  size_t counters_offset = 0;
+  size_t counters_bytes = 0;
 
   size_t weights_bytes = 0;
   size_t arena_bytes = 0;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "backend/backend.h"
+#include "backend/kernel_report.h"
 #include "base/thread_pool.h"
 
 namespace tenon {
@@ -25,6 +26,9 @@ class Ranks {
 
   // Whether it honours Step::draws and drawn_token().
   virtual bool draws() const { return false; }
+
+  // One for each of this process's GPUs.
+  virtual std::vector<KernelReport> kernel_reports() const { return {}; }
 
   // Sends a step into the pipeline. It must live until it is finished.
   virtual void start(const Step& step) = 0;

@@ -1,5 +1,6 @@
 #include "frontend/flags_gpus.h"
 
+#include <algorithm>
 #include <array>
 #include <cctype>
 #include <string_view>
@@ -9,27 +10,31 @@
 namespace tenon {
 namespace {
 
+// The narrowest type that a card multiplies in, on Tenon's kernels.
+enum class Arithmetic { kF16, kBF16, kFp8 };
+using enum Arithmetic;
+
 struct Gpu {
   std::string_view name;
   std::string_view device;
   std::string_view memory;
-  bool has_bf16 = true;
+  Arithmetic arithmetic = kBF16;
 };
 
 // Capacities as PyTorch reports them, which is less than the box says. They vary by a few tenths of a GiB
 // with the driver, and these are at the low end.
 constexpr auto kGpus = std::to_array<Gpu>({
-    {"t4", "cuda", "14.58GiB", false},
+    {"t4", "cuda", "14.58GiB", kF16},
     {"a10g", "cuda", "21.98GiB"},
-    {"l4", "cuda", "22.03GiB"},
-    {"l20", "cuda", "44.52GiB"},
-    {"l40s", "cuda", "44.39GiB"},
+    {"l4", "cuda", "22.03GiB", kFp8},
+    {"l20", "cuda", "44.52GiB", kFp8},
+    {"l40s", "cuda", "44.39GiB", kFp8},
     {"a100-40gb", "cuda", "39.49GiB"},
     {"a100-80gb", "cuda", "79.15GiB"},
-    {"h100", "cuda", "79.09GiB"},
-    {"h200", "cuda", "139.70GiB"},
+    {"h100", "cuda", "79.09GiB", kFp8},
+    {"h200", "cuda", "139.70GiB", kFp8},
     {"rtx3090", "cuda", "23.58GiB"},
-    {"rtx4090", "cuda", "23.51GiB"},
+    {"rtx4090", "cuda", "23.51GiB", kFp8},
     {"mi100", "rocm", "31.98GiB"},
     {"mi300x", "rocm", "191.69GiB"},
 });
@@ -64,19 +69,20 @@ DeviceId gpu_named(const FlagValue& name, std::string_view expected) {
 }  // namespace
 
 std::vector<std::string> expand_gpu(const FlagValue& value) {
-  if (value.is_none()) return {"--device", "auto", "--device-memory", "None", "--device-bf16"};
+  if (value.is_none()) return {"--device", "auto", "--device-memory", "None", "--device-bf16", "--device-fp8"};
   std::string device;
   std::string memory;
-  bool all_have_bf16 = true;
+  Arithmetic shared = kFp8;
   value.for_each_item([&](const FlagValue& name) {
     const Gpu& gpu = look_up(name);
     if (!device.empty() && device != gpu.device) value.reject("cards of one maker");
     device = gpu.device;
-    all_have_bf16 &= gpu.has_bf16;
+    shared = std::min(shared, gpu.arithmetic);
     memory.append(memory.empty() ? "" : ",").append(gpu.memory);
   });
   return {"--device", device, "--device-memory", memory,
-          all_have_bf16 ? "--device-bf16" : "--no-device-bf16"};
+          shared >= kBF16 ? "--device-bf16" : "--no-device-bf16",
+ shared == kFp8 ? "--device-fp8" : "--no-device-fp8"};
 }
 
 std::vector<DeviceId> device_list(const FlagValue& value) {

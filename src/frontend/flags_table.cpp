@@ -189,13 +189,24 @@ Flags device_flags() {
       {"device-bf16", kSwitch, "", "true",
        "Whether the GPUs have bfloat16, for planning; a card that is here and lacks it is noticed",
        [](S s, V v) { s.serve.engine.gpus_have_bf16 = v.boolean(); }},
+      {"device-fp8", kSwitch, "", "true",
+       "Whether products with FP8 weights use FP8 tensor cores, which rounds their inputs to FP8; a card that is "
+       "here and lacks them is noticed",
+       [](S s, V v) { s.serve.engine.gpus_have_fp8 = v.boolean(); }},
       {.name = "gpu", .placeholder = "NAME[,NAME...]",
-       .help = "Stands for the `--device`, `--device-memory` and `--device-bf16` of a common card, such as "
-       "`t4`, `h100` or `mi300x`",
+       .help = "Stands for the `--device`, `--device-memory`, `--device-bf16` and `--device-fp8` of a common "
+       "card, such as `t4`, `h100` or `mi300x`",
        .expand = expand_gpu},
       {"enforce-eager", kSwitch, "", "false",
        "On a GPU, launch each kernel by itself instead of replaying graphs; replies are the same",
        [](S s, V v) { s.serve.engine.enforce_eager = v.boolean(); }},
+      {"kernel-tuning-seconds", kOne, "SECONDS", "1.5",
+       "How long each GPU may check and time its kernels at start-up; with 0 the portable ones run, and replies "
+       "are the same",
+       [](S s, V v) {
+         if (v.number() < 0 || v.number() > kSecondsInDay) v.reject("seconds from 0, up to a day");
+         s.serve.engine.kernel_tuning_seconds = v.number();
+       }},
       {"threads", kOne, "N", "", "Compute threads in each process; by default, as many as affinity and cgroups allow",
        [](S s, V v) { s.serve.engine.threads = optional_integer(v); }},
       {"tensor-parallel-size", kOne, "N", "1", "The ranks that each layer is split over",

@@ -72,7 +72,10 @@ struct EngineOptions {
   // The GPU of each of the decoder's ranks, which may share one. Empty: rank r has GPU r.
   std::vector<int> gpus;
   bool gpus_have_bf16 = true;
+  bool gpus_have_fp8 = true;
   bool enforce_eager = false;  // no graphs
+  // How long each GPU may spend on checking and timing its kernels. With none, the portable ones run.
+  double kernel_tuning_seconds = 1.5;
   // Each rank's capacity: one value for all, or one for each. Empty: the ranks share this machine's memory.
   std::vector<uint64_t> device_memory;
   // What request bodies and pending results may hold at once. It is part of the plan's host_bytes.

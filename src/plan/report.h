@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "backend/kernel_report.h"
 #include "plan/options.h"
 
 namespace tenon {
@@ -59,6 +60,7 @@ struct PlanReport {
     int items_per_prompt = 0;
     int encoder_cache_pieces = 0;
     int cross_cache_pieces = 0;  // 0 without cross-attention; its bytes are part of kv_cache_bytes
+    int pieces_per_pass = 1;     // on each replica
   };
 
   struct Speculation {
@@ -93,6 +95,8 @@ struct PlanReport {
   std::vector<std::string> hosts;  // of each process; empty if one process holds every rank
   std::optional<Network> network;  // if there are several hosts
   std::optional<Speculation> speculation;
+  bool fp8_inputs = false;            // whether any product rounds its inputs to FP8
+  std::vector<KernelReport> kernels;  // of this process's GPUs, once an engine has started on them
 };
 
 // Reads only config.json in `folder`. Throws ModelError, or UsageError for flags that are wrong in

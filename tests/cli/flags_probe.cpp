@@ -119,6 +119,8 @@ Json describe(const ServeSettings& settings) {
   json["device"] = engine.device_is_open ? "auto" : device_name(engine.device);
   json["devices"] = engine.gpus;
   json["device_bf16"] = engine.gpus_have_bf16;
+  json["device_fp8"] = engine.gpus_have_fp8;
+  json["kernel_tuning_seconds"] = engine.kernel_tuning_seconds;
   json["enforce_eager"] = engine.enforce_eager;
   json["cpu_cache_bytes"] = or_null(settings.cpu_cache_bytes);
   json["device_memory"] = engine.device_memory;

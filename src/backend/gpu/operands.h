@@ -306,6 +306,9 @@ struct Sample {
   // Row r's own token is tokens[token_rows[r]].
   const int* tokens = nullptr;
   const int* token_rows = nullptr;
+  int parts = 1;  // how many blocks of threads share a row, which changes no bit
+  std::byte* scratch = nullptr;
+  int* counters = nullptr;  // one for each row; zero before and after
 };
 
 // Replaces each drawn_token(i) among the keys with drawn[i].token.
