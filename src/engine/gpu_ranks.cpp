@@ -13,7 +13,15 @@ namespace tenon {
 namespace {
 
 // Padding is nearly free within a product's tile of rows, so these follow the tiles.
-constexpr std::array kBucketRows{1, 4, 16, 32, 64, 128, 192, 256};
+constexpr std::array kDecodeBuckets{1, 4, 16, 32, 64, 128, 192, 256};
+// A larger step keeps the device busy for longer than the host takes to queue it.
+constexpr std::array kMixedBuckets{16, 64, 128, 192, 256};
+
+std::vector<int> buckets_up_to(std::span<const int> usual, int most_rows) {
+  std::vector<int> buckets(usual.begin(), std::ranges::lower_bound(usual, most_rows));
+  buckets.push_back(most_rows);
+  return buckets;
+}
 
 int vocabulary_of(const Plan& plan) {
   const Program& program = plan.sampling_rank().program;
@@ -57,7 +65,7 @@ GpuRanks::GpuRanks(gpu::Runtime& runtime, const Plan& plan, const EngineOptions&
   // First, so that if the driver has no room for them, no time has gone into loading.
   // NCCL's calls are never captured.
   if (!options.enforce_eager && !stages_.empty() && (bridge == nullptr || !bridge->gathers())) {
-    capture_graphs(std::min(plan.bounds.sequences, plan.bounds.logit_rows));
+    capture_graphs();
   }
   load(weights, kernels);
   memory_.check_reserve();
@@ -92,25 +100,27 @@ void GpuRanks::load(const WeightSource& weights, const cpu::Kernels& kernels) {
   for (std::future<void>& load : loads) load.get();
 }
 
-void GpuRanks::capture_graphs(int most_rows) {
-  for (const int rows : kBucketRows) {
-    if (rows < most_rows) bucket_rows_.push_back(rows);
-  }
-  bucket_rows_.push_back(most_rows);
-  for (const int rows : bucket_rows_) {
-    for (const bool media : {false, true}) {
-      if (media && !writer_.has_cross_attention()) continue;
-      const gpu::Tables padding = writer_.write({}, {rows, media}, mailboxes_.front().tables.bytes());
-      for (gpu::Stage& stage : stages_) stage.capture(padding);
-    }
+void GpuRanks::capture_graphs() {
+  const Bounds& bounds = plan_.bounds;
+  decode_buckets_ = buckets_up_to(kDecodeBuckets, std::min(bounds.sequences, bounds.logit_rows));
+  mixed_buckets_ = buckets_up_to(kMixedBuckets, std::min(bounds.tokens, kMixedBuckets.back()));
+  const auto capture = [&](gpu::Bucket bucket) {
+    const gpu::Tables padding = writer_.write({}, bucket, mailboxes_.front().tables.bytes());
+    for (gpu::Stage& stage : stages_) stage.capture(padding);
+  };
+  for (const bool media : {false, true}) {
+    if (media && !writer_.has_cross_attention()) continue;
+    for (const int rows : decode_buckets_) capture({rows, media, false});
+    for (const int rows : mixed_buckets_) capture({rows, media, true});
   }
 }
 
 gpu::Bucket GpuRanks::bucket_of(const Step& step) const {
-  const bool decodes = step.rows.size() == step.sequences.size() &&
-                       step.rows.size() == step.logit_rows.size() && step.fill.page == kNone;
-  const auto rows = std::ranges::lower_bound(bucket_rows_, std::ssize(step.rows));
-  return decodes && rows != bucket_rows_.end() ? gpu::Bucket{*rows, !step.sights.empty()} : gpu::Bucket{};
+  if (step.fill.page != kNone) return {};
+  const bool mixed = step.rows.size() != step.sequences.size() || step.rows.size() != step.logit_rows.size();
+  const std::vector<int>& buckets = mixed ? mixed_buckets_ : decode_buckets_;
+  const auto rows = std::ranges::lower_bound(buckets, std::ssize(step.rows));
+  return rows != buckets.end() ? gpu::Bucket{*rows, !step.sights.empty(), mixed} : gpu::Bucket{};
 }
 
 void GpuRanks::start(const Step& step) {

@@ -54,7 +54,7 @@ class GpuRanks final : public Ranks {
 
   void add_stage(Range ranks, std::deque<gpu::Stage>& stages, const gpu::Bridge* bridge = nullptr);
   void load(const WeightSource& weights, const cpu::Kernels& kernels);
-  void capture_graphs(int most_rows);
+  void capture_graphs();
   gpu::Bucket bucket_of(const Step& step) const;
   void queue_what_can_run();
   void queue_stage(Flight& flight);
@@ -79,7 +79,8 @@ class GpuRanks final : public Ranks {
   std::deque<gpu::Stage> gpu_encoder_;  // one, if it has GPUs of its own
   std::optional<Stage> cpu_encoder_;
 
-  std::vector<int> bucket_rows_;
+  std::vector<int> decode_buckets_;  // their rows, ascending
+  std::vector<int> mixed_buckets_;
   std::deque<Flight> flights_;  // oldest first
   size_t started_ = 0;
   std::atomic<uint64_t> chunks_done_ = 0;

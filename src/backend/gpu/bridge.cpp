@@ -21,8 +21,9 @@ std::vector<const Specific*> all_of(const Program& program) {
   return found;
 }
 
+// A bucket's padding is left out, since the stage at the other end may run without graphs.
 size_t live_bytes(const Rank& rank, TensorId id) {
-  return sizeof(Half) * rank.raw(id).rows.stride * rank.live_rows(id);
+  return sizeof(Half) * rank.raw(id).rows.stride * rank.step_rows();
 }
 
 void* stream_of(const Rank& rank) { return rank.compute().stream().handle; }

@@ -51,6 +51,7 @@ class Rank {
   void store_features(BlockId slot, RowsView features) const;
 
   int live_rows(TensorId id) const;
+  int step_rows() const { return tables_->step_rows; }
   RawTensor raw(TensorId id) const;
   const int* keys_of(const op::Embed& op) const;
 

@@ -108,7 +108,9 @@ void Stage::capture(const Tables& tables) {
   runtime_.begin_capture(origin);
   exchange_->fan_out();
   replay(Part::kBody);
-  if (ranks_.front().program().logits != kNone) queue_head_ops(tables, {0, tables.bucket.rows});
+  if (tables.bucket.has_head() && ranks_.front().program().logits != kNone) {
+    queue_head_ops(tables, {0, tables.bucket.rows});
+  }
   exchange_->fan_in();
   graphs_.try_emplace(tables.bucket, runtime_, runtime_.end_capture(origin));
   check(runtime_);
@@ -137,7 +139,7 @@ void Stage::queue_body(const Tables& tables, const Stage* previous, const Drawn*
 }
 
 void Stage::queue_head(const Tables& tables, Range chunk, Drawn* drawn) {
-  if (tables.bucket.rows == 0) queue_head_ops(tables, chunk);
+  if (!tables.bucket.has_head()) queue_head_ops(tables, chunk);
   enter(tables, chunk);
   if (ranks_.front().program().logits != kNone) ranks_.front().copy_drawn(drawn + chunk.begin);
 }

@@ -11,7 +11,7 @@
 namespace tenon::gpu {
 
 // The ranks of one pipeline stage, or those that only encode. One thread queues the work of them all, so that
-// a decode step is one graph across their devices.
+// a small step is one graph across their devices.
 class Stage {
  public:
   struct Member {
@@ -32,12 +32,13 @@ class Stage {
 
   const std::deque<Rank>& ranks() const { return ranks_; }
 
-  // Keeps a graph of the body, and in the last stage of the head and the draws, for tables.bucket.
+  // Keeps a graph for tables.bucket: of the body, and in the last stage of the head and the draws, if the
+  // bucket has them.
   void capture(const Tables& tables);
 
   // `previous` is the stage before, which has queued this step. `drawn` is what the step before draws.
   void queue_body(const Tables& tables, const Stage* previous, const Drawn* drawn);
-  // A bucket's head has been queued with its body, and then this only copies the draws.
+  // If the head has been queued with the body, this only copies the draws.
   void queue_head(const Tables& tables, Range chunk, Drawn* drawn);
 
   // One pass on all of the ranks, or if they are replicas at most one on each. Blocks.

@@ -84,7 +84,10 @@ Tables TableWriter::write(const Step& step, Bucket bucket, std::span<std::byte> 
                       row.position % bounds_.block_size};
   };
   Packer packer(memory);
-  Tables tables{.bucket = bucket, .fill = step.fill, .encoder_rows = step.encoder_rows};
+  Tables tables{.bucket = bucket,
+                .step_rows = static_cast<int>(step.rows.size()),
+                .fill = step.fill,
+                .encoder_rows = step.encoder_rows};
   tables.has_drawn_tokens = std::ranges::any_of(step.rows, is_drawn, &StepRow::token);
   tables.tokens = packer.put<int>(step.rows | transform(&StepRow::token), bucket.rows);
   tables.positions = packer.put<int>(step.rows | transform(&StepRow::position), bucket.rows);
@@ -103,8 +106,10 @@ Tables TableWriter::write(const Step& step, Bucket bucket, std::span<std::byte> 
   std::map<CacheGroup, std::vector<Run>> runs;
   for (const AttentionKind& kind : kinds_) {
     if (!runs.contains(kind.cache)) runs[kind.cache] = runs_of(step, kind.cache, edit_words, blocks);
-    const AttentionWork work =
-        cut_attention(kind, runs[kind.cache], lanes, spread_slots(kind.cache, bounds_));
+    // A graph fixes task_heads, so a mixed bucket cuts blocksparse attention by head whatever its runs are.
+    AttentionKind cut = kind;
+    if (bucket.mixed && kind.sparse) cut.group = 1;
+    const AttentionWork work = cut_attention(cut, runs[kind.cache], lanes, spread_slots(kind.cache, bounds_));
     const int rows = kind.cache == CacheGroup::kSelf || bucket.media ? bucket.rows : 0;
     tables.attention.push_back({kind, work.task_heads,
                                 packer.put<AttentionTask>(work.tasks, rows > 0 ? rows + lanes : 0),

@@ -9,12 +9,15 @@
 
 namespace tenon::gpu {
 
-// The shape of the steps that one graph replays: this many rows, each a sequence's only one, of which the
-// last may be padding.
+// The shape of the steps that one graph replays: this many rows, of which the last may be padding. Unless it
+// is mixed, each is a sequence's only one, and has logits.
 struct Bucket {
   int rows = 0;        // none for a step that is no graph's
   bool media = false;  // whether any of them has cross-attention
+  bool mixed = false;  // with prompt chunks or draft tokens
 
+  // The logit rows of a mixed step may be few or none, so its head is left out of the graph.
+  bool has_head() const { return rows > 0 && !mixed; }
   auto operator<=>(const Bucket&) const = default;
 };
 
@@ -35,6 +38,7 @@ struct Tables {
 
   std::span<const std::byte> bytes;
   Bucket bucket;
+  int step_rows = 0;  // without padding
   bool has_drawn_tokens = false;
   PageFill fill;
   EncoderRows encoder_rows;

@@ -224,6 +224,30 @@ TEST_F(GpuEngines, EachDeviceAllocatesItsPlanOnceAndNothingAfter) {
   }
 }
 
+TEST_F(GpuEngines, EverySmallStepReplaysAGraph) {
+  if (!is_emulated()) GTEST_SKIP() << "only the emulation keeps a log of launches";
+  if (!has_own_process("TENON_EMULATED_LOG", folder() / "log")) return;
+  const auto engine = start_on_gpus({.max_num_batched_tokens = 24});
+  std::ifstream log(std::getenv("TENON_EMULATED_LOG"));
+  const Activity start_up(log);
+  MixedTraffic().through(*engine);
+  EXPECT_GE(Activity(log).events["graph_launch"], engine->stats().steps);
+
+  // Of a prompt's chunks, only the last has a logit row, and so a head.
+  const auto launches_for = [&](int length, TokenId token) {
+    Traffic traffic(1);
+    traffic.requests[0].prompt.assign(length, token);
+    traffic.requests[0].params = {.max_tokens = 1};
+    traffic.through(*engine);
+    Activity activity(log);
+    return std::pair(activity.events["graph_launch"], activity.events["launch"]);
+  };
+  const auto [graphs, head] = launches_for(2, 5);
+  EXPECT_EQ(graphs, 1);
+  EXPECT_GT(head, 0);
+  EXPECT_EQ(launches_for(2 * 24 + 2, 6), std::pair(3, head));
+}
+
 TEST_F(GpuEngines, AFaultEndsEveryRequestWithAnError) {
   if (!is_emulated()) GTEST_SKIP() << "only the emulation can be told to fault";
   // Some steps in.

@@ -198,6 +198,17 @@ TEST(Models, EveryPlacementDecodesToTheSameBits) {
   });
 }
 
+// Prefill gives a task one query head, and decoding all of a KV head's.
+TEST(Models, MixedGraphsKeepTheBitsOfBlocksparseAttention) {
+  for_random_cases(1, [](Card& card, Dice& dice) {
+    Toy toy{.max_length = 80, .layers = 1, .attention = {.query_heads = 4, .kv_heads = 1, .head_size = 16}};
+    toy.attention.sparse = {.block = 16, .local_blocks = 1, .stride = 2, .head_step = 1};
+    const Text text(toy, {80, 30, 9}, card.dtype(), dice);
+    for (const bool whole : {false, true})
+      text.expect_same_bits(on_gpus({.max_num_batched_tokens = 70}), whole);
+  });
+}
+
 // From 512 rows on, a product is gathered in parts while the next part is computed.
 TEST(Models, LargeStepsAndStagedGathersKeepTheBits) {
   for_random_cases(1, [](Card& card, Dice& dice) {
