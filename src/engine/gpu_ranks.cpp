@@ -80,6 +80,9 @@ void GpuRanks::add_stage(Range ranks, std::deque<gpu::Stage>& stages, const gpu:
   }
   stages.emplace_back(runtime_, members, memory_.has_peer_access(), plan_.media ? plan_.media->replicas : 0,
                       bridge);
+  for (const gpu::Rank& rank : stages.back().ranks()) {
+    if (rank.program().reads_features) feature_readers_.push_back(&rank);
+  }
 }
 
 void GpuRanks::load(const WeightSource& weights, const cpu::Kernels& kernels) {
@@ -192,26 +195,21 @@ void GpuRanks::fetch_logits(const Step& step, Range chunk, const UseLogits& use)
 }
 
 void GpuRanks::store_features(BlockId slot, RowsView features) const {
-  for (const gpu::Stage& stage : stages_) {
-    for (const gpu::Rank& rank : stage.ranks()) rank.store_features(slot, features);
-  }
-}
-
-void GpuRanks::encode(std::span<const EncoderPass> passes) {
-  encode(passes, [this](BlockId slot, RowsView features) { store_features(slot, features); });
+  for (const gpu::Rank* rank : feature_readers_) rank->store_features(slot, features);
 }
 
 void GpuRanks::encode(std::span<const EncoderPass> passes, const Stage::UseFeatures& use) {
   if (cpu_encoder_) {
-    cpu_encoder_->encode(passes, use);
+    cpu_encoder_->encode(passes, [&](BlockId slot, RowsView features) {
+      store_features(slot, features);
+      if (use) use(slot, features);
+    });
     return;
   }
-  std::vector<const Step*> steps;
-  for (const EncoderPass& pass : passes) steps.push_back(&pass.step);
+  std::vector<gpu::Stage::Piece> pieces;
+  for (const EncoderPass& pass : passes) pieces.push_back({pass.slot, &pass.step});
   encoding_ = true;
-  (gpu_encoder_.empty() ? stages_ : gpu_encoder_).front().encode(steps, [&](int pass, RowsView features) {
-    use(passes[pass].slot, features);
-  });
+  (gpu_encoder_.empty() ? stages_ : gpu_encoder_).front().encode(pieces, feature_readers_, use);
   encoding_ = false;
   ++passes_done_;
 }

@@ -24,12 +24,12 @@ class GpuRanks final : public Ranks {
   bool draws() const override { return true; }
   void start(const Step& step) override;
   std::span<const Drawn> finish(const UseLogits& use) override;
-  void encode(std::span<const EncoderPass> passes) override;
+  void encode(std::span<const EncoderPass> passes) override { encode(passes, nullptr); }
   std::vector<RankProgress> progress() const override;
   ThreadPool& sampler_pool() override { return sampler_pool_; }
   float* sampler_scratch(int lane) override;
 
-  // The two halves of encode().
+  // For a job, in which outputs also go to other parts, through `use` if there is one, and come from them.
   void encode(std::span<const EncoderPass> passes, const Stage::UseFeatures& use);
   void store_features(BlockId slot, RowsView features) const;
 
@@ -78,6 +78,7 @@ class GpuRanks final : public Ranks {
   std::deque<gpu::Stage> stages_;
   std::deque<gpu::Stage> gpu_encoder_;  // one, if it has GPUs of its own
   std::optional<Stage> cpu_encoder_;
+  std::vector<const gpu::Rank*> feature_readers_;
 
   std::vector<int> decode_buckets_;  // their rows, ascending
   std::vector<int> mixed_buckets_;

@@ -138,13 +138,18 @@ bool MediaQueue::wants_ranks() const {
 
 void MediaQueue::encode(int rows) {
   Lock lock(mutex_);
-  for (bool first = true; !passes_.empty() && (first || passes_.front().step.encoder_rows.hidden <= rows);
-       first = false) {
-    rows -= passes_.front().step.encoder_rows.hidden;
+  for (bool first = true;; first = false) {
     std::vector<EncoderPass> round;
-    for (; !passes_.empty() && std::ssize(round) < rules_.replicas; passes_.pop_front()) {
+    for (; !passes_.empty() && std::ssize(round) < rules_.pieces_at_once(); passes_.pop_front()) {
+      // Replicas work side by side, so only the first one's rows count.
+      if (round.size() % rules_.replicas == 0) {
+        const int hidden = passes_.front().step.encoder_rows.hidden;
+        if (!first && hidden > rows) break;
+        rows -= hidden;
+      }
       round.push_back(std::move(passes_.front()));
     }
+    if (round.empty()) return;
     lock.unlock();
     ranks_.encode(round);
     lock.lock();

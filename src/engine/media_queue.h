@@ -46,7 +46,7 @@ class MediaQueue {
 
   // Whether encode() has work. The ranks must then be idle for it.
   bool wants_ranks() const;
-  // Encodes waiting passes, at least one for each replica and then up to `rows` hidden rows.
+  // Encodes waiting passes, as many as the replicas take at once, and then up to `rows` hidden rows.
   void encode(int rows);
 
  private:

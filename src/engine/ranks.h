@@ -36,8 +36,8 @@ class Ranks {
   // returns an entry for each of step.draws, valid until the next call of either method.
   virtual std::span<const Drawn> finish(const UseLogits& use) = 0;
 
-  // Encodes one piece, or one for each replica, into the encoder cache. If the encoder has ranks of its own,
-  // another thread may do this at any time. Otherwise no step may be under way.
+  // Encodes up to Bounds::encoder_batch pieces for each replica into the encoder cache. If the encoder has
+  // ranks of its own, another thread may do this at any time. Otherwise no step may be under way.
   virtual void encode(std::span<const EncoderPass> passes) = 0;
 
   // For each of the plan's ranks. Any thread may ask.

@@ -70,7 +70,8 @@ std::optional<PlanReport::Media> report_media(const Planner& planner, const Atte
                            .mode = planner.options().mm_encoder_tp_mode,
                            .items_per_prompt = pages > 0 ? std::min(items, pages) : items,
                            .encoder_cache_pieces = attempt.media->feature_slots,
-                           .cross_cache_pieces = pages};
+                           .cross_cache_pieces = pages,
+                           .pieces_per_pass = attempt.media->pieces_per_pass};
 }
 
 const Attempt::Rank& rank_with_draft(const Attempt& attempt) {
@@ -182,7 +183,7 @@ Plan try_plan(const Model& model, const EngineOptions& options, const Host& host
               const std::optional<Model>& draft) {
   check_options(options, model, draft);
   const Planner planner(model, options, host, draft ? &*draft : nullptr);
-  Attempt attempt = planner.attempt();
+  Attempt attempt = planner.best_attempt();
   Plan plan{.bounds = attempt.bounds,
             .blocks = attempt.blocks,
             .media = attempt.media,

@@ -122,6 +122,7 @@ Bounds Planner::bounds(int length, const std::optional<MediaRules>& media) const
                 .sequences = std::min(tokens, options_.max_num_seqs)};
   if (media) {
     bounds.encoder = model_->encoder->rows;
+    bounds.encoder_batch = media->pieces_per_pass;
     bounds.feature_width = model_->encoder->feature_width;
     bounds.feature_slots = media->feature_slots;
     bounds.items = model_->encoder->cross_attended ? media->most_items : 0;
@@ -129,8 +130,8 @@ Bounds Planner::bounds(int length, const std::optional<MediaRules>& media) const
   return on_device(bounds, options_.device);
 }
 
-Attempt Planner::without_cache(int length) const {
-  Attempt attempt{.media = media_rules(*model_, options_, *host_)};
+Attempt Planner::without_cache(int length, int pass_rows) const {
+  Attempt attempt{.media = media_rules(*model_, options_, *host_, pass_rows)};
   attempt.bounds = bounds(length, attempt.media);
   const std::vector<DeviceId> devices = devices_of(options_, programs_->size());
   const auto cpus = static_cast<int>(std::ranges::count(devices, Device::kCpu, &DeviceId::kind));
@@ -147,10 +148,12 @@ Attempt Planner::without_cache(int length) const {
             ? cpu_threads[rank]
             : std::clamp(options_.threads.value_or(host_->cores) / std::min(gpus, shares.front().size()), 1,
                          kMostThreadsForGpu);
-    attempt.ranks.push_back(
-        {lay_out_rank(program, on_device(attempt.bounds, device.kind), device.kind, threads), device, threads,
-         rules.reserve_bytes + (gpus > 1 ? rules.reserve_for_peers : 0) +
-             network_bytes(options_, *programs_, attempt.bounds, rank, device.kind)});
+    Bounds own = on_device(attempt.bounds, device.kind);
+    // A step fills one page of the cross cache, however many pieces a pass takes.
+    if (program.body_begin == 0) own.encoder_batch = 1;
+    attempt.ranks.push_back({lay_out_rank(program, own, device.kind, threads), device, threads,
+                             rules.reserve_bytes + (gpus > 1 ? rules.reserve_for_peers : 0) +
+                                 network_bytes(options_, *programs_, attempt.bounds, rank, device.kind)});
     // The allowance is for the first process, which needs the most.
     if (shares.size() > 1 && program.logits != kNone) {
       attempt.host_bytes += sampling_bytes(program, attempt.ranks.back().layout);
@@ -173,8 +176,8 @@ void Planner::add_draft(Attempt& attempt) const {
   if (rank.device.kind != Device::kCpu) attempt.host_bytes += gpu::host_bytes(program, *rank.draft);
 }
 
-Attempt Planner::attempt(int length) const {
-  Attempt attempt = without_cache(length);
+Attempt Planner::attempt(int length, int pass_rows) const {
+  Attempt attempt = without_cache(length, pass_rows);
   if (draft_) add_draft(attempt);
   fit_cache(options_, *host_, attempt);
   if (std::string problem = problem_with_types(attempt.bounds, options_); !problem.empty()) {
@@ -198,6 +201,18 @@ Attempt Planner::attempt() const {
   }
   const int longest = longest_that_fits(model_->max_length);
   return attempt(longest > 0 ? longest : std::min(model_->max_length, kUsefulLength));
+}
+
+Attempt Planner::best_attempt() const {
+  Attempt least = attempt();
+  if (!least.fits() || options_.device == Device::kCpu || !least.media) return least;
+  // make_plan() refuses a plan for which the host has no room.
+  const uint64_t available = host_of_process(options_, *host_, 0).available_bytes;
+  const auto runs_too = [&](const Attempt& larger) {
+    return larger.fits() && (larger.host_bytes <= available || least.host_bytes > available);
+  };
+  Attempt batched = attempt(least.bounds.max_length, least.bounds.tokens);
+  return runs_too(batched) ? batched : least;
 }
 
 int Planner::longest_that_fits(int limit) const {

@@ -57,15 +57,19 @@ class Planner {
     return model_->quantization != Quantization::kOff ? model_->quantization : options_.quantization;
   }
 
-  // At the length that the options ask for.
+  // What runs fastest, of all that fits at the length of attempt().
+  Attempt best_attempt() const;
+  // What takes the least memory, and so decides whether anything fits, at the length that the options ask
+  // for.
   Attempt attempt() const;
-  Attempt attempt(int length) const;
+  // See media_rules() for `pass_rows`.
+  Attempt attempt(int length, int pass_rows = 0) const;
   // Up to `limit`; 0 if none does.
   int longest_that_fits(int limit) const;
 
  private:
   Bounds bounds(int length, const std::optional<MediaRules>& media) const;
-  Attempt without_cache(int length) const;
+  Attempt without_cache(int length, int pass_rows) const;
   void add_draft(Attempt& attempt) const;
 
   const Model* model_;

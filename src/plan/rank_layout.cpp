@@ -70,12 +70,14 @@ void extend_for_copies(const Program& program, std::span<Lifetime> tensors) {
   }
 }
 
-// An encoder's keys and values last from their CacheWrite to the Attention after it.
+// An encoder's keys and values last from their CacheWrite to the Attention after it. Each piece of a pass has
+// a page.
 std::vector<Lifetime> page_lifetimes(const Program& program, const RankLayout& layout) {
   std::vector<Lifetime> lifetimes(program.caches.size());
   for (int index = 0; index < program.body_begin; ++index) {
     if (const auto* write = std::get_if<op::CacheWrite>(&program.ops[index])) {
-      lifetimes[write->cache] = {layout.caches[write->cache].page.bytes(), {index, index + 2}};
+      lifetimes[write->cache] = {layout.caches[write->cache].page.bytes() * layout.bounds.encoder_batch,
+                                 {index, index + 2}};
     }
   }
   return lifetimes;

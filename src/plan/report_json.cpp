@@ -52,6 +52,7 @@ Json json_of(const PlanReport::Media& media) {
   json["items_per_prompt"] = media.items_per_prompt;
   json["encoder_cache_pieces"] = media.encoder_cache_pieces;
   json["cross_cache_pieces"] = media.cross_cache_pieces;
+  json["pieces_per_pass"] = media.pieces_per_pass;
   return json;
 }
 

@@ -255,6 +255,7 @@ std::string media_in_words(const PlanReport::Media& media) {
   if (media.cross_cache_pieces > 0) {
     words += fmt::format(", and the KV cache {} for cross-attention", with_commas(media.cross_cache_pieces));
   }
+  if (media.pieces_per_pass > 1) words += "; a pass takes up to " + counted(media.pieces_per_pass, "piece");
   return words;
 }
 

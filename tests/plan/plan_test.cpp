@@ -153,6 +153,43 @@ TEST(Plan, AdviceIsTheLongestLengthThatFits) {
   EXPECT_NE(refusal({.max_model_len = length + 1}, small), "accepted");
 }
 
+// Its images have 577 hidden rows.
+Model llava_7b() {
+  return read_model(Config::parse(
+      R"({"model_type": "llava", "dtype": "float16", "text_config": {}, "vision_config": {"hidden_size": 1024,
+      "intermediate_size": 4096, "num_hidden_layers": 24, "num_attention_heads": 16, "image_size": 336,
+      "patch_size": 14}})"));
+}
+
+TEST(Plan, OnGpusAPassTakesThePiecesThatTheTokenBudgetAndTheSlotsAllow) {
+  const auto pieces = [](EngineOptions options, Device device = Device::kCuda) {
+    options.device = device;
+    options.device_memory = {40 * kGiB};
+    return make_plan(llava_7b(), options, {256 * kGiB}).report.media->pieces_per_pass;
+  };
+  EXPECT_EQ(pieces({}), 2048 / 577);
+  EXPECT_EQ(pieces({.max_num_batched_tokens = 100}), 1);
+  EXPECT_EQ(pieces({.mm_encoder_cache_pieces = 2}), 2);
+  EXPECT_EQ(pieces({.tensor_parallel_size = 2,
+                    .mm_encoder_tp_mode = EncoderMode::kData,
+                    .mm_encoder_cache_pieces = 4}),
+            2);
+  EXPECT_EQ(pieces({.mm_encoder_devices = {{Device::kCpu}}}), 1);
+  EXPECT_EQ(pieces({.max_num_batched_tokens = 2048}, Device::kCpu), 1);
+}
+
+TEST(Plan, APassTakesOnePieceIfMoreWouldNotFit) {
+  EngineOptions options{.device = Device::kCuda,
+                        .device_memory = {40 * kGiB, 40 * kGiB},
+                        .gpu_memory_utilization = 1,
+                        .mm_encoder_devices = {{Device::kCuda, 1}}};
+  const PlanReport roomy = make_plan(llava_7b(), options, kLaptop).report;
+  ASSERT_GT(roomy.media->pieces_per_pass, 1);
+  EXPECT_EQ(make_plan(llava_7b(), options, {16 * kGiB, 4, roomy.host_bytes - 1}).bounds.encoder_batch, 1);
+  options.device_memory.back() = roomy.ranks.back().total_bytes - 1;
+  EXPECT_EQ(make_plan(llava_7b(), options, kLaptop).bounds.encoder_batch, 1);
+}
+
 TEST(Plan, RefusalsNameTheFlag) {
   EXPECT_THAT(refusal({}, {100 * kMiB}), HasSubstr("weights and activations need"));
   EXPECT_THAT(refusal({.max_model_len = 8193}), HasSubstr("only 8192 positions"));

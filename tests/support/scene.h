@@ -61,8 +61,9 @@ class Scene {
   }
 
   void encode(Ranks& ranks, const Plan& plan, const std::vector<EncoderPass>& passes) const {
-    for (int first = 0; first < kPieces; first += plan.media->replicas) {
-      ranks.encode(std::span(passes).subspan(first, std::min(plan.media->replicas, kPieces - first)));
+    const int at_once = plan.media->pieces_at_once();
+    for (int first = 0; first < kPieces; first += at_once) {
+      ranks.encode(std::span(passes).subspan(first, std::min(at_once, kPieces - first)));
     }
     for (BlockId slot = 0; slot < kPieces && encoder_.cross_attended; ++slot) {
       const Step fill{.fill = {slot, kPieces - 1 - slot},

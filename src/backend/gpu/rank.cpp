@@ -121,14 +121,20 @@ RowsView Rank::copy_logits(Range rows_of_chunk, float* to) const {
   return {to, static_cast<size_t>(logits.stride), rows_of_chunk.size(), width(program_.logits)};
 }
 
-RowsView Rank::copy_features(float* to) const {
+RowsView Rank::copy_features(Range rows, float* to) const {
   const TensorId id = program_.features;
-  compute_.launch(Convert{type_, tensor(id), {to, width(id)}, live_rows(id), width(id), true});
-  return {to, static_cast<size_t>(width(id)), live_rows(id), width(id)};
+  compute_.launch(Convert{type_, tensor(id, rows.begin), {to, width(id)}, rows.size(), width(id), true});
+  return {to, static_cast<size_t>(width(id)), rows.size(), width(id)};
+}
+
+void Rank::fetch_features(BlockId slot, const Rank& encoder, Range rows) const {
+  TENON_ASSERT(slot < layout_.bounds.feature_slots);
+  feed_.follow(encoder.compute_);
+  feed_.launch(Convert{type_, encoder.tensor(encoder.program_.features, rows.begin), cached_features(slot),
+                       rows.size(), layout_.bounds.feature_width, true});
 }
 
 void Rank::store_features(BlockId slot, RowsView features) const {
-  if (!program_.reads_features) return;
   TENON_ASSERT(slot < layout_.bounds.feature_slots && features.width == layout_.bounds.feature_width);
   const int together = std::cmp_equal(features.stride, features.width) ? features.rows : 1;
   for (int row = 0; row < features.rows; row += together) {
@@ -231,6 +237,7 @@ void Rank::queue(const op::RopeAngles& op, std::byte* scratch) const {
 
 void Rank::queue(const op::CacheWrite& op, std::byte* /*scratch*/) const {
   const CacheShape& shape = program_.caches[op.cache];
+  const bool has_places = shape.group != CacheGroup::kCross && tables_->places.count > 0;
   compute_.launch(CacheWrite{.type = type_,
                              .qkv = tensor(op.qkv),
                              .rows = live_rows(op.qkv),
@@ -243,7 +250,7 @@ void Rank::queue(const op::CacheWrite& op, std::byte* /*scratch*/) const {
                              .key_gain = vector(op.key_gain),
                              .epsilon = op.epsilon,
                              .cache = cache(op.cache),
-                             .places = shape.group == CacheGroup::kSelf ? table(tables_->places) : nullptr,
+                             .places = has_places ? table(tables_->places) : nullptr,
                              .page = shape.group == CacheGroup::kCross ? tables_->fill.page : 0});
 }
 

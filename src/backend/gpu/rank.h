@@ -24,6 +24,7 @@ class Rank {
   std::byte* weight(WeightId id) const { return memory_ + layout_.weights[id]; }
   Matrix matrix(WeightId id) const;
 
+  int device() const { return compute_.stream().device; }
   const Lane& compute() const { return compute_; }
   // For exchanges that go on beside the arithmetic.
   const Lane& side() const { return side_; }
@@ -45,10 +46,14 @@ class Rank {
   // Into pinned memory.
   void copy_drawn(Drawn* to) const;
   RowsView copy_logits(Range rows_of_chunk, float* to) const;
-  RowsView copy_features(float* to) const;
+  RowsView copy_features(Range rows, float* to) const;
 
-  // Blocks. Any thread may call it, even during a step that reads other slots.
+  // These fill the encoder cache. Any one thread may call them, even during a step that reads other slots.
+  // From the host. Blocks.
   void store_features(BlockId slot, RowsView features) const;
+  // From some rows of what `encoder`, whose memory this device must reach, has queued so far.
+  void fetch_features(BlockId slot, const Rank& encoder, Range rows) const;
+  void finish_fetching() const { feed_.finish(); }
 
   int live_rows(TensorId id) const;
   int step_rows() const { return tables_->step_rows; }

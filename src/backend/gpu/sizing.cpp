@@ -9,7 +9,7 @@ namespace {
 
 static_assert(kTile == kPanel && kMaxHeadSize == host::kMaxHeadSize);
 
-// Each section of the tables is aligned.
+// Each section of the tables is aligned. It also covers the few pages that a piece's rows see.
 constexpr size_t kTableSlack = 1024;
 
 size_t task_list_bytes(int rows) {
@@ -98,7 +98,8 @@ size_t step_table_bytes(const Bounds& bounds) {
 
 size_t pass_table_bytes(const Program& program, const Bounds& bounds) {
   if (program.body_begin == 0) return 0;
-  size_t list = std::max(bounds.encoder.inputs, bounds.encoder.hidden);
+  const int hidden = bounds.rows(tenon::Rows::kHidden);
+  size_t list = std::max(bounds.rows(tenon::Rows::kInputs), hidden);
   size_t inputs = 0;
   const auto rows_of = [&](TensorId id) -> size_t { return bounds.rows(program.tensors[id].rows); };
   for (const Op& op : std::span(program.ops).first(program.body_begin)) {
@@ -107,8 +108,9 @@ size_t pass_table_bytes(const Program& program, const Bounds& bounds) {
     if (const auto* load = std::get_if<op::LoadInputs>(&op))
       inputs = rows_of(load->out) * program.tensors[load->out].width;
   }
-  return sizeof(int) * kMaxLists * list + sizeof(float) * inputs + task_list_bytes(bounds.encoder.hidden) +
-         kTableSlack;
+  const size_t places = bounds.encoder_batch > 1 ? sizeof(CachePlace) * hidden : 0;
+  return sizeof(int) * kMaxLists * list + sizeof(float) * inputs + places + task_list_bytes(hidden) +
+         kTableSlack * bounds.encoder_batch;
 }
 
 size_t upload_bytes(const RankLayout& layout) {

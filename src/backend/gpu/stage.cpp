@@ -1,7 +1,10 @@
 #include "backend/gpu/stage.h"
 
+#include <algorithm>
+
 #include "backend/gpu/plugin.h"
 #include "backend/gpu/sizing.h"
+#include "base/error.h"
 
 namespace tenon::gpu {
 namespace {
@@ -29,6 +32,7 @@ int queue_until_exchange(const Rank& rank, Range ops) {
 Stage::Stage(Runtime& runtime, std::span<const Member> members, bool peer_access, int replicas,
              const Bridge* bridge)
     : runtime_(runtime),
+      peer_access_(peer_access),
       bridge_(bridge),
       pass_writer_(members.front().layout->bounds, runtime.facts(members.front().device).multiprocessors) {
   for (const auto& [device, memory, program, layout] : members) {
@@ -144,30 +148,64 @@ void Stage::queue_head(const Tables& tables, Range chunk, Drawn* drawn) {
   if (ranks_.front().program().logits != kNone) ranks_.front().copy_drawn(drawn + chunk.begin);
 }
 
-void Stage::encode(std::span<const Step* const> passes, const UseFeatures& use) {
-  std::vector<Tables> tables;
-  tables.reserve(passes.size());
-  for (size_t i = 0; i < passes.size(); ++i)
-    tables.push_back(pass_writer_.write(*passes[i], {}, replicas_[i].tables.bytes()));
+void Stage::queue_pass(int replica, std::span<const Step* const> pieces) {
+  TENON_ASSERT(std::ssize(pieces) <= ranks_.front().layout().bounds.encoder_batch);
+  Tables& tables = replicas_[replica].tables;
+  tables = pass_writer_.write_pass(pieces, replicas_[replica].table_memory.bytes());
   if (replicas_.size() == 1) {
-    enter(tables.front());
+    enter(tables);
     for (const Rank& rank : ranks_) rank.upload_tables();
     replay(Part::kEncoder);
+    return;
   }
-  std::vector<RowsView> features;
-  for (size_t i = 0; i < passes.size(); ++i) {
-    Rank& rank = ranks_[i];
-    if (replicas_.size() > 1) {
-      rank.enter(tables[i]);
-      rank.upload_tables();
-      queue_until_exchange(rank, ops_of(rank, Part::kEncoder));
+  Rank& rank = ranks_[replica];
+  rank.enter(tables);
+  rank.upload_tables();
+  queue_until_exchange(rank, ops_of(rank, Part::kEncoder));
+}
+
+// Null if the reader reaches none. Every rank of a split encoder ends with all of the output.
+const Rank* Stage::source_for(const Rank& reader, int replica) const {
+  const auto nearby = std::ranges::find(ranks_, reader.device(), &Rank::device);
+  if (replicas_.size() == 1 && nearby != ranks_.end()) return &*nearby;
+  return peer_access_ || ranks_[replica].device() == reader.device() ? &ranks_[replica] : nullptr;
+}
+
+void Stage::encode(std::span<const Piece> pieces, std::span<const Rank* const> readers,
+                   const UseFeatures& use) {
+  const Program& program = ranks_.front().program();
+  const auto count = static_cast<int>(pieces.size());
+  const int passes = std::min(count, static_cast<int>(replicas_.size()));
+  std::vector<Range> outputs(count);
+  for (int replica = 0; replica < passes; ++replica) {
+    std::vector<const Step*> steps;
+    for (int index = replica, first = 0; index < count; first = outputs[index].end, index += passes) {
+      const Step* step = steps.emplace_back(pieces[index].step);
+      outputs[index] = Range{0, rows_at(program.tensors[program.features].rows, step->encoder_rows)} + first;
     }
-    features.push_back(rank.copy_features(replicas_[i].features.as<float>()));
+    queue_pass(replica, steps);
   }
-  for (int i = 0; i < std::ssize(passes); ++i) {
-    ranks_[i].compute().finish();
-    use(i, features[i]);
+  for (int index = 0; index < count; ++index) {
+    const int replica = index % passes;
+    const BlockId slot = pieces[index].slot;
+    std::vector<const Rank*> out_of_reach;
+    for (const Rank* reader : readers) {
+      if (const Rank* source = source_for(*reader, replica)) {
+        reader->fetch_features(slot, *source, outputs[index]);
+      } else {
+        out_of_reach.push_back(reader);
+      }
+    }
+    if (out_of_reach.empty() && !use) continue;
+    const RowsView features =
+        ranks_[replica].copy_features(outputs[index], replicas_[replica].features.as<float>());
+    ranks_[replica].compute().finish();
+    for (const Rank* reader : out_of_reach) reader->store_features(slot, features);
+    if (use) use(slot, features);
   }
+  // Whatever is queued next may then read the slots, and overwrite the outputs and the tables.
+  for (const Rank* reader : readers) reader->finish_fetching();
+  for (int replica = 0; replica < passes; ++replica) ranks_[replica].compute().finish();
 }
 
 }  // namespace tenon::gpu

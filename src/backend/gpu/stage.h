@@ -20,9 +20,13 @@ class Stage {
     const Program* program = nullptr;
     const RankLayout* layout = nullptr;
   };
-  using UseFeatures = std::function<void(int pass, RowsView features)>;
+  struct Piece {
+    BlockId slot = kNone;
+    const Step* step = nullptr;
+  };
+  using UseFeatures = std::function<void(BlockId slot, RowsView features)>;
 
-  // `replicas` is how many pieces its encoder, if it has one, takes at once. In a job, `members` may be only
+  // `replicas` is how many passes its encoder, if it has one, runs at once. In a job, `members` may be only
   // some of the stage's ranks, and `bridge` reaches the rest and the other stages.
   Stage(Runtime& runtime, std::span<const Member> members, bool peer_access, int replicas,
         const Bridge* bridge = nullptr);
@@ -41,14 +45,16 @@ class Stage {
   // If the head has been queued with the body, this only copies the draws.
   void queue_head(const Tables& tables, Range chunk, Drawn* drawn);
 
-  // One pass on all of the ranks, or if they are replicas at most one on each. Blocks.
-  void encode(std::span<const Step* const> passes, const UseFeatures& use);
+  // One pass on all of the ranks, or if they are replicas one on each, to which the pieces are dealt in turn.
+  // It fills the slots of `readers`, and also brings each output to the host if there is a `use`. Blocks.
+  void encode(std::span<const Piece> pieces, std::span<const Rank* const> readers, const UseFeatures& use);
 
  private:
   enum class Part { kEncoder, kBody, kHead };
   struct Replica {
-    Pinned tables;
-    Pinned features;
+    Pinned table_memory;
+    Pinned features;  // of one piece
+    Tables tables;
   };
 
   static Range ops_of(const Rank& rank, Part part);
@@ -56,8 +62,11 @@ class Stage {
   void replay(Part part);
   void run_exchange(std::span<const int> ops);
   void queue_head_ops(const Tables& tables, Range chunk);
+  void queue_pass(int replica, std::span<const Step* const> pieces);
+  const Rank* source_for(const Rank& reader, int replica) const;
 
   Runtime& runtime_;
+  bool peer_access_;
   const Bridge* bridge_;
   std::deque<Rank> ranks_;
   std::optional<Exchange> exchange_;

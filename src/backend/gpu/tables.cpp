@@ -17,7 +17,7 @@ constexpr int kLeastLanes = 8;
 
 class Packer {
  public:
-  explicit Packer(std::span<std::byte> memory) : memory_(memory) {}
+  explicit Packer(std::span<std::byte> memory, size_t used = 0) : memory_(memory), used_(used) {}
 
   // `values`, and then `padding` until there are `least`.
   template <typename T, typename Values>
@@ -31,17 +31,33 @@ class Packer {
     return section;
   }
 
+  // One section with `values_of` each index below `count`.
+  template <typename T, typename ValuesOf>
+  Tables::Section<T> join(int count, const ValuesOf& values_of) {
+    Tables::Section<T> section = put<T>(values_of(0));
+    for (int index = 1; index < count; ++index) section.count += put<T>(values_of(index)).count;
+    return section;
+  }
+
   std::span<const std::byte> bytes() const { return memory_.first(used_); }
 
  private:
   std::span<std::byte> memory_;
-  size_t used_ = 0;
+  size_t used_;
 };
 
 }  // namespace
 
+int rows_at(tenon::Rows level, EncoderRows rows) {
+  if (level == tenon::Rows::kInputs) return rows.inputs;
+  return level == tenon::Rows::kHidden ? rows.hidden : rows.features;
+}
+
 void TableWriter::serve(const Program& program, Range ops) {
   for (const Op& op : std::span(program.ops).subspan(ops.begin, ops.size())) {
+    if (const auto* pick = std::get_if<op::Pick>(&op)) {
+      listed_levels_[pick->list] = program.tensors[pick->parts.front().in].rows;
+    }
     const auto* attention = std::get_if<op::Attention>(&op);
     if (attention == nullptr) continue;
     most_heads_ = std::max(most_heads_, program.caches[attention->cache].heads);
@@ -118,6 +134,44 @@ Tables TableWriter::write(const Step& step, Bucket bucket, std::span<std::byte> 
   // Only these two differ in size among the steps of a bucket, so they come last and share one address.
   tables.edits = packer.put<LogitEdit>(step.edits);
   tables.blocks = {tables.edits.offset, edit_words + packer.put<int>(blocks).count};
+  tables.bytes = packer.bytes();
+  return tables;
+}
+
+Tables TableWriter::write_pass(std::span<const Step* const> pieces, std::span<std::byte> memory) const {
+  using std::views::transform;
+  const auto count = static_cast<int>(pieces.size());
+  Step sights;
+  std::vector<EncoderRows> firsts;
+  for (int index = 0; index < count; ++index) {
+    const Step& piece = *pieces[index];
+    const EncoderRows first = firsts.emplace_back(sights.encoder_rows);
+    for (const Sight& sight : piece.sights) {
+      TENON_ASSERT(sight.pages.size() == 1);
+      sights.add_sight(sight.rows + first.hidden,
+                       std::array{SeenPage{index, piece.pages_of(sight).front().length}});
+    }
+    const auto [inputs, hidden, features] = piece.encoder_rows;
+    sights.encoder_rows = {first.inputs + inputs, first.hidden + hidden, first.features + features};
+  }
+  Tables tables = write(sights, {}, memory);
+
+  // The long arrays go straight from the pieces to `memory`.
+  Packer packer(memory, tables.bytes.size());
+  tables.inputs = packer.join<float>(count, [&](int index) { return std::span(pieces[index]->inputs); });
+  for (ListId list = 0; list < kMaxLists; ++list) {
+    const std::optional<tenon::Rows> level = listed_levels_[list];
+    tables.lists[list] = packer.join<int>(count, [&](int index) {
+      const int first = level ? rows_at(*level, firsts[index]) : 0;
+      return pieces[index]->lists[list] | transform([first](int row) { return row < 0 ? row : first + row; });
+    });
+  }
+  if (count > 1) {
+    tables.places = packer.join<CachePlace>(count, [&](int index) {
+      return std::views::iota(0, pieces[index]->encoder_rows.hidden) |
+             transform([index](int row) { return CachePlace{index, row}; });
+    });
+  }
   tables.bytes = packer.bytes();
   return tables;
 }

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <compare>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -45,7 +46,7 @@ struct Tables {
 
   Section<int> tokens;
   Section<int> positions;
-  Section<CachePlace> places;
+  Section<CachePlace> places;  // a pass has them only if it has several pieces
   Section<int> logit_rows;
   Section<DeviceDraw> draws;
   std::array<Section<int>, kMaxLists> lists;
@@ -54,6 +55,9 @@ struct Tables {
   Section<LogitEdit> edits;
   Section<int> blocks;  // begins where the edits do
 };
+
+// `level` is kInputs, kHidden or kFeatures.
+int rows_at(tenon::Rows level, EncoderRows rows);
 
 // Writes the tables for one part, the encoder or the decoder, of some ranks' programs.
 class TableWriter {
@@ -65,6 +69,9 @@ class TableWriter {
   bool has_cross_attention() const;
 
   Tables write(const Step& step, Bucket bucket, std::span<std::byte> memory) const;
+  // An encoder's pass. At each level the pieces' rows follow one another, and each piece has a page of its
+  // own.
+  Tables write_pass(std::span<const Step* const> pieces, std::span<std::byte> memory) const;
 
  private:
   std::vector<Run> runs_of(const Step& step, CacheGroup group, int first_entry,
@@ -74,6 +81,8 @@ class TableWriter {
   int multiprocessors_;
   int most_heads_ = 1;
   std::vector<AttentionKind> kinds_;
+  // The level whose rows each list names; none if it names the entries of a table.
+  std::array<std::optional<tenon::Rows>, kMaxLists> listed_levels_;
 };
 
 }  // namespace tenon::gpu

@@ -61,7 +61,10 @@ class CpuPart final : public Part {
   }
 
   void encode(std::span<const EncoderPass> passes, const UseFeatures& use) override {
-    stage_.encode(passes, use);
+    stage_.encode(passes, [&](BlockId slot, RowsView features) {
+      stage_.store_features(slot, features);
+      if (use) use(slot, features);
+    });
   }
   void store_features(BlockId slot, RowsView features) override { stage_.store_features(slot, features); }
   void append_progress(std::vector<RankProgress>& ranks) const override { stage_.append_progress(ranks); }

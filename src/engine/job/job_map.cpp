@@ -20,8 +20,8 @@ bool JobMap::computes(int process, int pass) const {
   return plan_.media->replicas > 1 ? process == source_of(pass) : !held(process, encoding_stage()).empty();
 }
 
-bool JobMap::reads_features(int process) const {
-  return std::ranges::any_of(plan_.ranks_in(share(process)),
+bool JobMap::reads_features(Range ranks) const {
+  return std::ranges::any_of(plan_.ranks_in(ranks),
                              [](const Plan::Rank& rank) { return rank.program.reads_features; });
 }
 

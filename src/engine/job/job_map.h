@@ -27,10 +27,13 @@ class JobMap {
   int feeder_of(int process, int stage) const;
 
   int encoding_stage() const { return plan_.encoder_ranks().empty() ? 0 : plan_.stages(); }
-  // `pass` counts those that are encoded at once, one by each replica.
+  // `pass` counts the pieces that are encoded at once, which are dealt to the replicas in turn.
   bool computes(int process, int pass) const;
-  int source_of(int pass) const { return process_of(ranks_of(encoding_stage()).begin + pass); }
-  bool reads_features(int process) const;
+  int source_of(int pass) const {
+    return process_of(ranks_of(encoding_stage()).begin + pass % plan_.media->replicas);
+  }
+  bool reads_features(Range ranks) const;
+  bool reads_features(int process) const { return reads_features(share(process)); }
 
  private:
   const Plan& plan_;

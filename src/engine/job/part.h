@@ -20,7 +20,8 @@ class Part {
   // and returns draws.
   virtual std::span<const Drawn> run(const Step& step, const Ranks::UseLogits& use) = 0;
 
-  // The passes that it computes. `use` may be called on several threads at once.
+  // The passes that it computes, whose outputs it stores for its own ranks. `use`, if there is one, gets them
+  // too, perhaps on several threads at once.
   virtual void encode(std::span<const EncoderPass> passes, const UseFeatures& use) = 0;
   virtual void store_features(BlockId slot, RowsView features) = 0;
 

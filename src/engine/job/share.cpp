@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <future>
+#include <ranges>
 
 #include "engine/job/orders.h"
 
@@ -69,42 +70,62 @@ void Share::run_step(int stage, std::span<const std::byte> order) {
   links_.give(results, wire::pack(StepResult{.drawn = {drawn.begin(), drawn.end()}}), Waiting::kForPeer);
 }
 
-void Share::store_features(BlockId slot, std::span<float> features) {
+// Whether this process owes another the output of a piece that it computes.
+bool Share::is_sent(int pass, int process) const {
+  return map_.source_of(pass) == links_.process() && map_.reads_features(process) &&
+         !map_.computes(process, pass);
+}
+
+// Whether the output has to leave the part that computes it.
+bool Share::has_readers_elsewhere(int pass) const {
+  for (int process = 0; process < map_.processes(); ++process) {
+    if (is_sent(pass, process)) return true;
+  }
+  return std::ranges::any_of(parts_ | std::views::keys, [&](int stage) {
+    return stage != map_.encoding_stage() && map_.reads_features(map_.held(links_.process(), stage));
+  });
+}
+
+void Share::store_features(BlockId slot, std::span<float> features, int except_stage) {
   const int width = map_.plan().bounds.feature_width;
   const RowsView rows{features.data(), static_cast<size_t>(width), static_cast<int>(features.size()) / width,
                       width};
-  for (const auto& [stage, part] : parts_) part->store_features(slot, rows);
+  for (const auto& [stage, part] : parts_) {
+    if (stage != except_stage) part->store_features(slot, rows);
+  }
 }
 
 void Share::encode(std::span<const std::byte> order) {
   const int own = links_.process();
   const auto pieces = wire::unpack<PieceOrder>(order);
   std::vector<EncoderPass> passes;
-  int first = 0;
+  std::vector<int> numbers;  // of those, in the order
   for (int pass = 0; pass < std::ssize(pieces.slots); ++pass) {
     if (!map_.computes(own, pass)) continue;
-    if (passes.empty()) first = pass;
+    numbers.push_back(pass);
     passes.push_back({pieces.slots[pass], deserialize_step(pieces.passes[pass])});
   }
   if (made_.size() < passes.size()) made_.resize(passes.size());
+  const bool to_host = std::ranges::any_of(numbers, [&](int pass) { return has_readers_elsewhere(pass); });
   if (!passes.empty()) {
-    parts_.at(map_.encoding_stage())->encode(passes, [&](BlockId slot, RowsView features) {
+    const Part::UseFeatures keep = [&](BlockId slot, RowsView features) {
       std::vector<float>& made = made_[std::ranges::find(passes, slot, &EncoderPass::slot) - passes.begin()];
       made.resize(static_cast<size_t>(features.rows) * features.width);
       for (int row = 0; row < features.rows; ++row) {
         std::ranges::copy(features[row], &made[static_cast<size_t>(row) * features.width]);
       }
-    });
+    };
+    parts_.at(map_.encoding_stage())->encode(passes, to_host ? keep : nullptr);
   }
 
   // All that it sends is under way before it waits for anything, since replicas send to one another.
   std::vector<std::pair<int, Links::Request>> sends;
-  for (int index = 0; index < std::ssize(passes); ++index) {
-    for (int process = 0; process < map_.processes() && map_.source_of(first + index) == own; ++process) {
-      if (!map_.reads_features(process) || map_.computes(process, first + index)) continue;
+  for (int index = 0; index < std::ssize(passes) && to_host; ++index) {
+    for (int process = 0; process < map_.processes(); ++process) {
+      if (!is_sent(numbers[index], process)) continue;
       sends.emplace_back(process, links_.send({process, kFeatures}, std::as_bytes(std::span(made_[index]))));
     }
-    store_features(passes[index].slot, made_[index]);
+    store_features(passes[index].slot, made_[index], map_.encoding_stage());
   }
   for (int pass = 0; pass < std::ssize(pieces.slots) && map_.reads_features(own); ++pass) {
     if (map_.computes(own, pass)) continue;

@@ -6,6 +6,9 @@
 
 #include <map>
 
+#include "base/bytes.h"
+#include "checkpoint/dummy_weights.h"
+#include "engine/open_ranks.h"
 #include "graph/step.h"
 #include "machine.h"
 #include "support/engines.h"
@@ -248,6 +251,33 @@ TEST_F(GpuEngines, EverySmallStepReplaysAGraph) {
   EXPECT_EQ(launches_for(2 * 24 + 2, 6), std::pair(3, head));
 }
 
+TEST_F(GpuEngines, PiecesShareLaunchesAndReachTheHostOnlyWithoutPeerAccess) {
+  if (!is_emulated()) GTEST_SKIP() << "only the emulation keeps a log of launches";
+  if (!has_own_process("TENON_EMULATED_LOG", folder() / "log")) return;
+  testing::Dice dice(0);
+  const Model model = read_model(Config::parse(testing::media_config(MediaFamily::kLlava, dice, true)));
+  const Step step = model.encoder->arrange({}, std::vector<float>(model.encoder->spec.values_of({})));
+  const std::vector<EncoderPass> passes{{0, step}, {1, step}, {2, step}};
+  const EngineOptions options = on_gpus({.dtype = half_types().front(),
+                                         .enforce_eager = true,
+                                         .num_gpu_blocks_override = 32,
+                                         .mm_encoder_devices = {{Device::kCuda, 1}},
+                                         .mm_encoder_cache_pieces = 3});
+  const Plan plan = make_plan(model, options, {.memory_bytes = 4 * kGiB});
+  std::ifstream log(std::getenv("TENON_EMULATED_LOG"));
+  const auto events_for = [&](int pieces, const char* peer_access) {
+    const Variable setting("TENON_EMULATED_PEER_ACCESS", peer_access);
+    const auto ranks = open_ranks(plan, options, DummyWeights(0), *cpu::supported_kernels().front());
+    const Activity start_up(log);
+    ranks->encode(std::span(passes).first(pieces));
+    return Activity(log).events;
+  };
+  auto three = events_for(3, "1");
+  EXPECT_EQ(three["launch"], events_for(1, "1")["launch"] + 2) << "one more for each slot";
+  EXPECT_EQ(three["transfer"], 1) << "the tables";
+  EXPECT_EQ(events_for(3, "0")["transfer"], 1 + 3);
+}
+
 TEST_F(GpuEngines, AFaultEndsEveryRequestWithAnError) {
   if (!is_emulated()) GTEST_SKIP() << "only the emulation can be told to fault";
   // Some steps in.
@@ -281,6 +311,10 @@ TEST_P(GpuMediaEngines, FullCachesOnAnyRanksGiveTheBitsOfOneRequestAtATime) {
   options.mm_encoder_devices = {{Device::kCuda, 1 % runtime().device_count()}};
   options.tensor_parallel_size = 2;
   EXPECT_TRUE(run(start_on_gpus(options, 1)) == alone);
+  options.max_num_batched_tokens = 300;
+  options.mm_encoder_cache_pieces = 3;
+  options.tensor_parallel_size = 1;
+  EXPECT_TRUE(run(start_on_gpus(options)) == alone) << "with several pieces in a pass";
 }
 
 INSTANTIATE_TEST_SUITE_P(Families, GpuMediaEngines, ::testing::ValuesIn(testing::kFamilies));

@@ -263,6 +263,34 @@ TEST_P(Encoders, AreCloseToTheReferenceAndTheSameWhereverTheyAre) {
   });
 }
 
+TEST_P(Encoders, GiveEachPieceOfAPassTheBitsThatItHasAlone) {
+  for_random_cases(1, [](Card& card, Dice& dice) {
+    const Model model = read_model(Config::parse(testing::media_config(GetParam(), dice)));
+    const Scene scene(*model.encoder, dice);
+    const auto play = [&](EngineOptions options, int pieces) {
+      options.dtype = card.dtype();
+      options.enforce_eager = true;
+      options.max_num_batched_tokens = pieces * model.encoder->rows.hidden;
+      const auto open = [&](const Plan& plan, const EngineOptions& settled, const WeightSource& weights) {
+        EXPECT_EQ(plan.bounds.encoder_batch, pieces);
+        return open_on_gpus(plan, settled, weights);
+      };
+      return scene.play(model, on_gpus(options, 2), open, model.encoder->rows.hidden);
+    };
+    const Bits alone = play({}, 1);
+    EXPECT_TRUE(play({.tensor_parallel_size = 2}, 3) == alone) << "split";
+    EXPECT_TRUE(play({.pipeline_parallel_size = 2,
+                      .mm_encoder_devices = {{Device::kCuda, 2 % runtime().device_count()}}},
+                     3) == alone)
+        << "on a rank of its own";
+    for (const char* peer_access : {"0", "1"}) {
+      const Variable setting("TENON_EMULATED_PEER_ACCESS", peer_access);
+      EXPECT_TRUE(play({.tensor_parallel_size = 2, .mm_encoder_tp_mode = EncoderMode::kData}, 2) == alone)
+          << "replicated, with peer access " << peer_access;
+    }
+  });
+}
+
 INSTANTIATE_TEST_SUITE_P(Families, Encoders, ::testing::ValuesIn(testing::kFamilies));
 
 }  // namespace
