@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <ranges>
 
 #include "backend/gpu/sizing.h"
 #include "base/bytes.h"
@@ -28,6 +29,10 @@ constexpr DeviceRules kCpuRules{.token_budget = 256, .logit_rows = 64};
 // The reserve is for what cannot be computed: the driver's context, graphs, and NCCL's buffers.
 constexpr DeviceRules kGpuRules{2048, 256, 512 * kMiB, 256 * kMiB};
 
+// Cards such as the H100 need larger steps to reach full speed, and vLLM gives them the same budget.
+constexpr int kLargeTokenBudget = 8192;
+constexpr uint64_t kLargeCardBytes = 70 * kGiB;
+
 // The program, a tokenizer, grammars, the first connections, stacks and the allocator's slack.
 constexpr uint64_t kProcessBytes = 256 * kMiB;
 constexpr int kThreadsInProcessBytes = 64;
@@ -41,6 +46,14 @@ constexpr int kMostThreadsForGpu = 8;
 constexpr int kUsefulLength = 2048;
 
 const DeviceRules& rules_of(Device device) { return device == Device::kCpu ? kCpuRules : kGpuRules; }
+
+bool wants_large_steps(const EngineOptions& options) {
+  if (options.max_num_batched_tokens || !options.enable_chunked_prefill) return false;
+  if (options.device != Device::kCuda || !options.gpus_have_fp8 || options.device_memory.empty())
+    return false;
+  const int decoders = options.tensor_parallel_size * options.pipeline_parallel_size;
+  return std::ranges::min(options.device_memory | std::views::take(decoders)) >= kLargeCardBytes;
+}
 
 std::vector<DeviceId> devices_of(const EngineOptions& options, size_t ranks) {
   const int decoders = options.tensor_parallel_size * options.pipeline_parallel_size;
@@ -205,14 +218,23 @@ Attempt Planner::attempt() const {
 
 Attempt Planner::best_attempt() const {
   Attempt least = attempt();
-  if (!least.fits() || options_.device == Device::kCpu || !least.media) return least;
+  if (!least.fits() || options_.device == Device::kCpu) return least;
   // make_plan() refuses a plan for which the host has no room.
   const uint64_t available = host_of_process(options_, *host_, 0).available_bytes;
   const auto runs_too = [&](const Attempt& larger) {
     return larger.fits() && (larger.host_bytes <= available || least.host_bytes > available);
   };
-  Attempt batched = attempt(least.bounds.max_length, least.bounds.tokens);
-  return runs_too(batched) ? batched : least;
+  const int length = least.bounds.max_length;
+  if (wants_large_steps(options_)) {
+    EngineOptions options = options_;
+    options.max_num_batched_tokens = kLargeTokenBudget;
+    for (const int pass_rows : {kLargeTokenBudget, 0}) {
+      if (Attempt larger = with(options).attempt(length, pass_rows); runs_too(larger)) return larger;
+    }
+  }
+  if (!least.media) return least;
+  if (Attempt batched = attempt(length, least.bounds.tokens); runs_too(batched)) return batched;
+  return least;
 }
 
 int Planner::longest_that_fits(int limit) const {

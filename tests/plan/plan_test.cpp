@@ -155,8 +155,8 @@ TEST(Plan, AdviceIsTheLongestLengthThatFits) {
 
 // Its images have 577 hidden rows.
 Model llava_7b() {
-  return read_model(Config::parse(
-      R"({"model_type": "llava", "dtype": "float16", "text_config": {}, "vision_config": {"hidden_size": 1024,
+  return read_model(Config::parse(R"({"model_type": "llava", "dtype": "float16", "image_token_index": 7,
+      "text_config": {"max_position_embeddings": 4096}, "vision_config": {"hidden_size": 1024,
       "intermediate_size": 4096, "num_hidden_layers": 24, "num_attention_heads": 16, "image_size": 336,
       "patch_size": 14}})"));
 }
@@ -188,6 +188,49 @@ TEST(Plan, APassTakesOnePieceIfMoreWouldNotFit) {
   EXPECT_EQ(make_plan(llava_7b(), options, {16 * kGiB, 4, roomy.host_bytes - 1}).bounds.encoder_batch, 1);
   options.device_memory.back() = roomy.ranks.back().total_bytes - 1;
   EXPECT_EQ(make_plan(llava_7b(), options, kLaptop).bounds.encoder_batch, 1);
+}
+
+TEST(Plan, LargeCardsWithFp8GetALargerTokenBudget) {
+  const auto budget = [](const EngineOptions& options) {
+    return try_plan(llama_135m(), options, kLaptop).bounds.tokens;
+  };
+  constexpr Device kCuda = Device::kCuda;
+  EXPECT_EQ(budget({.device = kCuda, .device_memory = {70 * kGiB}}), 8192);
+  EXPECT_EQ(budget({.device = kCuda, .device_memory = {70 * kGiB - 1}}), 2048);
+  EXPECT_EQ(budget({.device = kCuda, .gpus_have_fp8 = false, .device_memory = {80 * kGiB}}), 2048);
+  EXPECT_EQ(budget({.device = kCuda, .device_memory = {80 * kGiB, 40 * kGiB}, .tensor_parallel_size = 2}),
+            2048);
+  EXPECT_EQ(budget({.device = kCuda, .device_memory = {80 * kGiB}, .max_num_batched_tokens = 512}), 512);
+  EXPECT_EQ(budget({.max_model_len = 300,
+                    .device = kCuda,
+                    .device_memory = {80 * kGiB},
+                    .enable_chunked_prefill = false}),
+            300);
+  EXPECT_EQ(budget({.device = Device::kRocm, .device_memory = {190 * kGiB}}), 2048);
+  EXPECT_EQ(budget({.device_memory = {80 * kGiB}}), 256);
+}
+
+TEST(Plan, TheLargerTokenBudgetCostsNoLengthAndChangesNoAdvice) {
+  EngineOptions options{.device = Device::kCuda,
+                        .device_memory = {80 * kGiB},
+                        .gpu_memory_utilization = 0.185,
+                        .limit_mm_per_prompt = {{"image", 0}}};
+  const auto plan_both_ways = [&] {
+    EngineOptions stated = options;
+    stated.max_num_batched_tokens = 2048;
+    const PlanReport expected = try_plan(llava_7b(), stated, kLaptop).report;
+    PlanReport report = try_plan(llava_7b(), options, kLaptop).report;
+    EXPECT_EQ(report.max_num_batched_tokens, 2048);
+    EXPECT_EQ(report.max_model_len, expected.max_model_len);
+    EXPECT_EQ(refusal_of(report), refusal_of(expected));
+    return report;
+  };
+  EXPECT_FALSE(plan_both_ways().fits);
+  options.max_model_len = EngineOptions::kLongestThatFits;
+  const PlanReport longest = plan_both_ways();
+  EXPECT_TRUE(longest.fits);
+  options.max_model_len = longest.max_model_len / 2;
+  EXPECT_EQ(make_plan(llava_7b(), options, kLaptop).bounds.tokens, 8192);
 }
 
 TEST(Plan, RefusalsNameTheFlag) {

@@ -264,10 +264,10 @@ TEST_F(GpuEngines, PiecesShareLaunchesAndReachTheHostOnlyWithoutPeerAccess) {
                                          .mm_encoder_devices = {{Device::kCuda, 1}},
                                          .mm_encoder_cache_pieces = 3});
   const Plan plan = make_plan(model, options, {.memory_bytes = 4 * kGiB});
-  std::ifstream log(std::getenv("TENON_EMULATED_LOG"));
   const auto events_for = [&](int pieces, const char* peer_access) {
     const Variable setting("TENON_EMULATED_PEER_ACCESS", peer_access);
     const auto ranks = open_ranks(plan, options, DummyWeights(0), *cpu::supported_kernels().front());
+    std::ifstream log(std::getenv("TENON_EMULATED_LOG"));
     const Activity start_up(log);
     ranks->encode(std::span(passes).first(pieces));
     return Activity(log).events;
