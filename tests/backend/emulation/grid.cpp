@@ -85,6 +85,9 @@ TENON_VECTORISED void compute(Stop instruction) {
     case Stop::kShuffle:
       warp.values = shuffle_xor(warp.values, warp.masks);
       return;
+    case Stop::kShuffleFrom:
+      warp.values = shuffle_from(warp.values, warp.masks);
+      return;
     case Stop::kLdmatrix:
     case Stop::kLdmatrixTransposed:
       for (const void* row : warp.rows) check_shared("ldmatrix", row);
@@ -96,6 +99,8 @@ TENON_VECTORISED void compute(Stop instruction) {
       return mma<Element::kF16, 16>(warp.sums, warp.a16, warp.b16);
     case Stop::kMmaK16BF16:
       return mma<Element::kBF16, 16>(warp.sums, warp.a16, warp.b16);
+    case Stop::kMmaK32E4M3:
+      return mma<Element::kE4M3, 32>(warp.sums, warp.a16, warp.b16);
     default:
       return;
   }
@@ -110,6 +115,7 @@ std::string describe_stop(const Thread& thread) {
     case Stop::kWarpBarrier:
       return "is at __syncwarp()";
     case Stop::kShuffle:
+    case Stop::kShuffleFrom:
       return "is at a shuffle";
     case Stop::kLdmatrix:
     case Stop::kLdmatrixTransposed:

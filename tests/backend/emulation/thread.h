@@ -22,11 +22,13 @@ enum class Stop : uint8_t {
   kBarrier,
   kWarpBarrier,
   kShuffle,
+  kShuffleFrom,
   kLdmatrix,
   kLdmatrixTransposed,
   kMmaK8F16,
   kMmaK16F16,
   kMmaK16BF16,
+  kMmaK32E4M3,
 };
 
 struct alignas(64) Thread {
@@ -78,6 +80,14 @@ void commit_async_copies();
 void land_async_copies(int pending_groups);
 
 [[noreturn]] void trap(const char* why);
+
+inline uint32_t shuffle(Stop kind, uint32_t lanes, uint32_t value, int other) {
+  if (lanes != ~0U) trap("only shuffles of a whole warp are emulated");
+  running.warp.values[running.thread->lane] = value;
+  running.warp.masks[running.thread->lane] = other;
+  stop_at(kind);
+  return running.warp.values[running.thread->lane];
+}
 
 // 75 or 80: that which the kernels were compiled for.
 int capability();

@@ -4,8 +4,11 @@
 
 #include <math.h>
 
+#include <bit>
+#include <concepts>
 #include <cstdint>
 #include <type_traits>
+#include <utility>
 
 #include "../thread.h"
 
@@ -18,6 +21,7 @@
 #define __forceinline__ inline
 #define __launch_bounds__(...)
 #define __grid_constant__
+#define __builtin_assume(condition) static_cast<void>(sizeof(condition))
 
 #define threadIdx (static_cast<const ::tenon::emulation::Index&>(::tenon::emulation::running.thread->index))
 #define blockIdx (static_cast<const ::tenon::emulation::Index&>(::tenon::emulation::running.block))
@@ -42,13 +46,40 @@ inline void __syncthreads(int line = __builtin_LINE()) {
 inline void __syncwarp() { tenon::emulation::stop_at(tenon::emulation::Stop::kWarpBarrier); }
 
 inline uint32_t __shfl_xor_sync(uint32_t lanes, uint32_t value, int mask) {
-  using namespace tenon::emulation;
-  if (lanes != ~0U) trap("only shuffles of a whole warp are emulated");
-  running.warp.values[running.thread->lane] = value;
-  running.warp.masks[running.thread->lane] = mask;
-  stop_at(Stop::kShuffle);
-  return running.warp.values[running.thread->lane];
+  return tenon::emulation::shuffle(tenon::emulation::Stop::kShuffle, lanes, value, mask);
 }
+
+template <typename Value>
+Value __shfl_sync(uint32_t lanes, Value value, int lane) {
+  using namespace tenon::emulation;
+  return std::bit_cast<Value>(shuffle(Stop::kShuffleFrom, lanes, std::bit_cast<uint32_t>(value), lane));
+}
+
+// One lane runs at a time, so every access is atomic and in order.
+inline void __threadfence() {}
+
+template <typename Number>
+Number atomicExch(Number* at, std::type_identity_t<Number> value) {
+  return std::exchange(*at, value);
+}
+
+template <typename Number>
+Number atomicAdd(Number* at, std::type_identity_t<Number> value) {
+  return std::exchange(*at, *at + value);
+}
+
+template <std::integral Number>
+Number atomicMax(Number* at, std::type_identity_t<Number> value) {
+  return std::exchange(*at, std::max(*at, value));
+}
+
+template <std::integral Number>
+Number atomicMin(Number* at, std::type_identity_t<Number> value) {
+  return std::exchange(*at, std::min(*at, value));
+}
+
+// On a GPU it is the product with a reciprocal, which is flushed to zero if it is denormal.
+inline float __fdividef(float x, float y) { return fabsf(y) > 0x1p126F ? x * copysignf(0.0F, y) : x / y; }
 
 inline float __uint_as_float(uint32_t bits) { return tenon::emulation::float_of(bits); }
 inline uint32_t __float_as_uint(float value) { return tenon::emulation::bits_of(value); }

@@ -11,6 +11,10 @@ inline void require_sm_80() {
   if (__CUDA_ARCH__ < 800) trap("this instruction needs sm_80");
 }
 
+inline void require_sm_89() {
+  if (__CUDA_ARCH__ < 890) trap("this instruction needs sm_89");
+}
+
 inline void load_matrices(Stop stop, uint32_t (&r)[4], const void* row) {
   running.warp.rows[running.thread->lane] = row;
   stop_at(stop);
@@ -56,6 +60,10 @@ inline void mma_m16n8k8_f16(float* d, uint32_t a0, uint32_t a1, uint32_t b) {
   emulation::add_product(emulation::Stop::kMmaK8F16, d);
 }
 
+inline uint32_t fma_f16x2(uint32_t a, uint32_t b, uint32_t c) {
+  return emulation::fma_x2<emulation::Element::kF16>(a, b, c);
+}
+
 inline void mma_m16n8k16_f16(float* d, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
   emulation::add_deep_product(emulation::Stop::kMmaK16F16, d, a, b0, b1);
 }
@@ -88,6 +96,21 @@ template <int kPending>
 inline void cp_async_wait_group() {
   emulation::require_sm_80();
   emulation::land_async_copies(kPending);
+}
+
+inline uint32_t fma_bf16x2(uint32_t a, uint32_t b, uint32_t c) {
+  emulation::require_sm_80();
+  return emulation::fma_x2<emulation::Element::kBF16>(a, b, c);
+}
+
+inline uint16_t floats_to_e4m3x2(float low, float high) {
+  emulation::require_sm_89();
+  return static_cast<uint16_t>(emulation::float_to_e4m3(low) | emulation::float_to_e4m3(high) << 8);
+}
+
+inline void mma_m16n8k32_e4m3(float* d, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
+  emulation::require_sm_89();
+  emulation::add_deep_product(emulation::Stop::kMmaK32E4M3, d, a, b0, b1);
 }
 
 }  // namespace tenon::gpu::ptx
