@@ -1,59 +1,11 @@
 // The emulation must notice what would go wrong on a GPU. Each mistake here is beside its correct form.
 
-#include <gtest/gtest.h>
-
 #include <backend/cuda/ptx.cuh>
-#include <functional>
+
+#include "launches.h"
 
 namespace tenon::gpu {
 namespace {
-
-// Enough that a mistake which shows one time in four is all but certain to show.
-constexpr int kTries = 100;
-
-struct Words {
-  uint32_t* data = nullptr;
-  int variant = 0;
-};
-
-cudaStream_t stream_on(int device) {
-  cudaStream_t stream = nullptr;
-  cudaSetDevice(device);
-  cudaStreamCreateWithPriority(&stream, cudaStreamNonBlocking, 0);
-  return stream;
-}
-
-cudaEvent_t recorded_in(cudaStream_t stream) {
-  cudaEvent_t event = nullptr;
-  cudaEventCreateWithFlags(&event, cudaEventDisableTiming);
-  EXPECT_EQ(cudaEventRecord(event, stream), cudaSuccess);
-  return event;
-}
-
-// Pinned, or on the current device.
-uint32_t* words(size_t count, bool pinned = true) {
-  void* memory = nullptr;
-  EXPECT_EQ(pinned ? cudaHostAlloc(&memory, 4 * count, 0) : cudaMalloc(&memory, 4 * count), cudaSuccess);
-  return static_cast<uint32_t*>(memory);
-}
-
-cudaError_t launch(cudaStream_t stream, void (*kernel)(Words), Words operands, dim3 threads = 32,
-                   size_t shared = 1024) {
-  void* arguments[] = {&operands};
-  return cudaLaunchKernel(kernel, 1, threads, arguments, shared, stream);
-}
-
-void run(void (*kernel)(Words), Words operands, int threads = 32) {
-  cudaStream_t stream = stream_on(0);
-  ASSERT_EQ(launch(stream, kernel, operands, threads), cudaSuccess);
-  ASSERT_EQ(cudaStreamSynchronize(stream), cudaSuccess);
-}
-
-int failures_of(const std::function<bool()>& works) {
-  int failures = 0;
-  for (int i = 0; i < kTries; ++i) failures += works() ? 0 : 1;
-  return failures;
-}
 
 uint32_t* shared_words() { return reinterpret_cast<uint32_t*>(ptx::shared_memory()); }
 
@@ -137,7 +89,7 @@ TEST(EmulatedKernel, LaunchesHaveLimits) {
   EXPECT_EQ(launch(second, store, operands), cudaErrorInvalidResourceHandle);
   EXPECT_EQ(launch(first, store, operands, {32, 33}), cudaErrorInvalidConfiguration);
   EXPECT_EQ(launch(first, store, operands, 32, 49 << 10), cudaErrorInvalidValue);
-  EXPECT_NE(cudaFuncSetAttribute(store, cudaFuncAttributeMaxDynamicSharedMemorySize, 100 << 10), cudaSuccess);
+  EXPECT_NE(cudaFuncSetAttribute(store, cudaFuncAttributeMaxDynamicSharedMemorySize, 228 << 10), cudaSuccess);
   EXPECT_EQ(cudaFuncSetAttribute(store, cudaFuncAttributeMaxDynamicSharedMemorySize, 49 << 10), cudaSuccess);
   EXPECT_EQ(launch(first, store, operands, 32, 49 << 10), cudaSuccess);
   cudaSetDevice(1);

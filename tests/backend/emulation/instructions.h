@@ -82,8 +82,8 @@ inline uint8_t float_to_e4m3(float value) {
   return static_cast<uint8_t>(sign | round_off(bits_of(size) - (120U << 23), 20));
 }
 
-// a b + c of 16-bit numbers. If it is not exact its last bit is set, so that rounding it to 16 bits gives what
-// rounding the exact value would.
+// a b + c of 16-bit numbers. If it is not exact its last bit is set, so that rounding it to 16 bits gives
+// what rounding the exact value would.
 inline float fma_to_odd(float a, float b, float c) {
   const double product = double{a} * b;
   const double sum = product + c;
@@ -215,6 +215,20 @@ void ldmatrix(Lanes<uint32_t, 4>& r, const std::array<const void*, kLanes>& rows
       r[lane][m] = low | high << 16;
     }
   }
+}
+
+// stmatrix.sync.aligned.m8n8.x{2,4}.trans.b16, which undoes ldmatrix.
+template <int kMatrices>
+void stmatrix_transposed(const std::array<void*, kLanes>& rows, const Lanes<uint32_t, 4>& r) {
+  uint16_t matrices[kMatrices][8][8];
+  for (int lane = 0; lane < kLanes; ++lane) {
+    const int first = place_in_group(lane) * 2;
+    for (int m = 0; m < kMatrices; ++m) {
+      matrices[m][first][group_of(lane)] = static_cast<uint16_t>(r[lane][m]);
+      matrices[m][first + 1][group_of(lane)] = static_cast<uint16_t>(r[lane][m] >> 16);
+    }
+  }
+  for (int lane = 0; lane < 8 * kMatrices; ++lane) std::memcpy(rows[lane], matrices[lane / 8][lane % 8], 16);
 }
 
 // shfl.sync.bfly.b32 over the whole warp.

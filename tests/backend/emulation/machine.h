@@ -46,6 +46,7 @@ struct Machine {
   Machine();
 
   Random random{settings().seed};
+  Random times{settings().seed};  // apart, so that the order of work does not change them
   Memory memory{static_cast<int>(settings().devices.size())};
   Scheduler scheduler{random};
   std::vector<Device> devices;

@@ -50,6 +50,7 @@ class Memory {
   void* allocate(int owner, size_t bytes);
   void release(void* memory);
 
+  bool holds(const void* address) const { return around(address) != nullptr; }
   // Of the allocation that begins here.
   std::optional<int> owner_of_allocation(const void* memory) const;
   // Nothing for the host's ordinary memory. Refuses a range that leaves its allocation.

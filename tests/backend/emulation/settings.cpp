@@ -32,10 +32,15 @@ std::string_view read_text(const char* name) {
   return text != nullptr ? text : "";
 }
 
-std::optional<uint64_t> read_number(const char* name, size_t index = 0) {
+std::vector<uint64_t> read_numbers(const char* name) {
   std::string_view text = read_text(name);
-  const std::vector<uint64_t> numbers = take_numbers(text);
+  std::vector<uint64_t> numbers = take_numbers(text);
   if (!text.empty()) die("%s is \"%s\", which is not made of decimal numbers", name, std::getenv(name));
+  return numbers;
+}
+
+std::optional<uint64_t> read_number(const char* name, size_t index = 0) {
+  const std::vector<uint64_t> numbers = read_numbers(name);
   if (numbers.empty()) return std::nullopt;
   return numbers[std::min(index, numbers.size() - 1)];
 }
@@ -65,11 +70,21 @@ Driver read_driver() {
   die("TENON_EMULATED_DRIVER must be missing, old or broken");
 }
 
+int read_capability() {
+  const uint64_t capability = read_number("TENON_EMULATED_CAPABILITY").value_or(90);
+  if (capability != 89 && capability != 90 && capability != 120)
+    die("TENON_EMULATED_CAPABILITY must be 89, 90 or 120");
+  return static_cast<int>(capability);
+}
+
 Settings read_settings() {
   Settings read{
       .multiprocessors = static_cast<int>(read_number("TENON_EMULATED_MULTIPROCESSORS").value_or(8)),
+      .capability = read_capability(),
       .driver = read_driver(),
       .fault_after = read_number("TENON_EMULATED_FAULT_AFTER"),
+      .wrong_wgmma = read_numbers("TENON_EMULATED_WRONG_WGMMA"),
+      .lost_copies = read_numbers("TENON_EMULATED_LOST_COPIES"),
       .seed = read_number("TENON_EMULATED_SEED").value_or(1)};
   for (const uint64_t number : visible_devices()) {
     read.devices.push_back({.number = static_cast<int>(number),

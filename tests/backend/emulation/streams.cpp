@@ -1,6 +1,7 @@
 #include "streams.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "failure.h"
 
@@ -37,6 +38,25 @@ bool all_lead_to(const Nodes& nodes, const Nodes& ends) {
   return true;
 }
 
+Step& last_step(Stream& stream) {
+  return stream.end.capture ? stream.end.last_captured : stream.end.last_queued;
+}
+
+// A kernel that lets the next start before it waits itself can have several begin ahead of it.
+void start_followers(const Node& node) {
+  constexpr int kMostAhead = 3;
+  std::shared_ptr<Node> next = node.early_follower.lock();
+  for (int i = 0; i < kMostAhead && next != nullptr; ++i, next = next->early_follower.lock()) {
+    if (!next->start.finish) next->start = next->work->start_early();
+    if (!next->start.lets_next_start) return;
+  }
+}
+
+void run(Node& node) {
+  start_followers(node);
+  node.start.finish ? std::exchange(node.start.finish, nullptr)() : node.work->run();
+}
+
 }  // namespace
 
 void Scheduler::enqueue(Stream& stream, Work work) {
@@ -44,7 +64,14 @@ void Scheduler::enqueue(Stream& stream, Work work) {
   require_valid(capture);
   Nodes& end = capture ? stream.end.captured : stream.end.queued;
   Nodes& all = capture ? capture->nodes : pending_;
+  const Step before = std::exchange(last_step(stream), work.step);
+  const bool is_early = work.start_early != nullptr;
+  if (is_early && (before == Step::kTransfer || before == Step::kEventWait)) {
+    die("an early launch directly follows %s",
+        before == Step::kTransfer ? "a transfer" : "a wait for an event");
+  }
   all.push_back(std::make_shared<Node>(Node{std::make_shared<Work>(std::move(work)), end, all.size()}));
+  if (is_early && before == Step::kKernel) end.front()->early_follower = all.back();
   end = {all.back()};
 }
 
@@ -62,6 +89,12 @@ void Scheduler::launch(Stream& stream, Graph& graph) {
   for (const auto& node : graph.nodes) {
     pending_.push_back(std::make_shared<Node>(Node{node->work, copies_of(node->after)}));
   }
+  for (const auto& node : graph.nodes) {
+    if (const auto follower = node->early_follower.lock()) {
+      pending_[first + node->index]->early_follower = pending_[first + follower->index];
+    }
+  }
+  stream.end.last_queued = Step::kNone;
   stream.end.queued = graph.last_launch = copies_of(graph.ends);
 }
 
@@ -78,6 +111,7 @@ void Scheduler::queue_wait(Stream& stream, const Event& event) {
   if (capture == nullptr) {
     forbid(stream.end.capture, cudaErrorStreamCaptureIsolation);
     merge(stream.end.queued, event.position.queued);
+    last_step(stream) = Step::kEventWait;
     return;
   }
   if (capture->origin == nullptr) {
@@ -91,11 +125,17 @@ void Scheduler::queue_wait(Stream& stream, const Event& event) {
     capture->streams.push_back(&stream);
   }
   merge(stream.end.captured, event.position.captured);
+  last_step(stream) = Step::kEventWait;
 }
 
-void Scheduler::synchronize(const Stream& stream) {
+bool Scheduler::has_happened(const Event& event) {
+  return std::ranges::all_of(event.position.queued, has_run);
+}
+
+void Scheduler::synchronize(Stream& stream) {
   forbid(stream.end.capture, cudaErrorStreamCaptureUnsupported);
   reach(stream.end.queued);
+  stream.end.last_queued = Step::kNone;
 }
 
 void Scheduler::synchronize(const Event& event) {
@@ -125,7 +165,8 @@ Graph Scheduler::end_capture(Stream& stream) {
   require(capture->mode == cudaStreamCaptureModeRelaxed || capture->thread == std::this_thread::get_id(),
           cudaErrorStreamCaptureWrongThread);
   Graph graph{std::move(capture->nodes), stream.end.captured};
-  for (Stream* member : capture->streams) member->end = {.queued = member->end.queued};
+  for (Stream* member : capture->streams)
+    member->end = {.queued = member->end.queued, .last_queued = member->end.last_queued};
   capture->origin = nullptr;
   std::erase(captures_, capture);
   require_valid(capture);
@@ -167,7 +208,7 @@ void Scheduler::run_with_dependencies(const std::shared_ptr<Node>& goal) {
       path.push_back(node.after[random_() % node.after.size()]);
       continue;
     }
-    if (node.work != nullptr) node.work->run();
+    if (node.work != nullptr) run(node);
     node.work = nullptr;
     path.pop_back();
   }

@@ -13,9 +13,19 @@
 // allow.
 namespace tenon::emulation {
 
+// A kernel that has begun before the one ahead of it.
+struct EarlyStart {
+  std::function<void()> finish;
+  bool lets_next_start = false;
+};
+
+enum class Step : uint8_t { kNone, kKernel, kTransfer, kEventWait };
+
 struct Work {
   int device = 0;
+  Step step = Step::kNone;
   std::function<void()> run;
+  std::function<EarlyStart()> start_early;  // null unless it may
 };
 
 struct Node;
@@ -25,6 +35,8 @@ struct Node {
   std::shared_ptr<const Work> work;  // null once it has run
   Nodes after;
   size_t index = 0;  // in its graph, if it was captured
+  std::weak_ptr<Node> early_follower;
+  EarlyStart start;
 };
 
 struct Graph {
@@ -47,6 +59,9 @@ struct Position {
   Nodes queued;
   std::shared_ptr<Capture> capture;
   Nodes captured;
+  // What the stream was given last, since the host waited for it.
+  Step last_queued = Step::kNone;
+  Step last_captured = Step::kNone;
 };
 
 struct Stream {
@@ -56,6 +71,7 @@ struct Stream {
 
 struct Event {
   int device = 0;
+  bool has_timing = false;
   bool is_recorded = false;
   Position position;
 };
@@ -68,8 +84,9 @@ class Scheduler {
   void launch(Stream& stream, Graph& graph);
   static void record(Event& event, const Stream& stream);
   static void queue_wait(Stream& stream, const Event& event);
+  static bool has_happened(const Event& event);
 
-  void synchronize(const Stream& stream);
+  void synchronize(Stream& stream);
   void synchronize(const Event& event);
   // Every device's, if it is negative.
   void synchronize(int device);

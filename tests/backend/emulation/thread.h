@@ -19,25 +19,55 @@ struct Index {
 
 enum class Stop : uint8_t {
   kExit,
+  // A lane waits at these by itself.
+  kBarrierWait,
+  kPrerequisites,
+  // From here on, they need the whole warp.
   kBarrier,
+  kClusterBarrier,
   kWarpBarrier,
+  // And from here on they may have operands.
+  kNamedBarrier,
+  kNamedArrival,
   kShuffle,
   kShuffleFrom,
   kLdmatrix,
   kLdmatrixTransposed,
+  kStmatrixX2,
+  kStmatrixX4,
   kMmaK8F16,
   kMmaK16F16,
   kMmaK16BF16,
   kMmaK32E4M3,
+  kWgmmaFence,
+  kWgmma,
+  kWgmmaCommit,
+  kWgmmaWait,
+  kGiveUpRegisters,
+  kTakeRegisters,
 };
 
 struct alignas(64) Thread {
   Fiber fiber;
   Thread* next = nullptr;  // the warp's next lane to run, or the scheduler
+  char* stack_top = nullptr;
   Index index;
-  int lane = 0;
-  Stop stop = Stop::kExit;
   int line = 0;  // of the stop, where the source tells it
+  Stop stop = Stop::kExit;
+  uint8_t lane = 0;
+};
+
+// The operands of wgmma that are the same in all threads.
+struct Wgmma {
+  bool operator==(const Wgmma&) const = default;
+
+  uint64_t a;
+  uint64_t b;
+  int columns;
+  Element element;
+  bool has_words;  // in place of `a`
+  bool is_transposed;
+  bool keeps;
 };
 
 // Nothing here overlaps: a lane writes its next operands before later lanes have read their results.
@@ -51,7 +81,14 @@ struct alignas(64) WarpRegisters {
   std::array<const void*, kLanes> rows;
   std::array<uint32_t, kLanes> values;
   std::array<int, kLanes> masks;
+  std::array<float*, kLanes> wgmma_sums;
+  std::array<const Wgmma*, kLanes> wgmma;
 };
+
+// A 32-bit address has the rank of its block in its top bits. Dynamic shared memory has the least alignment
+// that the kernels declare, so those that need more must make it themselves.
+constexpr int kRankShift = 24;
+constexpr uint32_t kSharedBase = 1024 + 128;
 
 struct Running {
   Thread* thread = nullptr;  // null between lanes
@@ -59,6 +96,7 @@ struct Running {
   Index block_size;
   Index grid_size;
   unsigned char* shared = nullptr;
+  uint32_t shared_address = 0;
   size_t shared_bytes = 0;
   WarpRegisters warp{};
 };
@@ -79,6 +117,9 @@ void begin_async_copy(void* to, const void* from, int bytes);
 void commit_async_copies();
 void land_async_copies(int pending_groups);
 
+void allow_dependents();
+void await_prerequisites();
+
 [[noreturn]] void trap(const char* why);
 
 inline uint32_t shuffle(Stop kind, uint32_t lanes, uint32_t value, int other) {
@@ -89,7 +130,7 @@ inline uint32_t shuffle(Stop kind, uint32_t lanes, uint32_t value, int other) {
   return running.warp.values[running.thread->lane];
 }
 
-// 75 or 80: that which the kernels were compiled for.
+// That which the kernels were compiled for, such as 80, unless the settings choose another.
 int capability();
 
 }  // namespace tenon::emulation

@@ -16,18 +16,57 @@ bool is_within(dim3 size, dim3 most) {
   return size.x > 0 && size.y > 0 && size.z > 0 && size.x <= most.x && size.y <= most.y && size.z <= most.z;
 }
 
-void run_kernel(Machine& machine, int device, const Kernel& kernel) {
+void configure(Kernel& kernel, const cudaLaunchConfig_t& config) {
+  kernel.grid = config.gridDim;
+  kernel.block = config.blockDim;
+  kernel.shared_bytes = config.dynamicSmemBytes;
+  for (const auto& [id, pad, value] : std::span(config.attrs, config.numAttrs)) {
+    if (id == cudaLaunchAttributeClusterDimension) {
+      kernel.cluster = dim3(value.clusterDim.x, value.clusterDim.y, value.clusterDim.z);
+    } else if (id == cudaLaunchAttributeProgrammaticStreamSerialization) {
+      kernel.is_early = value.programmaticStreamSerializationAllowed != 0;
+    }
+  }
+  const dim3 block = kernel.block;
+  require(is_within(kernel.grid, {0x7fffffff, 0xffff, 0xffff}) &&
+              is_within(block, {kMaxThreads, kMaxThreads, 64}) && block.x * block.y * block.z <= kMaxThreads,
+          cudaErrorInvalidConfiguration);
+  require(capability() >= 90 || (!kernel.cluster && !kernel.is_early), cudaErrorNotSupported);
+  const dim3 cluster = kernel.cluster.value_or(1);
+  require(is_within(cluster, kMaxClusterBlocks) && kernel.grid.x % cluster.x == 0,
+          cudaErrorInvalidClusterSize);
+}
+
+void finish_kernel(Machine& machine, int device, Grid& grid) {
   machine.has_faulted = machine.kernels_run++ == settings().fault_after;
   require(!machine.has_faulted, cudaErrorIllegalAddress);
   machine.memory.open_only(machine.devices[device].reaches);
-  run_grid(kernel, machine.random);
+  grid.finish();
   machine.memory.close();
 }
 
-void run_copy(Machine& machine, void* to, const void* from, size_t bytes) {
-  machine.memory.open_only(std::vector(machine.devices.size(), true));
-  std::memcpy(to, from, bytes);
-  machine.memory.close();
+Work work_of(Machine& machine, int device, const std::shared_ptr<const Kernel>& kernel) {
+  Work work{device, Step::kKernel, [&machine, device, kernel] {
+              Grid grid(*kernel, machine.memory, machine.random);
+              finish_kernel(machine, device, grid);
+            }};
+  if (!kernel->is_early) return work;
+  work.start_early = [&machine, device, kernel] {
+    const auto grid = std::make_shared<Grid>(*kernel, machine.memory, machine.random);
+    machine.memory.open_only(machine.devices[device].reaches);
+    const bool lets_next_start = grid->start_early();
+    machine.memory.close();
+    return EarlyStart{[&machine, device, grid] { finish_kernel(machine, device, *grid); }, lets_next_start};
+  };
+  return work;
+}
+
+void enqueue_transfer(Machine& machine, Stream& stream, std::function<void()> transfer) {
+  machine.scheduler.enqueue(stream, {stream.device, Step::kTransfer, [&machine, kept = std::move(transfer)] {
+                                       machine.memory.open_only(std::vector(machine.devices.size(), true));
+                                       kept();
+                                       machine.memory.close();
+                                     }});
 }
 
 cudaMemcpyKind kind_of_copy(std::optional<int> to, std::optional<int> from) {
@@ -39,21 +78,18 @@ cudaMemcpyKind kind_of_copy(std::optional<int> to, std::optional<int> from) {
 
 }  // namespace
 
-cudaError_t launch(Kernel kernel, std::span<const std::byte> operands, Stream* stream) {
+cudaError_t launch(Kernel kernel, std::span<const std::byte> operands, const cudaLaunchConfig_t& config) {
   return call([&](Machine& machine) {
-    const int device = machine.streams[stream].device;
+    Stream& stream = machine.streams[config.stream];
+    const int device = stream.device;
     require(device == current_device(), cudaErrorInvalidResourceHandle);
-    const dim3 block = kernel.block;
-    require(is_within(kernel.grid, {0x7fffffff, 0xffff, 0xffff}) &&
-                is_within(block, {kMaxThreads, kMaxThreads, 64}) &&
-                block.x * block.y * block.z <= kMaxThreads,
-            cudaErrorInvalidConfiguration);
+    configure(kernel, config);
     require(kernel.shared_bytes <= shared_limit(machine, kernel.entry), cudaErrorInvalidValue);
     machine.memory.check_addresses(operands);
-    if (stream->end.capture == nullptr) log("launch", device, name_of(kernel));
-    machine.scheduler.enqueue(*stream, {device, [&machine, device, kept = std::move(kernel)] {
-                                          run_kernel(machine, device, kept);
-                                        }});
+    const std::string name = name_of(kernel);
+    log(stream.end.capture == nullptr ? "launch" : "captured", device, name);
+    if (kernel.is_early) log("early_launch", device, name);
+    machine.scheduler.enqueue(stream, work_of(machine, device, std::make_shared<Kernel>(std::move(kernel))));
   });
 }
 
@@ -87,9 +123,18 @@ cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpy
     log("transfer", device, std::to_string(bytes));
     // A source that is not pinned is read before the call returns. All else waits until the copy runs.
     std::string staged = source ? std::string() : std::string(static_cast<const char*>(from), bytes);
-    machine.scheduler.enqueue(*stream, {device, [&machine, to, from, bytes, kept = std::move(staged)] {
-                                          run_copy(machine, to, kept.empty() ? from : kept.data(), bytes);
-                                        }});
+    enqueue_transfer(machine, *stream, [to, from, bytes, kept = std::move(staged)] {
+      std::memcpy(to, kept.empty() ? from : kept.data(), bytes);
+    });
+  });
+}
+
+cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t stream) {
+  return call([&](Machine& machine) {
+    Stream& queue = machine.streams[stream];
+    if (bytes == 0) return;
+    require(machine.memory.owner_of(to, bytes).has_value(), cudaErrorInvalidValue);
+    enqueue_transfer(machine, queue, [=] { std::memset(to, value, bytes); });
   });
 }
 
@@ -128,8 +173,12 @@ cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
   });
 }
 
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned /*flags*/) {
-  return call([&](Machine& machine) { *event = machine.events.add({current_device()}); });
+cudaError_t cudaEventCreate(cudaEvent_t* event) { return cudaEventCreateWithFlags(event, cudaEventDefault); }
+
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
+  return call([&](Machine& machine) {
+    *event = machine.events.add({current_device(), (flags & cudaEventDisableTiming) == 0});
+  });
 }
 
 cudaError_t cudaEventDestroy(cudaEvent_t event) {
@@ -144,6 +193,18 @@ cudaError_t cudaEventSynchronize(cudaEvent_t event) {
   return call([&](Machine& machine) {
     log("synchronize", machine.events[event].device);
     machine.scheduler.synchronize(*event);
+  });
+}
+
+cudaError_t cudaEventElapsedTime(float* milliseconds, cudaEvent_t start, cudaEvent_t end) {
+  return call([&](Machine& machine) {
+    for (const Event* event : {&machine.events[start], &machine.events[end]}) {
+      require(event->has_timing && event->is_recorded && event->device == start->device,
+              cudaErrorInvalidResourceHandle);
+      require(event->position.capture == nullptr, cudaErrorCapturedEvent);
+      require(Scheduler::has_happened(*event), cudaErrorNotReady);
+    }
+    *milliseconds = static_cast<float>(1 + machine.times() % 1024) / 1024;
   });
 }
 

@@ -8,7 +8,6 @@
 #include <concepts>
 #include <cstdint>
 #include <type_traits>
-#include <utility>
 
 #include "../thread.h"
 
@@ -25,8 +24,9 @@
 
 #define threadIdx (static_cast<const ::tenon::emulation::Index&>(::tenon::emulation::running.thread->index))
 #define blockIdx (static_cast<const ::tenon::emulation::Index&>(::tenon::emulation::running.block))
-#define blockDim (static_cast<const ::tenon::emulation::Index&>(::tenon::emulation::running.block_size))
-#define gridDim (static_cast<const ::tenon::emulation::Index&>(::tenon::emulation::running.grid_size))
+// Not macros, since a launch's configuration has members of these names.
+static constexpr const tenon::emulation::Index& blockDim = tenon::emulation::running.block_size;
+static constexpr const tenon::emulation::Index& gridDim = tenon::emulation::running.grid_size;
 
 struct dim3 {
   constexpr dim3(unsigned size_x = 1, unsigned size_y = 1, unsigned size_z = 1)
@@ -58,24 +58,32 @@ Value __shfl_sync(uint32_t lanes, Value value, int lane) {
 // One lane runs at a time, so every access is atomic and in order.
 inline void __threadfence() {}
 
+// Hidden from the search for races, since atomics do not race with one another.
+template <typename Number, typename Update>
+[[gnu::no_sanitize_address]] Number update_atomically(Number* at, Update update) {
+  const Number old = *at;
+  *at = update(old);
+  return old;
+}
+
 template <typename Number>
 Number atomicExch(Number* at, std::type_identity_t<Number> value) {
-  return std::exchange(*at, value);
+  return update_atomically(at, [=](Number) { return value; });
 }
 
 template <typename Number>
 Number atomicAdd(Number* at, std::type_identity_t<Number> value) {
-  return std::exchange(*at, *at + value);
+  return update_atomically(at, [=](Number old) { return old + value; });
 }
 
 template <std::integral Number>
 Number atomicMax(Number* at, std::type_identity_t<Number> value) {
-  return std::exchange(*at, std::max(*at, value));
+  return update_atomically(at, [=](Number old) { return std::max(old, value); });
 }
 
 template <std::integral Number>
 Number atomicMin(Number* at, std::type_identity_t<Number> value) {
-  return std::exchange(*at, std::min(*at, value));
+  return update_atomically(at, [=](Number old) { return std::min(old, value); });
 }
 
 // On a GPU it is the product with a reciprocal, which is flushed to zero if it is denormal.

@@ -15,6 +15,10 @@ inline void require_sm_89() {
   if (__CUDA_ARCH__ < 890) trap("this instruction needs sm_89");
 }
 
+inline void require_sm_90() {
+  if (__CUDA_ARCH__ < 900) trap("this instruction needs sm_90");
+}
+
 inline void load_matrices(Stop stop, uint32_t (&r)[4], const void* row) {
   running.warp.rows[running.thread->lane] = row;
   stop_at(stop);
@@ -40,6 +44,12 @@ inline void add_deep_product(Stop stop, float* d, const uint32_t (&a)[4], uint32
 namespace tenon::gpu::ptx {
 
 inline unsigned char* shared_memory() { return emulation::running.shared; }
+
+inline uint32_t shared_address(const void* pointer) {
+  const auto offset = reinterpret_cast<uintptr_t>(pointer) - reinterpret_cast<uintptr_t>(shared_memory());
+  if (offset > emulation::running.shared_bytes) emulation::trap("shared_address() is given no shared memory");
+  return emulation::running.shared_address + static_cast<uint32_t>(offset);
+}
 
 using emulation::exp2;
 using emulation::f16_to_float;
@@ -111,6 +121,18 @@ inline uint16_t floats_to_e4m3x2(float low, float high) {
 inline void mma_m16n8k32_e4m3(float* d, const uint32_t (&a)[4], uint32_t b0, uint32_t b1) {
   emulation::require_sm_89();
   emulation::add_deep_product(emulation::Stop::kMmaK32E4M3, d, a, b0, b1);
+}
+
+// In a kernel that was not launched early, these have no effect.
+
+inline void launch_dependents() {
+  emulation::require_sm_90();
+  emulation::allow_dependents();
+}
+
+inline void wait_for_prerequisites() {
+  emulation::require_sm_90();
+  emulation::await_prerequisites();
 }
 
 }  // namespace tenon::gpu::ptx
