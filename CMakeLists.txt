@@ -16,6 +16,7 @@ find_package(Threads REQUIRED)
 find_package(fmt REQUIRED)
 find_package(nlohmann_json REQUIRED)
 find_package(PkgConfig REQUIRED)
+include(cmake/precompiled_headers.cmake)
 
 # Each layer depends only on those before it.
 set(TENON_LAYERS base checkpoint graph comm backend nn models plan engine)

@@ -6,6 +6,7 @@ function(tenon_library name)
   add_library(tenon_${name} STATIC ${sources})
   target_include_directories(tenon_${name} PUBLIC ${PROJECT_SOURCE_DIR}/src)
   target_link_libraries(tenon_${name} PUBLIC ${ARG_PUBLIC} PRIVATE ${ARG_PRIVATE})
+  target_precompile_headers(tenon_${name} REUSE_FROM tenon_headers)
 endfunction()
 
 # tenon_test(NAME deps...): every *_test.cpp in this folder, as the program NAME_test.
@@ -16,6 +17,7 @@ function(tenon_test name)
   target_link_libraries(${name}_test PRIVATE ${ARGN} GTest::gmock_main)
   # Test bodies take far longer to optimise than to run.
   target_compile_options(${name}_test PRIVATE -O0)
+  target_precompile_headers(${name}_test REUSE_FROM tenon_test_headers)
   set_target_properties(${name}_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)
   gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 600)
 endfunction()

@@ -19,6 +19,7 @@ LLVM_VERSIONS = (22, *range(30, 18, -1))
 INCLUDE = re.compile(rb'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 # The compile commands are GCC's.
 TIDY_FLAGS = ("--quiet", "--extra-arg=-Wno-unknown-warning-option")
+PRECOMPILED_HEADER = re.compile(r" -include \S+cmake_pch\.hxx")
 
 
 def llvm_tool(name: str) -> str:
@@ -61,8 +62,11 @@ class Tidy:
             sys.exit(f"{database} is missing; `make lint` makes it.")
         self._root = root
         self._program = llvm_tool("clang-tidy")
-        self._build = build
-        self._commands = {Path(entry["file"]): entry["command"] for entry in json.loads(database.read_text())}
+        commands = PRECOMPILED_HEADER.sub("", database.read_text())
+        self._build = build / "tidy"
+        self._build.mkdir(exist_ok=True)
+        (self._build / database.name).write_text(commands)
+        self._commands = {Path(entry["file"]): entry["command"] for entry in json.loads(commands)}
         self._passes = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tenon/clang-tidy"
         self._passes.mkdir(parents=True, exist_ok=True)
         self._toolchain = (

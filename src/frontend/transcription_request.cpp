@@ -42,7 +42,7 @@ std::vector<TokenId> read_context(const Frontend& frontend, const Field& field,
   std::string text = field.get<std::string>().value_or("");
   text.erase(text.find_last_not_of(kBlanks) + 1);
   if (text.empty()) return {};
-  text.replace(0, text.find_first_not_of(kBlanks), " ");
+  text.replace(0, text.find_first_not_of(kBlanks), 1, ' ');
 
   const Tokenizer& tokenizer = frontend.tokenizer_for(field.path());
   const std::vector<TokenId> ids = tokenize(tokenizer, text, false, lease, field.path());

@@ -20,7 +20,7 @@ bool is_preflight(const net::RequestParser& head) {
 Gate::Gate(const ServerOptions& options)
     : options_(options), keys_(options.api_keys), root_path_(options.root_path) {
   while (root_path_.ends_with('/')) root_path_.pop_back();
-  if (!root_path_.empty() && !root_path_.starts_with('/')) root_path_.insert(0, "/");
+  if (!root_path_.empty() && !root_path_.starts_with('/')) root_path_.insert(0, 1, '/');
 }
 
 HttpRequest Gate::read_head(const net::RequestParser& head) const {

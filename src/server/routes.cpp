@@ -46,7 +46,7 @@ HttpResponse version() {
 // Clients differ on whether they escape the slash in a model's name.
 std::string with_slashes(std::string name) {
   for (size_t at = 0; (at = std::min(name.find("%2F", at), name.find("%2f", at))) != std::string::npos;) {
-    name.replace(at, 3, "/");
+    name.replace(at, 3, 1, '/');
   }
   return name;
 }

@@ -78,4 +78,5 @@ endif()
 
 tenon_test(emulation)
 tenon_emulate_kernels(emulation_test 90)
+set_target_properties(emulation_test PROPERTIES DISABLE_PRECOMPILE_HEADERS ON)
 tenon_watch_accesses(hopper_test.cpp)
