@@ -62,6 +62,7 @@ test-slow: build-all
 	@scripts/install_packages.sh chromium chromium-driver binutils patchelf
 	$(PYTHON) -m pip install --quiet --no-compile --no-deps --upgrade --target build/ray -r requirements-ray.txt
 	$(PYTHON) -m pip install --quiet --no-compile --no-deps --upgrade --target build/packers -r requirements-packers.txt
+	$(PYTHON) -m pip install --quiet --no-compile --no-deps --upgrade --target build/cutlass nvidia-cutlass==4.2.0.0
 	$(PYTEST) -m slow
 
 # ThreadSanitizer cannot start under the wider address randomisation of recent kernels.

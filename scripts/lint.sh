@@ -16,5 +16,5 @@ fi
 .venv/bin/ruff check
 .venv/bin/ruff format --check
 .venv/bin/mypy python/tenon bench scripts
-shellcheck .ci/run scripts/*.sh tests/fuzz/*.sh tests/kit/*.sh
+shellcheck .ci/run scripts/*.sh src/backend/cuda/hopper/*.sh tests/fuzz/*.sh tests/kit/*.sh
 .venv/bin/python scripts/lint_cpp.py

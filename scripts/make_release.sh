@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 
 # Each has its own extension module. That of the last uses the stable ABI, and so serves all later versions.
 pythons=(3.9.23 3.10.22 3.11.17 3.12.15)
-architectures="75;80;86;89;90"
+architectures="75;80;86;89;90;100;120"
 platform=manylinux_2_28_x86_64
 work=$PWD/build/release
 prefix=$work/env

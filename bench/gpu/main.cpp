@@ -9,9 +9,12 @@
 #include <fmt/core.h>
 
 #include <cstdio>
+#include <limits>
 #include <numeric>
 
-#include "backend/numeric.h"
+#include "backend/gpu/attention_tasks.h"
+#include "backend/gpu/sample_scratch.h"
+#include "backend/gpu/sizing.h"
 #include "base/error.h"
 #include "base/random.h"
 #include "flags.h"
@@ -21,7 +24,6 @@ namespace tenon::bench {
 namespace {
 
 using gpu::Half;
-using numeric::kSegment;
 
 void describe_card(Rig& rig) {
   double nominal = 0;
@@ -47,13 +49,19 @@ struct AttentionCase {
   int sequences = 0;
   int length = 0;
   int rows = 0;
-  int task_segments = 0;  // if set, a row's keys are spread over tasks that take so many
+  int lanes = 1;  // the tasks over which lone rows are spread
 };
 
 void time_attention_case(Rig& rig, const Shape& shape, const AttentionCase& given) {
   const int table_size = ceil_div(given.length, gpu::kTile);
   const int padded_size = round_up(shape.head_size, gpu::kTile);
-  const gpu::Cache cache{nullptr, shape.kv_heads, shape.head_size, padded_size, gpu::kTile};
+  const gpu::Cache cache{nullptr,
+                         shape.kv_heads,
+                         shape.head_size,
+                         padded_size,
+                         gpu::kTile,
+                         gpu::Code::kPlain,
+                         given.sequences * table_size};
   std::vector<int> blocks(size_t{1} * given.sequences * table_size);
   const size_t cache_halves = blocks.size() * shape.kv_heads * cache.tile_halves();
   if (cache_halves > rig.pool_halves()) return;
@@ -61,26 +69,14 @@ void time_attention_case(Rig& rig, const Shape& shape, const AttentionCase& give
   std::iota(blocks.begin(), blocks.end(), 0);
   for (size_t i = 1; i < blocks.size(); ++i) std::swap(blocks[i], blocks[random_at(2, i) % (i + 1)]);
 
-  const int task_heads = std::min(shape.heads / shape.kv_heads, gpu::kTaskQueries);
-  const int task_rows = std::min(given.rows, gpu::kTaskQueries / task_heads);
-  std::vector<gpu::AttentionTask> tasks;
-  std::vector<gpu::AttentionMerge> merges;
-  int slots = 0;
-  for (int sequence = 0; sequence < given.sequences; ++sequence) {
-    for (int end = given.rows; end > 0; end -= task_rows) {  // The longest first.
-      const int rows = std::min(task_rows, end);
-      const int row = sequence * given.rows + end - rows;
-      const int position = given.length - given.rows + end - rows;
-      const int segments = ceil_div(position + rows, kSegment);
-      const bool spread = given.task_segments > 0;
-      const int step = spread ? given.task_segments : segments;
-      for (int first = 0; first < segments; first += step) {
-        tasks.push_back({row, rows, position, sequence * table_size, first, std::min(first + step, segments),
-                         spread ? slots + first : -1});
-      }
-      if (spread) merges.push_back({row, std::exchange(slots, slots + segments), segments});
-    }
-  }
+  std::vector<gpu::Run> runs;
+  runs.reserve(given.sequences);
+  for (int sequence = 0; sequence < given.sequences; ++sequence)
+    runs.push_back(
+        {Range{0, given.rows} + sequence * given.rows, given.length - given.rows, sequence * table_size});
+  const gpu::AttentionWork work = gpu::cut_attention({.group = shape.heads / shape.kv_heads}, runs,
+                                                     given.lanes, std::numeric_limits<int>::max());
+  const int slots = work.merges.empty() ? 0 : work.merges.back().first_slot + work.merges.back().slots;
 
   const int width = round_up(shape.heads * shape.head_size, gpu::kTile);
   gpu::Attention attention{
@@ -88,29 +84,37 @@ void time_attention_case(Rig& rig, const Shape& shape, const AttentionCase& give
       .qkv = {rig.pool(), width},
       .cache = cache,
       .query_heads = shape.heads,
-      .task_heads = task_heads,
-      .tasks = rig.upload(tasks),
-      .task_count = static_cast<int>(tasks.size()),
-      .merges = rig.upload(merges),
-      .merge_count = static_cast<int>(merges.size()),
+      .task_heads = work.task_heads,
+      .tasks = rig.upload(work.tasks),
+      .task_count = static_cast<int>(work.tasks.size()),
+      .wide_tasks = rig.upload(work.wide_tasks),
+      .wide_count = static_cast<int>(work.wide_tasks.size()),
+      .merges = rig.upload(work.merges),
       .blocks = rig.upload(blocks),
       .slots = rig.allocate<float>(size_t{1} * slots * shape.heads * (gpu::kSlotHeader + padded_size)),
-      .out = {rig.allocate<Half>(size_t{1} * given.sequences * given.rows * width), width}};
-  const double seconds = rig.seconds([&](int index) {
-    attention.cache.data = rig.rotated(cache_halves, index);
-    rig.runtime().launch(rig.stream(), attention);
-  });
-  fmt::print(R"({{"sequences": {}, "length": {}, "rows": {}, "task_segments": {}, "seconds": {:.4g}}})"
-             "\n",
-             given.sequences, given.length, given.rows, given.task_segments, seconds);
+      .counters = rig.upload(std::vector<int>(work.merges.size() * shape.heads)),
+      .out = {rig.allocate<Half>(size_t{1} * given.sequences * given.rows * width), width},
+      .timed_out = rig.timed_out()};
+  for (const gpu::Variant& variant : rig.runtime().variants(0, attention)) {
+    if (variant.wgmma && work.wide_tasks.empty()) continue;
+    attention.variant = variant.id;
+    const double seconds = rig.seconds([&](int index) {
+      attention.cache.data = rig.rotated(cache_halves, index);
+      rig.runtime().launch(rig.stream(), attention);
+    });
+    fmt::print(
+        R"({{"sequences": {}, "length": {}, "rows": {}, "lanes": {}, "kernel": "{}", "seconds": {:.4g}}})"
+        "\n",
+        given.sequences, given.length, given.rows, given.lanes, variant.name, seconds);
+  }
 }
 
 void time_attention(Rig& rig, const Shape& shape, int most_rows, int longest) {
   for (const int length : {256, 2048, 16384}) {
     if (length > longest) break;
     for (const int sequences : {1, 16, 256}) {
-      for (const int task_segments : {0, 1, 4}) {
-        if (sequences <= most_rows) time_attention_case(rig, shape, {sequences, length, 1, task_segments});
+      for (const int lanes : {1, 32, gpu::kMostLanes}) {
+        if (sequences <= most_rows) time_attention_case(rig, shape, {sequences, length, 1, lanes});
       }
     }
     time_attention_case(rig, shape, {1, length, std::min(length, most_rows)});
@@ -137,10 +141,16 @@ void time_sampler(Rig& rig, const Shape& shape, int most_rows) {
     }
     gpu::Sample sample{{rig.upload(logits), stride}, rows, shape.vocabulary};
     sample.drawn = rig.allocate<Drawn>(rows);
+    const int most_parts = rows <= gpu::kMostSpreadRows ? gpu::most_sample_parts(shape.vocabulary) : 1;
+    sample.scratch = rig.allocate<std::byte>(gpu::sample_scratch_bytes(rows, shape.vocabulary, most_parts));
+    sample.counters = rig.upload(std::vector<int>(rows));
     for (const auto& [name, draw] : kinds) {
       sample.draws = rig.upload(std::vector(rows, draw));
-      const double seconds = rig.seconds([&](int) { rig.runtime().launch(rig.stream(), sample); });
-      fmt::print("{{\"name\": \"{}\", \"rows\": {}, \"seconds\": {:.4g}}}\n", name, rows, seconds);
+      for (sample.parts = most_parts; sample.parts > 0; sample.parts /= 4) {
+        const double seconds = rig.seconds([&](int) { rig.runtime().launch(rig.stream(), sample); });
+        fmt::print("{{\"name\": \"{}\", \"rows\": {}, \"parts\": {}, \"seconds\": {:.4g}}}\n", name, rows,
+                   sample.parts, seconds);
+      }
     }
   }
 }

@@ -1,5 +1,5 @@
-// A model's products, as the engine launches them, beside cuBLASLt's best for the bare product. Some results
-// of each are checked, since these sizes are too large for the conformance suite's reference.
+// A model's products, on the fastest of their kernels, beside cuBLASLt's best for the bare product. Some
+// results of each are checked, since these sizes are too large for the conformance suite's reference.
 
 #include <fmt/core.h>
 
@@ -37,7 +37,8 @@ class Trial {
   Trial(Rig& rig, const Product& product, int rows, void* out)
       : rig_(rig), product_(product), rows_(rows), in_{rig.pool(), product.inputs}, out_(out) {}
 
-  double tenon_seconds() {
+  // The fastest of the kernels, and its time.
+  std::pair<std::string, double> fastest() {
     const bool gated = product_.ending == kGated;
     const int columns = gated ? product_.channels / 2 : product_.channels;
     gpu::Linear linear{.type = rig_.type(),
@@ -45,7 +46,8 @@ class Trial {
                        .rows = rows_,
                        .weight = {nullptr, product_.channels, product_.inputs},
                        .gated = gated,
-                       .activation = gated ? Activation::kSilu : Activation::kIdentity};
+                       .activation = gated ? Activation::kSilu : Activation::kIdentity,
+                       .timed_out = rig_.timed_out()};
     if (product_.ending == kResidual) linear.residual = {rig_.pool(), columns};
     if (product_.gives_floats()) {
       linear.logits = {static_cast<float*>(out_), columns};
@@ -56,7 +58,7 @@ class Trial {
       linear.weight.data = weight(index);
       rig_.runtime().launch(rig_.stream(), linear);
     };
-    verify("Tenon", queue, columns, [&](int row, int column) {
+    const auto expected = [&](int row, int column) {
       const auto sum = [&](int channel) {
         return dot(row, [&](int input) { return linear.weight.offset(channel, input); });
       };
@@ -64,8 +66,15 @@ class Trial {
       const int channel = column / kGateGroup * kPanel + column % kGateGroup;
       const double gate = sum(channel);
       return gate / (1 + std::exp(-gate)) * sum(channel + kGateGroup);
-    });
-    return rig_.seconds(queue);
+    };
+    std::pair<std::string, double> best{"", std::numeric_limits<double>::max()};
+    for (const gpu::Variant& variant : rig_.runtime().variants(0, linear)) {
+      if (rows_ < variant.least_rows || rows_ > variant.most_rows) continue;
+      linear.variant = variant.id;
+      verify(variant.name, queue, columns, expected);
+      if (const double seconds = rig_.seconds(queue); seconds < best.second) best = {variant.name, seconds};
+    }
+    return best;
   }
 
   double cublas_seconds(Yardstick& yardstick) {
@@ -156,12 +165,12 @@ void time_products(Rig& rig, const Shape& shape, Range row_counts) {
     for (const int rows : kRowCounts) {
       if (rows < row_counts.begin || rows > bound) continue;
       Trial trial(rig, product, rows, out);
-      const double ours = trial.tenon_seconds();
+      const auto [kernel, ours] = trial.fastest();
       const double theirs = rig.yardstick() != nullptr ? trial.cublas_seconds(*rig.yardstick()) : 0;
       fmt::print(R"({{"name": "{}", "rows": {}, "channels": {}, "inputs": {}, )"
-                 R"("seconds": {:.4g}, "cublas_seconds": {:.4g}}})"
+                 R"("kernel": "{}", "seconds": {:.4g}, "cublas_seconds": {:.4g}}})"
                  "\n",
-                 product.name, rows, product.channels, product.inputs, ours, theirs);
+                 product.name, rows, product.channels, product.inputs, kernel, ours, theirs);
     }
   }
 }

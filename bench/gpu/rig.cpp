@@ -32,10 +32,12 @@ gpu::Runtime& open_runtime() {
 
 Rig::Rig(size_t pool_halves, int repeats)
     : runtime_(open_runtime()),
+      timed_out_(runtime_, sizeof(int)),
       noise_(std::min(pool_halves, kNoiseHalves)),
       pool_halves_(pool_halves),
       repeats_(repeats) {
   runtime_.prepare(0);
+  *timed_out() = 0;
   stream_ = runtime_.create_stream(0, false);
   type_ = runtime_.facts(0).has_bf16 ? gpu::HalfType::kBF16 : gpu::HalfType::kF16;
   if (void* entry = find_in_plugin("libtenon_yardstick.so", "tenon_yardstick")) {
@@ -88,6 +90,7 @@ void Rig::transfer(void* to, const void* from, size_t bytes) {
 void Rig::finish() {
   runtime_.synchronize(stream_);
   gpu::check(runtime_);
+  if (*timed_out() != 0) throw std::runtime_error("a kernel gave up a wait");
   if (yardstick_ != nullptr && yardstick_->failure() != nullptr) {
     throw std::runtime_error(fmt::format("the yardstick failed: {}", yardstick_->failure()));
   }

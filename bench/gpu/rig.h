@@ -3,7 +3,7 @@
 #include <functional>
 #include <vector>
 
-#include "backend/gpu/runtime.h"
+#include "backend/gpu/resources.h"
 #include "base/range.h"
 #include "gpu/yardstick.h"
 
@@ -33,6 +33,8 @@ class Rig {
   Yardstick* yardstick() const { return yardstick_; }
   // bf16 where the GPU has it.
   gpu::HalfType type() const { return type_; }
+  // For kernels that may give up a wait, which makes the rig throw.
+  int* timed_out() const { return timed_out_.as<int>(); }
   float widen(gpu::Half bits) const;
 
   // Values between -1 and 1. Timings on zeros flatter a GPU, which then draws less power.
@@ -63,6 +65,7 @@ class Rig {
   void finish();
 
   gpu::Runtime& runtime_;
+  gpu::Pinned timed_out_;
   Yardstick* yardstick_ = nullptr;
   gpu::Stream stream_;
   gpu::HalfType type_{};

@@ -7,7 +7,7 @@ namespace tenon {
 
 // What the start-up check found on one GPU.
 struct KernelReport {
-  // The kernel that runs some work, from the rows of the choice before it up to `rows`.
+  // The fastest kernel for some work on so many rows. It also runs that work on nearby counts.
   struct Choice {
     std::string work;  // such as "product 6144 x 4096, int4"
     int rows = 0;

@@ -88,6 +88,7 @@ void take_gpus(const Machine& machine, EngineOptions& options, bool to_run) {
                        card.name, card.capability, gpu::kLeastCapability);
     }
     options.gpus_have_bf16 &= card.has_bf16;
+    options.gpus_have_fp8 &= card.has_fp8;
     sizes.push_back(card.total_bytes);
   }
   gpu::check(*machine.runtime);

@@ -144,10 +144,12 @@ class Engine::Core {
     const std::unique_ptr<WeightSource> draft_weights =
         draft_ ? open_weights(options_.speculation.folder, of_draft, *draft_, *plan_.draft) : nullptr;
     std::unique_ptr<Ranks> ranks = load(folder, on_loading);
+    plan_.report.kernels = ranks->kernel_reports();
     std::unique_ptr<Ranks> draft;
     if (draft_) {
       const CountedWeights counted(*draft_weights, *plan_.draft, on_loading);
       draft = open_draft_ranks(*plan_.draft, of_draft, counted, kernels_, *ranks);
+      std::ranges::move(draft->kernel_reports(), std::back_inserter(plan_.report.kernels));
     }
     return {model_, plan_, options_, std::move(ranks), std::move(draft), kernels_, runner_hooks()};
   }
@@ -243,7 +245,7 @@ class Engine::Core {
   const EngineOptions options_;
   const Model model_;
   const std::optional<Model> draft_;
-  const Plan plan_;
+  Plan plan_;  // its report gains the kernels, before any other thread runs
   const EngineLimits limits_;
   const cpu::Kernels& kernels_;
   Runner runner_;

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "checkpoint/dummy_weights.h"
+#include "engine/device_draws.h"
 #include "engine/host_ranks.h"
 #include "engine/open_ranks.h"
 #include "engine/self_check.h"
@@ -27,10 +28,40 @@ std::vector<float> logits_of(Ranks& ranks) {
   return all;
 }
 
+// The first tokens of a prompt each draw in another way.
+bool samples_like_host(Ranks& ranks, const cpu::Kernels& kernels) {
+  const std::vector<SamplingParams> ways{{.temperature = 0},
+                                         {.temperature = 1},
+                                         {.temperature = 2, .top_p = 0.7F},
+                                         {.temperature = 2, .top_k = 5},
+                                         {.temperature = 1, .min_p = 0.2F, .repetition_penalty = 2}};
+  const std::vector<TokenId> prompt{3, 1, 4, 1, 5};
+  const auto draw_of = [&](int row) {
+    return Draw{ways[row], static_cast<uint64_t>(row), std::span(prompt).first(row + 1), 1};
+  };
+  const auto rows = static_cast<int>(prompt.size());
+  Step step{.sequences = {{.rows = {0, rows}}}, .blocks = {0}};
+  for (int row = 0; row < rows; ++row) {
+    step.rows.push_back({prompt[row], row, 0});
+    step.logit_rows.push_back(row);
+  }
+  std::vector<TokenId> expected;
+  int vocabulary = 0;
+  ranks.start(step);
+  ranks.finish([&](RowsView logits, Range chunk) {
+    vocabulary = logits.width;
+    Sampler sampler(kernels, vocabulary, ranks.sampler_scratch(0));
+    for (int row = 0; row < logits.rows; ++row)
+      expected.push_back(sampler.sample(logits[row], draw_of(chunk.begin + row)));
+  });
+  for (int row = 0; row < rows; ++row) DeviceDraws().add_sample(draw_of(row), vocabulary, step);
+  ranks.start(step);
+  return std::ranges::equal(ranks.finish(nullptr), expected, {}, &Drawn::token);
+}
+
 // Relative to the size of the reference's logits.
-double error_on(const EngineOptions& gpus, const WeightFormat& format, const cpu::Kernels& kernels) {
-  const Plan tiny = plan_tiny_model(gpus, format);
-  const std::vector<float> found = logits_of(*open_ranks(tiny, gpus, DummyWeights(0), kernels));
+double error_of(Ranks& ranks, const EngineOptions& gpus, const WeightFormat& format) {
+  const std::vector<float> found = logits_of(ranks);
   const Plan on_cpu = plan_tiny_model({.dtype = gpus.dtype, .kv_cache_dtype = gpus.kv_cache_dtype}, format);
   HostRanks reference(on_cpu, DummyWeights(0), nullptr);
   const std::vector<float> expected = logits_of(reference);
@@ -45,8 +76,10 @@ double error_on(const EngineOptions& gpus, const WeightFormat& format, const cpu
 }
 
 // The reference rounds the inputs of integer products to 8 bits with their sign, and the two may round a
-// cached value apart.
-double precision_of(const Bounds& bounds, const WeightFormat& format) {
+// cached value apart. It does not round inputs to FP8, which moves them by about 2^-5 on average.
+double precision_of(const Plan& tiny, const WeightFormat& format) {
+  const Bounds& bounds = tiny.bounds;
+  if (tiny.report.fp8_inputs) return 0x1p-6;
   if (format.is_integer() || is_scaled(bounds.cache_type)) return 0x1p-7;
   return bounds.weight_type == DType::kF16 ? 0x1p-11 : 0x1p-8;
 }
@@ -63,17 +96,25 @@ void check_gpus(const Plan& plan, const EngineOptions& options, const cpu::Kerne
                               .kv_cache_dtype = plan.bounds.cache_type,
                               .device = options.device,
                               .gpus = {gpus.begin(), gpus.end()},
+                              .gpus_have_fp8 = plan.report.fp8_inputs,
                               .enforce_eager = options.enforce_eager,
+                              .kernel_tuning_seconds = 0,
                               .device_memory = {kGiB},
                               .tensor_parallel_size = static_cast<int>(gpus.size())};
   for (const WeightFormat& format : kinds_of_format(plan)) {
-    const double error = error_on(on_gpus, format, kernels);
+    const Plan tiny = plan_tiny_model(on_gpus, format);
+    const std::unique_ptr<Ranks> on_cards = open_ranks(tiny, on_gpus, DummyWeights(0), kernels);
+    const double error = error_of(*on_cards, on_gpus, format);
     log::debug("A tiny model on the GPUs is off from the reference by {:.2g} of its size", error);
-    if (error <= kAllowedError * precision_of(plan.bounds, format)) continue;
+    const bool agrees = error <= kAllowedError * precision_of(tiny, format);
+    if (agrees && samples_like_host(*on_cards, kernels)) continue;
     throw UsageError(
-        "a tiny model on GPU {} is off from the reference by {:.2g} of its size, so nothing is served there. "
-        "Give --device cpu, and please report this with `tenon collect-env`",
-        fmt::join(gpus, ", "), error);
+        "a tiny model on GPU {} {}, so nothing is served there. Give --device cpu, and please report this "
+        "with "
+        "`tenon collect-env`",
+        fmt::join(gpus, ", "),
+        agrees ? "samples other tokens than the CPU does"
+               : fmt::format("is off from the reference by {:.2g} of its size", error));
   }
 }
 

@@ -7,7 +7,9 @@
 #include "backend/gpu/weight_upload.h"
 #include "backend/host/sizing.h"
 #include "base/error.h"
+#include "engine/gpu_tuning.h"
 #include "engine/weight_loader.h"
+#include "plan/speculation.h"
 
 namespace tenon {
 namespace {
@@ -62,12 +64,15 @@ GpuRanks::GpuRanks(gpu::Runtime& runtime, const Plan& plan, const EngineOptions&
       add_stage(apart, gpu_encoder_);
     }
   }
-  // First, so that if the driver has no room for them, no time has gone into loading.
+  load(weights, kernels);
+  // The plug-in does not see NCCL's kernels, and so could not tell what a kernel directly follows.
+  kernel_reports_ = tune_gpus(runtime, all_ranks(),
+                              options.kernel_tuning_seconds * (plan.draft ? 1 - kDraftShareOfTuning : 1),
+                              bridge == nullptr);
   // NCCL's calls are never captured.
   if (!options.enforce_eager && !stages_.empty() && (bridge == nullptr || !bridge->gathers())) {
     capture_graphs();
   }
-  load(weights, kernels);
   memory_.check_reserve();
 }
 
@@ -85,19 +90,25 @@ void GpuRanks::add_stage(Range ranks, std::deque<gpu::Stage>& stages, const gpu:
   }
 }
 
+std::vector<gpu::Rank*> GpuRanks::all_ranks() {
+  std::vector<gpu::Rank*> ranks;
+  for (std::deque<gpu::Stage>* stages : {&stages_, &gpu_encoder_}) {
+    for (gpu::Stage& stage : *stages) {
+      for (gpu::Rank& rank : stage.ranks()) ranks.push_back(&rank);
+    }
+  }
+  return ranks;
+}
+
 void GpuRanks::load(const WeightSource& weights, const cpu::Kernels& kernels) {
   std::vector<std::future<void>> loads;
-  for (const std::deque<gpu::Stage>* stages : {&stages_, &gpu_encoder_}) {
-    for (const gpu::Stage& stage : *stages) {
-      for (const gpu::Rank& rank : stage.ranks()) {
-        loads.push_back(
-            std::async(std::launch::async, [&, &planned = plan_.ranks[held_.begin + loads.size()]] {
-              ThreadPool pool(planned.layout.staging_threads, Cores::kShared);
-              gpu::WeightUpload upload(runtime_, rank);
-              load_weights(planned, weights, pool, upload);
-            }));
-      }
-    }
+  for (gpu::Rank* rank : all_ranks()) {
+    loads.push_back(
+        std::async(std::launch::async, [&, rank, &planned = plan_.ranks[held_.begin + loads.size()]] {
+          ThreadPool pool(planned.layout.staging_threads, Cores::kShared);
+          gpu::WeightUpload upload(runtime_, *rank);
+          load_weights(planned, weights, pool, upload);
+        }));
   }
   if (cpu_encoder_) cpu_encoder_->load(weights, &kernels);
   for (std::future<void>& load : loads) load.get();
@@ -120,7 +131,8 @@ void GpuRanks::capture_graphs() {
 
 gpu::Bucket GpuRanks::bucket_of(const Step& step) const {
   if (step.fill.page != kNone) return {};
-  const bool mixed = step.rows.size() != step.sequences.size() || step.rows.size() != step.logit_rows.size();
+  const bool mixed =
+      step.rows.size() != step.logit_rows.size() || !gpu::has_lone_rows(step, plan_.bounds.block_size);
   const std::vector<int>& buckets = mixed ? mixed_buckets_ : decode_buckets_;
   const auto rows = std::ranges::lower_bound(buckets, std::ssize(step.rows));
   return rows != buckets.end() ? gpu::Bucket{*rows, !step.sights.empty(), mixed} : gpu::Bucket{};
@@ -175,10 +187,15 @@ std::span<const Drawn> GpuRanks::finish(const UseLogits& use) {
   }
   runtime_.wait(*flight.mailbox->done);
   gpu::check(runtime_);
+  check_waits();
   ++chunks_done_;
   flights_.pop_front();
   queue_what_can_run();
   return {drawn, samples_ ? step.draws.size() : 0};
+}
+
+void GpuRanks::check_waits() const {
+  for (const gpu::Stage& stage : stages_) stage.check_waits();
 }
 
 void GpuRanks::fetch_logits(const Step& step, Range chunk, const UseLogits& use) {
@@ -189,6 +206,7 @@ void GpuRanks::fetch_logits(const Step& step, Range chunk, const UseLogits& use)
     while (run.end < chunk.end && run.size() < gpu::kHostLogitRows && step.wants_logits(run.end)) ++run.end;
     const RowsView logits = rank.copy_logits(run + -chunk.begin, logits_.as<float>());
     rank.compute().finish();
+    check_waits();
     use(logits, run);
     ++chunks_done_;
   }

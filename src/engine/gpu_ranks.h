@@ -22,6 +22,7 @@ class GpuRanks final : public Ranks {
            const cpu::Kernels& kernels, Range held = {}, const gpu::Bridge* bridge = nullptr);
 
   bool draws() const override { return true; }
+  std::vector<KernelReport> kernel_reports() const override { return kernel_reports_; }
   void start(const Step& step) override;
   std::span<const Drawn> finish(const UseLogits& use) override;
   void encode(std::span<const EncoderPass> passes) override { encode(passes, nullptr); }
@@ -53,12 +54,14 @@ class GpuRanks final : public Ranks {
   };
 
   void add_stage(Range ranks, std::deque<gpu::Stage>& stages, const gpu::Bridge* bridge = nullptr);
+  std::vector<gpu::Rank*> all_ranks();
   void load(const WeightSource& weights, const cpu::Kernels& kernels);
   void capture_graphs();
   gpu::Bucket bucket_of(const Step& step) const;
   void queue_what_can_run();
   void queue_stage(Flight& flight);
   Range chunk_at(const Step& step, int first) const;
+  void check_waits() const;
   void fetch_logits(const Step& step, Range chunk, const UseLogits& use);
 
   gpu::Runtime& runtime_;
@@ -80,6 +83,7 @@ class GpuRanks final : public Ranks {
   std::optional<Stage> cpu_encoder_;
   std::vector<const gpu::Rank*> feature_readers_;
 
+  std::vector<KernelReport> kernel_reports_;
   std::vector<int> decode_buckets_;  // their rows, ascending
   std::vector<int> mixed_buckets_;
   std::deque<Flight> flights_;  // oldest first

@@ -69,7 +69,8 @@ DeviceId gpu_named(const FlagValue& name, std::string_view expected) {
 }  // namespace
 
 std::vector<std::string> expand_gpu(const FlagValue& value) {
-  if (value.is_none()) return {"--device", "auto", "--device-memory", "None", "--device-bf16", "--device-fp8"};
+  if (value.is_none())
+    return {"--device", "auto", "--device-memory", "None", "--device-bf16", "--device-fp8"};
   std::string device;
   std::string memory;
   Arithmetic shared = kFp8;
@@ -80,9 +81,12 @@ std::vector<std::string> expand_gpu(const FlagValue& value) {
     shared = std::min(shared, gpu.arithmetic);
     memory.append(memory.empty() ? "" : ",").append(gpu.memory);
   });
-  return {"--device", device, "--device-memory", memory,
+  return {"--device",
+          device,
+          "--device-memory",
+          memory,
           shared >= kBF16 ? "--device-bf16" : "--no-device-bf16",
- shared == kFp8 ? "--device-fp8" : "--no-device-fp8"};
+          shared == kFp8 ? "--device-fp8" : "--no-device-fp8"};
 }
 
 std::vector<DeviceId> device_list(const FlagValue& value) {

@@ -2,6 +2,7 @@
 
 #include <fmt/ranges.h>
 
+#include "backend/gpu/fusion.h"
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/machine.h"
@@ -94,7 +95,18 @@ std::optional<PlanReport::Speculation> report_speculation(const Planner& planner
                                  .activation_bytes = layout.arena_bytes};
 }
 
-std::vector<std::string> notes_on(const Planner& planner, const Bounds& bounds) {
+bool has_fp8_inputs(const Planner& planner, const Attempt& attempt) {
+  for (size_t rank = 0; rank < attempt.ranks.size(); ++rank) {
+    const Program& program = planner.programs()[rank];
+    for (int op = 0; op < std::ssize(program.ops); ++op) {
+      if (gpu::has_fp8_inputs(program, op, attempt.ranks[rank].layout.bounds)) return true;
+    }
+  }
+  return false;
+}
+
+std::vector<std::string> notes_on(const Planner& planner, const Attempt& attempt) {
+  const Bounds& bounds = attempt.bounds;
   const int length = bounds.max_length;
   std::vector<std::string> notes;
   if (const auto limit = planner.model().short_rope_length) {
@@ -106,6 +118,10 @@ std::vector<std::string> notes_on(const Planner& planner, const Bounds& bounds) 
   }
   if (planner.options().device != Device::kCpu) {
     notes.emplace_back("The reserve, for the driver and graphs, is an estimate.");
+  }
+  if (has_fp8_inputs(planner, attempt)) {
+    notes.emplace_back(
+        "Products with FP8 weights round their inputs to FP8; --no-device-fp8 keeps them in 16 bits.");
   }
   if (const DType stored = planner.model().dtype; !planner.options().dtype && bounds.weight_type != stored) {
     notes.push_back(fmt::format(
@@ -132,11 +148,12 @@ PlanReport report_on(const Planner& planner, const Attempt& attempt) {
           .ranks = report_ranks(planner, attempt),
           .media = report_media(planner, attempt),
           .traffic = traffic_of(planner.programs(), bounds, planner.options().device),
-          .notes = notes_on(planner, bounds),
+          .notes = notes_on(planner, attempt),
           .suggestions = suggest(planner, attempt),
           .hosts = planner.options().hosts,
           .network = network_of(planner.programs(), bounds, planner.options()),
-          .speculation = report_speculation(planner, attempt)};
+          .speculation = report_speculation(planner, attempt),
+          .fp8_inputs = has_fp8_inputs(planner, attempt)};
 }
 
 // The rope regime changes no size, so only with the length settled does it matter.

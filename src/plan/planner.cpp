@@ -90,6 +90,7 @@ std::string problem_with_types(const Bounds& bounds, const EngineOptions& option
 }
 
 Bounds on_device(Bounds bounds, Device device) {
+  bounds.fp8_inputs &= device == Device::kCuda;
   bounds.activation_type = device == Device::kCpu ? DType::kF32 : bounds.weight_type;
   return bounds;
 }
@@ -132,7 +133,8 @@ Bounds Planner::bounds(int length, const std::optional<MediaRules>& media) const
                 .block_size = options_.block_size,
                 .weight_type = weight_type,
                 .cache_type = options_.kv_cache_dtype.value_or(weight_type),
-                .sequences = std::min(tokens, options_.max_num_seqs)};
+                .sequences = std::min(tokens, options_.max_num_seqs),
+                .fp8_inputs = options_.gpus_have_fp8};
   if (media) {
     bounds.encoder = model_->encoder->rows;
     bounds.encoder_batch = media->pieces_per_pass;

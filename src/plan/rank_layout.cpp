@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "backend/gpu/fusion.h"
 #include "backend/gpu/sizing.h"
 #include "backend/host/sizing.h"
 #include "plan/arena.h"
@@ -48,8 +49,8 @@ std::vector<Lifetime> tensor_lifetimes(const Program& program, const RankLayout&
   return lifetimes;
 }
 
-// A GPU's copies overlap its ops: see gpu::Exchange.
-void extend_for_copies(const Program& program, std::span<Lifetime> tensors) {
+// A GPU's copies overlap its ops (see gpu::Exchange), and its attention may read what the op before does.
+void extend_for_gpu(const Program& program, std::span<Lifetime> tensors) {
   const auto live_at = [&](TensorId tensor, int index) {
     if (tensor == kNone) return;
     Range& ops = tensors[tensor].ops;
@@ -60,6 +61,8 @@ void extend_for_copies(const Program& program, std::span<Lifetime> tensors) {
     const Op& op = program.ops[index];
     if (index == program.body_begin || index == program.head_begin) offered = kNone;
     live_at(offered, index);
+    if (gpu::can_write_cache(program, index))
+      live_at(std::get<op::CacheWrite>(program.ops[index - 1]).angles, index);
     if (const auto* receive = std::get_if<op::Receive>(&op)) live_at(receive->out, program.body_begin);
     if (const auto* gather = std::get_if<op::Gather>(&op)) {
       live_at(gather->out, std::max(0, index - 1));
@@ -89,28 +92,39 @@ void lay_out_arena(const Program& program, bool on_gpu, RankLayout& layout) {
   const auto sampling = static_cast<int>(program.ops.size());
   const Range always{0, sampling + 1};
   std::vector<Lifetime> lifetimes = tensor_lifetimes(program, layout);
-  if (on_gpu) extend_for_copies(program, lifetimes);
+  if (on_gpu) extend_for_gpu(program, lifetimes);
   for (int index = 0; index < sampling; ++index) {
     const Op& op = program.ops[index];
+    const int first = gpu::gets_fp8_from_norm(program, index, bounds) ? index - 1 : index;
     lifetimes.push_back({sizing.scratch_bytes(program, op, bounds),
-                         gpu::constants_of(op).empty() ? Range{index, index + 1} : always});
+                         gpu::constants_of(op).empty() ? Range{first, index + 1} : always});
   }
   const size_t first_page = lifetimes.size();
   std::ranges::copy(page_lifetimes(program, layout), std::back_inserter(lifetimes));
-  lifetimes.push_back({layout.tables_bytes, always});
-  const size_t sampler_bytes =
-      program.logits == kNone ? 0
-      : on_gpu ? sizeof(Drawn) * bounds.logit_rows
-               : layout.sampler_threads * host::sampler_bytes(program.tensors[program.logits].width);
-  lifetimes.push_back({sampler_bytes, {sampling, sampling + 1}});
+  const auto add = [&](size_t bytes, Range ops) {
+    lifetimes.push_back({bytes, ops});
+    return lifetimes.size() - 1;
+  };
+  const Range while_sampling{sampling, sampling + 1};
+  const bool samples = program.logits != kNone;
+  const size_t tables = add(layout.tables_bytes, always);
+  const size_t counters = add(layout.counters_bytes, always);
+  const size_t drawn = add(samples && on_gpu ? sizeof(Drawn) * bounds.logit_rows : 0, while_sampling);
+  const size_t sampler =
+      add(!samples ? 0
+          : on_gpu ? gpu::sampler_scratch_bytes(program, bounds)
+                   : layout.sampler_threads * host::sampler_bytes(program.tensors[program.logits].width),
+          while_sampling);
 
   const Arena arena = pack_arena(lifetimes, sizing.alignment);
   for (size_t i = 0; i < program.tensors.size(); ++i) layout.tensors[i].offset = arena.offsets[i];
   const auto scratch = std::span(arena.offsets).subspan(program.tensors.size(), program.ops.size());
   layout.scratch.assign(scratch.begin(), scratch.end());
   for (size_t i = 0; i < layout.caches.size(); ++i) layout.caches[i].offset = arena.offsets[first_page + i];
-  layout.tables_offset = arena.offsets[first_page + layout.caches.size()];
-  (on_gpu ? layout.drawn_offset : layout.sampler_offset) = arena.offsets.back();
+  layout.tables_offset = arena.offsets[tables];
+  layout.counters_offset = arena.offsets[counters];
+  layout.drawn_offset = arena.offsets[drawn];
+  layout.sampler_offset = arena.offsets[sampler];
   layout.arena_bytes = arena.bytes;
   layout.live_bytes = arena.live_bytes;
 }
@@ -143,6 +157,7 @@ RankLayout lay_out_rank(const Program& program, const Bounds& bounds, Device dev
     const bool decodes = program.body_begin < std::ssize(program.ops);
     layout.tables_bytes =
         std::max(decodes ? gpu::step_table_bytes(bounds) : 0, gpu::pass_table_bytes(program, bounds));
+    layout.counters_bytes = gpu::counter_bytes(program, bounds);
   }
   if (program.logits != kNone) layout.sampler_threads = std::min(threads, bounds.logit_rows);
   layout.staging_bytes = round_up(host::staging_bytes(program), 2 * host::kAlignment);

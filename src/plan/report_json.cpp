@@ -77,6 +77,19 @@ Json json_of(const PlanReport::Suggestion& suggestion) {
   return json;
 }
 
+Json json_of(const KernelReport& report) {
+  Json json;
+  json["gpu"] = report.gpu;
+  json["seconds"] = report.seconds;
+  json["complete"] = report.complete;
+  json["early_launches"] = report.early_launches;
+  json["dropped"] = report.dropped;
+  json["choices"] = Json::array();
+  for (const auto& [work, rows, kernel, seconds] : report.choices)
+    json["choices"].push_back({{"work", work}, {"rows", rows}, {"kernel", kernel}, {"seconds", seconds}});
+  return json;
+}
+
 template <typename Item>
 Json json_of(const std::vector<Item>& items) {
   Json json = Json::array();
@@ -94,6 +107,7 @@ std::string plan_as_json(const PlanReport& report) {
   json["dtype"] = std::string(name_of(report.dtype));
   json["kv_cache_dtype"] = std::string(name_of(report.kv_cache_dtype));
   json["quantization"] = std::string(name_of(report.quantization));
+  json["fp8_inputs"] = report.fp8_inputs;
   json["tensor_parallel_size"] = report.tensor_parallel_size;
   json["pipeline_parallel_size"] = report.pipeline_parallel_size;
   json["max_model_len"] = report.max_model_len;
@@ -106,6 +120,7 @@ std::string plan_as_json(const PlanReport& report) {
   json["traffic_per_token"] = json_of(report.traffic);
   json["hosts"] = report.hosts;
   json["network_per_token"] = report.network ? json_of(*report.network) : Json();
+  json["kernels"] = json_of(report.kernels);
   json["notes"] = report.notes;
   json["suggestions"] = json_of(report.suggestions);
   return json.dump(2);

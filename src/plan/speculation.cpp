@@ -35,6 +35,7 @@ std::optional<Model> read_draft(const EngineOptions& options) {
 EngineOptions options_of_draft(EngineOptions options) {
   options.quantization = options.speculation.quantization;
   options.speculation = {};
+  options.kernel_tuning_seconds *= kDraftShareOfTuning;
   options.tensor_parallel_size = 1;
   options.pipeline_parallel_size = 1;
   return options;

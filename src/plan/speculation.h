@@ -12,6 +12,9 @@ namespace tenon {
 // The model in options.speculation.folder, if that is the method. Throws ModelError.
 std::optional<Model> read_draft(const EngineOptions& options);
 
+// Of the time that a GPU has for tuning its kernels.
+constexpr double kDraftShareOfTuning = 0.25;
+
 // What the draft is planned and loaded with: one rank, and its own quantization.
 EngineOptions options_of_draft(EngineOptions options);
 

@@ -11,23 +11,12 @@ from pathlib import Path
 
 import pytest
 from support.command import failure_of, output_of
-from support.gpu_cards import Cards
+from support.gpu_cards import Cards, dummy_llama
 from support.paths import BUILD, ROOT, TENON
 from support.server import TIMEOUT, environment_with
 
 MIB, GIB = 2**20, 2**30
 PLUGIN = "libtenon_cuda.so"
-CONFIG = {
-    "architectures": ["LlamaForCausalLM"],
-    "model_type": "llama",
-    "vocab_size": 100,
-    "hidden_size": 48,
-    "intermediate_size": 50,
-    "num_hidden_layers": 2,
-    "num_attention_heads": 3,
-    "max_position_embeddings": 256,
-    "torch_dtype": "bfloat16",
-}
 PROMPT = list(range(1, 21))
 # Nothing is downloaded, and a test that got as far as asking for this would fail in another way.
 ON_THE_HUB = "nobody/nothing"
@@ -45,10 +34,7 @@ def turing(emulated):
 
 @pytest.fixture
 def model(tmp_path):
-    """Its folder and flags."""
-    (tmp_path / "config.json").write_text(json.dumps(CONFIG))
-    small = ["--max-num-seqs", 4, "--max-num-batched-tokens", 64, "--threads", 1]
-    return [tmp_path, "--load-format", "dummy", "--skip-tokenizer-init", *small]
+    return dummy_llama(tmp_path)
 
 
 def plan(cards, *arguments):
@@ -155,6 +141,19 @@ class TestTypes:
         assert note in run(turing, *model)[2]
         assert note in plan(ampere, *model, "--gpu", "t4")["notes"]
 
+    def test_fp8_inputs_follow_the_class_of_the_card(self, emulated, ampere, model):
+        def rounds(cards, *flags):
+            report = plan(cards, *model, *flags)
+            assert report["fp8_inputs"] == any("--no-device-fp8" in note for note in report["notes"])
+            return report["fp8_inputs"]
+
+        ada = emulated(90).where(TENON_EMULATED_CAPABILITY=89)
+        assert rounds(ada, "-q", "fp8") and rounds(ampere, "-q", "fp8", "--gpu", "l4")
+        assert not rounds(ampere, "-q", "fp8") and not rounds(ada, "-q", "int8")
+        assert not rounds(ada, "-q", "fp8", "--no-device-fp8") and not rounds(
+            ada, "-q", "fp8", "--device", "cpu"
+        )
+
     def test_without_bfloat16_asking_for_it_is_refused(self, turing, model):
         assert "--dtype float16" in refusal(turing, *model, "--dtype", "bfloat16")
 
@@ -216,6 +215,21 @@ class TestRunning:
         assert not events(tmp_path / "eager", "capture")
 
     @pytest.mark.parametrize(
+        ("capability", "flags"), [(75, ""), (80, "-q int4"), (90, "-q fp8")], ids=["16-bit", "int4", "fp8"]
+    )
+    def test_a_layer_decodes_in_7_launches(self, emulated, tmp_path, capability, flags):
+        def launches(layers, tokens):
+            log = tmp_path / f"{layers}-{tokens}"
+            model = dummy_llama(tmp_path, num_hidden_layers=layers)
+            cards = emulated(capability).where(TENON_EMULATED_LOG=log)
+            with cards.serve(*model, *flags.split(), "--enforce-eager") as server:
+                server.complete(PROMPT, max_tokens=tokens, ignore_eos=True)
+            return len(events(log, "launch"))
+
+        in_a_step = [launches(layers, 3) - launches(layers, 2) for layers in (1, 2)]
+        assert in_a_step[1] - in_a_step[0] == 7
+
+    @pytest.mark.parametrize(
         "machine",
         [
             {"TENON_EMULATED_PEER_ACCESS": 0},
@@ -244,7 +258,8 @@ class TestRunning:
         script = f"""
 import tenon
 with tenon.LLM({str(model[0])!r}, load_format="dummy", skip_tokenizer_init=True, max_num_seqs=4,
-               tensor_parallel_size=2, devices=["cuda:2", "cuda:1"], enforce_eager=True) as llm:
+               tensor_parallel_size=2, devices=["cuda:2", "cuda:1"], enforce_eager=True,
+               kernel_tuning_seconds=0) as llm:
     params = tenon.SamplingParams(max_tokens=6, ignore_eos=True, seed=1)
     print(list(llm.generate({{"prompt_token_ids": {PROMPT}}}, params)[0].outputs[0].token_ids))
 """

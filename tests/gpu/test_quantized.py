@@ -7,8 +7,8 @@ import statistics
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import media_oracle, oracle
-from support.gpu_subjects import TextReference
+from support import gpu_cards, media_oracle, oracle
+from support.gpu_subjects import TextReference, assert_within
 from support.quantized_checkpoints import (
     BLOCKS,
     awq,
@@ -31,6 +31,14 @@ CHECKPOINTS = {
         compressed_integers(8, -1, True, packed=False),
     ),
     "fp8": ({"quant_method": "fp8", "weight_block_size": [48, 64]}, fp8((48, 64), "weight_scale_inv")),
+}
+FP8_CHECKPOINTS = {
+    "tensor": ({"quant_method": "fp8"}, fp8(scale_shape=())),
+    "channel": (
+        compressed_config("float-quantized", strategy="channel", type="float", num_bits=8),
+        fp8((1, None)),
+    ),
+    "block": ({"quant_method": "fp8", "weight_block_size": [128, 128]}, fp8((128, 128), "weight_scale_inv")),
 }
 
 
@@ -66,9 +74,53 @@ def quantized_and_twin(subject, folder, config, packer):
 @pytest.mark.parametrize("method", ["awq", slow("gptq"), slow("w8a8"), slow("fp8")])
 def test_a_checkpoint_gives_the_bits_of_its_values(bank, subject_of, tmp_path, method):
     codes, twin = quantized_and_twin(subject_of("aligned"), tmp_path, *CHECKPOINTS[method])
-    answers = answers_of(codes, bank, tp=3)
+    answers = answers_of(codes, bank, "--no-device-fp8", tp=3)
     codes.assert_agrees(answers)
     assert answers == answers_of(twin, bank)
+
+
+def round_inputs_to_fp8(model):
+    """As a card does: each row of a product's inputs gets a scale of its own."""
+
+    def rounded(_, inputs):
+        scales = inputs[0].abs().amax(-1, keepdim=True).float() / 448
+        return ((inputs[0] / scales).to(torch.float8_e4m3fn).float() * scales).to(inputs[0].dtype)
+
+    for module in model.model.layers.modules():
+        if isinstance(module, torch.nn.Linear):
+            module.register_forward_pre_hook(rounded)
+    return model
+
+
+@pytest.mark.parametrize(
+    ("capability", "scales"),
+    [
+        (90, "block"),
+        (89, "channel"),
+        slow(90, "tensor"),
+        slow(90, "channel"),
+        slow(89, "block"),
+        slow(120, "tensor"),
+    ],
+)
+def test_fp8_inputs_are_as_close_as_torchs_and_keep_their_bits(
+    bank, subject_of, tmp_path, capability, scales
+):
+    if bank.cards.is_emulated:
+        bank = gpu_cards.Bank(gpu_cards.emulated(90).where(TENON_EMULATED_CAPABILITY=capability))
+    if not bank.has_fp8:
+        pytest.skip("the card has no FP8 tensor cores")
+    codes, twin = quantized_and_twin(subject_of("aligned"), tmp_path, *FP8_CHECKPOINTS[scales])
+    answers = answers_of(codes, bank)
+    logprobs = functools.partial(
+        oracle.logprobs, round_inputs_to_fp8(oracle.load(twin.folder, torch.float32))
+    )
+    yardstick = TextReference(AutoTokenizer.from_pretrained(twin.folder), logprobs)
+    assert_within(*codes.errors(codes.turns, answers, yardstick))
+    assert answers != answers_of(codes, bank, "--no-device-fp8")
+    assert answers == answers_of(
+        codes, bank, "--max-num-batched-tokens", 20, gpu_cards.TUNING_FLAG, 3600, tp=2
+    )
 
 
 def test_activation_order(bank, subject_of, tmp_path):
@@ -95,7 +147,7 @@ def prompt_gap(answers, others):
     ],
 )
 def test_quantizing_at_load_follows_the_cpu_and_keeps_its_bits(bank, subject_of, family, flags):
-    subject, flags = subject_of(family), flags.split()
+    subject, flags = subject_of(family), [*flags.split(), "--no-device-fp8"]
     answers = answers_of(subject, bank, *flags)
     assert answers_of(subject, bank, *flags, "--max-num-batched-tokens", 50, tp=3) == answers
     # The two quantize alike, so they are nearer to each other than to the model that is not quantized.

@@ -4,7 +4,7 @@ if(NOT TENON_SANITIZE)
   set_source_files_properties(instructions/hardware.cu PROPERTIES LANGUAGE CXX)
   add_executable(instruction_check instructions/hardware.cu instructions/lanes.cpp instructions/main.cpp
                  instructions/products.cpp)
-  tenon_emulate_kernels(instruction_check 80)
+  tenon_emulate_kernels(instruction_check 90)
   target_include_directories(instruction_check PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_compile_options(instruction_check PRIVATE -O1)
   set_target_properties(instruction_check PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests)

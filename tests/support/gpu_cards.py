@@ -14,7 +14,19 @@ from support.paths import BUILD
 
 # Each card has room for the reserves of two ranks.
 EMULATED_MACHINE = {"TENON_EMULATED_DEVICES": 3, "TENON_EMULATED_MEMORY": 2**31}
+TUNING_FLAG = "--kernel-tuning-seconds"
 BOUNDARY = "a-line-that-no-clip-holds"
+LLAMA = {
+    "architectures": ["LlamaForCausalLM"],
+    "model_type": "llama",
+    "vocab_size": 100,
+    "hidden_size": 48,
+    "intermediate_size": 50,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 3,
+    "max_position_embeddings": 256,
+    "torch_dtype": "bfloat16",
+}
 
 
 class PlainServer(server.Server):
@@ -54,6 +66,10 @@ class Cards:
     program: Path
     variables: dict
 
+    @property
+    def is_emulated(self):
+        return "TENON_EMULATED_DEVICES" in self.variables
+
     def where(self, **variables):
         return Cards(self.program, self.variables | variables)
 
@@ -61,6 +77,9 @@ class Cards:
         return tenon(*arguments, program=self.program, env=server.environment_with(self.variables))
 
     def serve(self, model, *flags):
+        """Tuning would take all of its time at every emulated start, so there `flags` must ask for it."""
+        if self.is_emulated and TUNING_FLAG not in flags:
+            flags = (*flags, TUNING_FLAG, 0)
         return server.serve(model, *flags, kind=PlainServer, program=self.program, env=self.variables)
 
     def listed(self):
@@ -77,6 +96,9 @@ class Bank:
         self.cards = cards
         self.names = [line.split(",")[0] for line in lines]
         assert all(re.fullmatch(r"(cuda|rocm):\d+", name) for name in self.names), lines
+        self.has_fp8 = all(
+            (found := re.search(r", sm_(\d+),", line)) and int(found[1]) >= 89 for line in lines
+        )
         self.has_bf16 = not any(", sm_75," in line for line in lines)
 
     def serve(self, model, *flags, tp=1, pp=1, encoders=0):
@@ -86,6 +108,13 @@ class Bank:
         if encoders:
             placement += ["--mm-encoder-devices", ",".join(names[tp * pp :])]
         return self.cards.serve(model, *placement, *flags)
+
+
+def dummy_llama(folder, **changes):
+    """The folder and the flags of a tiny model with dummy weights."""
+    (folder / "config.json").write_text(json.dumps(LLAMA | changes))
+    small = ["--max-num-seqs", 4, "--max-num-batched-tokens", 64, "--threads", 1]
+    return [folder, "--load-format", "dummy", "--skip-tokenizer-init", *small]
 
 
 def real():

@@ -88,9 +88,9 @@ class Subject:
     def serve(self, bank, *flags, **ranks):
         return bank.serve(self.folder, *FLAGS, "--dtype", self.dtype, *flags, **ranks)
 
-    def errors(self, turns, answers):
+    def errors(self, turns, answers, narrow=None):
         """Tenon's and the yardstick's, for each log-probability in `answers`."""
-        exact, narrow = self.reference(torch.float32), self.reference(getattr(torch, self.dtype))
+        exact, narrow = self.reference(torch.float32), narrow or self.reference(getattr(torch, self.dtype))
         ours, theirs = [], []
         for turn, answer in zip(turns, answers, strict=True):
             assert answer.prompt_ids == exact.prompt_ids(turn)

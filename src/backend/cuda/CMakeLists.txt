@@ -1,7 +1,8 @@
 # The GPU plug-in, libtenon_cuda.so. It needs only a driver: the CUDA runtime is linked statically.
 
 set(TENON_CUDA AUTO CACHE STRING "ON, OFF, or AUTO to build the plug-in if nvcc 12 or later is found")
-set(TENON_CUDA_ARCHITECTURES "75;80;86;89;90" CACHE STRING "The last is also kept as PTX, for newer cards")
+set(TENON_CUDA_ARCHITECTURES "" CACHE STRING
+    "Such as 75;90. The last is also kept as PTX, for newer cards. Empty: all that Tenon and nvcc know.")
 if(NOT TENON_CUDA OR TENON_SANITIZE OR TENON_FUZZ_CLANG)
   return()
 endif()
@@ -10,11 +11,11 @@ find_program(TENON_NVCC nvcc HINTS ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/
 set(release 0)
 if(TENON_NVCC)
   execute_process(COMMAND ${TENON_NVCC} --version OUTPUT_VARIABLE banner)
-  if(banner MATCHES "release ([0-9]+)")
+  if(banner MATCHES "release ([0-9]+\\.[0-9]+)")
     set(release ${CMAKE_MATCH_1})
   endif()
 endif()
-if(release LESS 12)
+if(release VERSION_LESS 12)
   if(NOT TENON_CUDA STREQUAL "AUTO")
     message(FATAL_ERROR "TENON_CUDA is on, and nvcc 12 or later was not found; name it in TENON_NVCC")
   endif()
@@ -24,28 +25,50 @@ endif()
 
 # As on the host, nothing may be contracted into a fused multiply-add behind the code's back.
 set(flags -std=c++20 -O3 -fmad=false --expt-relaxed-constexpr -ccbin ${CMAKE_CXX_COMPILER}
-    -I${PROJECT_SOURCE_DIR}/src -Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra -Xfatbin=-compress-all)
+    -I${PROJECT_SOURCE_DIR}/src -Xcompiler=-fPIC,-fvisibility=hidden,-Wall,-Wextra,-Wno-missing-field-initializers -Xfatbin=-compress-all)
 set(TENON_NVCC_FLAGS "${flags}" CACHE INTERNAL "For the GPU kit, which compiles these sources elsewhere")
 if(TENON_WARNINGS_ARE_ERRORS)
   list(APPEND flags -Werror=all-warnings -Xptxas=--warn-on-spills,--warning-as-error)
 endif()
-foreach(architecture IN LISTS TENON_CUDA_ARCHITECTURES)
-  list(APPEND flags -gencode=arch=compute_${architecture},code=sm_${architecture})
+
+set(architectures ${TENON_CUDA_ARCHITECTURES})
+if(NOT architectures)
+  set(architectures 75 80 86 89 90)
+  if(release VERSION_GREATER_EQUAL 12.8)
+    list(APPEND architectures 100 120)
+  endif()
+endif()
+set(portable "")
+foreach(architecture IN LISTS architectures)
+  list(APPEND portable -gencode=arch=compute_${architecture},code=sm_${architecture})
 endforeach()
-list(GET TENON_CUDA_ARCHITECTURES -1 newest)
-list(APPEND flags -gencode=arch=compute_${newest},code=compute_${newest})
+list(GET architectures -1 newest)
+list(APPEND portable -gencode=arch=compute_${newest},code=compute_${newest})
 
 # By hand, since CMake 3.25's CUDA language would hand nvcc the host's flags, and does not know CUDA 13.
-file(GLOB sources CONFIGURE_DEPENDS *.cu)
 set(objects "")
-foreach(source IN LISTS sources)
-  cmake_path(GET source STEM name)
-  set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)
-  add_custom_command(OUTPUT ${object} DEPENDS ${source} DEPFILE ${object}.d VERBATIM
-                     COMMENT "Building CUDA object ${name}.o"
-                     COMMAND ${TENON_NVCC} ${flags} -MD -MF ${object}.d -c ${source} -o ${object})
-  list(APPEND objects ${object})
-endforeach()
+macro(tenon_compile_kernels pattern)
+  file(GLOB sources CONFIGURE_DEPENDS ${pattern})
+  foreach(source IN LISTS sources)
+    cmake_path(GET source STEM name)
+    set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)
+    add_custom_command(OUTPUT ${object} DEPENDS ${source} DEPFILE ${object}.d VERBATIM
+                       COMMENT "Building CUDA object ${name}.o"
+                       COMMAND ${ARGN} -MD -MF ${object}.d -c ${source} -o ${object})
+    list(APPEND objects ${object})
+  endforeach()
+endmacro()
+
+# CUDA 12.5 brought the call by which they find the driver's encoder of tensor maps.
+if(90 IN_LIST architectures AND release VERSION_GREATER_EQUAL 12.5)
+  list(APPEND flags -DTENON_HOPPER)
+  set(check "")
+  if(TENON_WARNINGS_ARE_ERRORS)
+    set(check ${CMAKE_CURRENT_SOURCE_DIR}/hopper/refuse_serialized_wgmma.sh)
+  endif()
+  tenon_compile_kernels(hopper/*.cu ${check} ${TENON_NVCC} ${flags} -gencode=arch=compute_90a,code=sm_90a)
+endif()
+tenon_compile_kernels(*.cu ${TENON_NVCC} ${flags} ${portable})
 
 file(REAL_PATH ${TENON_NVCC} nvcc)
 cmake_path(GET nvcc PARENT_PATH bin)

@@ -16,10 +16,12 @@ constexpr const char* kApiPrefix = "hip";
 constexpr int kWarp = 64;
 constexpr bool kAsyncCopies = false;
 constexpr bool kHasBf16 = true;
+constexpr bool kHasFp8 = false;
 
 using DeviceProperties = hipDeviceProp_t;
 inline int capability_of(const DeviceProperties& device) { return 100 * device.major + 10 * device.minor; }
 inline bool has_bf16(const DeviceProperties& /*device*/) { return true; }
+inline bool has_fp8(const DeviceProperties& /*device*/) { return false; }
 inline bool has_driver() { return access("/dev/kfd", F_OK) == 0; }
 inline hipError_t allocate_mapped(void** memory, size_t bytes) {
   return hipHostMalloc(memory, bytes, hipHostMallocPortable | hipHostMallocMapped);
@@ -29,8 +31,8 @@ inline hipError_t instantiate(hipGraphExec_t* ready, hipGraph_t graph, hipStream
   return hipGraphInstantiate(ready, graph, nullptr, nullptr, 0);
 }
 template <typename Operands>
-hipError_t has_async_copies(void (* /*kernel*/)(Operands), bool& result) {
-  result = false;
+hipError_t find_features(void (* /*kernel*/)(Operands), bool& async_copies, bool& early_launches) {
+  async_copies = early_launches = false;
   return hipSuccess;
 }
 template <typename Operands>
@@ -40,11 +42,14 @@ hipError_t load_kernel(void (*kernel)(Operands), int /*shared_bytes*/) {
 }
 template <typename Operands>
 hipError_t launch_kernel(void (*kernel)(Operands), dim3 grid, int threads, int shared_bytes,
-                         hipStream_t stream, Operands operands) {
+                         hipStream_t stream, Operands operands, bool /*early*/, int /*cluster*/) {
   void* arguments[] = {&operands};
   return hipLaunchKernel(reinterpret_cast<const void*>(kernel), grid, dim3(threads), arguments, shared_bytes,
                          stream);
 }
+
+__device__ inline void let_next_kernel_start() {}
+__device__ inline void wait_for_previous_kernel() {}
 
 __device__ inline unsigned char* shared_memory() {
   extern __shared__ __attribute__((aligned(16))) unsigned char memory[];
@@ -54,6 +59,7 @@ __device__ inline void trap() { __builtin_trap(); }
 __device__ inline int lane() { return static_cast<int>(threadIdx.x % kWarp); }
 __device__ inline uint32_t shuffle_xor(uint32_t value, int mask) { return __shfl_xor(value, mask); }
 __device__ inline float fast_exp2(float x) { return exp2f(x); }
+__device__ inline float fast_divide(float x, float y) { return x / y; }
 __device__ inline float f16_to_float(Half bits) { return __builtin_bit_cast(_Float16, bits); }
 __device__ inline Half float_to_f16(float value) {
   return __builtin_bit_cast(Half, static_cast<_Float16>(value));
@@ -63,6 +69,18 @@ template <HalfType kType>
 __device__ inline uint32_t pack(float low, float high) {
   return kType == HalfType::kF16 ? join(float_to_f16(low), float_to_f16(high))
                                  : join(float_to_bf16(low), float_to_bf16(high));
+}
+
+template <HalfType kType>
+__device__ inline uint32_t shift_and_scale(uint32_t x, uint32_t shift, uint32_t scale) {
+  const auto at = [&](int bit) {
+    const auto widen = [&](uint32_t pair) {
+      const auto bits = static_cast<Half>(pair >> bit);
+      return kType == HalfType::kF16 ? f16_to_float(bits) : bf16_to_float(bits);
+    };
+    return (widen(x) + widen(shift)) * widen(scale);
+  };
+  return pack<kType>(at(0), at(16));
 }
 
 // A piece waits in registers while the thread computes.
@@ -112,9 +130,13 @@ __device__ inline Operand to_left(const Sums& sums) {
   return {{pack<kType>(sums.values[0], sums.values[1]), pack<kType>(sums.values[2], sums.values[3])}};
 }
 
-template <HalfType kType>
-__device__ inline Operand to_right(const Sums& sums) {
-  return to_left<kType>(sums);
+__device__ inline Operand to_right(const Operand& left) { return left; }
+
+// The plan never asks for FP8 inputs here.
+__device__ inline Half pack_fp8(float /*low*/, float /*high*/) { __builtin_trap(); }
+__device__ inline Operand load_runs(const Half* /*runs*/) { __builtin_trap(); }
+__device__ inline void multiply_add_fp8(Sums& /*sums*/, const Operand& /*left*/, const Operand& /*right*/) {
+  trap();
 }
 
 // The instruction gives a lane four rows of one column, so it is asked for the transposed product.

@@ -1,58 +1,40 @@
 // Paged attention on tensor cores. Prefill and decode are this one kernel: a segment of 128 absolute
 // positions gives each query a maximum, a sum and weighted values, and segments are merged from left to
-// right, either in registers or, when one row's are spread over many blocks, by a second kernel with the same
-// arithmetic.
+// right, either in registers or, when one row's are spread over many blocks, by the last of those, with the
+// same arithmetic.
 
 #include "backend/cuda/cache_ring.cuh"
+#include "backend/cuda/cache_write.cuh"
 #include "backend/cuda/kernels.cuh"
+#include "backend/cuda/softmax.cuh"
 
 namespace tenon::gpu {
 namespace {
 
 constexpr int kWarps = kTaskQueries / kTile;
-constexpr int kKeyTiles = kSegment / kTile;
 constexpr int kChunkTiles = kDepth / kTile;
 constexpr int kLinePieces = kDepth / kPieceHalves;
-
-__device__ float exp_of(float x) { return fast_exp2(x * numeric::kLog2E); }
-__device__ float shift_for(float max) { return max == kMinusInfinity ? 0 : max; }
-
-// How a segment joins those before it. One that the query does not see changes no bit.
-struct Shares {
-  float old = 0;
-  float next = 0;
-
-  __device__ float merge(float total, float value) const { return fmaf(value, next, total * old); }
-};
-
-struct Softmax {
-  float max = kMinusInfinity;
-  float sum = 0;
-
-  __device__ Shares take(const Softmax& segment) {
-    const float before = max;
-    max = fmaxf(max, segment.max);
-    const Shares shares{exp_of(before - shift_for(max)), exp_of(segment.max - shift_for(max))};
-    sum = shares.merge(sum, segment.sum);
-    return shares;
-  }
-};
 
 __device__ float* slot_of(const Attention& op, int slot, int head) {
   return op.slots + (int64_t{slot} * op.query_heads + head) * (kSlotHeader + op.cache.padded_size);
 }
 
-// Into shared memory, as [chunk][query][kDepth], with zeros for what there is not.
+// In shared memory, queries lie as [chunk][query][kDepth].
+__device__ int place_of(int query, int dimension) {
+  return swizzled(dimension / kDepth * kTaskQueries + query, dimension % kDepth);
+}
+
+// Takes `count` of them as they are, and fills the rest with zeros.
 template <int kChunks>
-__device__ void load_queries(const Attention& op, const Assignment& own, Half* queries) {
+__device__ void load_queries(const Attention& op, const Assignment& own, int count, Half* queries) {
   const int size = op.cache.head_size;
   const int pieces = tiles_of(own.queries(), kTile) * kTile * kChunks * kLinePieces;
   for (int index = thread(); index < pieces; index += kAttentionThreads) {
     const int query = index / (kChunks * kLinePieces);
     const int dimension = index % (kChunks * kLinePieces) * kPieceHalves;
-    Half* to = queries + swizzled(dimension / kDepth * kTaskQueries + query, dimension % kDepth);
+    Half* to = queries + place_of(query, dimension);
     *reinterpret_cast<Piece*>(to) = {};
-    if (query >= own.queries() || dimension >= size) continue;
+    if (query >= count || dimension >= size) continue;
     const Half* from = op.qkv.row(own.row(query)) + own.head(query) * size + dimension;
     if (size % kPieceHalves == 0) {
       *reinterpret_cast<Piece*>(to) = *reinterpret_cast<const Piece*>(from);
@@ -62,41 +44,18 @@ __device__ void load_queries(const Attention& op, const Assignment& own, Half* q
   }
 }
 
-// Four lanes hold each row of a tile.
-template <typename Combine>
-__device__ float across_row(float value, Combine combine) {
-  value = combine(value, of_other_lane(value, kRowLaneStep));
-  return combine(value, of_other_lane(value, 2 * kRowLaneStep));
+// With Attention::write. Blocks that have the same key and value write the same bits.
+__device__ void cache_own_row(const Attention& op, const Assignment& own) {
+  const AttentionTask& task = own.task();
+  if (warp() < 2 && task.position < task.end_segment * kSegment)
+    cache_head(op.write, task.first_row, own.kv_head(), warp() == 1);
 }
 
-// Visits the lane's values in one of its rows, with their tile and their column, less lane_column(), in it.
-template <int kCount, typename Visit>
-__device__ void along_row(Sums (&tiles)[kCount], int lane_row, const Visit& visit) {
-#pragma unroll
-  for (int n = 0; n < kCount * Sums::kCount; ++n) {
-    const int index = n % Sums::kCount;
-    if (lane_row_of(index) == lane_row)
-      visit(tiles[n / Sums::kCount].values[index], n / Sums::kCount, column_of(index));
+__device__ void prepare_queries(const Attention& op, const Assignment& own, Half* queries) {
+  for (int query = warp(); query < own.queries(); query += kWarps) {
+    prepare_query(op.write, own.row(query), own.head(query),
+                  [&](int i, Half x) { queries[place_of(query, i)] = x; });
   }
-}
-
-// Replaces one row's scores with its weights.
-__device__ Softmax weigh(Sums (&scores)[kKeyTiles], int lane_row, Positions seen) {
-  if (!seen.is_full()) {
-    along_row(scores, lane_row, [&](float& score, int tile, int column) {
-      if ((seen.tile(tile) >> lane_column() >> column & 1U) == 0) score = kMinusInfinity;
-    });
-  }
-  Softmax segment;
-  along_row(scores, lane_row, [&](float score, int, int) { segment.max = fmaxf(segment.max, score); });
-  segment.max = across_row(segment.max, [](float a, float b) { return fmaxf(a, b); });
-  const float shift = shift_for(segment.max);
-  along_row(scores, lane_row, [&](float& score, int, int) {
-    score = exp_of(score - shift);
-    segment.sum += score;
-  });
-  segment.sum = across_row(segment.sum, Plus());
-  return segment;
 }
 
 // One warp's 16 queries on their way through the segments.
@@ -119,7 +78,8 @@ class Queries {
     if (is_active()) {
 #pragma unroll
       for (int r = 0; r < kLaneRows; ++r) {
-        const Softmax part = weigh(scores, r, own_.seen_by(min(query(r), own_.queries() - 1), segment));
+        mask(scores, r, own_.seen_by(min(query(r), own_.queries() - 1), segment));
+        const Softmax part = weigh(scores, r);
         shares[r] = softmax_[r].take(part);
         if (float* header = slot(r, segment); header != nullptr && first_value() + lane_column() == 0) {
           header[0] = part.max;
@@ -230,14 +190,92 @@ __device__ void mark_unseen(const Attention& op, const Assignment& own) {
   }
 }
 
+// Whether every other block with some of these queries' slots has written them.
+__device__ bool finishes_last(const Attention& op, const Assignment& own) {
+  const AttentionTask& task = own.task();
+  auto* is_last = reinterpret_cast<int*>(shared_memory());
+  __threadfence();
+  __syncthreads();
+  if (thread() == 0) {
+    int* counter = op.counters + task.merge * op.query_heads + own.head(0);
+    const int slots = task.end_segment - task.first_segment;
+    *is_last = atomicAdd(counter, slots) + slots == op.merges[task.merge].slots * static_cast<int>(gridDim.y);
+    if (*is_last != 0) *counter = 0;
+    __threadfence();
+  }
+  __syncthreads();
+  return *is_last != 0;
+}
+
+// A warp for each query.
+template <HalfType kType, int kChunks>
+__device__ void merge_slots(const Attention& op, const Assignment& own) {
+  constexpr int kDimensions = kChunks * kDepth / kWarp;
+  // Loads that do not wait for the chain of maxima hide the cache's latency.
+  constexpr int kAtOnce = 8;
+  const AttentionMerge merge = op.merges[own.task().merge];
+  const int size = op.cache.head_size;
+  for (int query = warp(); query < own.queries(); query += kWarps) {
+    Softmax softmax;
+    float totals[kDimensions] = {};
+#pragma unroll 1
+    for (int first = 0; first < merge.slots; first += kAtOnce) {
+      Softmax parts[kAtOnce];
+      float values[kAtOnce][kDimensions];
+#pragma unroll
+      for (int n = 0; n < kAtOnce; ++n) {
+        const float* slot = slot_of(op, merge.first_slot + min(first + n, merge.slots - 1), own.head(query));
+        parts[n] = {slot[0], first + n < merge.slots ? slot[1] : 0};
+#pragma unroll
+        for (int i = 0; i < kDimensions; ++i)
+          values[n][i] = slot[kSlotHeader + min(i * kWarp + lane(), size - 1)];
+      }
+#pragma unroll
+      for (int n = 0; n < kAtOnce; ++n) {
+        if (parts[n].sum == 0) continue;
+        const Shares shares = softmax.take(parts[n]);
+#pragma unroll
+        for (int i = 0; i < kDimensions; ++i) totals[i] = shares.merge(totals[i], values[n][i]);
+      }
+    }
+    Half* out = op.out.row(own.row(query)) + own.head(query) * size;
+#pragma unroll
+    for (int i = 0; i < kDimensions; ++i) {
+      if (i * kWarp + lane() < size) out[i * kWarp + lane()] = to_half(kType, totals[i] * (1 / softmax.sum));
+    }
+  }
+}
+
+// Each half of a wide task counts as a task, and these come first.
+__device__ AttentionTask task_at(const Attention& op, int index) {
+  if (index >= 2 * op.wide_count) return op.tasks[index - 2 * op.wide_count];
+  AttentionTask task = op.wide_tasks[index / 2];
+  const int most_rows = kTaskQueries / op.task_heads;
+  const int skipped = index % 2 * most_rows;
+  task.first_row += skipped;
+  task.position += skipped;
+  task.rows = clamped(task.rows - skipped, 0, most_rows);
+  return task;
+}
+
 template <HalfType kType, int kChunks, bool kCoded>
 __device__ void attend(const Attention& op) {
-  const Assignment own(op);
+  const Assignment own(op, task_at(op, block_x() / blocks_for_task(op)));
   const AttentionTask& task = own.task();
   if (task.rows == 0) return;
   auto* memory = reinterpret_cast<Half*>(shared_memory());
+  const bool writes = op.write.rows > 0;
+  if (writes) {
+    load_queries<kChunks>(op, own, 0, memory);
+    cache_own_row(op, own);
+    __syncthreads();
+  }
   Ring<kType, kChunks, kCoded> ring(op, own, memory + kChunks * kTaskQueries * kDepth);
-  load_queries<kChunks>(op, own, memory);
+  if (writes) {
+    prepare_queries(op, own, memory);
+  } else {
+    load_queries<kChunks>(op, own, own.queries(), memory);
+  }
   if (task.first_slot >= 0 && first_value() == 0) mark_unseen(op, own);
 
   Queries<kType, kChunks> queries(op, own);
@@ -246,33 +284,21 @@ __device__ void attend(const Attention& op) {
        segment = own.next_seen(segment + 1)) {
     queries.see(segment, memory, ring);
   }
-  if (task.first_slot < 0) queries.finish();
+  if (task.first_slot < 0) {
+    queries.finish();
+  } else if (finishes_last(op, own)) {
+    merge_slots<kType, kChunks>(op, own);
+  }
 }
 
 template <HalfType kType, int kChunks, bool kCoded>
 __global__ void __launch_bounds__(kAttentionThreads, 1) attention(const Attention op) {
+  follow_previous_kernel();
   if constexpr (kType == HalfType::kF16 || kHasBf16) {
     attend<kType, kChunks, kCoded>(op);
   } else {
     trap();
   }
-}
-
-// A block for each head of each spread row, and a thread for each dimension.
-__global__ void __launch_bounds__(kMaxHeadSize) merge_segments(const Attention op) {
-  const AttentionMerge merge = op.merges[block_x()];
-  if (merge.slots == 0 || thread() >= op.cache.head_size) return;
-  Softmax softmax;
-  float total = 0;
-#pragma unroll 8
-  for (int index = 0; index < merge.slots; ++index) {
-    const float* slot = slot_of(op, merge.first_slot + index, block_y());
-    const Softmax part{slot[0], slot[1]};
-    const float value = slot[kSlotHeader + thread()];
-    if (part.sum != 0) total = softmax.take(part).merge(total, value);
-  }
-  op.out.row(merge.row)[block_y() * op.cache.head_size + thread()] =
-      to_half(op.type, total * (1 / softmax.sum));
 }
 
 template <int kChunks, bool kCoded>
@@ -282,11 +308,11 @@ int shared_bytes(const Target& target) {
 
 template <int kChunks, bool kCoded>
 Status enqueue_as(const Queue& queue, const Attention& op) {
-  const int blocks = op.cache.heads * tiles_of(op.query_heads / op.cache.heads, op.task_heads);
+  const int blocks = (2 * op.wide_count + op.task_count) * blocks_for_task(op);
   return launch(queue,
                 op.type == HalfType::kF16 ? attention<HalfType::kF16, kChunks, kCoded>
                                           : attention<HalfType::kBF16, kChunks, kCoded>,
-                dim3(op.task_count * blocks, kChunks / kValueChunks<kChunks>), kAttentionThreads,
+                dim3(blocks, kChunks / kValueChunks<kChunks>), kAttentionThreads,
                 shared_bytes<kChunks, kCoded>(queue.target), op);
 }
 
@@ -308,16 +334,27 @@ Status prepare(const Target& target) {
 }  // namespace
 
 Status prepare_attention(const Target& target) {
-  return first_failure(
-      {prepare<false, 1, 2, 4>(target), prepare<true, 1, 2, 4>(target), load_kernel(merge_segments, 0)});
+  return first_failure({prepare<false, 1, 2, 4>(target), prepare<true, 1, 2, 4>(target)});
 }
 
-Status enqueue(const Queue& queue, const Attention& op) {
-  const Status status =
-      op.cache.code == Code::kPlain ? enqueue_for<false>(queue, op) : enqueue_for<true>(queue, op);
-  if (status != kSuccess) return status;
-  return launch(queue, merge_segments, dim3(op.merge_count, op.query_heads),
-                threads_for(op.cache.padded_size, kMaxHeadSize), 0, op);
+Variants variants_of(const Target& target, const Attention& op) {
+  Variants variants;
+  add_variant(variants, {}, "mma %dx%d", kTaskQueries, kSegment);
+  if constexpr (hopper::kIsBuilt) {
+    if (target.encode_tensor_map != nullptr) hopper::add_variants(variants, op);
+  }
+  return variants;
+}
+
+Status enqueue(const Queue& queue, const Attention& operands) {
+  Attention op = operands;
+  if constexpr (hopper::kIsBuilt) {
+    if (op.variant >= hopper::kFirstVariant && op.wide_count > 0) {
+      if (const Status status = hopper::enqueue_wide_tasks(queue, op); status != kSuccess) return status;
+      op.wide_count = 0;
+    }
+  }
+  return op.cache.code == Code::kPlain ? enqueue_for<false>(queue, op) : enqueue_for<true>(queue, op);
 }
 
 }  // namespace tenon::gpu

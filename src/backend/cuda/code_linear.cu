@@ -9,11 +9,11 @@ namespace {
 
 // In shared memory a panel has room for a block of 8-bit codes, and then a whole header for each kCodeBlock
 // of its inputs.
-struct CodedWeights {
+struct CodedWeights : product::HalfInputs<CodedWeights> {
   static constexpr int kCodeHalves = Codes{Code::kInt8}.block_halves();
   static constexpr int kHeaderHalves = Codes::kMostPlanes * kTile;
   static constexpr int kPanelHalves = kCodeHalves + kDepth / kCodeBlock * kHeaderHalves;
-  static constexpr int kTilesAtOnce = kCodeBlock / kTile;
+  static constexpr int kTilesAtOnce = kBlockTiles;
 
   // A thread has some pieces of codes, and at most one of a header.
   template <typename S>
@@ -91,41 +91,20 @@ struct CodedWeights {
   };
 
   template <HalfType kType, int kPanels>
-  __device__ static void read(Code code, const Half* panels, int input,
+  __device__ static void read(const Matrix& matrix, const Half* panels, int input,
                               Operand (&tiles)[kPanels][kTilesAtOnce]) {
-    if (code == Code::kInt4) {
-      read_as<kType, Code::kInt4>(panels, input, tiles);
-    } else if (code == Code::kInt8) {
-      read_as<kType, Code::kInt8>(panels, input, tiles);
-    } else {
-      read_as<kType, Code::kFp8>(panels, input, tiles);
-    }
-  }
-
-  template <HalfType kType, Code kCode, int kPanels>
-  __device__ static void read_as(const Half* panels, int input, Operand (&tiles)[kPanels][kTilesAtOnce]) {
+    with_decoding(matrix, [&](auto decoding) {
+      using How = decltype(decoding);
 #pragma unroll
-    for (int n = 0; n < kPanels * kTilesAtOnce; ++n) {
-      tiles[n / kTilesAtOnce][n % kTilesAtOnce] = to_right<kType>(
-          decode_tile<kCode>(panels + n / kTilesAtOnce * kPanelHalves, input + n % kTilesAtOnce * kTile));
-    }
-  }
-
-  // The compiler reads each word and header once, since all but the lane is known to it.
-  template <Code kCode>
-  __device__ static Sums decode_tile(const Half* panel, int first_input) {
-    constexpr Codes kCodes{kCode};
-    Sums weights;
+      for (int index = 0; index < kPanels; ++index) {
+        const Half* panel = panels + index * kPanelHalves;
+        decode_tiles<kType, How::kCode, How::kInHalves>(
+            panel, input, panel + kCodeHalves + input / kCodeBlock * kHeaderHalves, Codes::kMostPlanes,
+            tiles[index]);
 #pragma unroll
-    for (int i = 0; i < Sums::kCount; ++i) {
-      const int channel = row_of(lane_row_of(i));
-      const int input = first_input + (lane_column() | column_of(i));
-      const Half* header = panel + kCodeHalves + first_input / kCodeBlock * kHeaderHalves + channel;
-      const uint32_t word = reinterpret_cast<const uint32_t*>(panel)[kCodes.word_of(channel, input)];
-      weights.values[i] = decode(kCode, word >> kCodes.shift_of(input),
-                                 Step::of(kCode, header[0], header[kTile], header[2 * kTile]));
-    }
-    return weights;
+        for (Operand& tile : tiles[index]) tile = to_right(tile);
+      }
+    });
   }
 };
 

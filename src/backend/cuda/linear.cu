@@ -1,11 +1,11 @@
-// Products with 16-bit weights.
+// Products with 16-bit weights, and the way to every other kind.
 
 #include "backend/cuda/linear.cuh"
 
 namespace tenon::gpu {
 namespace {
 
-struct PlainWeights {
+struct PlainWeights : product::HalfInputs<PlainWeights> {
   static constexpr int kPanelHalves = kTile * kDepth;
   static constexpr int kTilesAtOnce = 1;
 
@@ -43,7 +43,7 @@ struct PlainWeights {
   };
 
   template <HalfType kType, int kPanels>
-  __device__ static void read(Code /*code*/, const Half* panels, int input,
+  __device__ static void read(const Matrix& /*matrix*/, const Half* panels, int input,
                               Operand (&tiles)[kPanels][kTilesAtOnce]) {
 #pragma unroll
     for (int panel = 0; panel < kPanels; ++panel) tiles[panel][0] = load_right(panels, panel * kTile, input);
@@ -54,7 +54,27 @@ struct PlainWeights {
 
 Status prepare_linear(const Target& target) { return product::prepare<PlainWeights>(target); }
 
-Status enqueue(const Queue& queue, const Linear& op) {
+Variants variants_of(const Target& target, const Linear& op) {
+  Variants variants;
+  product::add_variants<PlainWeights>(variants);
+  if constexpr (hopper::kIsBuilt) {
+    if (target.encode_tensor_map != nullptr) hopper::add_variants(variants, op);
+  }
+  return variants;
+}
+
+Status enqueue(const Queue& queue, const Linear& operands) {
+  Linear op = operands;
+  if (op.rows == 0 || op.weight.channels == 0) return kSuccess;
+  // Each block of the product can round a lone row for itself in less time than a launch takes.
+  if (op.fills_fp8 && op.rows > 1) {
+    if (const Status status = enqueue_fp8_rows(queue, op); status != kSuccess) return status;
+    op.fills_fp8 = false;
+  }
+  if constexpr (hopper::kIsBuilt) {
+    if (op.variant >= hopper::kFirstVariant) return hopper::enqueue(queue, op);
+  }
+  if (op.fp8.scales != nullptr) return enqueue_with_fp8(queue, op);
   if (op.weight.codes.code != Code::kPlain) return enqueue_with_codes(queue, op);
   return product::enqueue_with<PlainWeights>(queue, op);
 }

@@ -2,16 +2,18 @@
 
 #include <algorithm>
 
-#include "backend/activations.h"
+#include "backend/cuda/epilogue.cuh"
+#include "backend/cuda/fp8_rows.cuh"
 #include "backend/cuda/kernels.cuh"
 #include "backend/cuda/threads.cuh"
 
-// Every product, from one row to thousands, is this one kernel. Its shapes differ in who computes a sum, and
-// never in how: a segment of the inputs is one chain of matrix instructions, and segments are added in order.
+// Every portable product, from one row to thousands, is this one kernel. Its shapes differ in who computes a
+// sum, and never in how: a segment of the inputs is one chain of matrix instructions, and segments are added
+// in order.
 //
-// A `Weights` class says how a matrix is stored. Its `Loader` brings a block of inputs to shared memory,
-// where each panel takes `kPanelHalves`, and `read` gives a warp `kTilesAtOnce` operands of each of its
-// panels.
+// A `Weights` class says how a matrix is stored. A step is one line of each row, for which its `Loader`
+// brings `kBlocks` blocks of weights to shared memory, where each panel takes `kPanelHalves`. Its `add_step`
+// then adds a warp's products to their sums.
 namespace tenon::gpu::product {
 
 // A block of threads is `kSlices` grids of warps, and a warp has a grid of 16 x 16 tiles. With one slice the
@@ -32,15 +34,15 @@ struct Shape {
   static constexpr int kSliceHalves = kRows * kDepth + kChannels / kTile * Weights::kPanelHalves;
   static constexpr int kStageBytes = kSlices * kSliceHalves * 2;
 
-  // Every card with asynchronous copies gives a block 96 KiB, and the others 64.
+  // Every card with asynchronous copies gives a block 99 KiB, and the others 64.
   TENON_PORTABLE static constexpr int stages(bool async) {
-    return async ? clamped(96 * 1024 / kStageBytes, 2, 4) : 2;
+    return async ? clamped(99 * 1024 / kStageBytes, 2, 4) : 2;
   }
   // The sums take the place of the stages at the end.
   static constexpr int shared_bytes(bool async) {
     return std::max(stages(async) * kStageBytes, kSlices * kRows * kChannels * 4);
   }
-  static_assert(kStageBytes <= 32 * 1024);
+  static_assert(kStageBytes <= (Weights::kFp8Inputs ? 33 : 32) * 1024);
 };
 
 template <typename Weights>
@@ -51,6 +53,30 @@ template <typename Weights>
 using SmallTiles = Shape<Weights, 1, 2, 2, 2, 2>;
 template <typename Weights>
 using LargeTiles = Shape<Weights, 1, 2, 4, 4, 2>;
+
+// For weights that multiply 16-bit inputs. Their `read` gives a warp `kTilesAtOnce` operands of each panel.
+template <typename Weights>
+struct HalfInputs {
+  static constexpr bool kFp8Inputs = false;
+  static constexpr int kBlocks = 1;
+
+  template <HalfType kType, int kRows, int kPanels>
+  __device__ static void add_step(const Matrix& matrix, const Half* rows, int first_row, const Half* panels,
+                                  Sums (&sums)[kRows][kPanels]) {
+#pragma unroll
+    for (int input = 0; input < kDepth; input += Weights::kTilesAtOnce * kTile) {
+      Operand weights[kPanels][Weights::kTilesAtOnce];
+      Weights::template read<kType>(matrix, panels, input, weights);
+#pragma unroll
+      for (int n = 0; n < Weights::kTilesAtOnce * kRows; ++n) {
+        const int i = n % kRows;
+        const Operand left = load_left(rows, first_row + i * kTile, input + n / kRows * kTile);
+#pragma unroll
+        for (int j = 0; j < kPanels; ++j) multiply_add<kType>(sums[i][j], left, weights[j][n / kRows]);
+      }
+    }
+  }
+};
 
 // How a slice's threads share the pieces of `kLines` lines of kDepth halves.
 template <typename S, int kLines>
@@ -67,18 +93,18 @@ struct Lines {
   }
 };
 
-// One thread's part in bringing its slice a block of the rows' inputs. Rows past the last are left as they
+// One thread's part in bringing its slice a line of the rows' inputs. Rows past the last are left as they
 // are, since what they give is not stored; so are channels.
 template <typename S>
 class RowLoader {
  public:
-  __device__ RowLoader(const Linear& op, int first_row, int first_block)
+  __device__ RowLoader(const Linear& op, int first_row, int first_step)
       : op_(op),
         rows_(op.rows - first_row - Own::first()),
-        inputs_(op.weight.inputs - first_block * kDepth),
-        in_(op.in.row(first_row + Own::first()) + first_block * kDepth + Own::column()) {}
+        inputs_((kFp8Inputs ? Fp8Rows::halves(op.weight.inputs) : op.weight.inputs) - first_step * kDepth),
+        in_(source().row(first_row + Own::first()) + first_step * kDepth + Own::column()) {}
 
-  // Each call takes the next block.
+  // Each call takes the next line.
   __device__ void begin(Half* stage) {
     if (inputs_ >= kDepth) {
       fetch(stage, in_, kPieceHalves);
@@ -98,12 +124,15 @@ class RowLoader {
 
  private:
   using Own = Lines<S, S::kRows>;
+  static constexpr bool kFp8Inputs = S::Weights::kFp8Inputs;
+
+  __device__ Rows source() const { return kFp8Inputs ? op_.fp8.codes : op_.in; }
 
   __device__ void fetch(Half* stage, const Half* from, int halves) {
 #pragma unroll
     for (int i = 0; i < Own::kPieces; ++i) {
       if (i * Own::kStep < rows_)
-        begin_fetch(fetches_[i], Own::place(stage, i), from + i * Own::kStep * op_.in.stride, halves);
+        begin_fetch(fetches_[i], Own::place(stage, i), from + i * Own::kStep * source().stride, halves);
     }
   }
 
@@ -119,8 +148,9 @@ class RowLoader {
 template <typename S>
 class StageLoader {
  public:
-  __device__ StageLoader(const Linear& op, int first_row, int first_channel, int first_block)
-      : rows_(op, first_row, first_block), weights_(op.weight, first_channel, first_block) {}
+  __device__ StageLoader(const Linear& op, int first_row, int first_channel, int first_step)
+      : rows_(op, first_row, first_step),
+        weights_(op.weight, first_channel, first_step * S::Weights::kBlocks) {}
 
   __device__ void begin(Half* stage) {
     rows_.begin(stage);
@@ -141,22 +171,10 @@ class StageLoader {
 template <HalfType kType, typename S>
 class Tiles {
  public:
-  __device__ void add_block(const Half* stage, Code code) {
+  __device__ void add_step(const Half* stage, const Matrix& matrix) {
     using Weights = typename S::Weights;
-#pragma unroll
-    for (int input = 0; input < kDepth; input += Weights::kTilesAtOnce * kTile) {
-      Operand weights[S::kTileColumns][Weights::kTilesAtOnce];
-      Weights::template read<kType>(
-          code, stage + S::kRows * kDepth + channel_ / kTile * Weights::kPanelHalves, input, weights);
-#pragma unroll
-      for (int n = 0; n < Weights::kTilesAtOnce * S::kTileRows; ++n) {
-        const int i = n % S::kTileRows;
-        const Operand rows = load_left(stage, row_ + i * kTile, input + n / S::kTileRows * kTile);
-#pragma unroll
-        for (int j = 0; j < S::kTileColumns; ++j)
-          multiply_add<kType>(segment_[i][j], rows, weights[j][n / S::kTileRows]);
-      }
-    }
+    const Half* panels = stage + S::kRows * kDepth + channel_ / kTile * Weights::kPanelHalves;
+    Weights::template add_step<kType>(matrix, stage, row_, panels, segment_);
   }
 
   __device__ void end_segment() {
@@ -196,50 +214,18 @@ class Tiles {
 // Turns the block's sums, which are in shared memory, into outputs, a piece at a time.
 template <HalfType kType, typename S>
 __device__ void finish(const Linear& op, const float* sums, int first_row, int first_channel) {
-  const auto product = [&](int row, int channel) {
-    Floats total{};
-#pragma unroll
-    for (int slice = 0; slice < S::kSliceCount; ++slice) {
-      const Floats part = load_floats(sums + Tiles<kType, S>::place(slice * S::kRows + row, channel));
-#pragma unroll
-      for (int i = 0; i < kPieceHalves; ++i) total.values[i] += part.values[i];
-    }
-    if (op.bias == nullptr) return total;
-    const Floats bias = load_floats(op.bias + first_channel + channel);
-#pragma unroll
-    for (int i = 0; i < kPieceHalves; ++i) total.values[i] += bias.values[i];
-    return total;
-  };
-
-  // A gated panel is a piece of gates and a piece of what they multiply.
-  const int spread = op.gated ? 2 : 1;
-  for (int at = thread() * spread * kPieceHalves; at < S::kRows * S::kChannels;
-       at += S::kThreads * spread * kPieceHalves) {
+  const int spread = channels_for_piece(op);
+  for (int at = thread() * spread; at < S::kRows * S::kChannels; at += S::kThreads * spread) {
     const int row = at / S::kChannels;
     const int channel = at % S::kChannels;
     if (first_row + row >= op.rows || first_channel + channel >= op.weight.channels) continue;
-    Floats y = product(row, channel);
-    if (op.gated) {
-      const Floats up = product(row, channel + kPieceHalves);
+    finish_piece(op, first_row + row, first_channel + channel, [&](int further) {
+      Floats total{};
 #pragma unroll
-      for (int i = 0; i < kPieceHalves; ++i) {
-        y.values[i] = numeric::apply_gate(op.activation, op.limit, y.values[i], up.values[i]);
-      }
-    } else if (op.activation != Activation::kIdentity) {
-#pragma unroll
-      for (float& value : y.values) value = numeric::activate(op.activation, value);
-    }
-    const int column = (first_channel + channel) / spread;
-    if (op.residual.data != nullptr) {
-      const Floats residual = load_floats(kType, op.residual.row(first_row + row) + column);
-#pragma unroll
-      for (int i = 0; i < kPieceHalves; ++i) y.values[i] += residual.values[i];
-    }
-    if (op.logits.data != nullptr) {
-      *reinterpret_cast<Floats*>(op.logits.row(first_row + row) + column) = y;
-    } else {
-      store_floats(kType, y, op.out.row(first_row + row) + column);
-    }
+      for (int slice = 0; slice < S::kSliceCount; ++slice)
+        add_to(total, load_floats(sums + Tiles<kType, S>::place(slice * S::kRows + row, channel + further)));
+      return total;
+    });
   }
 }
 
@@ -249,15 +235,20 @@ __device__ void multiply(const Linear& op) {
   const int first_row = block_x() * S::kRows;
   const int first_channel = block_y() * S::kChannels;
   const int slice = thread() / S::kSliceThreads;
-  const int segment = tiles_of(op.weight.blocks(), kSumSegments);
-  const int steps = S::kSliceCount == 1 ? op.weight.blocks() : segment;
-  const int first_block = slice * segment;
-  const int own_steps = clamped(op.weight.blocks() - first_block, 0, steps);
+  const int segment = op.weight.segment_blocks() / S::Weights::kBlocks;
+  const int all_steps = tiles_of(op.weight.blocks(), S::Weights::kBlocks);
+  const int steps = S::kSliceCount == 1 ? all_steps : min(segment, all_steps);
+  const int first_step = slice * segment;
+  const int own_steps = clamped(all_steps - first_step, 0, steps);
   const auto stage = [&](int index) {
     return reinterpret_cast<Half*>(shared_memory()) + (index * S::kSliceCount + slice) * S::kSliceHalves;
   };
 
-  StageLoader<S> loader(op, first_row, first_channel, first_block);
+  if (S::Weights::kFp8Inputs && op.fills_fp8) {
+    fill_fp8_row(op.type, op.in, op.weight.inputs, op.fp8, 0);
+    __syncthreads();
+  }
+  StageLoader<S> loader(op, first_row, first_channel, first_step);
 #pragma unroll 1
   for (int step = 0; step < kStages - 1; ++step) {
     if (step < own_steps) {
@@ -278,7 +269,7 @@ __device__ void multiply(const Linear& op) {
       const int ahead = step + kStages - 1;
       if (ahead < own_steps) loader.begin(stage(writing));
       commit_fetches();
-      if (step < own_steps) tiles.add_block(stage(reading), op.weight.codes.code);
+      if (step < own_steps) tiles.add_step(stage(reading), op.weight);
       if (ahead < own_steps) loader.end(stage(writing));
       writing = reading;
       reading = reading + 1 == kStages ? 0 : reading + 1;
@@ -295,7 +286,8 @@ __device__ void multiply(const Linear& op) {
 
 template <HalfType kType, typename S>
 __global__ void __launch_bounds__(S::kThreads, 1) linear(const Linear op) {
-  if constexpr (kType == HalfType::kF16 || kHasBf16) {
+  follow_previous_kernel();
+  if constexpr (S::Weights::kFp8Inputs ? kHasFp8 : kType == HalfType::kF16 || kHasBf16) {
     multiply<kType, S>(op);
   } else {
     trap();
@@ -309,9 +301,14 @@ dim3 grid_of(const Linear& op) {
 }
 
 template <typename S>
+auto kernel_of(HalfType type) {
+  return type == HalfType::kF16 ? linear<HalfType::kF16, S> : linear<kOtherType<typename S::Weights>, S>;
+}
+
+template <typename S>
 Status enqueue_as(const Queue& queue, const Linear& op) {
-  return launch(queue, op.type == HalfType::kF16 ? linear<HalfType::kF16, S> : linear<HalfType::kBF16, S>,
-                grid_of<S>(op), S::kThreads, S::shared_bytes(queue.target.async_copies), op);
+  return launch(queue, kernel_of<S>(op.type), grid_of<S>(op), S::kThreads,
+                S::shared_bytes(queue.target.async_copies), op);
 }
 
 template <typename S>
@@ -322,8 +319,8 @@ bool fills_device(const Queue& queue, const Linear& op) {
 
 template <typename... Shapes>
 Status prepare_as(bool async) {
-  return first_failure({load_kernel(linear<HalfType::kF16, Shapes>, Shapes::shared_bytes(async))...,
-                        load_kernel(linear<HalfType::kBF16, Shapes>, Shapes::shared_bytes(async))...});
+  return first_failure({load_kernel(kernel_of<Shapes>(HalfType::kF16), Shapes::shared_bytes(async))...,
+                        load_kernel(kernel_of<Shapes>(HalfType::kBF16), Shapes::shared_bytes(async))...});
 }
 
 template <typename Weights>
@@ -332,12 +329,39 @@ Status prepare(const Target& target) {
       target.async_copies);
 }
 
+enum PortableVariant { kSomeRows = kUsualVariant + 1, kFewRows, kSmallTiles, kLargeTiles };
+
+// They are the same for all weights.
+template <typename Weights>
+void add_variants(Variants& variants) {
+  const auto add = [&](auto shape, Variant variant) {
+    add_variant(variants, variant, "mma %dx%d", shape.kRows, shape.kChannels);
+  };
+  add(SomeRows<Weights>(), {.id = kSomeRows, .most_rows = 256});
+  add(FewRows<Weights>(), {.id = kFewRows, .most_rows = 64});
+  add(SmallTiles<Weights>(), {.id = kSmallTiles, .least_rows = 17});
+  add(LargeTiles<Weights>(), {.id = kLargeTiles, .least_rows = 65});
+}
+
+template <typename Weights>
+int usual_variant(const Queue& queue, const Linear& op) {
+  if (op.rows <= FewRows<Weights>::kRows) return kFewRows;
+  if (fills_device<LargeTiles<Weights>>(queue, op)) return kLargeTiles;
+  return fills_device<SmallTiles<Weights>>(queue, op) ? kSmallTiles : kSomeRows;
+}
+
 template <typename Weights>
 Status enqueue_with(const Queue& queue, const Linear& op) {
-  if (op.rows <= FewRows<Weights>::kRows) return enqueue_as<FewRows<Weights>>(queue, op);
-  if (fills_device<LargeTiles<Weights>>(queue, op)) return enqueue_as<LargeTiles<Weights>>(queue, op);
-  if (fills_device<SmallTiles<Weights>>(queue, op)) return enqueue_as<SmallTiles<Weights>>(queue, op);
-  return enqueue_as<SomeRows<Weights>>(queue, op);
+  switch (op.variant == kUsualVariant ? usual_variant<Weights>(queue, op) : op.variant) {
+    case kFewRows:
+      return enqueue_as<FewRows<Weights>>(queue, op);
+    case kSmallTiles:
+      return enqueue_as<SmallTiles<Weights>>(queue, op);
+    case kLargeTiles:
+      return enqueue_as<LargeTiles<Weights>>(queue, op);
+    default:
+      return enqueue_as<SomeRows<Weights>>(queue, op);
+  }
 }
 
 }  // namespace tenon::gpu::product

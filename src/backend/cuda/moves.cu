@@ -12,6 +12,7 @@ constexpr int kCopyBatch = 4;
 constexpr int kBackgroundBlocks = 16;
 
 __global__ void __launch_bounds__(kThreads) embed(const Embed op) {
+  follow_previous_kernel();
   const int key = op.keys[block_x()];
   if (key >= 0 && (key < op.first_key || key >= op.end_key)) return;
   Half* out = op.out.row(block_x());
@@ -37,6 +38,7 @@ __global__ void __launch_bounds__(kThreads) embed(const Embed op) {
 }
 
 __global__ void __launch_bounds__(kThreads) pick(const Pick op) {
+  follow_previous_kernel();
   const int source = op.list[block_x() * op.group];
   Half* out = op.out.row(block_x());
 #pragma unroll 4
@@ -45,12 +47,14 @@ __global__ void __launch_bounds__(kThreads) pick(const Pick op) {
 }
 
 __global__ void __launch_bounds__(kThreads) reorder(const Reorder op) {
+  follow_previous_kernel();
 #pragma unroll 4
   for (int i = thread(); i < op.width; i += threads())
     op.out.row(block_x())[i] = op.in.row(block_x())[static_cast<int>(op.order[i])];
 }
 
 __global__ void __launch_bounds__(kThreads) convert(const Convert op) {
+  follow_previous_kernel();
   Half* halves = op.halves.row(block_x());
   float* floats = op.floats.row(block_x());
   for (int i = thread(); i < op.width; i += threads()) {
@@ -63,6 +67,7 @@ __global__ void __launch_bounds__(kThreads) convert(const Convert op) {
 }
 
 __global__ void __launch_bounds__(kThreads) carry_tokens(const CarryTokens op) {
+  follow_previous_kernel();
   const int row = block_x() * threads() + thread();
   if (row < op.rows && op.keys[row] >= op.first_drawn)
     op.keys[row] = op.drawn[op.keys[row] - op.first_drawn].token;
@@ -96,6 +101,7 @@ __device__ bool is_aligned(const Half* first, int stride) {
 }
 
 __global__ void __launch_bounds__(kThreads) copy(const Copy op) {
+  follow_previous_kernel();
   // Indexing the argument by a variable would copy all of it to each thread's stack.
   Copy::Source source;
 #pragma unroll
@@ -148,6 +154,8 @@ Status enqueue(const Queue& queue, const Copy& op) {
   const int most =
       tiles_of(op.in_background ? kBackgroundBlocks : 2 * queue.target.multiprocessors, op.source_count);
   const dim3 grid(clamped(tiles_of(pieces, kThreads * kCopyBatch), 1, most), op.source_count);
+  // No card has yet shown that a kernel which starts early is safe with another card's memory.
+  queue.state->ends_in_kernel = false;
   return launch(queue, copy, grid, threads_for(pieces, kThreads), 0, op);
 }
 

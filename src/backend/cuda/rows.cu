@@ -1,6 +1,7 @@
 // Arithmetic on single rows. How a row is dealt out to threads depends only on its width.
 
-#include "backend/cuda/codes.cuh"
+#include "backend/cuda/cache_write.cuh"
+#include "backend/cuda/fp8_rows.cuh"
 #include "backend/cuda/kernels.cuh"
 #include "backend/numeric.h"
 
@@ -30,6 +31,7 @@ __device__ float sum_along(const Norm& op, const Half* in, const Step& step) {
 }
 
 __global__ void __launch_bounds__(kRowThreads) normalize(const Norm op) {
+  follow_previous_kernel();
   const Half* in = op.in.row(block_x());
   const float mean = op.bias == nullptr ? 0 : sum_along(op, in, Plus()) / static_cast<float>(op.width);
   const float squares = sum_along(op, in, [&](float sum, float x) { return fmaf(x - mean, x - mean, sum); });
@@ -43,9 +45,13 @@ __global__ void __launch_bounds__(kRowThreads) normalize(const Norm op) {
       x.values[i] = fmaf((x.values[i] - mean) * scale, gain.values[i], bias.values[i]);
     store_floats(op.type, x, op.out.row(block_x()) + column);
   });
+  if (op.fp8.scales == nullptr) return;
+  __syncthreads();
+  fill_fp8_row(op.type, op.out, op.width, op.fp8, block_x());
 }
 
 __global__ void __launch_bounds__(kRowThreads) add(const Add op) {
+  follow_previous_kernel();
   const int row = op.targets != nullptr ? op.targets[block_x()] : block_x();
   if (row < 0) return;
   float share = op.gate != nullptr ? tanhf(*op.gate) : 1;
@@ -60,6 +66,7 @@ __global__ void __launch_bounds__(kRowThreads) add(const Add op) {
 }
 
 __global__ void __launch_bounds__(kMaxHeadSize) rope_angles(const RopeAngles op) {
+  follow_previous_kernel();
   float* out = op.out.row(block_x());
   for (int pair = thread(); pair < op.pairs; pair += threads()) {
     // The angle is rounded to a float, as it was in training.
@@ -69,94 +76,38 @@ __global__ void __launch_bounds__(kMaxHeadSize) rope_angles(const RopeAngles op)
   }
 }
 
-// A warp normalises and rotates one head, and gives each element to `use`, which may write it to `in`.
-template <typename Use>
-__device__ void prepare_head(const CacheWrite& op, int row, const Half* in, const float* gain,
-                             const Use& use) {
-  const int size = op.cache.head_size;
-  float scale = 1;
-  if (gain != nullptr) {
-    float squares = 0;
-    for (int i = lane(); i < size; i += kWarp)
-      squares = fmaf(to_float(op.type, in[i]), to_float(op.type, in[i]), squares);
-    scale = numeric::inverse_deviation(across_warp(squares, Plus()), size, op.epsilon);
-  }
-  const auto normalised = [&](int i) {
-    const float x = to_float(op.type, in[i]);
-    return gain != nullptr ? x * scale * gain[i] : x;
-  };
-  for (int i = lane(); i < op.pairs; i += kWarp) {
-    const float first = normalised(i);
-    const float second = normalised(op.pairs + i);
-    const float cosine = op.angles.row(row)[i];
-    const float sine = op.angles.row(row)[op.pairs + i];
-    use(i, fmaf(-second, sine, first * cosine));
-    use(op.pairs + i, fmaf(first, sine, second * cosine));
-  }
-  for (int i = 2 * op.pairs + lane(); i < size; i += kWarp) use(i, normalised(i));
-}
-
-__device__ Half made_finite(HalfType type, Half bits) {
-  const int infinity = type == HalfType::kF16 ? 0x7c00 : 0x7f80;
-  return (bits & infinity) == infinity ? static_cast<Half>((bits & 0x8000) | (infinity - 1)) : bits;
-}
-
-// As numeric::scale_for_cache has it. `for_each` visits the lane's elements of the head. Returns the scale.
-template <typename ForEach>
-__device__ float write_codes(const Cache& cache, const ForEach& for_each, uint8_t* out) {
-  // The bits of magnitudes sort as they do, with NaN above all.
-  uint32_t largest = 0;
-  for_each([&](int, float x) { largest = max(largest, __float_as_uint(fabsf(x))); });
-  largest = across_warp(largest, [](uint32_t a, uint32_t b) { return max(a, b); });
-  const float scale = __uint_as_float(largest) / (cache.code == Code::kFp8 ? kMostFp8 : 127);
-  const float inverse = scale > 0 ? 1 / scale : 0;
-  for_each([&](int i, float x) { out[i] = encode(cache.code, x * inverse); });
-  for (int i = cache.head_size + lane(); i < cache.padded_size; i += kWarp) out[i] = 0;
-  return scale;
-}
-
 __global__ void __launch_bounds__(kHeadsInBlock* kWarp) cache_write(const CacheWrite op) {
-  const Cache& cache = op.cache;
+  follow_previous_kernel();
   const int row = block_x();
   const int head = block_y() * kHeadsInBlock + warp();
-  if (head >= op.query_heads + 2 * op.kv_heads) return;
-  Half* in = op.qkv.row(row) + head * cache.head_size;
   if (head < op.query_heads) {
-    prepare_head(op, row, in, op.query_gain,
-                 [&](int i, float x) { in[i] = to_half(op.type, x * op.query_scale); });
-    return;
+    Half* out = op.qkv.row(row) + head * op.cache.head_size;
+    prepare_query(op, row, head, [&](int i, Half x) { out[i] = x; });
+  } else if (const int cached = head - op.query_heads; cached < 2 * op.kv_heads) {
+    cache_head(op, row, cached % op.kv_heads, cached >= op.kv_heads);
   }
-  const CachePlace place = op.places != nullptr ? op.places[row] : CachePlace{op.page, row};
-  if (place.block < 0) return;
-  const int tile = cache.tile_of(place.block, (head - op.query_heads) % op.kv_heads, place.position);
-  const bool is_value = head >= op.query_heads + op.kv_heads;
-  const auto for_each = [&](const auto& use) {
-    if (is_value) {
-      for (int i = lane(); i < cache.head_size; i += kWarp)
-        use(i, to_float(op.type, made_finite(op.type, in[i])));
-    } else {
-      prepare_head(op, row, in, op.key_gain, use);
-    }
-  };
-  Half* out = cache.line(tile, place.position, is_value);
-  if (cache.code != Code::kPlain) {
-    const float scale = write_codes(cache, for_each, reinterpret_cast<uint8_t*>(out));
-    if (lane() == 0) *cache.scale(tile, place.position, is_value) = scale;
-    return;
-  }
-  for_each([&](int i, float x) { out[i] = to_half(op.type, x); });
-  for (int i = cache.head_size + lane(); i < cache.padded_size; i += kWarp) out[i] = 0;
+}
+
+__global__ void __launch_bounds__(kRowThreads) fill_fp8_rows(const Linear op) {
+  follow_previous_kernel();
+  fill_fp8_row(op.type, op.in, op.weight.inputs, op.fp8, block_x());
 }
 
 }  // namespace
 
 Status prepare_rows() {
   return first_failure({load_kernel(normalize, kBlockScratch<float>), load_kernel(add, 0),
-                        load_kernel(rope_angles, 0), load_kernel(cache_write, 0)});
+                        load_kernel(rope_angles, 0), load_kernel(cache_write, 0),
+                        load_kernel(fill_fp8_rows, kBlockScratch<uint32_t>)});
 }
 
 Status enqueue(const Queue& queue, const Norm& op) {
   return launch(queue, normalize, dim3(op.rows), threads_of_row(op.width), kBlockScratch<float>, op);
+}
+
+Status enqueue_fp8_rows(const Queue& queue, const Linear& op) {
+  return launch(queue, fill_fp8_rows, dim3(op.rows), threads_of_row(op.weight.inputs),
+                kBlockScratch<uint32_t>, op);
 }
 
 Status enqueue(const Queue& queue, const Add& op) {

@@ -4,7 +4,6 @@
 #include <cstdio>
 
 #include "backend/cuda/kernels.cuh"
-#include "backend/gpu/runtime.h"
 
 // Calls the runtime, and is true if that went well.
 #define TENON_CALL(name, ...) succeeded(TENON_API(name)(__VA_ARGS__), #name)
@@ -36,7 +35,8 @@ class VendorRuntime final : public Runtime {
                       capability_of(properties),
                       properties.multiProcessorCount,
                       has_bf16(properties),
-                      properties.totalGlobalMem};
+                      properties.totalGlobalMem,
+                      has_fp8(properties)};
     std::snprintf(facts.name, sizeof(facts.name), "%s", properties.name);
     return facts;
   }
@@ -44,13 +44,26 @@ class VendorRuntime final : public Runtime {
   void prepare(int device) override {
     if (prepared_[device] || !use(device)) return;
     Target& target = targets_[device];
-    target.multiprocessors = facts(device).multiprocessors;
-    if (!succeeded(has_async_copies(probe, target.async_copies), "FuncGetAttributes")) return;
+    const DeviceFacts card = facts(device);
+    target.multiprocessors = card.multiprocessors;
+    if (!succeeded(find_features(probe, target.async_copies, target.early_launches), "FuncGetAttributes"))
+      return;
+    if constexpr (hopper::kIsBuilt) {
+      if (card.capability == hopper::kCapability) {
+        succeeded(hopper::prepare_tensor_maps(target), "GetDriverEntryPoint");
+        succeeded(first_failure({hopper::prepare_products(), hopper::prepare_attention()}),
+                  "FuncSetAttribute");
+      }
+    }
     prepared_[device] = succeeded(
-        first_failure({prepare_linear(target), prepare_code_linear(target), prepare_attention(target),
-                       prepare_rows(), prepare_moves(), prepare_sample()}),
+        first_failure({prepare_linear(target), prepare_code_linear(target),
+                       card.has_fp8 ? prepare_fp8_linear(target) : kSuccess, prepare_attention(target),
+                       prepare_rows(), prepare_moves(), prepare_sample(), prepare_checks()}),
         "FuncSetAttribute");
   }
+
+  Variants variants(int device, const Linear& op) override { return variants_of(targets_[device], op); }
+  Variants variants(int device, const Attention& op) override { return variants_of(targets_[device], op); }
 
   size_t free_bytes(int device) override {
     size_t free = 0;
@@ -90,10 +103,14 @@ class VendorRuntime final : public Runtime {
     if (use(device) && TENON_CALL(DeviceGetStreamPriorityRange, &least, &greatest)) {
       TENON_CALL(StreamCreateWithPriority, &stream, TENON_API(StreamNonBlocking), urgent ? greatest : least);
     }
-    return {stream, device};
+    return {stream, device, new StreamState};
   }
   void destroy(Stream stream) override {
     if (use(stream)) TENON_CALL(StreamDestroy, native(stream));
+    delete state_of(stream);
+  }
+  bool launch_early(Stream stream, bool wanted) override {
+    return state_of(stream)->launches_early = wanted && targets_[stream.device].early_launches;
   }
   void synchronize(Stream stream) override {
     if (use(stream)) TENON_CALL(StreamSynchronize, native(stream));
@@ -111,19 +128,20 @@ class VendorRuntime final : public Runtime {
     if (use(stream)) TENON_CALL(EventRecord, native(event), native(stream));
   }
   void queue_wait(Stream stream, Event event) override {
-    if (use(stream)) TENON_CALL(StreamWaitEvent, native(stream), native(event), 0);
+    if (interrupt(stream)) TENON_CALL(StreamWaitEvent, native(stream), native(event), 0);
   }
   void wait(Event event) override {
     if (event.handle != nullptr && use(last_used_)) TENON_CALL(EventSynchronize, native(event));
   }
 
   void begin_capture(Stream stream) override {
-    if (use(stream)) TENON_CALL(StreamBeginCapture, native(stream), TENON_API(StreamCaptureModeThreadLocal));
+    if (interrupt(stream))
+      TENON_CALL(StreamBeginCapture, native(stream), TENON_API(StreamCaptureModeThreadLocal));
   }
   Graph end_capture(Stream stream) override {
     TENON_API(Graph_t) graph = nullptr;
     NativeGraph ready = nullptr;
-    if (!use(stream) || !TENON_CALL(StreamEndCapture, native(stream), &graph)) return {};
+    if (!interrupt(stream) || !TENON_CALL(StreamEndCapture, native(stream), &graph)) return {};
     succeeded(instantiate(&ready, graph, native(stream)), "GraphInstantiate");
     TENON_CALL(GraphDestroy, graph);
     return {ready};
@@ -132,13 +150,26 @@ class VendorRuntime final : public Runtime {
     if (graph.handle != nullptr && use(last_used_)) TENON_CALL(GraphExecDestroy, native(graph));
   }
 
+  double seconds_of(Stream stream, Graph graph) override {
+    NativeEvent start = nullptr;
+    NativeEvent end = nullptr;
+    if (!use(stream) || !TENON_CALL(EventCreate, &start) || !TENON_CALL(EventCreate, &end)) return 0;
+    record({start}, stream);
+    launch(stream, graph);
+    record({end}, stream);
+    float milliseconds = 0;
+    if (TENON_CALL(EventSynchronize, end)) TENON_CALL(EventElapsedTime, &milliseconds, start, end);
+    for (const NativeEvent event : {start, end}) TENON_CALL(EventDestroy, event);
+    return milliseconds * 1e-3;
+  }
+
   void transfer(Stream stream, void* to, const void* from, size_t bytes) override {
-    if (bytes > 0 && use(stream))
+    if (bytes > 0 && interrupt(stream))
       TENON_CALL(MemcpyAsync, to, from, bytes, TENON_API(MemcpyDefault), native(stream));
   }
 
   void launch(Stream stream, Graph graph) override {
-    if (use(stream)) TENON_CALL(GraphLaunch, native(graph), native(stream));
+    if (interrupt(stream)) TENON_CALL(GraphLaunch, native(graph), native(stream));
   }
   void launch(Stream stream, const Linear& op) override { run(stream, op, "LaunchKernel (Linear)"); }
   void launch(Stream stream, const Norm& op) override { run(stream, op, "LaunchKernel (Norm)"); }
@@ -158,6 +189,8 @@ class VendorRuntime final : public Runtime {
     run(stream, op, "LaunchKernel (CarryTokens)");
   }
   void launch(Stream stream, const Copy& op) override { run(stream, op, "LaunchKernel (Copy)"); }
+  void launch(Stream stream, const Noise& op) override { run(stream, op, "LaunchKernel (Noise)"); }
+  void launch(Stream stream, const Digest& op) override { run(stream, op, "LaunchKernel (Digest)"); }
 
  private:
   using NativeStream = TENON_API(Stream_t);
@@ -167,6 +200,7 @@ class VendorRuntime final : public Runtime {
   static NativeStream native(Stream stream) { return static_cast<NativeStream>(stream.handle); }
   static NativeEvent native(Event event) { return static_cast<NativeEvent>(event.handle); }
   static NativeGraph native(Graph graph) { return static_cast<NativeGraph>(graph.handle); }
+  static StreamState* state_of(Stream stream) { return static_cast<StreamState*>(stream.state); }
   static void forget_last_error() { static_cast<void>(TENON_API(GetLastError)()); }
 
   bool succeeded(Status status, const char* call) {
@@ -190,10 +224,16 @@ class VendorRuntime final : public Runtime {
     return TENON_CALL(SetDevice, device);
   }
   bool use(Stream stream) { return stream.handle != nullptr && use(stream.device); }
+  // For work that is no kernel.
+  bool interrupt(Stream stream) {
+    state_of(stream)->ends_in_kernel = false;
+    return use(stream);
+  }
 
   template <typename Operands>
   void run(Stream stream, const Operands& operands, const char* call) {
-    if (use(stream)) succeeded(enqueue({targets_[stream.device], native(stream)}, operands), call);
+    if (use(stream))
+      succeeded(enqueue({targets_[stream.device], native(stream), state_of(stream)}, operands), call);
   }
 
   // For calls that are about no device, which on a new thread would make a context on the first.

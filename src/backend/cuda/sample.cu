@@ -1,235 +1,345 @@
-// The host sampler's rules and noise, with a block of threads for each row of logits. Nothing is sorted: a
-// cut-off is found by narrowing a range, in passes over the row.
-
-#include <cfloat>
+// Draws tokens and finds log-probabilities, in rounds. In a round each part of a row goes over its own slice,
+// and the last to finish combines what all have found. A launch is one round, except that in the last launch
+// that block goes on alone until the row is done.
 
 #include "backend/cuda/kernels.cuh"
-#include "backend/cuda/threads.cuh"
-#include "backend/numeric.h"
+#include "backend/cuda/sample_team.cuh"
 
 namespace tenon::gpu {
 namespace {
 
-constexpr int kNoToken = 0x7fffffff;
+using namespace sampling;
+
 constexpr int kLogitsForEachThread = 64;
 
-// Weights are summed as multiples of 2^-40, which is exact in any order.
-constexpr float kMassUnit = 0x1p40F;
-// So a logit this many temperatures below the best has no mass.
-constexpr float kMasslessGap = 28;
+// Enough for a survey, a histogram and a race. Only the rank of a token so drawn is then left, if it is asked
+// for and the token is not the likeliest, which does not repay a launch in every step.
+constexpr int kSpreadLaunches = 3;
 
+struct SampleLaunch {
+  Sample op;
+  bool is_first;
+  bool is_last;
+};
+
+// What a block knows of its row. It is kept in shared memory, which leaves the registers to the passes.
 struct Row {
+  DeviceDraw draw;
   float* logits;
   int width;
+  TokenId own_token;  // if the draw counts it
+  const LogitEdit* edits;
+  Drawn* drawn;
+  Team team;
+  // A round reads `now`, and its first thread writes `next`.
+  Progress now;
+  Progress next;
+
+  Histogram histogram;
+  alignas(16) std::byte own_scratch[SampleScratch{kNoToken, 1}.row_bytes()];
+  union {
+    float originals[kMostEdits + 1];
+    Shortlist shortlist;
+  };
+
+  __device__ Team alone() { return {own_scratch, {width, 1}}; }
+  __device__ Slice slice() const { return team.slice_of(logits); }
+  __device__ bool has_top_k() const { return draw.top_k > 0 && draw.top_k < width; }
+  __device__ bool has_cut_off() const { return has_top_k() || draw.top_p < 1; }
+  __device__ int listed() const { return min(draw.listed, width); }
+  // A prompt may hold a token that has no logit.
+  __device__ float logit_at(TokenId token) const { return token < width ? logits[token] : kMinusInfinity; }
+
+  template <typename Use>
+  __device__ void while_edited(const Slice& tokens, const Use& use) {
+    with_edits(draw, edits, own_token, now.bans, tokens, originals, use);
+  }
+};
+
+constexpr int kSampleSharedBytes = kBlockScratch<Runner> + sizeof(Row);
+
+// Whether the histogram leaves a logit undecided. With top-k all that may be in are, because top-p then needs
+// their sum.
+struct IsUndecided {
+  EvenBins bins;
+  int last;
+  int first;
+
+  __device__ explicit IsUndecided(const Row& row)
+      : bins(row.now.edited),
+        last(static_cast<int>(row.now.crossing.bin)),
+        first(row.has_top_k() ? 0 : last) {}
+
+  __device__ bool operator()(float logit) const { return bins(logit) >= first && bins(logit) <= last; }
+};
+
+// The undecided tokens, from their list or, if that has overflowed, from the whole row. One plain loop serves
+// both, since a second copy of the rules for so rare a case would double the kernel.
+struct Survivors {
+  const Row& row;
+
+  __device__ int count() const { return row.team.header().survivors; }
+  __device__ bool overflows() const { return count() > row.team.layout.most_survivors(); }
 
   template <typename Visit>
   __device__ void for_own(const Visit& visit) const {
-    for (int first = thread() * kPieceHalves; first < width; first += threads() * kPieceHalves) {
-      const Floats piece = load_floats(logits + first);
-#pragma unroll
-      for (int i = 0; i < kPieceHalves; ++i) {
-        if (first + i < width) visit(first + i, piece.values[i]);
-      }
-    }
-  }
-};
-
-struct Candidate {
-  float logit = kMinusInfinity;
-  TokenId token = kNoToken;
-
-  __device__ bool beats(const Candidate& other) const {
-    return logit > other.logit || (logit == other.logit && token < other.token);
-  }
-};
-
-// The likeliest token of those that `bound` beats. A row of NaN has none, and gives token 0.
-__device__ Candidate likeliest_after(const Row& row, Candidate bound) {
-  Candidate best;
-  row.for_own([&](TokenId token, float logit) {
-    const Candidate next{logit, token};
-    if (next.beats(best) && bound.beats(next)) best = next;
-  });
-  best = across_block(best, [](Candidate a, Candidate b) { return a.beats(b) ? a : b; }, Candidate{});
-  return best.token == kNoToken ? Candidate{NAN, 0} : best;
-}
-
-__device__ Candidate likeliest(const Row& row) { return likeliest_after(row, {INFINITY, -1}); }
-
-// Integers in the order of the floats.
-__device__ uint32_t key_of(float logit) {
-  const uint32_t bits = __float_as_uint(logit + 0.0F);
-  return bits >> 31 != 0 ? ~bits : bits | 1U << 31;
-}
-__device__ float logit_of(uint32_t key) { return __uint_as_float(key >> 31 != 0 ? key ^ 1U << 31 : ~key); }
-
-// The mass from each of some evenly spaced keys up.
-struct Masses {
-  static constexpr int kCount = 7;
-  uint64_t from[kCount];
-
-  __device__ Masses operator+(Masses other) const {
-#pragma unroll
-    for (int i = 0; i < kCount; ++i) other.from[i] += from[i];
-    return other;
-  }
-};
-
-// The highest logit, from `least` to `most`, such that it and those above it have `needed` of mass.
-template <typename MassOf>
-__device__ float cut_off(const Row& row, float least, float most, uint64_t needed, const MassOf& mass_of) {
-  uint32_t low = key_of(least);
-  for (uint32_t span = key_of(most) - low + 1; span > 1;) {
-    const uint32_t step = (span + Masses::kCount) / (Masses::kCount + 1);
-    Masses masses{};
-    row.for_own([&](TokenId /*token*/, float logit) {
-      const uint32_t above = key_of(logit) - low;
-      if (above < step || above >= span) return;
-      const uint64_t mass = mass_of(logit);
-#pragma unroll
-      for (int i = 0; i < Masses::kCount; ++i) masses.from[i] += above >= step * (i + 1) ? mass : 0;
-    });
-    masses = across_block(masses, Plus(), Masses{});
-    uint32_t passed = 0;
-    uint64_t beyond = 0;
-#pragma unroll
-    for (int i = Masses::kCount - 1; i >= 0; --i) {
-      passed += masses.from[i] >= needed ? 1 : 0;
-      beyond = masses.from[i] >= needed ? beyond : masses.from[i];
-    }
-    low += passed * step;
-    span = span - passed * step < step ? span - passed * step : step;
-    needed -= beyond;
-  }
-  return logit_of(low);
-}
-
-struct Runner {
-  double time = INFINITY;
-  int64_t token = kNoToken;
-};
-
-__device__ TokenId draw_token(const Row& row, const DeviceDraw& draw, Candidate best) {
-  if (draw.temperature < kGreedyBelow || !(fabsf(best.logit) <= FLT_MAX)) return best.token;
-  float least = kMinusInfinity;
-  if (draw.top_k > 0 && draw.top_k < row.width) {
-    least = cut_off(row, least, best.logit, draw.top_k, [](float /*logit*/) { return uint64_t{1}; });
-  }
-  const float scale = 1 / draw.temperature;
-  const float floor = fmaxf(draw.min_p, FLT_MIN);
-  const auto weight_of = [&](float logit) {
-    const float weight = logit >= least ? numeric::exp((logit - best.logit) * scale) : 0;
-    return weight >= floor ? weight : 0;
-  };
-  if (draw.top_p < 1) {
-    const auto mass_of = [&](float logit) { return static_cast<uint64_t>(weight_of(logit) * kMassUnit); };
-    uint64_t total = 0;
-    row.for_own([&](TokenId /*token*/, float logit) { total += mass_of(logit); });
-    total = across_block(total, Plus(), uint64_t{0});
-    const auto needed = static_cast<uint64_t>(ceil(double{draw.top_p} * static_cast<double>(total)));
-    least =
-        cut_off(row, fmaxf(least, best.logit - kMasslessGap * draw.temperature), best.logit, needed, mass_of);
-  }
-
-  Runner winner{-log1p(-noise_of(draw.stream, best.token)), best.token};
-  float record = static_cast<float>(winner.time);
-  row.for_own([&](TokenId token, float logit) {
-    const float weight = weight_of(logit);
-    if (weight == 0) return;
-    // A time is at least its noise over its weight, which rules nearly every token out without the doubles
-    // that most cards are slow at.
-    const float coarse =
-        static_cast<float>(static_cast<uint32_t>(random_at(draw.stream, token) >> 40)) * 0x1p-24F;
-    if (coarse > record * weight * 1.001F) return;
-    const double time = -log1p(-noise_of(draw.stream, token)) / weight;
-    if (time >= winner.time) return;
-    winner = {time, token};
-    record = static_cast<float>(time);
-  });
-  const auto earlier = [](Runner a, Runner b) {
-    return a.time < b.time || (a.time == b.time && a.token < b.token) ? a : b;
-  };
-  return static_cast<TokenId>(across_block(winner, earlier, Runner{}).token);
-}
-
-// Draws from the row as its edits leave it, and then undoes them.
-__device__ TokenId draw_edited(const Sample& op, const Row& row, const DeviceDraw& draw) {
-  const LogitEdit* edits = op.edits + draw.first_edit;
-  const TokenId own = draw.counts_own_token != 0 ? op.tokens[op.token_rows[block_x()]] : kNoToken;
-  int listed = 0;
-  for (int i = thread(); i < draw.edits; i += threads()) listed += edits[i].token == own ? 1 : 0;
-  const int count = draw.edits + (own != kNoToken && across_block(listed, Plus(), 0) == 0 ? 1 : 0);
-  const auto edit_at = [&](int i) { return i < draw.edits ? edits[i] : LogitEdit{own}; };
-
-  auto* originals = reinterpret_cast<float*>(shared_memory() + kBlockScratch<Masses>);
-  for (int i = thread(); i < count; i += threads()) originals[i] = row.logits[edit_at(i).token];
-  Candidate best;
+    const IsUndecided is_undecided(row);
+    const bool is_listed = !overflows();
+    const int end = is_listed ? count() : row.width;
 #pragma unroll 1
-  for (int bans = 1; bans >= 0 && best.logit == kMinusInfinity; --bans) {
+    for (int i = thread(); i < end; i += threads()) {
+      const Candidate next = is_listed ? row.team.survivors()[i] : Candidate{row.logits[i], i};
+      if (is_undecided(next.logit)) visit(next.token, next.logit);
+    }
+  }
+};
+
+__device__ void tally_histogram(Row& row) {
+  const Extent& extent = row.now.edited;
+  const Weights weights(row.draw, extent.best.logit);
+  const bool counts = row.has_top_k();
+  Histogram& own = row.histogram;
+  own.fill(row.slice(), EvenBins(extent), [&](float logit) { return counts ? 1 : mass_of(weights(logit)); });
+  if (!row.team.is_spread()) return;
+  for (int bin = thread(); bin < kBins; bin += threads()) row.team.histogram().add(bin, own.at(bin));
+}
+
+// Lists the undecided tokens, and races those that are surely in.
+__device__ void tally_race(const Row& row) {
+  const Team& team = row.team;
+  const Progress& now = row.now;
+  if (row.has_cut_off()) {
+    filter(row.slice(), IsUndecided(row)).for_own([&](TokenId token, float logit) {
+      append({logit, token}, team.survivors(), team.header().survivors, team.layout.most_survivors());
+    });
+  }
+  Runner winner;
+  if (!row.has_top_k()) {
+    const EvenBins bins(now.edited);
+    const auto end = static_cast<int>(now.crossing.bin);
+    winner = race(filter(row.slice(), [&](float logit) { return bins(logit) < end; }),
+                  Weights(row.draw, now.edited.best.logit), row.draw.stream, now.edited.best.token);
+  }
+  team.report(&Tally::winner, winner);
+}
+
+__device__ void tally_draw(Row& row) {
+  const Progress& now = row.now;
+  // The survey for the log-probabilities has served for both.
+  if (now.pass == Pass::kDrawn || (now.needs_best && !has_edits(row.draw))) return;
+  row.while_edited(row.slice(), [&] {
+    if (now.pass == Pass::kSurvey) {
+      row.team.report(&Tally::edited, extent_of(row.slice()));
+    } else if (now.pass == Pass::kHistogram) {
+      tally_histogram(row);
+    } else {
+      tally_race(row);
+    }
+  });
+}
+
+__device__ void tally_logprobs(Row& row) {
+  const Team& team = row.team;
+  const Progress& now = row.now;
+  if (now.needs_best) {
+    const Extent extent = extent_of(row.slice());
+    team.report(&Tally::given, extent);
+    team.report(&Tally::edited, extent);
+  }
+  if (now.sums()) {
+    const float best = now.given_best.logit;
+    Sum sum;
+    row.slice().for_own([&](TokenId /*token*/, float logit) {
+      const float weight = numeric::exp(logit - best);
+      sum = sum + (weight >= 0 ? Sum{mass_of(weight), 0} : Sum{0, 1});
+    });
+    team.report(&Tally::sum, across_block(sum, Plus(), Sum{}));
+    if (const int listed = row.listed(); listed > 0) {
+      const Candidate placed = list_likeliest(row.slice(), listed, row.shortlist);
+      if (thread() < listed) team.likeliest()[team.part() * listed + thread()] = placed;
+    }
+  }
+  if (now.ranks()) {
+    const Candidate chosen{row.logit_at(now.token), now.token};
+    int likelier = 0;
+    row.slice().for_own(
+        [&](TokenId token, float logit) { likelier += Candidate{logit, token}.beats(chosen) ? 1 : 0; });
+    team.report(&Tally::likelier, across_block(likelier, Plus(), 0));
+  }
+}
+
+__device__ void conclude_survey(Row& row) {
+  const Extent extent = row.team.combined(&Tally::edited);
+  if (thread() != 0) return;
+  Progress& next = row.next;
+  const Candidate best = extent.best.or_nan();
+  next.edited = extent;
+  next.token = best.token;
+  if (best.logit == kMinusInfinity && next.bans) {
+    next.bans = false;
+  } else if (row.draw.temperature < kGreedyBelow || !(fabsf(best.logit) <= FLT_MAX)) {
+    next.pass = Pass::kDrawn;
+  } else {
+    next.pass = row.has_cut_off() ? Pass::kHistogram : Pass::kRace;
+  }
+}
+
+__device__ void conclude_histogram(Row& row) {
+  const DeviceDraw& draw = row.draw;
+  if (row.team.is_spread()) row.histogram.copy(row.team.histogram());
+  const Crossing crossing = row.histogram.crossing(row.has_top_k() ? Quota{static_cast<uint64_t>(draw.top_k)}
+                                                                   : Quota{0, draw.top_p});
+  if (thread() != 0) return;
+  row.next.crossing = crossing;
+  row.next.pass = Pass::kRace;
+}
+
+// Finds the exact cut-off among the survivors, and races those above it.
+__device__ Runner race_survivors(Row& row) {
+  const Survivors tokens{row};
+  const DeviceDraw& draw = row.draw;
+  const Progress& now = row.now;
+  Weights weights(draw, now.edited.best.logit);
+  if (row.has_top_k()) {
+    weights.least_logit = cut_off(
+        tokens, {static_cast<uint64_t>(draw.top_k)}, [](float /*logit*/) { return 1; }, row.histogram);
+  }
+  if (draw.top_p < 1) {
+    weights.least_logit = cut_off(
+        tokens, row.has_top_k() ? Quota{0, draw.top_p} : Quota{now.crossing.missing},
+        [&](float logit) { return mass_of(weights(logit)); }, row.histogram);
+  }
+  return race(tokens, weights, draw.stream, now.edited.best.token);
+}
+
+__device__ void conclude_race(Row& row) {
+  Runner winner;
+  if (row.has_cut_off()) {
+    // The list has its logits as they were edited.
+    const Slice reread{row.logits, 0, Survivors{row}.overflows() ? row.width : 0};
+    row.while_edited(reread, [&] { winner = race_survivors(row); });
+  }
+  winner = Earlier()(winner, row.team.combined(&Tally::winner, Earlier()));
+  if (thread() != 0) return;
+  // Otherwise the favourite stays, as it does on the host when min-p rules out every token.
+  if (winner.token != kNoToken) row.next.token = static_cast<TokenId>(winner.token);
+  row.next.pass = Pass::kDrawn;
+}
+
+__device__ void conclude_draw(Row& row) {
+  const Progress& now = row.now;
+  if (now.pass == Pass::kSurvey) {
+    conclude_survey(row);
+  } else if (now.pass == Pass::kHistogram) {
+    conclude_histogram(row);
+  } else if (now.pass == Pass::kRace) {
+    conclude_race(row);
+  }
+}
+
+__device__ float logprob_of(float logit, const Progress& progress) {
+  return (logit - progress.given_best.logit) - progress.log_sum;
+}
+
+__device__ void conclude_logprobs(Row& row) {
+  const Team& team = row.team;
+  const Progress& now = row.now;
+  Progress& next = row.next;
+  if (now.needs_best) {
+    const Extent extent = team.combined(&Tally::given);
+    if (thread() == 0) {
+      next.given_best = extent.best;
+      next.needs_best = false;
+    }
+  }
+  if (now.sums()) {
+    const Sum sum = team.combined(&Tally::sum);
+    if (thread() == 0) {
+      const double total = static_cast<double>(sum.mass) / (uint64_t{1} << kMassBits);
+      next.log_sum = sum.nans > 0 ? NAN : static_cast<float>(log(total));
+      next.needs_sum = false;
+    }
+    if (const int listed = row.listed(); listed > 0) {
+      const Candidate placed =
+          list_likeliest(List{team.likeliest(), team.layout.parts * listed}, listed, row.shortlist).or_nan();
+      if (thread() < listed) row.drawn->likeliest[thread()] = {placed.token, logprob_of(placed.logit, next)};
+    }
+  }
+  // The likeliest token needs no round for its rank.
+  const int likelier = now.ranks() ? team.combined(&Tally::likelier) : 0;
+  if (thread() == 0 && next.ranks() && (now.ranks() || next.token == next.given_best.token)) {
+    row.drawn->rank = likelier + 1;
+    next.needs_rank = false;
+  }
+}
+
+__device__ Progress first_progress(const DeviceDraw& draw) {
+  Progress progress;
+  progress.pass = draw.kind == DeviceDraw::Kind::kScore ? Pass::kDrawn : Pass::kSurvey;
+  progress.token = draw.token;
+  progress.needs_best = progress.needs_sum = progress.needs_rank = draw.listed != DeviceDraw::kNoLogprobs;
+  return progress;
+}
+
+__device__ void take_up(Row& row, const SampleLaunch& launch) {
+  const Sample& op = launch.op;
+  const SampleScratch layout{op.width, op.parts};
+  row.width = op.width;
+  const Team team =
+      op.parts > 1 ? Team{op.scratch + int64_t{layout.row_bytes()} * block_x(), layout} : row.alone();
+  const DeviceDraw draw = op.draws[block_x()];
+  row.now = row.next = launch.is_first ? first_progress(draw) : team.header().progress;
+  row.draw = draw;
+  row.team = team;
+  row.logits = op.logits.row(block_x());
+  row.own_token = draw.counts_own_token != 0 ? op.tokens[op.token_rows[block_x()]] : kNoToken;
+  row.edits = op.edits + draw.first_edit;
+  row.drawn = op.drawn + block_x();
+  row.alone().header().survivors = 0;
+}
+
+__global__ void __launch_bounds__(kMostThreads) sample(const SampleLaunch launch) {
+  follow_previous_kernel();
+  Row& row = *reinterpret_cast<Row*>(shared_memory() + kBlockScratch<Runner>);
+  if (thread() == 0) take_up(row, launch);
+  __syncthreads();
+  if (row.draw.kind == DeviceDraw::Kind::kOnHost || (!launch.is_first && row.now.is_done())) return;
+  // No part adds to either before the next launch.
+  if (launch.is_first && row.team.is_spread() && block_y() == 0) {
+    if (row.has_cut_off()) row.team.histogram().clear();
+    if (thread() == 0) row.team.header().survivors = 0;
+  }
+  const Progress& next = row.next;
+  while (true) {
+    tally_logprobs(row);
+    tally_draw(row);
+    if (!row.team.arrives_last(launch.op.counters)) return;
+    conclude_draw(row);
+    conclude_logprobs(row);
     __syncthreads();
-    for (int i = thread(); i < count; i += threads()) {
-      const LogitEdit edit = edit_at(i);
-      const int seen = edit.token == own ? max(edit.count, 0) + 1 : edit.count;
-      float logit = originals[i] + edit.bias;
-      if (seen != LogitEdit::kUnseen) logit = draw.penalties.apply(logit, static_cast<float>(seen));
-      row.logits[edit.token] = bans != 0 && edit.banned != 0 ? kMinusInfinity : logit;
+    if (next.is_done() || !launch.is_last) break;
+    if (thread() == 0) {
+      row.now = next;
+      row.team = row.alone();
     }
     __syncthreads();
-    best = likeliest(row);
   }
-  const TokenId token = draw_token(row, draw, best);
-  __syncthreads();
-  for (int i = thread(); i < count; i += threads()) row.logits[edit_at(i).token] = originals[i];
-  __syncthreads();
-  return token;
-}
-
-__device__ void score(const Row& row, TokenId token, int listed, Drawn& drawn) {
-  const Candidate best = likeliest(row);
-  // A prompt may hold a token that has no logit.
-  const Candidate chosen{token < row.width ? row.logits[token] : kMinusInfinity, token};
-  float sum = 0;
-  int likelier = 0;
-  row.for_own([&](TokenId other, float logit) {
-    sum += numeric::exp(logit - best.logit);
-    likelier += Candidate{logit, other}.beats(chosen) ? 1 : 0;
-  });
-  const auto log_sum = static_cast<float>(log(double{across_block(sum, Plus(), 0.0F)}));
-  likelier = across_block(likelier, Plus(), 0);
-  if (thread() == 0) {
-    drawn.logprob = (chosen.logit - best.logit) - log_sum;
-    drawn.rank = likelier + 1;
-  }
-  Candidate next = best;
-  for (int place = 0; place < min(listed, row.width); ++place) {
-    if (place > 0) next = likeliest_after(row, next);
-    if (thread() == 0) drawn.likeliest[place] = {next.token, (next.logit - best.logit) - log_sum};
-  }
-}
-
-__global__ void __launch_bounds__(kMostThreads) sample(const Sample op) {
-  const DeviceDraw& draw = op.draws[block_x()];
-  if (draw.kind == DeviceDraw::Kind::kOnHost) return;
-  const Row row{op.logits.row(block_x()), op.width};
-  const TokenId token = draw.kind == DeviceDraw::Kind::kScore ? draw.token : draw_edited(op, row, draw);
-  Drawn& drawn = op.drawn[block_x()];
-  if (thread() == 0) drawn.token = token;
-  if (draw.listed != DeviceDraw::kNoLogprobs) {
-    score(row, token, draw.listed, drawn);
-  } else if (thread() == 0) {
-    drawn.logprob = token < row.width ? row.logits[token] : kMinusInfinity;
-  }
+  if (thread() != 0) return;
+  row.team.header().progress = next;
+  if (!next.is_done()) return;
+  const float logit = row.logit_at(next.token);
+  row.drawn->token = next.token;
+  row.drawn->logprob = row.draw.listed == DeviceDraw::kNoLogprobs ? logit : logprob_of(logit, next);
 }
 
 __global__ void __launch_bounds__(kMostThreads) adjust_logits(const AdjustLogits op) {
+  follow_previous_kernel();
   float* logits = op.logits.row(block_x());
 #pragma unroll 4
   for (int token = thread(); token < op.width; token += threads()) logits[token] *= op.scale;
   __syncthreads();
   for (int i = thread(); i < op.banned_count; i += threads()) logits[op.banned[i]] = kMinusInfinity;
 }
-
-constexpr int kSampleSharedBytes = kBlockScratch<Masses> + 4 * (kMostEdits + 1);
 
 int threads_of_row(int width) { return threads_for(tiles_of(width, kLogitsForEachThread), kMostThreads); }
 
@@ -239,8 +349,16 @@ Status prepare_sample() {
   return first_failure({load_kernel(sample, kSampleSharedBytes), load_kernel(adjust_logits, 0)});
 }
 
+// A part has the threads of a whole row, since it may have to finish the row.
 Status enqueue(const Queue& queue, const Sample& op) {
-  return launch(queue, sample, dim3(op.rows), threads_of_row(op.width), kSampleSharedBytes, op);
+  if (op.parts < 1 || op.parts > kMostSampleParts) return TENON_API(ErrorInvalidValue);
+  const int launches = op.parts > 1 ? kSpreadLaunches : 1;
+  Status status = kSuccess;
+  for (int i = 0; i < launches && status == kSuccess; ++i) {
+    status = launch(queue, sample, dim3(op.rows, op.parts), threads_of_row(op.width), kSampleSharedBytes,
+                    SampleLaunch{op, i == 0, i == launches - 1});
+  }
+  return status;
 }
 
 Status enqueue(const Queue& queue, const AdjustLogits& op) {

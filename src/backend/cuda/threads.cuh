@@ -26,6 +26,12 @@ __device__ inline int warp() { return thread() / kWarp; }
 __device__ inline int block_x() { return static_cast<int>(blockIdx.x); }
 __device__ inline int block_y() { return static_cast<int>(blockIdx.y); }
 
+// How every kernel begins, even with nothing to do: the next one waits only for this one.
+__device__ inline void follow_previous_kernel() {
+  let_next_kernel_start();
+  wait_for_previous_kernel();
+}
+
 __device__ inline float to_float(HalfType type, Half bits) {
   return type == HalfType::kF16 ? f16_to_float(bits) : bf16_to_float(bits);
 }
@@ -41,14 +47,17 @@ struct alignas(16) Floats {
 
 __device__ inline Floats load_floats(const float* from) { return *reinterpret_cast<const Floats*>(from); }
 
-__device__ inline Floats load_floats(HalfType type, const Half* from) {
-  const Piece piece = *reinterpret_cast<const Piece*>(from);
+__device__ inline Floats to_floats(HalfType type, const Piece piece) {
   Floats floats;
 #pragma unroll
   for (int i = 0; i < kPieceHalves; ++i) {
     floats.values[i] = to_float(type, static_cast<Half>(piece.words[i / 2] >> (i % 2 * 16)));
   }
   return floats;
+}
+
+__device__ inline Floats load_floats(HalfType type, const Half* from) {
+  return to_floats(type, *reinterpret_cast<const Piece*>(from));
 }
 
 __device__ inline void store_floats(HalfType type, const Floats& floats, Half* to) {
@@ -79,6 +88,11 @@ struct Plus {
   __device__ Value operator()(const Value& a, const Value& b) const {
     return a + b;
   }
+};
+
+// For the bits of magnitudes, which sort as the magnitudes do, with NaN above all.
+struct Larger {
+  __device__ uint32_t operator()(uint32_t a, uint32_t b) const { return a > b ? a : b; }
 };
 
 // `combine` must commute, so that every lane has the same bits.

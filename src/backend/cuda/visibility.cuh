@@ -32,21 +32,25 @@ struct Positions {
 };
 static_assert(kSegment == 128);
 
+// One for each KV head, or more if its query heads are too many for one.
+TENON_PORTABLE inline int blocks_for_task(const Attention& op) {
+  return op.cache.heads * tiles_of(op.query_heads / op.cache.heads, op.task_heads);
+}
+
 // One block's share of an attention task: which queries it has, where their keys are, and which they see.
 class Assignment {
  public:
-  __device__ explicit Assignment(const Attention& op) : op_(op) {
+  __device__ Assignment(const Attention& op, const AttentionTask& task) : op_(op), task_(task) {
     const int group = op.query_heads / op.cache.heads;
     const int parts = tiles_of(group, op.task_heads);
-    const int blocks = parts * op.cache.heads;
-    task_ = op.tasks[block_x() / blocks];
-    kv_head_ = block_x() % blocks / parts;
+    kv_head_ = block_x() % blocks_for_task(op) / parts;
     const int skipped = block_x() % parts * op.task_heads;
     first_head_ = kv_head_ * group + skipped;
     heads_ = min(op.task_heads, group - skipped);
   }
 
   __device__ const AttentionTask& task() const { return task_; }
+  __device__ int kv_head() const { return kv_head_; }
   __device__ int queries() const { return task_.rows * heads_; }
   __device__ int row(int query) const { return task_.first_row + query / heads_; }
   __device__ int head(int query) const { return first_head_ + query % heads_; }
@@ -84,8 +88,8 @@ class Assignment {
 
   // Whether any query may see something of it.
   __device__ bool sees(int segment) const {
-    if (!op_.causal) return length(segment) > 0;
-    if (first_near(task_.position) < (segment + 1) * kSegment) return true;
+    if (length(segment) <= 0) return false;
+    if (!op_.causal || first_near(task_.position) < (segment + 1) * kSegment) return true;
     for (int head = first_head_; head < first_head_ + heads_; ++head) {
       if (!distant(head, segment).is_empty()) return true;
     }
@@ -96,6 +100,13 @@ class Assignment {
   __device__ int next_seen(int segment) const {
     while (segment < task_.end_segment && !sees(segment)) ++segment;
     return segment;
+  }
+
+  // Whether every query sees all of it, as far as can be told at a glance.
+  __device__ bool sees_all(int segment) const {
+    if (!op_.causal) return length(segment) == kSegment;
+    return op_.sparse.block == 0 && (segment + 1) * kSegment <= task_.position + 1 &&
+           (op_.window == 0 || task_.position + task_.rows - op_.window <= segment * kSegment);
   }
 
   __device__ Positions seen_by(int query, int segment) const {

@@ -31,8 +31,9 @@ void spread_lone_rows(AttentionWork& work, int lanes, int slots) {
       part.first_segment += done;
       part.end_segment = std::min(part.first_segment + share, whole.end_segment);
       part.first_slot = used + done;
+      part.merge = static_cast<int>(work.merges.size());
     }
-    work.merges.push_back({whole.first_row, used, length_of(whole)});
+    work.merges.push_back({used, length_of(whole)});
     used += length_of(whole);
   }
 }
@@ -51,14 +52,21 @@ AttentionWork cut_attention(const AttentionKind& kind, std::span<const Run> runs
   AttentionWork work{by_head ? 1 : std::min(kind.group, kTaskQueries)};
   const int task_rows = kTaskQueries / work.task_heads;
   for (const Run& run : runs) {
-    for (int row = run.rows.begin; row < run.rows.end; row += task_rows) {
-      work.tasks.push_back(task_of(kind, run, Range{row, row + task_rows} & run.rows));
+    if (run.rows.size() <= task_rows) {
+      if (!run.rows.empty()) work.tasks.push_back(task_of(kind, run, run.rows));
+      continue;
+    }
+    for (int row = run.rows.begin; row < run.rows.end; row += 2 * task_rows) {
+      work.wide_tasks.push_back(task_of(kind, run, Range{row, row + 2 * task_rows} & run.rows));
     }
   }
-  const auto longest_first = [&] { std::ranges::sort(work.tasks, std::greater(), length_of); };
-  longest_first();
+  const auto longest_first = [](std::vector<AttentionTask>& tasks) {
+    std::ranges::sort(tasks, std::greater(), length_of);
+  };
+  longest_first(work.wide_tasks);
+  longest_first(work.tasks);
   spread_lone_rows(work, lanes, slots);
-  if (!work.merges.empty()) longest_first();
+  if (!work.merges.empty()) longest_first(work.tasks);
   return work;
 }
 

@@ -30,8 +30,13 @@ struct Run {
 
 struct AttentionWork {
   int task_heads = 1;
-  std::vector<AttentionTask> tasks;  // the longest first
+  // In both, the longest come first. A run that one task cannot hold is cut into wide ones.
+  std::vector<AttentionTask> tasks;
+  std::vector<AttentionTask> wide_tasks;
   std::vector<AttentionMerge> merges;
+
+  // In a step of so many rows.
+  int most_wide_tasks(int rows) const { return rows / (kTaskQueries / task_heads); }
 };
 
 // Lone rows that have more than their share of the keys are spread over tasks, while `slots` last. That makes

@@ -20,10 +20,12 @@ enum class HalfType : uint8_t { kF16, kBF16 };
 constexpr int kTile = 16;
 constexpr int kDepth = 64;
 
-// A product's inputs are cut into this many segments of whole blocks, whose sums are added left to right.
+// A product's inputs are cut into this many segments, whose sums are added left to right. Each is a whole
+// number of block pairs, the most that any kernel takes at once.
 constexpr int kSumSegments = 4;
+constexpr int kPairDepth = 2 * kDepth;
 
-// Queries in one attention task: its rows times the heads that it takes.
+// Queries in one attention task: its rows times the heads that it takes. A wide task has twice the rows.
 constexpr int kTaskQueries = 64;
 constexpr int kMaxHeadSize = 256;
 
@@ -45,9 +47,10 @@ using Code = WeightFormat::Code;
 // A quantized panel is its blocks of codes, and then a header for each group of inputs.
 //
 // A block is words of codes, as [run of inputs][channel][quarter]. Quarter q has inputs 2q and 2q + 1 of
-// every eight in its run, from the low bits up, which is what one lane gives a matrix instruction. A header
-// has up to three planes of a Half for each channel: the top of its fp32 scale, the bottom, and its zero in
-// bf16.
+// every eight in its run, which is what one lane gives a matrix instruction. Bytes follow one another from
+// the low bits up. Of 4-bit codes, the even inputs are in the low half of the word and the odd in the high,
+// so that one mask picks a pair. A header has up to three planes of a Half for each channel: the top of its
+// fp32 scale, the bottom, and its zero in bf16.
 struct Codes {
   Code code = Code::kPlain;
   int group = kCodeBlock;
@@ -70,7 +73,8 @@ struct Codes {
     return (input / run() * kTile + channel) * kQuarters + input % 8 / 2;
   }
   TENON_PORTABLE constexpr int shift_of(int input) const {
-    return (input % run() / 8 * 2 + input % 2) * bits();
+    return code == Code::kInt4 ? input % run() / 8 * 4 + input % 2 * 16
+                               : (input % run() / 8 * 2 + input % 2) * 8;
   }
 };
 
@@ -79,8 +83,15 @@ struct Matrix {
   int channels = 0;  // whole panels
   int inputs = 0;
   Codes codes;
+  // Whether 16-bit arithmetic decodes every 4-bit code exactly, which is faster.
+  bool decodes_in_halves = false;
 
   TENON_PORTABLE constexpr int blocks() const { return (inputs + kDepth - 1) / kDepth; }
+  TENON_PORTABLE constexpr int segment_blocks() const {
+    return 2 * ((blocks() + 2 * kSumSegments - 1) / (2 * kSumSegments));
+  }
+  // Whether each pair of blocks has one scale for a channel, as products with FP8 inputs need.
+  constexpr bool scales_whole_pairs() const { return codes.group % kPairDepth == 0 || codes.group >= inputs; }
   // Without codes, that of a weight.
   TENON_PORTABLE constexpr int64_t offset(int channel, int input) const {
     const int64_t block = int64_t{channel / kTile} * blocks() + input / kDepth;
@@ -104,6 +115,7 @@ struct Cache {
   int padded_size = 0;  // a multiple of kTile; the padding is written as zeros
   int block_size = 0;
   Code code = Code::kPlain;  // kInt8 is signed here
+  int blocks = 0;
 
   TENON_PORTABLE int line_halves() const { return code == Code::kPlain ? padded_size : padded_size / 2; }
   TENON_PORTABLE int tile_halves() const {
@@ -122,6 +134,21 @@ struct Cache {
   }
 };
 
+// Rows in FP8, each with a scale that takes its largest value to the largest code. The codes are in the order
+// of a matrix's, two in a Half, and are filled with zeros to whole pairs of blocks.
+struct Fp8Rows {
+  Rows codes;
+  float* scales = nullptr;
+
+  TENON_PORTABLE static constexpr int halves(int width) {
+    return (width + kPairDepth - 1) / kPairDepth * kDepth;
+  }
+};
+
+// Names one of the kernels that can run an op; Runtime::variants() lists them. This one stands for whichever
+// portable kernel a rule of thumb picks.
+constexpr int kUsualVariant = 0;
+
 // See op::Linear.
 struct Linear {
   HalfType type{};
@@ -135,6 +162,12 @@ struct Linear {
   Rows residual;  // from this rank's first channel
   Rows out;
   FloatRows logits;  // in place of `out`
+  // If set, FP8 weights multiply these in place of `in`. The tensor cores sum one pair of blocks at a time,
+  // which is then scaled and added in fp32.
+  Fp8Rows fp8;
+  bool fills_fp8 = false;  // from `in`, unless the op before has done that
+  int variant = kUsualVariant;
+  int* timed_out = nullptr;  // pinned; a kernel that gives up a wait sets it, and its results are then wrong
 };
 
 struct Norm {
@@ -146,6 +179,7 @@ struct Norm {
   const float* bias = nullptr;
   float epsilon = 0;
   Rows out;
+  Fp8Rows fp8;  // if set, it gets `out` too
 };
 
 // A row whose key is another rank's is left alone. A negative key gives embedded_row(key) of `features`, or
@@ -248,13 +282,13 @@ struct AttentionTask {
   int end_segment = 0;
   // If it is not negative the task has one row, and leaves what each segment gives in the slots from here on.
   int first_slot = -1;
+  int merge = 0;  // which then has all of the row's slots
 };
 
-// A row whose segments were spread over several tasks.
+// A row whose segments were spread over several tasks. The last of them to finish merges the slots.
 struct AttentionMerge {
-  int row = 0;
   int first_slot = 0;
-  int slots = 0;  // none in one that is only padding
+  int slots = 0;
 };
 
 // For each query head, a slot holds a maximum and a sum, and then cache.padded_size weighted values.
@@ -279,11 +313,18 @@ struct Attention {
   int task_heads = 1;  // how many of a KV head's query heads one block of threads takes
   const AttentionTask* tasks = nullptr;
   int task_count = 0;
+  const AttentionTask* wide_tasks = nullptr;
+  int wide_count = 0;
   const AttentionMerge* merges = nullptr;
-  int merge_count = 0;
   const int* blocks = nullptr;
   float* slots = nullptr;
+  int* counters = nullptr;  // one for each query head of each merge; zero before and after
   Rows out;
+  // If it has rows, the kernel does this first, and leaves `qkv` as it is. Then every run must be one row,
+  // and none may see another's.
+  CacheWrite write;
+  int variant = kUsualVariant;  // for the wide tasks
+  int* timed_out = nullptr;     // as in Linear
 };
 
 struct AdjustLogits {
@@ -337,6 +378,27 @@ struct Copy {
   const int* keys = nullptr;
   Rows to;
   bool in_background = false;  // on few multiprocessors, beside other work
+};
+
+// For the start-up check: values from -reach to reach, which depend only on their place and the seed.
+struct Noise {
+  HalfType type{};
+  Rows out;
+  int rows = 0;
+  int width = 0;
+  float reach = 1;
+  uint64_t seed = 0;
+  bool sparse = false;  // with all but one value in each kPairDepth zero
+};
+
+// And a hash of some rows' bits, which is the sum of all the parts. These may be in pinned memory.
+struct Digest {
+  static constexpr int kMostParts = 256;
+
+  Rows in;
+  int rows = 0;
+  int width = 0;
+  uint64_t* parts = nullptr;  // the unused ones are left as they are
 };
 
 }  // namespace tenon::gpu

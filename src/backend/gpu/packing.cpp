@@ -58,4 +58,18 @@ void pack_codes(const CodeRows& rows, const Matrix& shape, std::byte* packed) {
   }
 }
 
+bool decodes_in_halves(const CodeRows& rows, int channels, HalfType type) {
+  const auto holds = [type](float x) {
+    return x == (type == HalfType::kF16 ? f16_to_float(float_to_f16(x)) : bf16_to_float(float_to_bf16(x)));
+  };
+  // The kernel puts a code in the last places of 128, or in float16 of 1024, which holds any such sum.
+  const auto holds_origin = [&](float zero) { return holds(128 + 8 + zero); };
+  if (rows.format.code != Code::kInt4) return false;
+  for (int channel = 0; channel < channels; ++channel) {
+    if (!std::ranges::all_of(rows.scales(channel), holds)) return false;
+    if (rows.format.has_zeros && !std::ranges::all_of(rows.zeros(channel), holds_origin)) return false;
+  }
+  return true;
+}
+
 }  // namespace tenon::gpu

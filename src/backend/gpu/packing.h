@@ -12,4 +12,7 @@ void pack_halves(const std::byte* rows, const Matrix& shape, std::byte* packed);
 
 void pack_codes(const CodeRows& rows, const Matrix& shape, std::byte* packed);
 
+// Whether these are 4-bit codes of which `type` holds every scale, and every zero added to 136.
+bool decodes_in_halves(const CodeRows& rows, int channels, HalfType type);
+
 }  // namespace tenon::gpu

@@ -1,7 +1,9 @@
 #include "backend/gpu/rank.h"
 
 #include <algorithm>
+#include <bit>
 
+#include "backend/gpu/fusion.h"
 #include "backend/gpu/sizing.h"
 #include "base/error.h"
 
@@ -13,12 +15,19 @@ Rank::Rank(Runtime& runtime, int device, std::byte* memory, const Program& progr
       type_(layout.bounds.weight_type == DType::kF16 ? HalfType::kF16 : HalfType::kBF16),
       memory_(memory),
       arena_(memory + layout.weights_bytes),
+      multiprocessors_(runtime.facts(device).multiprocessors),
+      decodes_in_halves_(program.weights.size(), true),
+      choices_(program.ops.size()),
+      timed_out_(runtime, sizeof(int)),
       compute_(runtime, device),
       side_(runtime, device, true),
       feed_(runtime, device) {
-  for (size_t op = 0; op < program.ops.size(); ++op) {
+  *timed_out_.as<int>() = 0;
+  const std::vector<std::byte> zeros(layout.counters_bytes);
+  compute_.transfer(counters(), zeros.data(), zeros.size());
+  for (int op = 0; op < std::ssize(program.ops); ++op) {
     const std::span constants = constants_of(program.ops[op]);
-    compute_.transfer(arena_ + layout.scratch[op], constants.data(), constants.size());
+    compute_.transfer(scratch(op), constants.data(), constants.size());
   }
   compute_.finish();
 }
@@ -70,13 +79,13 @@ const float* Rank::vector(WeightId id) const {
 Matrix Rank::matrix(WeightId id) const {
   const Weight& shape = program_.weights[id];
   return {reinterpret_cast<const Half*>(weight(id)), shape.padded_channels(), shape.inputs,
-          Codes::of(shape.format)};
+          Codes::of(shape.format), shape.format.code == Code::kInt4 && decodes_in_halves_[id]};
 }
 
 Cache Rank::cache(CacheId id) const {
   const auto& [offset, page, blocks] = layout_.caches[id];
-  const size_t base =
-      page.shape.group == CacheGroup::kEncoder ? 0 : layout_.arena_bytes + layout_.encoder_cache_bytes;
+  const bool is_in_arena = page.shape.group == CacheGroup::kEncoder;
+  const size_t base = is_in_arena ? 0 : layout_.arena_bytes + layout_.encoder_cache_bytes;
   const Code code = page.type == DType::kFp8    ? Code::kFp8
                     : page.type == DType::kInt8 ? Code::kInt8
                                                 : Code::kPlain;
@@ -85,7 +94,8 @@ Cache Rank::cache(CacheId id) const {
           program_.caches[id].head_size,
           page.shape.head_size,
           page.block_size,
-          code};
+          code,
+          is_in_arena ? layout_.bounds.encoder_batch : blocks};
 }
 
 FloatRows Rank::cached_features(BlockId slot) const {
@@ -107,10 +117,25 @@ void Rank::carry_tokens(const Drawn* drawn) const {
   compute_.launch(CarryTokens{table(tables_->tokens), tables_->tokens.count, drawn_token(0), drawn});
 }
 
-void Rank::queue_draws() const {
-  compute_.launch(Sample{tensor<float>(program_.logits), chunk_.size(), width(program_.logits),
-                         table(tables_->draws) + chunk_.begin, drawn(), table(tables_->edits),
-                         table(tables_->tokens), table(tables_->logit_rows) + chunk_.begin});
+Sample Rank::draws() const {
+  const int rows = chunk_.size();
+  int parts = sampler_choices_.for_rows(rows);
+  if (parts == kUsualVariant) {
+    const auto to_fill_device =
+        static_cast<int>(std::bit_floor<unsigned>(multiprocessors_ / std::max(1, rows)));
+    parts = std::clamp(to_fill_device, 1, most_sample_parts(width(program_.logits)));
+  }
+  return {.logits = tensor<float>(program_.logits),
+          .rows = rows,
+          .width = width(program_.logits),
+          .draws = table(tables_->draws) + chunk_.begin,
+          .drawn = drawn(),
+          .edits = table(tables_->edits),
+          .tokens = table(tables_->tokens),
+          .token_rows = table(tables_->logit_rows) + chunk_.begin,
+          .parts = rows <= kMostSpreadRows ? parts : 1,
+          .scratch = arena_ + layout_.sampler_offset,
+          .counters = counters()};
 }
 
 void Rank::copy_drawn(Drawn* to) const { compute_.transfer(to, drawn(), sizeof(Drawn) * chunk_.size()); }
@@ -150,13 +175,13 @@ void Rank::queue(int op) const {
         // The stage sees to the others.
         if constexpr (!std::is_same_v<Specific, op::Gather> && !std::is_same_v<Specific, op::Send> &&
                       !std::is_same_v<Specific, op::Receive>) {
-          queue(specific, arena_ + layout_.scratch[op]);
+          queue(specific, op);
         }
       },
       program_.ops[op]);
 }
 
-void Rank::queue(const op::Embed& op, std::byte* /*scratch*/) const {
+void Rank::queue(const op::Embed& op, int /*index*/) const {
   // A replica of an encoder has the whole table, whatever its seat.
   const Range own = op.entries[op.entries.size() == 1 ? 0 : program_.seat.rank];
   const FloatRows features = op.key == op::Embed::Key::kToken ? cached_features(0) : FloatRows{};
@@ -164,7 +189,7 @@ void Rank::queue(const op::Embed& op, std::byte* /*scratch*/) const {
                         features, tensor(op.out)});
 }
 
-void Rank::queue(const op::Add& op, std::byte* /*scratch*/) const {
+void Rank::queue(const op::Add& op, int /*index*/) const {
   if (op.rows != kNone) {
     compute_.launch(Copy{.sources = {{tensor(op.left), width(op.left)}},
                          .source_count = 1,
@@ -176,7 +201,7 @@ void Rank::queue(const op::Add& op, std::byte* /*scratch*/) const {
                       op.rows != kNone ? table(tables_->lists[op.rows]) : nullptr, tensor(op.out)});
 }
 
-void Rank::queue(const op::Pick& op, std::byte* /*scratch*/) const {
+void Rank::queue(const op::Pick& op, int /*index*/) const {
   const Rows out = tensor(op.out);
   TENON_ASSERT(tables_->lists[op.list].count == int64_t{live_rows(op.out)} * op.group);
   for (const auto& [in, member, column, step] : op.parts) {
@@ -190,99 +215,135 @@ void Rank::queue(const op::Pick& op, std::byte* /*scratch*/) const {
   }
 }
 
-void Rank::queue(const op::LoadInputs& op, std::byte* /*scratch*/) const {
+void Rank::queue(const op::LoadInputs& op, int /*index*/) const {
   TENON_ASSERT(tables_->inputs.count == int64_t{live_rows(op.out)} * width(op.out));
   compute_.launch(Convert{
       type_, tensor(op.out), {table(tables_->inputs), width(op.out)}, live_rows(op.out), width(op.out)});
 }
 
-void Rank::queue(const op::LoadFeatures& op, std::byte* /*scratch*/) const {
+void Rank::queue(const op::LoadFeatures& op, int /*index*/) const {
   if (live_rows(op.out) == 0) return;
   compute_.launch(
       Convert{type_, tensor(op.out), cached_features(tables_->fill.slot), live_rows(op.out), width(op.out)});
 }
 
-void Rank::queue(const op::Norm& op, std::byte* /*scratch*/) const {
+void Rank::queue(const op::Norm& op, int index) const {
+  const bool fills_fp8 = gets_fp8_from_norm(program_, index + 1, layout_.bounds);
   compute_.launch(Norm{type_, tensor(op.in), live_rows(op.in), width(op.in), vector(op.gain), vector(op.bias),
-                       op.epsilon, tensor(op.out)});
+                       op.epsilon, tensor(op.out), fills_fp8 ? fp8_rows(index + 1, 0) : Fp8Rows{}});
 }
 
-void Rank::queue(const op::Linear& op, std::byte* scratch) const {
-  queue(op, {0, live_rows(op.out)}, scratch);
+Fp8Rows Rank::fp8_rows(int op, int first_row) const {
+  const auto [rows, inputs] = program_.tensors[std::get<op::Linear>(program_.ops[op]).in];
+  const Rows codes{reinterpret_cast<Half*>(scratch(op) + fp8_codes_offset(layout_.bounds.rows(rows))),
+                   Fp8Rows::halves(inputs)};
+  return {{codes.row(first_row), codes.stride}, reinterpret_cast<float*>(scratch(op)) + first_row};
 }
 
-void Rank::queue_product(int op, Range rows) const {
-  queue(std::get<op::Linear>(program_.ops[op]), rows, arena_ + layout_.scratch[op]);
-}
-
-void Rank::queue(const op::Linear& op, Range rows, std::byte* scratch) const {
-  Rows in = tensor(op.in, rows.begin);
-  if (op.order != kNone) {
-    const Rows reordered{reinterpret_cast<Half*>(scratch), in.stride};
-    compute_.launch(Reorder{in, rows.size(), width(op.in), vector(op.order), reordered});
-    in = reordered;
-  }
+Linear Rank::product(int index, Range rows) const {
+  const auto& op = std::get<op::Linear>(program_.ops[index]);
+  const bool in_fp8 = has_fp8_inputs(program_, index, layout_.bounds);
   Rows residual = tensor(op.residual, rows.begin);
   if (residual.data != nullptr) residual.data += op.residual_column;
-  compute_.launch(Linear{type_, in, rows.size(), matrix(op.weight), program_.weights[op.weight].gated,
-                         vector(op.bias), op.activation, op.limit, residual, tensor(op.out, rows.begin),
-                         tensor<float>(op.out, rows.begin)});
+  return {.type = type_,
+          .in = tensor(op.in, rows.begin),
+          .rows = rows.size(),
+          .weight = matrix(op.weight),
+          .gated = program_.weights[op.weight].gated,
+          .bias = vector(op.bias),
+          .activation = op.activation,
+          .limit = op.limit,
+          .residual = residual,
+          .out = tensor(op.out, rows.begin),
+          .logits = tensor<float>(op.out, rows.begin),
+          .fp8 = in_fp8 ? fp8_rows(index, rows.begin) : Fp8Rows{},
+          .fills_fp8 = in_fp8 && !gets_fp8_from_norm(program_, index, layout_.bounds),
+          .variant = choices_[index].for_rows(rows.size()),
+          .timed_out = timed_out_.as<int>()};
 }
 
-void Rank::queue(const op::RopeAngles& op, std::byte* scratch) const {
+void Rank::queue(const op::Linear& op, int index) const { queue_product(index, {0, live_rows(op.out)}); }
+
+void Rank::queue_product(int op, Range rows) const {
+  Linear operands = product(op, rows);
+  if (const WeightId order = std::get<op::Linear>(program_.ops[op]).order; order != kNone) {
+    const Rows reordered{reinterpret_cast<Half*>(scratch(op)), operands.in.stride};
+    compute_.launch(Reorder{operands.in, rows.size(), operands.weight.inputs, vector(order), reordered});
+    operands.in = reordered;
+  }
+  compute_.launch(operands);
+}
+
+void Rank::queue(const op::RopeAngles& op, int index) const {
   compute_.launch(RopeAngles{table(tables_->positions), live_rows(op.out),
-                             reinterpret_cast<const float*>(scratch), width(op.out) / 2, op.rope.magnitude,
-                             tensor<float>(op.out)});
+                             reinterpret_cast<const float*>(scratch(index)), width(op.out) / 2,
+                             op.rope.magnitude, tensor<float>(op.out)});
 }
 
-void Rank::queue(const op::CacheWrite& op, std::byte* /*scratch*/) const {
+CacheWrite Rank::cache_write(int index) const {
+  const auto& op = std::get<op::CacheWrite>(program_.ops[index]);
   const CacheShape& shape = program_.caches[op.cache];
   const bool has_places = shape.group != CacheGroup::kCross && tables_->places.count > 0;
-  compute_.launch(CacheWrite{.type = type_,
-                             .qkv = tensor(op.qkv),
-                             .rows = live_rows(op.qkv),
-                             .query_heads = op.query_heads,
-                             .kv_heads = (width(op.qkv) / shape.head_size - op.query_heads) / 2,
-                             .query_scale = op.query_scale,
-                             .angles = tensor<float>(op.angles),
-                             .pairs = op.angles != kNone ? width(op.angles) / 2 : 0,
-                             .query_gain = vector(op.query_gain),
-                             .key_gain = vector(op.key_gain),
-                             .epsilon = op.epsilon,
-                             .cache = cache(op.cache),
-                             .places = has_places ? table(tables_->places) : nullptr,
-                             .page = shape.group == CacheGroup::kCross ? tables_->fill.page : 0});
+  return {.type = type_,
+          .qkv = tensor(op.qkv),
+          .rows = live_rows(op.qkv),
+          .query_heads = op.query_heads,
+          .kv_heads = (width(op.qkv) / shape.head_size - op.query_heads) / 2,
+          .query_scale = op.query_scale,
+          .angles = tensor<float>(op.angles),
+          .pairs = op.angles != kNone ? width(op.angles) / 2 : 0,
+          .query_gain = vector(op.query_gain),
+          .key_gain = vector(op.key_gain),
+          .epsilon = op.epsilon,
+          .cache = cache(op.cache),
+          .places = has_places ? table(tables_->places) : nullptr,
+          .page = shape.group == CacheGroup::kCross ? tables_->fill.page : 0};
 }
 
-void Rank::queue(const op::Attention& op, std::byte* scratch) const {
+bool Rank::writes_cache(int op) const { return tables_->has_lone_rows && can_write_cache(program_, op); }
+
+void Rank::queue(const op::CacheWrite& /*op*/, int index) const {
+  if (!writes_cache(index + 1)) compute_.launch(cache_write(index));
+}
+
+Attention Rank::attention(int index) const {
+  const auto& op = std::get<op::Attention>(program_.ops[index]);
   const auto work =
       std::ranges::find(tables_->attention, AttentionKind::of(program_, op), &Tables::Tasks::kind);
   const auto [block, local_blocks, stride, head_step] = op.sparse;
-  compute_.launch(Attention{.type = type_,
-                            .qkv = tensor(op.qkv),
-                            .cache = cache(op.cache),
-                            .query_heads = op.query_heads,
-                            .causal = work->kind.cache == CacheGroup::kSelf,
-                            .window = op.window,
-                            .sparse = {block, local_blocks, stride, head_step, op.first_head},
-                            .task_heads = work->task_heads,
-                            .tasks = table(work->tasks),
-                            .task_count = work->tasks.count,
-                            .merges = table(work->merges),
-                            .merge_count = work->merges.count,
-                            .blocks = table(tables_->blocks),
-                            .slots = reinterpret_cast<float*>(scratch),
-                            .out = tensor(op.out)});
+  return {.type = type_,
+          .qkv = tensor(op.qkv),
+          .cache = cache(op.cache),
+          .query_heads = op.query_heads,
+          .causal = work->kind.cache == CacheGroup::kSelf,
+          .window = op.window,
+          .sparse = {block, local_blocks, stride, head_step, op.first_head},
+          .task_heads = work->task_heads,
+          .tasks = table(work->tasks),
+          .task_count = work->tasks.count,
+          .wide_tasks = table(work->wide_tasks),
+          .wide_count = work->wide_tasks.count,
+          .merges = table(work->merges),
+          .blocks = table(tables_->blocks),
+          .slots = reinterpret_cast<float*>(scratch(index)),
+          .counters = counters(),
+          .out = tensor(op.out),
+          .write = writes_cache(index) ? cache_write(index - 1) : CacheWrite{},
+          .variant = choices_[index].for_rows(live_rows(op.out)),
+          .timed_out = timed_out_.as<int>()};
 }
 
-void Rank::queue(const op::SelectLogitRows& op, std::byte* /*scratch*/) const {
+void Rank::queue(const op::Attention& /*op*/, int index) const { compute_.launch(attention(index)); }
+
+void Rank::queue(const op::SelectLogitRows& op, int /*index*/) const {
   compute_.launch(Pick{tensor(op.in), width(op.in), table(tables_->logit_rows) + chunk_.begin, 1,
                        chunk_.size(), 1, tensor(op.out)});
 }
 
-void Rank::queue(const op::AdjustLogits& op, std::byte* scratch) const {
+void Rank::queue(const op::AdjustLogits& op, int index) const {
   compute_.launch(AdjustLogits{tensor<float>(op.logits), chunk_.size(), width(op.logits), op.scale,
-                               reinterpret_cast<const int*>(scratch), static_cast<int>(op.banned.size())});
+                               reinterpret_cast<const int*>(scratch(index)),
+                               static_cast<int>(op.banned.size())});
 }
 
 }  // namespace tenon::gpu

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <utility>
+
+#include "backend/gpu/kernel_choices.h"
 #include "backend/gpu/resources.h"
 #include "backend/gpu/tables.h"
 #include "base/view.h"
@@ -22,9 +25,22 @@ class Rank {
   const Program& program() const { return program_; }
   const RankLayout& layout() const { return layout_; }
   std::byte* weight(WeightId id) const { return memory_ + layout_.weights[id]; }
+  HalfType half_type() const { return type_; }
   Matrix matrix(WeightId id) const;
+  // While weights are loaded, from one thread at a time. See Matrix::decodes_in_halves.
+  void rule_out_decoding_in_halves(WeightId id) { decodes_in_halves_[id] = false; }
+  Cache cache(CacheId id) const;
+
+  // Graphs keep the choices that they were captured with.
+  KernelChoices& choices(int op) { return choices_[op]; }
+  KernelChoices& sampler_choices() { return sampler_choices_; }
+  // Whether a kernel that has ended gave up a wait, so that its results are wrong.
+  bool has_timed_out() const { return *timed_out_.as<volatile int>() != 0; }
+  // The same, while the rank is idle. It then forgets that.
+  bool take_timeout() { return std::exchange(*timed_out_.as<int>(), 0) != 0; }
 
   int device() const { return compute_.stream().device; }
+  int multiprocessors() const { return multiprocessors_; }
   const Lane& compute() const { return compute_; }
   // For exchanges that go on beside the arithmetic.
   const Lane& side() const { return side_; }
@@ -41,7 +57,13 @@ class Rank {
   void queue(int op) const;
   // Some rows of an op that is a Linear.
   void queue_product(int op, Range rows) const;
-  void queue_draws() const;
+  void queue_draws() const { compute_.launch(draws()); }
+
+  // What those give their kernels.
+  Linear product(int index, Range rows) const;
+  Attention attention(int index) const;
+  Sample draws() const;
+  Drawn* drawn() const { return reinterpret_cast<Drawn*>(arena_ + layout_.drawn_offset); }
 
   // Into pinned memory.
   void copy_drawn(Drawn* to) const;
@@ -61,19 +83,18 @@ class Rank {
   const int* keys_of(const op::Embed& op) const;
 
  private:
-  void queue(const op::Embed& op, std::byte* scratch) const;
-  void queue(const op::Add& op, std::byte* scratch) const;
-  void queue(const op::Pick& op, std::byte* scratch) const;
-  void queue(const op::LoadInputs& op, std::byte* scratch) const;
-  void queue(const op::LoadFeatures& op, std::byte* scratch) const;
-  void queue(const op::Norm& op, std::byte* scratch) const;
-  void queue(const op::Linear& op, std::byte* scratch) const;
-  void queue(const op::Linear& op, Range rows, std::byte* scratch) const;
-  void queue(const op::RopeAngles& op, std::byte* scratch) const;
-  void queue(const op::CacheWrite& op, std::byte* scratch) const;
-  void queue(const op::Attention& op, std::byte* scratch) const;
-  void queue(const op::SelectLogitRows& op, std::byte* scratch) const;
-  void queue(const op::AdjustLogits& op, std::byte* scratch) const;
+  void queue(const op::Embed& op, int index) const;
+  void queue(const op::Add& op, int index) const;
+  void queue(const op::Pick& op, int index) const;
+  void queue(const op::LoadInputs& op, int index) const;
+  void queue(const op::LoadFeatures& op, int index) const;
+  void queue(const op::Norm& op, int index) const;
+  void queue(const op::Linear& op, int index) const;
+  void queue(const op::RopeAngles& op, int index) const;
+  void queue(const op::CacheWrite& op, int index) const;
+  void queue(const op::Attention& op, int index) const;
+  void queue(const op::SelectLogitRows& op, int index) const;
+  void queue(const op::AdjustLogits& op, int index) const;
 
   int width(TensorId id) const { return program_.tensors[id].width; }
   template <typename Element = Half>
@@ -81,15 +102,23 @@ class Rank {
   template <typename T>
   T* table(Tables::Section<T> section) const;
   const float* vector(WeightId id) const;
-  Cache cache(CacheId id) const;
   FloatRows cached_features(BlockId slot) const;
-  Drawn* drawn() const { return reinterpret_cast<Drawn*>(arena_ + layout_.drawn_offset); }
+  std::byte* scratch(int op) const { return arena_ + layout_.scratch[op]; }
+  int* counters() const { return reinterpret_cast<int*>(arena_ + layout_.counters_offset); }
+  Fp8Rows fp8_rows(int op, int first_row) const;
+  CacheWrite cache_write(int index) const;
+  bool writes_cache(int op) const;
 
   const Program& program_;
   const RankLayout& layout_;
   HalfType type_;
   std::byte* memory_;
   std::byte* arena_;
+  int multiprocessors_;
+  std::vector<bool> decodes_in_halves_;  // for each weight
+  std::vector<KernelChoices> choices_;   // for each op
+  KernelChoices sampler_choices_;
+  Pinned timed_out_;
   Lane compute_;
   Lane side_;
   Lane feed_;  // of the encoder cache

@@ -9,7 +9,7 @@
 namespace tenon::gpu {
 
 // Raised with every change to this file or to operands.h.
-constexpr int kInterfaceVersion = 2;
+constexpr int kInterfaceVersion = 3;
 
 // The first with tensor cores that ldmatrix can feed.
 constexpr int kLeastCapability = 75;
@@ -23,8 +23,9 @@ struct Graph {
 };
 
 struct Stream {
-  void* handle = nullptr;
+  void* handle = nullptr;  // the vendor's
   int device = 0;
+  void* state = nullptr;  // the plug-in's
 };
 
 struct DeviceFacts {
@@ -33,10 +34,33 @@ struct DeviceFacts {
   int multiprocessors = 0;
   bool has_bf16 = false;
   size_t total_bytes = 0;
+  bool has_fp8 = false;  // tensor cores, and the plug-in's kernels for them
+};
+
+// One of the kernels that can run an op, for any number of rows. All of an op's give the same bits, except
+// that wgmma sums FP8 products in fewer bits than the portable kernels do.
+struct Variant {
+  int id = kUsualVariant;
+  char name[48] = {};
+  bool wgmma = false;
+  // The rows for which it may be the fastest.
+  int least_rows = 1;
+  int most_rows = 1 << 30;
+};
+
+// The first is the plainest, with which the others are compared.
+struct Variants {
+  static constexpr int kMost = 32;
+
+  Variant all[kMost];
+  int count = 0;
+
+  const Variant* begin() const { return all; }
+  const Variant* end() const { return all + count; }
 };
 
 // Any thread may call it. A call that fails does not throw: it is remembered in failure(), and gives a null
-// result. Work is queued in a stream's order, and only synchronize() and wait() block.
+// result. Work is queued in a stream's order, and only synchronize(), wait() and seconds_of() block.
 class Runtime {
  public:
   // "cuda" or "rocm".
@@ -49,6 +73,9 @@ class Runtime {
   virtual DeviceFacts facts(int device) = 0;
   // Makes the device's context and loads every kernel, so that none takes memory later.
   virtual void prepare(int device) = 0;
+  // Once the device is prepared.
+  virtual Variants variants(int device, const Linear& operands) = 0;
+  virtual Variants variants(int device, const Attention& operands) = 0;
   virtual size_t free_bytes(int device) = 0;
   // Whether kernels on `device` can now read the memory of `peer`.
   virtual bool enable_peer_access(int device, int peer) = 0;
@@ -64,6 +91,9 @@ class Runtime {
   virtual Stream create_stream(int device, bool urgent) = 0;
   virtual void destroy(Stream stream) = 0;
   virtual void synchronize(Stream stream) = 0;
+  // Whether a kernel that directly follows another may start before that one ends, and fetch its weights
+  // meanwhile. Returns whether they now do, which needs sm_90 or later.
+  virtual bool launch_early(Stream stream, bool wanted) = 0;
 
   virtual Event create_event(int device) = 0;
   virtual void destroy(Event event) = 0;
@@ -76,6 +106,8 @@ class Runtime {
   virtual void begin_capture(Stream stream) = 0;
   virtual Graph end_capture(Stream stream) = 0;
   virtual void destroy(Graph graph) = 0;
+  // Launches it, waits, and returns how long the device took.
+  virtual double seconds_of(Stream stream, Graph graph) = 0;
 
   // Between the host and the stream's device. Never captured.
   virtual void transfer(Stream stream, void* to, const void* from, size_t bytes) = 0;
@@ -95,6 +127,8 @@ class Runtime {
   virtual void launch(Stream stream, const Sample& operands) = 0;
   virtual void launch(Stream stream, const CarryTokens& operands) = 0;
   virtual void launch(Stream stream, const Copy& operands) = 0;
+  virtual void launch(Stream stream, const Noise& operands) = 0;
+  virtual void launch(Stream stream, const Digest& operands) = 0;
 
  protected:
   ~Runtime() = default;

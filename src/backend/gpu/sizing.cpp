@@ -1,6 +1,10 @@
 #include "backend/gpu/sizing.h"
 
+#include <bit>
+
+#include "backend/gpu/fusion.h"
 #include "backend/gpu/operands.h"
+#include "backend/gpu/sample_scratch.h"
 #include "backend/host/sizing.h"
 #include "backend/numeric.h"
 
@@ -12,8 +16,12 @@ static_assert(kTile == kPanel && kMaxHeadSize == host::kMaxHeadSize);
 // Each section of the tables is aligned. It also covers the few pages that a piece's rows see.
 constexpr size_t kTableSlack = 1024;
 
+// The start-up check's digest, and the flag of a kernel that gives up a wait.
+constexpr size_t kCheckBytes = sizeof(uint64_t) * Digest::kMostParts + sizeof(int);
+
+// A graph's lists of tasks and of wide tasks are each padded to the most that they could be.
 size_t task_list_bytes(int rows) {
-  return sizeof(AttentionTask) * (rows + kMostLanes) + sizeof(AttentionMerge) * kMostLanes;
+  return sizeof(AttentionTask) * (2 * rows + kMostLanes) + sizeof(AttentionMerge) * kMostLanes;
 }
 
 size_t bytes_of(const Program& program, const RankLayout& layout, TensorId id) {
@@ -61,9 +69,12 @@ int spread_slots(CacheGroup group, const Bounds& bounds) {
 }
 
 size_t scratch_bytes(const Program& program, const Op& op, const Bounds& bounds) {
-  if (const auto* linear = std::get_if<op::Linear>(&op); linear != nullptr && linear->order != kNone) {
-    const auto [rows, width] = program.tensors[linear->in];
-    return sizeof(Half) * row_stride(width) * bounds.rows(rows);
+  if (const auto* linear = std::get_if<op::Linear>(&op)) {
+    const int rows = bounds.rows(program.tensors[linear->in].rows);
+    const int width = program.tensors[linear->in].width;
+    if (has_fp8_inputs(program, static_cast<int>(&op - program.ops.data()), bounds))
+      return fp8_codes_offset(rows) + sizeof(Half) * Fp8Rows::halves(width) * rows;
+    return linear->order != kNone ? sizeof(Half) * row_stride(width) * rows : 0;
   }
   const auto* attention = std::get_if<op::Attention>(&op);
   if (attention == nullptr) return constants_of(op).size();
@@ -71,6 +82,31 @@ size_t scratch_bytes(const Program& program, const Op& op, const Bounds& bounds)
   host::check_head_size(head_size);
   return sizeof(float) * spread_slots(group, bounds) * attention->query_heads *
          (kSlotHeader + round_up(head_size, kTile));
+}
+
+size_t fp8_codes_offset(int rows) { return round_up(sizeof(float) * rows, kAlignment); }
+
+int most_sample_parts(int vocabulary) {
+  // Fewer would not repay the launches and the waits that spreading adds.
+  constexpr int kLeastTokensInPart = 2048;
+  return static_cast<int>(
+      std::bit_floor<unsigned>(std::clamp(vocabulary / kLeastTokensInPart, 1, kMostSampleParts)));
+}
+
+size_t sampler_scratch_bytes(const Program& program, const Bounds& bounds) {
+  if (program.logits == kNone) return 0;
+  const int vocabulary = program.tensors[program.logits].width;
+  return sample_scratch_bytes(std::min(kMostSpreadRows, bounds.logit_rows), vocabulary,
+                              most_sample_parts(vocabulary));
+}
+
+size_t counter_bytes(const Program& program, const Bounds& bounds) {
+  int counters = std::min(kMostSpreadRows, bounds.logit_rows);
+  for (const Op& op : program.ops) {
+    if (const auto* attention = std::get_if<op::Attention>(&op))
+      counters = std::max(counters, kMostLanes * attention->query_heads);
+  }
+  return sizeof(int) * counters;
 }
 
 std::span<const std::byte> constants_of(const Op& op) {
@@ -136,7 +172,7 @@ size_t handover_bytes(const Program& program, const RankLayout& layout) {
 size_t host_bytes(const Program& program, const RankLayout& layout) {
   const Bounds& bounds = layout.bounds;
   size_t bytes = layout.staging_threads * (layout.staging_bytes + 2 * upload_bytes(layout)) +
-                 handover_bytes(program, layout);
+                 handover_bytes(program, layout) + kCheckBytes;
   const bool encodes_alone =
       std::ranges::none_of(std::span(program.ops).first(program.body_begin), is_exchange);
   if (program.body_begin > 0 && (program.seat.rank == 0 || encodes_alone)) {

@@ -13,6 +13,9 @@ constexpr size_t kAlignment = 256;
 constexpr int kMostLanes = 128;
 constexpr int kMostTaskLists = 4;
 
+// With more rows of logits than this, a block of threads for each keeps a device busy.
+constexpr int kMostSpreadRows = 64;
+
 // Rows of logits that come to the host at once.
 constexpr int kHostLogitRows = 16;
 
@@ -30,7 +33,15 @@ PageGeometry page_geometry(const CacheShape& shape, const Bounds& bounds);
 
 // How many segments' results an attention op can hold for merging.
 int spread_slots(CacheGroup group, const Bounds& bounds);
+// `op` is one of the program's own.
 size_t scratch_bytes(const Program& program, const Op& op, const Bounds& bounds);
+// In the scratch of a product with FP8 inputs, the rows' codes follow their scales.
+size_t fp8_codes_offset(int rows);
+
+// A power of two.
+int most_sample_parts(int vocabulary);
+size_t sampler_scratch_bytes(const Program& program, const Bounds& bounds);
+size_t counter_bytes(const Program& program, const Bounds& bounds);
 
 // What an op carries in itself, which stays in its scratch for good.
 std::span<const std::byte> constants_of(const Op& op);

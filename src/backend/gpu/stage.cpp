@@ -49,6 +49,16 @@ Stage::~Stage() {
   for (const Rank& rank : ranks_) runtime_.synchronize(rank.compute().stream());
 }
 
+void Stage::check_waits() const {
+  for (const Rank& rank : ranks_) {
+    if (!rank.has_timed_out()) continue;
+    throw std::runtime_error(fmt::format(
+        "a kernel on GPU {} gave up waiting for its data; --kernel-tuning-seconds 0, with --no-device-fp8, "
+        "runs only kernels that do not wait",
+        rank.device()));
+  }
+}
+
 Range Stage::ops_of(const Rank& rank, Part part) {
   const Program& program = rank.program();
   if (part == Part::kEncoder) return {0, program.body_begin};
@@ -200,12 +210,14 @@ void Stage::encode(std::span<const Piece> pieces, std::span<const Rank* const> r
     const RowsView features =
         ranks_[replica].copy_features(outputs[index], replicas_[replica].features.as<float>());
     ranks_[replica].compute().finish();
+    check_waits();
     for (const Rank* reader : out_of_reach) reader->store_features(slot, features);
     if (use) use(slot, features);
   }
   // Whatever is queued next may then read the slots, and overwrite the outputs and the tables.
   for (const Rank* reader : readers) reader->finish_fetching();
   for (int replica = 0; replica < passes; ++replica) ranks_[replica].compute().finish();
+  check_waits();
 }
 
 }  // namespace tenon::gpu

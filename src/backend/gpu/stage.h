@@ -35,6 +35,10 @@ class Stage {
   Stage& operator=(const Stage&) = delete;
 
   const std::deque<Rank>& ranks() const { return ranks_; }
+  std::deque<Rank>& ranks() { return ranks_; }
+
+  // Throws if a kernel that has ended gave up a wait.
+  void check_waits() const;
 
   // Keeps a graph for tables.bucket: of the body, and in the last stage of the head and the draws, if the
   // bucket has them.

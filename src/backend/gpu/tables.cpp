@@ -48,6 +48,22 @@ class Packer {
 
 }  // namespace
 
+// A new sequence may take a block from the prefix cache in the step that fills it. That can only be its last.
+bool has_lone_rows(const Step& step, int block_size) {
+  if (step.rows.size() != step.sequences.size()) return false;
+  const auto block_at = [&](const StepRow& row, int position) {
+    return step.block_table(row.sequence, CacheGroup::kSelf)[position / block_size];
+  };
+  std::vector<BlockId> filled;
+  for (const StepRow& row : step.rows) {
+    if ((row.position + 1) % block_size == 0) filled.push_back(block_at(row, row.position));
+  }
+  return std::ranges::none_of(step.rows, [&](const StepRow& row) {
+    return row.position > 0 && row.position % block_size == 0 &&
+           std::ranges::count(filled, block_at(row, row.position - 1)) > 0;
+  });
+}
+
 int rows_at(tenon::Rows level, EncoderRows rows) {
   if (level == tenon::Rows::kInputs) return rows.inputs;
   return level == tenon::Rows::kHidden ? rows.hidden : rows.features;
@@ -105,6 +121,7 @@ Tables TableWriter::write(const Step& step, Bucket bucket, std::span<std::byte> 
                 .fill = step.fill,
                 .encoder_rows = step.encoder_rows};
   tables.has_drawn_tokens = std::ranges::any_of(step.rows, is_drawn, &StepRow::token);
+  tables.has_lone_rows = bucket.rows > 0 ? !bucket.mixed : has_lone_rows(step, bounds_.block_size);
   tables.tokens = packer.put<int>(step.rows | transform(&StepRow::token), bucket.rows);
   tables.positions = packer.put<int>(step.rows | transform(&StepRow::position), bucket.rows);
   tables.places = packer.put<CachePlace>(step.rows | transform(place_of), bucket.rows, {kNone});
@@ -127,9 +144,10 @@ Tables TableWriter::write(const Step& step, Bucket bucket, std::span<std::byte> 
     if (bucket.mixed && kind.sparse) cut.group = 1;
     const AttentionWork work = cut_attention(cut, runs[kind.cache], lanes, spread_slots(kind.cache, bounds_));
     const int rows = kind.cache == CacheGroup::kSelf || bucket.media ? bucket.rows : 0;
-    tables.attention.push_back({kind, work.task_heads,
-                                packer.put<AttentionTask>(work.tasks, rows > 0 ? rows + lanes : 0),
-                                packer.put<AttentionMerge>(work.merges, std::min(rows, lanes))});
+    tables.attention.push_back(
+        {kind, work.task_heads, packer.put<AttentionTask>(work.tasks, rows > 0 ? rows + lanes : 0),
+         packer.put<AttentionTask>(work.wide_tasks, bucket.mixed ? work.most_wide_tasks(rows) : 0),
+         packer.put<AttentionMerge>(work.merges, std::min(rows, lanes))});
   }
   // Only these two differ in size among the steps of a bucket, so they come last and share one address.
   tables.edits = packer.put<LogitEdit>(step.edits);

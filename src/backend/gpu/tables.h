@@ -11,7 +11,7 @@
 namespace tenon::gpu {
 
 // The shape of the steps that one graph replays: this many rows, of which the last may be padding. Unless it
-// is mixed, each is a sequence's only one, and has logits.
+// is mixed, each is a lone row, and has logits.
 struct Bucket {
   int rows = 0;        // none for a step that is no graph's
   bool media = false;  // whether any of them has cross-attention
@@ -34,6 +34,7 @@ struct Tables {
     AttentionKind kind;
     int task_heads = 1;
     Section<AttentionTask> tasks;
+    Section<AttentionTask> wide_tasks;
     Section<AttentionMerge> merges;
   };
 
@@ -41,6 +42,7 @@ struct Tables {
   Bucket bucket;
   int step_rows = 0;  // without padding
   bool has_drawn_tokens = false;
+  bool has_lone_rows = false;
   PageFill fill;
   EncoderRows encoder_rows;
 
@@ -55,6 +57,9 @@ struct Tables {
   Section<LogitEdit> edits;
   Section<int> blocks;  // begins where the edits do
 };
+
+// Whether each row is its sequence's only one, and sees no key that another row writes.
+bool has_lone_rows(const Step& step, int block_size);
 
 // `level` is kInputs, kHidden or kFeatures.
 int rows_at(tenon::Rows level, EncoderRows rows);

@@ -13,7 +13,7 @@ WeightUpload::Buffer::Buffer(Runtime& runtime, const Rank& rank)
     : memory(runtime, upload_bytes(rank.layout())),
       sent(runtime, runtime.create_event(rank.compute().stream().device)) {}
 
-WeightUpload::WeightUpload(Runtime& runtime, const Rank& rank)
+WeightUpload::WeightUpload(Runtime& runtime, Rank& rank)
     : runtime_(runtime),
       rank_(rank),
       staging_bytes_(rank.layout().staging_bytes * rank.layout().staging_threads),
@@ -47,11 +47,15 @@ void WeightUpload::store_weight(WeightId id, Range channels, const std::byte* ro
          [&](std::byte* buffer) { std::memcpy(buffer, rows, bytes); });
     return;
   }
-  Matrix part = rank_.matrix(id);
+  Matrix part{nullptr, 0, weight.inputs, Codes::of(weight.format)};
   const size_t panel_bytes = sizeof(Half) * part.panel_offset(1);
   const int together = static_cast<int>(upload_bytes(rank_.layout()) / panel_bytes) * kTile;
   TENON_ASSERT(together > 0);
   const CodeRows codes{weight.format, weight.inputs, const_cast<std::byte*>(rows)};
+  if (weight.format.code == Code::kInt4 && !decodes_in_halves(codes, channels.size(), rank_.half_type())) {
+    const std::lock_guard lock(mutex_);
+    rank_.rule_out_decoding_in_halves(id);
+  }
   for (int done = 0; done < channels.size(); done += together) {
     part.channels = std::min(together, channels.size() - done);
     std::byte* to = rank_.weight(id) + panel_bytes * ((channels.begin + done) / kTile);

@@ -13,7 +13,7 @@ namespace tenon::gpu {
 // on its way.
 class WeightUpload final : public WeightSink {
  public:
-  WeightUpload(Runtime& runtime, const Rank& rank);
+  WeightUpload(Runtime& runtime, Rank& rank);
   // Waits for the last transfer.
   ~WeightUpload() override;
   WeightUpload(const WeightUpload&) = delete;
@@ -34,7 +34,7 @@ class WeightUpload final : public WeightSink {
   void send(std::byte* to, size_t bytes, const Fill& fill);
 
   Runtime& runtime_;
-  const Rank& rank_;
+  Rank& rank_;
   size_t staging_bytes_;
   Region staging_;
   std::deque<Buffer> buffers_;

@@ -70,6 +70,7 @@ class GpuPart final : public Part {
   void append_progress(std::vector<RankProgress>& ranks) const override {
     std::ranges::copy(ranks_.progress(), std::back_inserter(ranks));
   }
+  std::vector<KernelReport> kernel_reports() const override { return ranks_.kernel_reports(); }
 
  private:
   std::unique_ptr<gpu::Bridge> bridge_;

@@ -19,6 +19,7 @@ class JobRanks final : public Ranks {
   JobRanks& operator=(const JobRanks&) = delete;
 
   bool draws() const override { return on_gpus_; }
+  std::vector<KernelReport> kernel_reports() const override { return share_.kernel_reports(); }
   void start(const Step& step) override;
   std::span<const Drawn> finish(const UseLogits& use) override;
   void encode(std::span<const EncoderPass> passes) override;

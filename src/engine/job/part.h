@@ -26,6 +26,7 @@ class Part {
   virtual void store_features(BlockId slot, RowsView features) = 0;
 
   virtual void append_progress(std::vector<RankProgress>& ranks) const = 0;
+  virtual std::vector<KernelReport> kernel_reports() const { return {}; }
 };
 
 // What it takes to make a process's parts. All of it but the weights must outlive them.

@@ -60,6 +60,13 @@ std::vector<RankProgress> Share::progress() const {
   return ranks;
 }
 
+std::vector<KernelReport> Share::kernel_reports() const {
+  std::vector<KernelReport> reports;
+  for (const auto& [stage, part] : parts_)
+    std::ranges::move(part->kernel_reports(), std::back_inserter(reports));
+  return reports;
+}
+
 void Share::run_step(int stage, std::span<const std::byte> order) {
   const Line results{0, kResults, stage};
   const std::span drawn = parts_.at(stage)->run(deserialize_step(order), [&](RowsView logits, Range rows) {

@@ -17,6 +17,7 @@ class Share {
 
   // Any thread may ask.
   std::vector<RankProgress> progress() const;
+  std::vector<KernelReport> kernel_reports() const;
 
  private:
   template <typename Obey>

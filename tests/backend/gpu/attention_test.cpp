@@ -40,6 +40,8 @@ struct Cut {
   int rows_to_come = 0;     // of each causal run: these are left out, and their keys not yet written
   int last_rows = 1 << 20;  // how many before those are done
   bool coded = false;
+  bool wide = false;
+  int variant = kUsualVariant;
 };
 
 // Runs of queries and the contexts that they see. A causal run is the end of the context of the same index.
@@ -81,6 +83,19 @@ class Problem {
       cut.last_rows = 3 * effort() * cut.task_rows;
       cut.coded = shape_.code_type.has_value();
       if (causal()) cut.rows_to_come = dice.between(0, 3);
+      ASSERT_NO_FATAL_FAILURE(compare(solve(cut, dice), whole, cut));
+    }
+    const Cache cache{.head_size = shape_.size, .code = shape_.code_type ? Code::kInt8 : Code::kPlain};
+    for (const Variant& variant : runtime().variants(0, Attention{.cache = cache})) {
+      SCOPED_TRACE(variant.name);
+      Cut cut{dice.one_of({16, 32, 48, 256}), dice.one_of({1, heads, dice.between(1, heads)})};
+      const int most_rows = 2 * (kTaskQueries / cut.task_heads);
+      cut.task_rows = dice.one_of({most_rows, dice.between(1, most_rows)});
+      cut.last_rows = 2 * effort() * cut.task_rows;
+      cut.rows_to_come = causal() ? dice.between(0, 3) : 0;
+      cut.coded = shape_.code_type.has_value();
+      cut.wide = true;
+      cut.variant = variant.id;
       ASSERT_NO_FATAL_FAILURE(compare(solve(cut, dice), whole, cut));
     }
   }
@@ -197,7 +212,8 @@ class Problem {
       const int oldest = shape_.window > 0 ? std::max(0, task.position + 1 - shape_.window) : 0;
       const Range segments{oldest / kSegment,
                            causal() ? ceil_div(task.position + task.rows, kSegment) : page_segments};
-      if (cut.task_segments > 0) work.merges.push_back({task.first_row, work.slots, segments.size()});
+      task.merge = static_cast<int>(work.merges.size());
+      if (cut.task_segments > 0) work.merges.push_back({work.slots, segments.size()});
       for (task.end_segment = segments.begin; task.end_segment < segments.end; work.tasks.push_back(task)) {
         task.first_segment = std::exchange(task.end_segment, segments.end);
         if (cut.task_segments == 0) continue;
@@ -237,27 +253,37 @@ class Problem {
     }
     // As in a graph, which has room for more.
     work.tasks.emplace_back();
-    if (work.slots > 0) work.merges.emplace_back();
     dice.shuffle(work.tasks);
 
     Sheet slots(card_, DType::kF32, work.slots, shape_.query_heads() * (kSlotHeader + cache.padded_size()), 1,
                 true);
     const auto [block, local_blocks, stride, head_step] = shape_.sparse;
-    card_.run(Attention{.type = card_.type(),
-                        .qkv = qkv.halves(),
+    std::vector<int> counters(work.merges.size() * shape_.query_heads());
+    // The kernel before makes the queries, so one that does not wait for it reads poison.
+    const Copy copy{.sources = {{qkv.halves(), qkv.width()}},
+                    .source_count = 1,
+                    .rows = rows_,
+                    .to = Sheet(out).halves()};
+    Attention attention{.type = card_.type(),
+                        .qkv = copy.to,
                         .cache = cut.coded ? coded.on_device() : cache.on_device(),
                         .query_heads = shape_.query_heads(),
                         .causal = causal(),
                         .window = shape_.window,
                         .sparse = {block, local_blocks, stride, head_step, shape_.first_head},
                         .task_heads = cut.task_heads,
-                        .tasks = card_.put(work.tasks),
-                        .task_count = static_cast<int>(work.tasks.size()),
                         .merges = card_.put(work.merges),
-                        .merge_count = static_cast<int>(work.merges.size()),
                         .blocks = card_.put(work.blocks),
                         .slots = slots.floats().data,
-                        .out = out.halves()});
+                        .counters = card_.put(counters),
+                        .out = out.halves(),
+                        .variant = cut.variant,
+                        .timed_out = card_.timed_out()};
+    (cut.wide ? attention.wide_tasks : attention.tasks) = card_.put(work.tasks);
+    (cut.wide ? attention.wide_count : attention.task_count) = static_cast<int>(work.tasks.size());
+    card_.run(copy, attention);
+    card_.get(counters, attention.counters);
+    EXPECT_EQ(counters, std::vector<int>(counters.size()));
     slots.fetch();
     out.fetch();
     return out;
@@ -274,7 +300,7 @@ class Problem {
 
 // With an 8-bit cache, the whole is computed from the codes' values in 16 bits, and the cuts from the codes.
 Shape random_shape(Dice& dice) {
-  Shape shape{dice.between(1, 2), dice.one_of({1, 1, 2, 3, 4, 7}), dice.one_of({1, 6, 16, 20, 33})};
+  Shape shape{dice.between(1, 2), dice.one_of({1, 1, 2, 3, 4, 7}), dice.one_of({1, 6, 8, 16, 24, 33})};
   if (dice.between(0, 2) == 0) shape.code_type = dice.one_of({DType::kInt8, DType::kFp8});
   return shape;
 }
@@ -328,6 +354,84 @@ TEST(AttentionKernel, EveryWidthOfHead) {
     check_causal(card, shape, dice.between(kSegment + 2, kSegment + 20), 6, dice);
     shape.code_type = dice.one_of({DType::kInt8, DType::kFp8});
     check_causal(card, shape, dice.between(kSegment + 2, kSegment + 20), 3, dice);
+  });
+}
+
+// Hopper's stages are filled again, and both of its warpgroups have queries.
+TEST(AttentionKernel, LongWorkGoesRoundTheRing) {
+  int next = 0;
+  for_random_cases(2, [&](Card& card, Dice& dice) {
+    check_causal(card, {1, 2, next++ % 2 == 0 ? 72 : 8}, 5 * kSegment + dice.between(20, 28), 40, dice);
+  });
+}
+
+// A lone row of each of some sequences, the last of which is only padding.
+TEST(AttentionKernel, WritesTheCacheAsCacheWriteDoes) {
+  for_random_cases(12, [](Card& card, Dice& dice) {
+    constexpr int kRows = 3;
+    constexpr int kBlockSize = 2 * kSegment;
+    const Shape shape{dice.between(1, 2), dice.one_of({1, 3, 7}), dice.one_of({6, 16, 33, 80, 160})};
+    const int heads = shape.query_heads() + 2 * shape.kv_heads;
+    const Code code = dice.one_of({Code::kPlain, Code::kPlain, Code::kInt8, Code::kFp8});
+    Sheet history = Sheet::random(card, kSegment + 9, 2 * shape.kv_heads * shape.size, dice);
+    Sheet qkv = Sheet::random(card, kRows, heads * shape.size, dice);
+    Sheet angles = Sheet::random_floats(card, kRows, 2 * (shape.size / dice.between(2, 3)), dice);
+    const float* gain = dice.coin() ? Sheet::random_floats(card, 1, shape.size, dice).floats().data : nullptr;
+    const int first = dice.between(0, kSegment - 1);
+    const int second = history.rows();
+    const std::vector<AttentionTask> tasks{
+        {0, 1, first, 0, 0, 1}, {1, 1, second, 1, 0, 1, 0}, {1, 1, second, 1, 1, 2, 1}, {}};
+
+    const auto results = [&](bool fused) {
+      Cache cache{nullptr, shape.kv_heads, shape.size, round_up(shape.size, kTile), kBlockSize, code};
+      Sheet memory(card, card.dtype(), cache.tile_of(2, 0, 0), cache.tile_halves(), kTile, true);
+      cache.data = memory.halves().data;
+      for (const auto& [page, rows] : {std::pair(0, first), {1, second}}) {
+        card.run(CacheWrite{.type = card.type(),
+                            .qkv = history.halves(),
+                            .rows = rows,
+                            .kv_heads = shape.kv_heads,
+                            .cache = cache,
+                            .page = page});
+      }
+      const CacheWrite write{card.type(),
+                             qkv.halves(),
+                             kRows,
+                             shape.query_heads(),
+                             shape.kv_heads,
+                             0.37F,
+                             angles.floats(),
+                             angles.width() / 2,
+                             gain,
+                             gain,
+                             0.01F,
+                             cache,
+                             card.put(std::vector<CachePlace>{{0, first}, {1, second}, {kNone}})};
+      if (!fused) card.run(write);
+      Sheet out(card, card.dtype(), kRows, shape.query_heads() * shape.size);
+      card.run(
+          Attention{.type = card.type(),
+                    .qkv = write.qkv,
+                    .cache = cache,
+                    .query_heads = shape.query_heads(),
+                    .task_heads = dice.between(1, shape.group),
+                    .tasks = card.put(tasks),
+                    .task_count = static_cast<int>(tasks.size()),
+                    .merges = card.put(std::vector<AttentionMerge>{{0, 2}}),
+                    .blocks = card.put(std::vector{0, 1}),
+                    .slots = card.put(std::vector<float>(2 * heads * (kSlotHeader + cache.padded_size), NAN)),
+                    .counters = card.put(std::vector<int>(shape.query_heads())),
+                    .out = out.halves(),
+                    .write = fused ? write : CacheWrite{}});
+      std::vector<std::vector<Half>> bits;
+      for (Sheet* sheet : {&out, &memory}) {
+        sheet->fetch();
+        for (int row = 0; row < sheet->rows(); ++row) bits.push_back(sheet->bits(row, {0, sheet->width()}));
+      }
+      EXPECT_TRUE(std::isfinite(out.at(0, 0) + out.at(1, 0)));
+      return bits;
+    };
+    EXPECT_TRUE(results(true) == results(false));
   });
 }
 

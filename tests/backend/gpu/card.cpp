@@ -11,9 +11,11 @@ int halves_in(DType type) { return static_cast<int>(size_of(type) / sizeof(Half)
 
 }  // namespace
 
-Card::Card(DType type) : type_(type) {
+Card::Card(DType type) : type_(type), timed_out_(runtime(), sizeof(int)) {
+  *timed_out() = 0;
   runtime().prepare(0);
   stream_ = runtime().create_stream(0, false);
+  runtime().launch_early(stream_, true);
   check(runtime());
 }
 
@@ -38,6 +40,7 @@ void Card::transfer(void* to, const void* from, size_t bytes) {
 void Card::finish() {
   runtime().synchronize(stream_);
   check(runtime());
+  if (*timed_out() != 0) throw std::runtime_error("a kernel gave up a wait");
 }
 
 void for_random_cases(int count, const std::function<void(Card& card, Dice& dice)>& check) {
@@ -45,8 +48,8 @@ void for_random_cases(int count, const std::function<void(Card& card, Dice& dice
   for (int index = 0; index < count * effort() && !::testing::Test::HasFailure(); ++index) {
     Card card(types[index % types.size()]);
     SCOPED_TRACE(fmt::format("case {}, in {}", index, name_of(card.dtype())));
-    // The two emulations get different cases, and a real card those of one of them.
-    Dice dice(random_at(types.size(), index));
+    // Each kind of card gets cases of its own.
+    Dice dice(random_at(runtime().facts(0).capability, index));
     check(card, dice);
   }
 }

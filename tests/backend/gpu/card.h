@@ -5,6 +5,7 @@
 #include <functional>
 #include <vector>
 
+#include "backend/gpu/resources.h"
 #include "base/range.h"
 #include "machine.h"
 #include "support/dice.h"
@@ -38,11 +39,15 @@ class Card {
     transfer(values.data(), from, sizeof(T) * values.size());
   }
 
-  template <typename Operands>
-  void run(const Operands& operands) {
-    runtime().launch(stream_, operands);
+  // One directly after another. Where the card can, each then starts before the one ahead of it has ended.
+  template <typename... Operands>
+  void run(const Operands&... operands) {
+    (runtime().launch(stream_, operands), ...);
     finish();
   }
+
+  // For a kernel's operands. run() throws if it has been set.
+  int* timed_out() const { return timed_out_.as<int>(); }
 
  private:
   void* put(const void* from, size_t bytes);
@@ -52,6 +57,7 @@ class Card {
   DType type_;
   Stream stream_;
   std::vector<void*> memory_;
+  Pinned timed_out_;
 };
 
 // Calls `check` for `count` times effort() cases, which take the types in turn, until one fails.
@@ -71,6 +77,7 @@ struct Bounded {
 
 // The largest relative error of rounding to nearest.
 constexpr double unit_of(DType type) {
+  if (type == DType::kFp8) return 0x1p-4;
   return type == DType::kF32 ? 0x1p-24 : type == DType::kF16 ? 0x1p-11 : 0x1p-8;
 }
 
@@ -129,7 +136,7 @@ class Sheet {
 class CacheSheet {
  public:
   CacheSheet(Card& card, int blocks, int heads, int head_size, int block_size)
-      : shape_{nullptr, heads, head_size, round_up(head_size, kTile), block_size},
+      : shape_{nullptr, heads, head_size, round_up(head_size, kTile), block_size, Code::kPlain, blocks},
         sheet_(card, card.dtype(), 2 * blocks * heads * block_size, shape_.padded_size, kTile, true) {}
 
   int heads() const { return shape_.heads; }

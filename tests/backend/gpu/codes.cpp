@@ -63,6 +63,7 @@ Matrix put_codes(Card& card, Sheet& channels, const WeightFormat& format) {
   std::vector<Half> packed(matrix.panel_offset(matrix.channels / kTile), kPoison);
   pack_codes(rows, matrix, reinterpret_cast<std::byte*>(packed.data()));
   matrix.data = card.put(packed);
+  matrix.decodes_in_halves = decodes_in_halves(rows, matrix.channels, card.type());
   return matrix;
 }
 

@@ -1,9 +1,10 @@
-// A product is within the bounds of its arithmetic, and an output's bits do not depend on the tile that has
-// it.
+// A product is within the bounds of its arithmetic, and an output's bits do not depend on the kernel or the
+// tile that has it.
 
 #include <fmt/core.h>
 
 #include "backend/activations.h"
+#include "backend/gpu/packing.h"
 #include "codes.h"
 #include "graph/weights.h"
 #include "support/formats.h"
@@ -25,6 +26,29 @@ Epilogue random_epilogue(Dice& dice) {
   const auto activation = static_cast<Activation>(dice.between(0, static_cast<int>(Activation::kGegelu)));
   return {activation, activation == Activation::kGegelu || dice.coin(), dice.coin(), dice.coin(),
           dice.between(0, 3) == 0};
+}
+
+// Those of a decoder's layers, for which Hopper has kernels of their own.
+Epilogue decoders_epilogue(int index, Dice& dice) {
+  const bool gated = index % 3 == 2;
+  return {gated ? Activation::kSilu : Activation::kIdentity, gated, dice.coin(), index % 3 == 1};
+}
+
+// Of the sum of the terms' magnitudes. Hopper's tensor cores keep about 14 bits of a sum of FP8 products.
+constexpr double kFp8SumLoss = 0x1p-10;
+
+// A row's values once they are rounded to FP8.
+std::vector<double> in_fp8(const std::vector<double>& row) {
+  float largest = 0x1p-100F;
+  for (const double x : row) largest = std::max(largest, std::abs(static_cast<float>(x)));
+  const float scale = largest / kMostFp8;
+  std::vector<double> rounded;
+  for (const double x : row) {
+    std::byte code{};
+    store_element(DType::kFp8, &code, 0, static_cast<float>(x) * (1 / scale));
+    rounded.push_back(double{load_element(DType::kFp8, &code, 0)} * scale);
+  }
+  return rounded;
 }
 
 // No activation is steeper than 1.13, and the reference's are within 4e-7 of their definitions.
@@ -57,17 +81,45 @@ class Product {
   // The whole is still computed from 16-bit weights, and the parts from the codes.
   void quantize(const WeightFormat& format) { codes_ = put_codes(card_, weights_, format); }
 
-  void check_whole() {
+  // Rows of very different sizes, and one of zeros, each of which needs its own scale.
+  void use_fp8_inputs(const WeightFormat& format, Dice& dice) {
+    fp8_inputs_ = true;
+    weights_ = Sheet::random_floats(card_, weights_.rows(), in_.width(), dice, 0.1F);
+    quantize(format);
+    for (int row = 0; row < in_.rows(); ++row) {
+      const float reach = row == 2 ? 0 : dice.one_of({0.001F, 1.0F, 30.0F});
+      for (int i = 0; i < in_.width(); ++i) in_.set(row, i, dice.real(-reach, reach));
+    }
+  }
+
+  // With FP8 inputs, wgmma has bits of its own, and so only its kernels or only the others are listed.
+  std::vector<Variant> variants(bool fp8_on_wgmma = false) const {
+    Linear linear = operands_;
+    float unused = 0;
+    if (fp8_inputs_) linear.fp8.scales = &unused;
+    if (epilogue_.logits) linear.logits.data = &unused;
+    std::vector<Variant> found;
+    for (const Variant& variant : runtime().variants(0, linear)) {
+      if (!fp8_inputs_ || variant.wgmma == fp8_on_wgmma) found.push_back(variant);
+    }
+    return found;
+  }
+
+  int rows() const { return in_.rows(); }
+  int channels() const { return weights_.rows(); }
+
+  void check_whole(int variant = kUsualVariant) {
     operands_ = {.type = card_.type(),
                  .in = in_.halves(),
-                 .weight = put_matrix(card_, weights_),
+                 .weight = fp8_inputs_ ? *codes_ : put_matrix(card_, weights_),
                  .gated = epilogue_.gated,
                  .bias = epilogue_.bias ? bias_.floats().data : nullptr,
                  .activation = epilogue_.activation,
                  .limit = kLimit,
-                 .residual = epilogue_.residual ? residual_.halves() : Rows{}};
-    whole_ = run({0, in_.rows()}, {0, weights_.rows()});
-    if (codes_) {
+                 .residual = epilogue_.residual ? residual_.halves() : Rows{},
+                 .timed_out = card_.timed_out()};
+    whole_ = run({0, in_.rows()}, {0, weights_.rows()}, variant);
+    if (codes_ && !fp8_inputs_) {
       operands_.weight = *codes_;
       check_part({0, in_.rows()}, {0, weights_.rows()});
       return;
@@ -76,10 +128,14 @@ class Product {
     for (int channel = 0; channel < weights_.rows(); ++channel)
       weights[channel] = weights_.values(channel, {0, in_.width()});
     for (int row = 0; row < in_.rows(); ++row) {
-      const std::vector<double> in = in_.values(row, {0, in_.width()});
+      std::vector<double> in = in_.values(row, {0, in_.width()});
+      if (fp8_inputs_) in = in_fp8(in);
+      const double loss = fp8_inputs_ ? kFp8SumLoss
+                          : exact_    ? 0
+                                      : (in_.width() + kSumSegments) * kAdditionLoss;
       const auto sum = [&](int channel) {
         const auto [value, magnitude] = dot(in, weights[channel]);
-        const Bounded product{value, exact_ ? 0 : (in_.width() + kSumSegments) * kAdditionLoss * magnitude};
+        const Bounded product{value, loss * magnitude};
         return epilogue_.bias ? product + Bounded{bias_.at(0, channel)} : product;
       };
       for (int column = 0; column < whole_->width(); ++column) {
@@ -93,8 +149,8 @@ class Product {
   }
 
   // As a smaller step would compute it, or one rank of several.
-  void check_part(Range rows, Range channels) const {
-    const Sheet part = run(rows, channels);
+  void check_part(Range rows, Range channels, int variant = kUsualVariant) const {
+    const Sheet part = run(rows, channels, variant);
     const Range columns{0, part.width()};
     for (int row = 0; row < rows.size(); ++row) {
       ASSERT_EQ(part.bits(row, columns), whole_->bits(rows.begin + row, columns + channels.begin / spread()))
@@ -113,7 +169,7 @@ class Product {
     return activated(epilogue_.activation, gate) * up;
   }
 
-  Sheet run(Range rows, Range channels) const {
+  Sheet run(Range rows, Range channels, int variant) const {
     Sheet out(card_, epilogue_.logits ? DType::kF32 : card_.dtype(), rows.size(), channels.size() / spread());
     Linear linear = operands_;
     linear.in.data = linear.in.row(rows.begin);
@@ -128,7 +184,22 @@ class Product {
     } else {
       linear.out = out.halves();
     }
-    card_.run(linear);
+    linear.variant = variant;
+    if (fp8_inputs_) {
+      linear.fp8 = {Sheet(card_, card_.dtype(), rows.size(), Fp8Rows::halves(in_.width())).halves(),
+                    Sheet(card_, DType::kF32, 1, rows.size()).floats().data};
+      linear.fills_fp8 = true;
+    }
+    // The kernel before makes the inputs and the residual, so a product that does not wait for it reads
+    // poison.
+    const int width = round_up(in_.width(), kTile);
+    const Copy copy{.sources = {{linear.in, in_.width()}, {linear.residual, out.width(), width}},
+                    .source_count = epilogue_.residual ? 2 : 1,
+                    .rows = rows.size(),
+                    .to = Sheet(card_, card_.dtype(), rows.size(), width + out.width()).halves()};
+    linear.in = copy.to;
+    if (epilogue_.residual) linear.residual = {copy.to.data + width, copy.to.stride};
+    card_.run(copy, linear);
     out.fetch();
     return out;
   }
@@ -136,6 +207,7 @@ class Product {
   Card& card_;
   Epilogue epilogue_;
   bool exact_ = false;
+  bool fp8_inputs_ = false;
   Sheet in_;
   Sheet weights_;
   Sheet bias_;
@@ -145,47 +217,115 @@ class Product {
   std::optional<Sheet> whole_;
 };
 
-// The kernel takes a larger tile when the rows are more than half of one, and the tiles are three quarters as
-// many as the multiprocessors. So this is a product of 128 x 128 tiles, and its parts take each of the
-// others.
-void check_every_tile(Card& card, int inputs, Epilogue epilogue, bool exact, Dice& dice,
-                      const WeightFormat& format = {}) {
-  const int rows = dice.between(129, 150);
-  const int channels = 128 * ceil_div(3 * runtime().facts(0).multiprocessors, 8) -
-                       (epilogue.gated ? kPanel * dice.between(0, 3) : dice.between(0, 63));
-  Product product(card, rows, channels, inputs, epilogue, dice);
-  if (exact) product.use_small_integers(dice);
-  if (format.is_quantized()) product.quantize(format);
+// Each takes a ragged part of up to a tile and a half, and then a lone row.
+void check_variants(const Product& product, std::span<const Variant> variants, Dice& dice) {
+  const auto some_rows = [&](int count) {
+    count = std::min(count, product.rows());
+    return Range{0, count} + dice.between(0, product.rows() - count);
+  };
+  const int panels = ceil_div(product.channels(), kPanel);
+  for (const Variant& variant : variants) {
+    SCOPED_TRACE(variant.name);
+    const Range channels{kPanel * dice.between(0, panels / 2), product.channels()};
+    const int rows = dice.between(variant.least_rows, std::max(40, 3 * variant.least_rows));
+    ASSERT_NO_FATAL_FAILURE(product.check_part(some_rows(rows), channels, variant.id));
+    ASSERT_NO_FATAL_FAILURE(
+        product.check_part(some_rows(1), channels & Range{0, channels.begin + 48}, variant.id));
+  }
+}
+
+Product ragged_product(Card& card, int inputs, Epilogue epilogue, Dice& dice) {
+  const int channels = epilogue.gated ? kPanel * dice.between(9, 18) : dice.between(129, 290);
+  return {card, dice.between(129, 200), channels, inputs, epilogue, dice};
+}
+
+void check_every_variant(Product& product, Dice& dice) {
   ASSERT_NO_FATAL_FAILURE(product.check_whole());
-  const auto some_rows = [&](int count) { return Range{0, count} + dice.between(0, rows - count); };
-  const Range some_channels = (Range{0, 3} + dice.between(0, 1)) * kPanel;
-  product.check_part(some_rows(dice.between(33, 64)), {0, channels});      // 64 x 64
-  product.check_part(some_rows(dice.between(17, 100)), some_channels);     // 32 x 32
-  product.check_part(some_rows(dice.between(2, 16)), {kPanel, channels});  // 16 x 32
-  product.check_part(some_rows(1), some_channels);
+  EXPECT_EQ(product.variants().back().wgmma, runtime().facts(0).capability == 90);
+  check_variants(product, product.variants(), dice);
 }
 
-TEST(LinearKernel, EveryTileGivesTheSameBits) {
-  for_random_cases(8, [](Card& card, Dice& dice) {
+TEST(LinearKernel, EveryVariantGivesTheSameBits) {
+  for_random_cases(4, [](Card& card, Dice& dice) {
     // In fp32, which shows a difference in the last bit of a sum.
-    const int inputs = dice.one_of({65, 200, 257, 330}) * dice.between(1, std::min(effort(), 8));
-    check_every_tile(card, inputs, {.logits = true}, false, dice);
+    const int inputs = dice.one_of({65, 257, 330, 520}) * dice.between(1, std::min(effort(), 8));
+    Product product = ragged_product(card, inputs, {.logits = true}, dice);
+    check_every_variant(product, dice);
   });
 }
 
-TEST(LinearKernel, EveryTileHasTheEpilogues) {
-  for_random_cases(8, [](Card& card, Dice& dice) {
-    check_every_tile(card, dice.between(1, kDepth), random_epilogue(dice), false, dice);
-  });
-}
-
-TEST(LinearKernel, CodesGiveTheBitsOfTheirValuesInEveryTile) {
+TEST(LinearKernel, EveryVariantHasTheEpilogues) {
   int next = 0;
-  for_random_cases(6, [&](Card& card, Dice& dice) {
-    WeightFormat format = testing::random_format(dice);
-    format.code = std::array{Code::kInt4, Code::kInt8, Code::kFp8}[next++ % 3];
-    format.has_zeros &= format.is_integer();
-    check_every_tile(card, dice.one_of({65, 200, 330}), {.logits = true}, false, dice, format);
+  for_random_cases(10, [&](Card& card, Dice& dice) {
+    const Epilogue epilogue = next++ % 10 < 6 ? decoders_epilogue(next, dice) : random_epilogue(dice);
+    Product product = ragged_product(card, dice.between(1, 140), epilogue, dice);
+    check_every_variant(product, dice);
+  });
+}
+
+TEST(LinearKernel, CodesGiveTheBitsOfTheirValuesInEveryVariant) {
+  // Some have scales that the model's type holds, and are decoded in pairs.
+  const std::array formats{WeightFormat{Code::kInt4},
+                           WeightFormat{Code::kInt4, 128, DType::kF16, true},
+                           WeightFormat{Code::kInt4, 64, DType::kBF16, true},
+                           WeightFormat{Code::kInt4, 256, DType::kF32},
+                           WeightFormat{Code::kInt8},
+                           WeightFormat{Code::kInt8, 352, DType::kF16, true},
+                           WeightFormat{Code::kFp8, 64, DType::kF32}};
+  int next = 0;
+  for_random_cases(formats.size(), [&](Card& card, Dice& dice) {
+    const Epilogue epilogue =
+        next % 3 == 2 ? Epilogue{.logits = true} : decoders_epilogue(dice.between(0, 2), dice);
+    Product product = ragged_product(card, dice.one_of({65, 200, 330}), epilogue, dice);
+    product.quantize(formats[next++ % formats.size()]);
+    check_every_variant(product, dice);
+  });
+}
+
+TEST(LinearKernel, Fp8InputsAreWithinTheirBoundAndTheSameInEveryVariant) {
+  if (!runtime().facts(0).has_fp8) GTEST_SKIP() << "the card has no FP8 tensor cores";
+  int next = 0;
+  for_random_cases(4, [&](Card& card, Dice& dice) {
+    const int inputs = std::array{600, 40, 330, 256}[next % 4];
+    const Epilogue epilogue = next % 4 == 0 ? Epilogue{.logits = true} : decoders_epilogue(next, dice);
+    Product product = ragged_product(card, inputs, epilogue, dice);
+    // With scales by block, and by channel.
+    product.use_fp8_inputs({Code::kFp8, next++ % 2 == 0 ? kPairDepth : round_up(inputs, kCodeBlock),
+                            dice.one_of({DType::kF32, DType::kBF16})},
+                           dice);
+    ASSERT_NO_FATAL_FAILURE(product.check_whole());
+    check_variants(product, product.variants(), dice);
+    const std::vector<Variant> on_wgmma = product.variants(true);
+    if (on_wgmma.empty()) return;
+    ASSERT_NO_FATAL_FAILURE(product.check_whole(on_wgmma.back().id));
+    check_variants(product, on_wgmma, dice);
+  });
+}
+
+// Stages are filled again, and a persistent block takes several tiles, from more than one band of rows.
+TEST(LinearKernel, LongWorkGoesRoundTheRing) {
+  int next = 0;
+  for_random_cases(3, [&](Card& card, Dice& dice) {
+    const Epilogue epilogue = decoders_epilogue(next, dice);
+    Product tall(card, 1030 + dice.between(0, 100), 16 * dice.between(17, 18), 70, epilogue, dice);
+    Product deep(card, 3, 80, 128 * 50 + dice.between(1, 128), epilogue, dice);
+    for (Product* product : {&tall, &deep}) {
+      if (next % 3 == 1) product->quantize({Code::kInt4});
+      if (next % 3 == 2 && runtime().facts(0).has_fp8)
+        product->use_fp8_inputs({Code::kFp8, kPairDepth}, dice);
+      ASSERT_NO_FATAL_FAILURE(product->check_whole());
+      const std::vector<Variant> variants = product->variants(true);
+      if (next % 3 == 2 && !variants.empty()) product->check_whole(variants.back().id);
+      for (const Variant& variant : variants) {
+        SCOPED_TRACE(variant.name);
+        if (product->rows() > variant.most_rows ||
+            (product == &deep && variant.least_rows > 1 && !variant.wgmma))
+          continue;
+        ASSERT_NO_FATAL_FAILURE(
+            product->check_part({0, product->rows()}, {0, product->channels()}, variant.id));
+      }
+    }
+    ++next;
   });
 }
 
@@ -198,6 +338,23 @@ TEST(LinearKernel, CodesGiveTheBitsOfTheirValuesInEveryFormat) {
     product.quantize(format);
     product.check_whole();
   });
+}
+
+TEST(LinearKernel, DecodesInHalvesOnlyWhatThatKeepsExact) {
+  const auto does = [](HalfType type, float scale, float zero, Code code = Code::kInt4) {
+    const WeightFormat format{code, kCodeBlock, DType::kF32, true};
+    std::vector<float> staged(CodeRows{format, kCodeBlock}.row_bytes() / sizeof(float));
+    const CodeRows rows{format, kCodeBlock, reinterpret_cast<std::byte*>(staged.data())};
+    rows.scales(0)[0] = scale;
+    rows.zeros(0)[0] = zero;
+    return decodes_in_halves(rows, 1, type);
+  };
+  EXPECT_TRUE(does(HalfType::kBF16, 0x1.02p-30F, 120));
+  EXPECT_FALSE(does(HalfType::kBF16, 1, 121));
+  EXPECT_FALSE(does(HalfType::kBF16, 0x1.01p0F, 0));
+  EXPECT_TRUE(does(HalfType::kF16, 0x1.01p0F, 127));
+  EXPECT_FALSE(does(HalfType::kF16, 0x1.02p-30F, 0));
+  EXPECT_FALSE(does(HalfType::kF16, 1, 0, Code::kInt8));
 }
 
 TEST(LinearKernel, EveryEpilogue) {
@@ -226,7 +383,10 @@ TEST(LinearKernel, SumsOfIntegersAreExactAtAnyLength) {
     }
   });
   for_random_cases(1, [](Card& card, Dice& dice) {
-    check_every_tile(card, dice.between(513, 576 * std::min(effort(), 8)), {.logits = true}, true, dice);
+    Product product =
+        ragged_product(card, dice.between(513, 576 * std::min(effort(), 8)), {.logits = true}, dice);
+    product.use_small_integers(dice);
+    check_every_variant(product, dice);
   });
 }
 

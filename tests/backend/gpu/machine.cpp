@@ -34,6 +34,9 @@ bool is_emulated() { return std::string_view(runtime().facts(0).name).starts_wit
 
 EngineOptions on_gpus(EngineOptions options, int cards) {
   options.device_is_open = true;
+  // The emulation would take all of that time at every start.
+  if (is_emulated() && options.kernel_tuning_seconds == EngineOptions().kernel_tuning_seconds)
+    options.kernel_tuning_seconds = 0;
   for (int rank = 0; rank < options.tensor_parallel_size * options.pipeline_parallel_size; ++rank) {
     options.gpus.push_back(rank % std::min(cards, runtime().device_count()));
   }

@@ -22,7 +22,8 @@ int effort();
 // The 16-bit types that the first device can multiply.
 std::vector<DType> half_types();
 
-// Deals the decoder's ranks out to as many of `cards` as there are.
+// Deals the decoder's ranks out to as many of `cards` as there are. On the emulation, kernels are tuned only
+// if the options give a time for that.
 EngineOptions on_gpus(EngineOptions options, int cards = 1 << 16);
 
 std::string placement_of(const EngineOptions& options);

@@ -1,5 +1,6 @@
 // Whole random models: close to the reference back end, and the same bits however the work is cut or placed.
 
+#include "backend/gpu/tables.h"
 #include "codes.h"
 #include "engine/open_ranks.h"
 #include "support/formats.h"
@@ -61,6 +62,14 @@ Distance distance(const Bits& found, const Bits& expected, int vocab_size, DType
                 found.overall, bound.overall, found.worst_row, bound.worst_row);
 }
 
+// FP8 inputs are rounded four times in a layer, and once for the head. Logits that are much closer than that
+// allows have not been rounded so.
+::testing::AssertionResult is_close_in_fp8(Distance found, int layers) {
+  const double bound = std::sqrt(4 * layers + 1);
+  return ::testing::AssertionResult(found.overall <= bound && found.overall > bound / 8)
+         << fmt::format("the logits are off by {:.2f} units of FP8, of {:.2f} allowed", found.overall, bound);
+}
+
 Bits joined(const Logits& logits) {
   Bits all;
   for (const auto& [where, bits] : logits) all.insert(all.end(), bits.begin(), bits.end());
@@ -71,9 +80,10 @@ Bits joined(const Logits& logits) {
 class Text {
  public:
   Text(const Toy& toy, const std::vector<int>& lengths, DType type, Dice& dice,
-       std::optional<DType> cache_type = {})
+       std::optional<DType> cache_type = {}, bool fp8_inputs = false)
       : toy_(toy),
         type_(type),
+        fp8_inputs_(fp8_inputs),
         cache_type_(cache_type.value_or(type)),
         dice_(dice),
         sequences_(random_sequences(toy, lengths, dice)) {
@@ -97,6 +107,8 @@ class Text {
       return joined(Bench(plain, options, open).run(sequences_, dice_));
     };
     const Bits rounded = reference(cache_type_);
+    if (fp8_inputs_)
+      return is_close_in_fp8(distance(joined(expected_), rounded, toy.vocab_size, DType::kFp8), toy.layers);
     return is_close(distance(joined(expected_), rounded, toy.vocab_size, type_), toy.layers,
                     distance(reference(DType::kF32), rounded, toy.vocab_size, type_));
   }
@@ -108,6 +120,7 @@ class Text {
  private:
   Logits run(EngineOptions options, bool poisoned, bool whole) const {
     options.dtype = type_;
+    options.gpus_have_fp8 = fp8_inputs_;
     options.kv_cache_dtype = cache_type_;
     options.max_num_seqs = 3;
     options.num_gpu_blocks_override =
@@ -119,6 +132,7 @@ class Text {
 
   Toy toy_;
   DType type_;
+  bool fp8_inputs_;
   DType cache_type_;
   Dice& dice_;
   Sequences sequences_;
@@ -164,6 +178,27 @@ TEST(Models, QuantizedText) {
                                    .tensor_parallel_size = dice.between(2, 4),
                                    .pipeline_parallel_size = dice.between(1, 2)}));
   });
+}
+
+// Steps of 513 rows are gathered in parts, each with its own rows of the scratch.
+TEST(Models, Fp8InputsKeepTheirBitsOnAnyRanksAndKernels) {
+  if (!runtime().facts(0).has_fp8) GTEST_SKIP() << "the card has no FP8 tensor cores";
+  for_random_cases(1, [](Card& card, Dice& dice) {
+    Toy toy = well_conditioned({.layers = 1});
+    toy.format = WeightFormat{Code::kFp8, kPairDepth, DType::kF32};
+    const Text text(toy, {176, 170, 171}, card.dtype(), dice, {}, true);
+    text.expect_same_bits(on_gpus({.max_num_batched_tokens = 600, .tensor_parallel_size = 3}), true);
+    text.expect_same_bits(on_gpus({.kernel_tuning_seconds = 600, .max_num_batched_tokens = 40}));
+  });
+}
+
+TEST(Models, ARowThatSeesAnothersKeyIsNotLone) {
+  Step step{.rows = {{.position = 15}, {.position = 16, .sequence = 1}},
+            .sequences = {{{0, 1}, {{0}}}, {{1, 2}, {{1}}}},
+            .blocks = {7, 8, 9}};
+  EXPECT_TRUE(has_lone_rows(step, 16));
+  step.blocks[1] = 7;
+  EXPECT_FALSE(has_lone_rows(step, 16));
 }
 
 TEST(Models, TheBoundCatchesAWrongMaskOrHead) {

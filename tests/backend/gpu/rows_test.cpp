@@ -81,6 +81,35 @@ TEST(RowKernels, Norm) {
   });
 }
 
+TEST(RowKernels, NormRoundsItsOutputToFp8AsAProductWould) {
+  if (!runtime().facts(0).has_fp8) GTEST_SKIP() << "the card has no FP8 tensor cores";
+  for_random_cases(10, [](Card& card, Dice& dice) {
+    const int width = random_width(dice);
+    Sheet in = Sheet::random(card, 2, width, dice);
+    Sheet weights = Sheet::random(card, 1, width, dice);
+    const Matrix matrix = put_codes(card, weights, {Code::kFp8, kPairDepth});
+    const float* gain = Sheet::random_floats(card, 1, width, dice).floats().data;
+    const auto product = [&](bool fused) {
+      const Rows normed = Sheet(card, card.dtype(), 2, width).halves();
+      const Fp8Rows fp8{Sheet(card, card.dtype(), 2, Fp8Rows::halves(width)).halves(),
+                        Sheet(card, DType::kF32, 1, 2).floats().data};
+      Sheet out(card, DType::kF32, 2, 1);
+      card.run(
+          Norm{card.type(), in.halves(), 2, width, gain, nullptr, 1e-5F, normed, fused ? fp8 : Fp8Rows{}},
+          Linear{.type = card.type(),
+                 .in = normed,
+                 .rows = 2,
+                 .weight = matrix,
+                 .logits = out.floats(),
+                 .fp8 = fp8,
+                 .fills_fp8 = !fused});
+      out.fetch();
+      return std::pair(out.at(0, 0), out.at(1, 0));
+    };
+    EXPECT_EQ(product(true), product(false));
+  });
+}
+
 TEST(RowKernels, Embed) {
   for_random_cases(40, [](Card& card, Dice& dice) {
     const int width = std::min(random_width(dice), 2100);

@@ -1,9 +1,12 @@
-// The device must draw the tokens that the host's sampler draws from the same logits.
+// The device must draw the tokens that the host's sampler draws from the same logits, and give the same
+// bits however many blocks share a row.
 
 #include <fmt/core.h>
 
+#include <bit>
 #include <ranges>
 
+#include "backend/gpu/sample_scratch.h"
 #include "backend/host/sizing.h"
 #include "card.h"
 #include "engine/device_draws.h"
@@ -80,7 +83,41 @@ Case random_case(int width, Dice& dice) {
   return row;
 }
 
-std::vector<Drawn> draw_on(Card& card, const std::vector<Case>& rows) {
+// With the fields that the kernel leaves alone.
+auto bits_of(const Drawn& drawn) { return std::bit_cast<std::array<uint32_t, sizeof(Drawn) / 4>>(drawn); }
+
+std::vector<Drawn> run_in_parts(Card& card, Sample op, const Sheet& given, int parts) {
+  Sheet logits = given;
+  std::vector<Drawn> drawn(op.rows + 1, kUntouched);
+  const std::vector<int> zeros(parts > 1 ? op.rows : 0);
+  op.logits = logits.floats();
+  op.drawn = card.put(drawn);
+  op.parts = parts;
+  // All ones is NaN and negative, and the other filling is a large logit and a large count.
+  const uint32_t poison = parts % 2 == 0 ? ~0U : 0x7e7e7e7eU;
+  op.scratch = reinterpret_cast<std::byte*>(
+      card.put(std::vector(sample_scratch_bytes(op.rows, op.width, parts) / sizeof poison, poison)));
+  op.counters = card.put(zeros);
+  card.run(op);
+
+  card.get(drawn, op.drawn);
+  logits.fetch();
+  for (int row = 0; row < op.rows; ++row) {
+    EXPECT_TRUE(logits.bits(row, {0, op.width}) == given.bits(row, {0, op.width}))
+        << "row " << row << " has changed";
+  }
+  if (parts > 1) {
+    std::vector<int> counters(op.rows, -1);
+    card.get(counters, op.counters);
+    EXPECT_EQ(counters, zeros);
+  }
+  EXPECT_EQ(drawn.back().token, kUntouched.token);
+  drawn.pop_back();
+  return drawn;
+}
+
+// With one block for each row, which each of the splits must agree with.
+std::vector<Drawn> draw_on(Card& card, const std::vector<Case>& rows, const std::vector<int>& splits) {
   Sheet given(card, DType::kF32, static_cast<int>(rows.size()), static_cast<int>(rows[0].logits.size()));
   Step step;
   std::vector<int> tokens;
@@ -94,23 +131,23 @@ std::vector<Drawn> draw_on(Card& card, const std::vector<Case>& rows) {
     tokens.insert(tokens.end(), {0, rows[row].tokens.back()});
     step.logit_rows.push_back(2 * row + 1);
   }
-  Sheet logits = given;
-  std::vector<Drawn> drawn(rows.size() + 1, kUntouched);
-  Drawn* on_device = card.put(drawn);
-  card.run(Sample{logits.floats(), given.rows(), given.width(), card.put(step.draws), on_device,
-                  card.put(step.edits), card.put(tokens), card.put(step.logit_rows)});
-  card.get(drawn, on_device);
-  logits.fetch();
-  for (int row = 0; row < given.rows(); ++row) {
-    EXPECT_TRUE(logits.bits(row, {0, given.width()}) == given.bits(row, {0, given.width()}))
-        << "row " << row << " has changed";
+  const Sample op{.rows = given.rows(),
+                  .width = given.width(),
+                  .draws = card.put(step.draws),
+                  .edits = card.put(step.edits),
+                  .tokens = card.put(tokens),
+                  .token_rows = card.put(step.logit_rows)};
+  std::vector<Drawn> drawn = run_in_parts(card, op, given, 1);
+  for (const int parts : splits) {
+    SCOPED_TRACE(fmt::format("in {} parts", parts));
+    const std::vector<Drawn> spread = run_in_parts(card, op, given, parts);
+    for (int row = 0; row < op.rows; ++row)
+      EXPECT_EQ(bits_of(spread[row]), bits_of(drawn[row])) << "row " << row;
   }
-  EXPECT_EQ(drawn.back().token, kUntouched.token);
-  drawn.pop_back();
   return drawn;
 }
 
-// The two add the same weights in different orders, in chains no longer than the host's, and then round
+// The host adds the weights in chains of floats, which lose more than the device's sum. Both then round
 // twice.
 void expect_logprob(float found, float expected, int width) {
   if (std::isinf(expected)) {
@@ -120,14 +157,19 @@ void expect_logprob(float found, float expected, int width) {
   }
 }
 
-void check_against_host(Card& card, int count, int width, Dice& dice) {
+std::vector<Case> random_cases(int count, int width, Dice& dice) {
   std::vector<Case> rows(count);
   for (Case& row : rows) row = random_case(width, dice);
-  const std::vector<Drawn> all_drawn = draw_on(card, rows);
+  return rows;
+}
+
+void check_against_host(Card& card, std::vector<Case> rows, const std::vector<int>& splits) {
+  const auto width = static_cast<int>(rows[0].logits.size());
+  const std::vector<Drawn> all_drawn = draw_on(card, rows, splits);
 
   std::vector<float> scratch(host::sampler_bytes(width) / sizeof(float));
   Sampler sampler(*cpu::supported_kernels().front(), width, scratch.data());
-  for (int index = 0; index < count; ++index) {
+  for (size_t index = 0; index < rows.size(); ++index) {
     Case& row = rows[index];
     const Drawn& drawn = all_drawn[index];
     const SamplingParams& params = row.params;
@@ -157,13 +199,68 @@ TEST(SampleKernel, DrawsAsTheHostDoes) {
   const std::array widths{1, 2, 4, 19, 33, 90, 1000, 1025, 4099};
   int next = 0;
   for_random_cases(widths.size(), [&](Card& card, Dice& dice) {
-    check_against_host(card, 100, widths[next++ % widths.size()], dice);
+    const int width = widths[next++ % widths.size()];
+    check_against_host(card, random_cases(100, width, dice), {dice.between(2, 7)});
+  });
+}
+
+TEST(SampleKernel, TakesTheMostPartsAndMorePartsThanPieces) {
+  const std::array widths{5, 300, 2100};
+  int next = 0;
+  for_random_cases(widths.size(), [&](Card& card, Dice& dice) {
+    const int width = widths[next++ % widths.size()];
+    check_against_host(card, random_cases(8, width, dice), {33, kMostSampleParts});
   });
 }
 
 TEST(SampleKernel, DrawsAsTheHostDoesFromALargeVocabulary) {
-  for_random_cases(
-      1, [](Card& card, Dice& dice) { check_against_host(card, 16, 128256 + dice.between(0, 1), dice); });
+  for_random_cases(1, [](Card& card, Dice& dice) {
+    check_against_host(card, random_cases(16, 128256 + dice.between(0, 1), dice), {3});
+  });
+}
+
+// Flat rows, ties and crowds overflow the lists of survivors.
+TEST(SampleKernel, DrawsAsTheHostDoesFromFlatCrowdedAndPeakedRows) {
+  constexpr int kWidth = 2500;
+  const std::vector<std::function<float(int)>> shapes{
+      [](int /*token*/) { return 3.0F; }, [](int token) { return static_cast<float>(token % 3); },
+      [](int token) { return static_cast<float>(token) / 100; },
+      [](int token) { return token == 1234 ? 60.0F : static_cast<float>(token % 7); },
+      // One token far below makes the bins so wide that all the others share one.
+      [](int token) { return token == 9 ? -50.0F : static_cast<float>(token * 37 % kWidth) * 1e-5F; },
+      // Half of a warp's lanes have all of the likely tokens.
+      [](int token) { return static_cast<float>(token) / 1000 - (token % 256 < 128 ? 0.0F : 9.0F); }};
+  const std::vector<SamplingParams> cuts{
+      {}, {.top_p = 0.61F}, {.top_k = 40}, {.top_p = 0.83F, .top_k = 40}, {.top_p = 0.61F, .top_k = 700}};
+  for_random_cases(1, [&](Card& card, Dice& dice) {
+    std::vector<Case> rows;
+    for (const auto& shape : shapes) {
+      for (const SamplingParams& params : cuts) {
+        Case& row = rows.emplace_back(Case{{}, params, {0}, 1});
+        for (int token = 0; token < kWidth; ++token) row.logits.push_back(shape(token));
+        row.params.seed = dice.between(0, 1 << 30);
+        row.params.logprobs = kMostListed;
+        if (dice.coin()) add_edits(row, dice);
+      }
+    }
+    check_against_host(card, rows, {2, 5});
+  });
+}
+
+// The second survey takes a launch, so one block is left to finish the draw.
+TEST(SampleKernel, LiftsBansThatLeaveNoToken) {
+  for_random_cases(1, [](Card& card, Dice& dice) {
+    std::vector<Case> rows;
+    for (int seed = 0; seed < 12; ++seed) {
+      Case& row = rows.emplace_back(Case{std::vector(200, -INFINITY), {.top_p = 0.8F, .seed = seed}, {0}, 1});
+      row.params.top_k = seed % 2 * 3;
+      row.params.logprobs = 2;
+      row.params.min_tokens = 1;
+      row.params.stop_token_ids = {3, 70, 71, 150, 199};
+      for (const TokenId token : row.params.stop_token_ids) row.logits[token] = dice.real(-1, 1);
+    }
+    check_against_host(card, rows, {3});
+  });
 }
 
 // The next step looks the token up before the host has seen it.
@@ -179,10 +276,14 @@ TEST(SampleKernel, GivesATokenOfTheVocabularyWhateverTheLogits) {
         row.scored.reset();
       }
     }
-    const std::vector<Drawn> drawn = draw_on(card, rows);
+    const std::vector<Drawn> drawn = draw_on(card, rows, {dice.between(2, 5)});
     const Range vocabulary{0, width};
     for (size_t row = 0; row < drawn.size(); ++row) {
       EXPECT_TRUE(vocabulary.contains(drawn[row].token)) << row << " gives " << drawn[row].token;
+      // That is how an overflow in the model comes to light.
+      if (std::ranges::any_of(rows[row].logits, [](float logit) { return !(logit < INFINITY); })) {
+        EXPECT_TRUE(std::isnan(drawn[row].logprob)) << row;
+      }
       for (int i = 0; i < 3; ++i) {
         EXPECT_TRUE(vocabulary.contains(drawn[row].likeliest[i].token)) << row << " at rank " << i + 1;
       }

@@ -5,6 +5,12 @@
 #include "base/random.h"
 #include "hardware.h"
 
+// The first is nvcc's, and the second the emulation's.
+#if defined(__CUDA_ARCH_FEAT_SM90_ALL) || defined(TENON_HOPPER)
+#define TENON_HAS_WGMMA
+#include <backend/cuda/hopper/ptx.cuh>
+#endif
+
 namespace tenon::kit {
 namespace {
 
@@ -31,7 +37,12 @@ __device__ uint32_t convert(Instruction instruction, uint32_t first, uint32_t se
   if constexpr (gpu::kHasBf16) {
     if (instruction == Instruction::kFloatsToF16x2) return ptx::floats_to_f16x2(x, __uint_as_float(second));
     if (instruction == Instruction::kFloatsToBf16x2) return ptx::floats_to_bf16x2(x, __uint_as_float(second));
+    if (instruction == Instruction::kFmaBf16x2) return ptx::fma_bf16x2(first, second, second);
   }
+  if constexpr (gpu::kHasFp8) {
+    if (instruction == Instruction::kFloatsToE4m3x2) return ptx::floats_to_e4m3x2(x, __uint_as_float(second));
+  }
+  if (instruction == Instruction::kFmaF16x2) return ptx::fma_f16x2(first, second, second);
   if (instruction == Instruction::kFloatToF16) return ptx::float_to_f16(x);
   if (instruction == Instruction::kFloatToBf16) return gpu::float_to_bf16(x);
   if (instruction == Instruction::kExp2) return __float_as_uint(ptx::exp2(x));
@@ -67,35 +78,26 @@ __device__ void copy_asynchronously(const Registers& source, Registers& r) {
   }
 }
 
-#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
-// One statement, so that nothing touches the sums while the instruction is under way.
-#define TENON_WGMMA(type)                                                     \
-  asm volatile(                                                               \
-      "{\n.reg .pred adds;\nsetp.eq.u32 adds, 0, 0;\n"                        \
-      "wgmma.fence.sync.aligned;\n"                                           \
-      "wgmma.mma_async.sync.aligned.m64n8k16.f32." type "." type              \
-      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, %8, adds, 1, 1, 0;\n"             \
-      "wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 0;\n}" \
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                        \
-      : "r"(r.a[0]), "r"(r.a[1]), "r"(r.a[2]), "r"(r.a[3]), "l"(descriptor)   \
-      : "memory")
-
-__device__ void multiply_as_warpgroup(Instruction instruction, float* d, const Registers& r) {
+#if defined(TENON_HAS_WGMMA)
+template <gpu::HalfType kType>
+__device__ void multiply_as_warpgroup(float (&d)[4], Registers& r) {
   // Unswizzled, B is two 8 x 8 matrices of 128 bytes, each laid out as a register of mma's is over the lanes.
   uint32_t* words = shared_pieces()->words;
   if (threadIdx.x < gpu::kWarp) {
     words[threadIdx.x] = r.b[0];
     words[gpu::kWarp + threadIdx.x] = r.b[1];
   }
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+  ptx::fence_shared_for_async();
   __syncthreads();
   constexpr uint64_t kStep = 128 >> 4;
   const uint64_t descriptor = (ptx::shared_address(words) & 0x3ffff) >> 4 | kStep << 16 | kStep << 32;
-  if (instruction == Instruction::kWgmmaF16) {
-    TENON_WGMMA("f16");
-  } else {
-    TENON_WGMMA("bf16");
-  }
+  ptx::pin(d);
+  ptx::pin(r.a);
+  ptx::wgmma_fence();
+  ptx::wgmma<kType>(d, r.a, descriptor, 1);
+  ptx::wgmma_commit();
+  ptx::wgmma_wait<0>();
+  ptx::pin(d);
 }
 #endif
 
@@ -107,8 +109,12 @@ __device__ void multiply(Instruction instruction, Registers& r) {
     if (instruction == Instruction::kMmaK16F16) ptx::mma_m16n8k16_f16(d, r.a, r.b[0], r.b[1]);
     if (instruction == Instruction::kMmaK16Bf16) ptx::mma_m16n8k16_bf16(d, r.a, r.b[0], r.b[1]);
   }
-#if defined(__CUDA_ARCH_FEAT_SM90_ALL)
-  if (instruction >= Instruction::kWgmmaF16) multiply_as_warpgroup(instruction, d, r);
+  if constexpr (gpu::kHasFp8) {
+    if (instruction == Instruction::kMmaK32E4m3) ptx::mma_m16n8k32_e4m3(d, r.a, r.b[0], r.b[1]);
+  }
+#if defined(TENON_HAS_WGMMA)
+  if (instruction == Instruction::kWgmmaF16) multiply_as_warpgroup<gpu::HalfType::kF16>(d, r);
+  if (instruction == Instruction::kWgmmaBf16) multiply_as_warpgroup<gpu::HalfType::kBF16>(d, r);
 #endif
   for (int i = 0; i < 4; ++i) r.d[i] = __float_as_uint(d[i]);
 }
@@ -162,7 +168,9 @@ Hardware::Hardware(bool corrupts) : corrupts_(corrupts) {
 bool Hardware::has(Instruction instruction) const {
   using enum Instruction;
   if (instruction >= kWgmmaF16) return architecture_ == 90;
-  for (const Instruction recent : {kFloatsToF16x2, kFloatsToBf16x2, kCpAsync, kMmaK16F16, kMmaK16Bf16}) {
+  if (instruction == kFloatsToE4m3x2 || instruction == kMmaK32E4m3) return architecture_ >= 89;
+  for (const Instruction recent :
+       {kFloatsToF16x2, kFloatsToBf16x2, kFmaBf16x2, kCpAsync, kMmaK16F16, kMmaK16Bf16}) {
     if (instruction == recent) return architecture_ >= 80;
   }
   return true;
@@ -178,7 +186,7 @@ Threads Hardware::run(Instruction instruction, const Threads& threads) {
   Threads results(threads.size());
   check(cudaMemcpyAsync(in.get(), threads.data(), bytes, cudaMemcpyDefault, stream.get()), "the upload");
   check(gpu::launch_kernel(probe, grid, kBlockThreads, kSharedBytes, stream.get(),
-                           Probe{instruction, in.get(), out.get()}),
+                           Probe{instruction, in.get(), out.get()}, false, 1),
         "the launch");
   check(cudaMemcpyAsync(results.data(), out.get(), bytes, cudaMemcpyDefault, stream.get()), "the download");
   check(cudaStreamSynchronize(stream.get()), "the probe");

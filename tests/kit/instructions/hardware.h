@@ -16,6 +16,10 @@ enum class Instruction : uint8_t {
   // d[i] from a[i] and a[i ^ 1].
   kFloatsToF16x2,
   kFloatsToBf16x2,
+  kFloatsToE4m3x2,
+  // d[i] is a[i] a[i ^ 1] + a[i ^ 1], in each half.
+  kFmaF16x2,
+  kFmaBf16x2,
   // d[0] is a[0] of lane ^ b[0].
   kShuffleXor,
   // Each lane's `a` is a row in shared memory. It gives the address of lane b[0]'s, and receives `d`.
@@ -28,6 +32,7 @@ enum class Instruction : uint8_t {
   kMmaK8F16,
   kMmaK16F16,
   kMmaK16Bf16,
+  kMmaK32E4m3,
   // The same as m64n8k16. All four warps of a block must hold the same `b`.
   kWgmmaF16,
   kWgmmaBf16,

@@ -61,6 +61,32 @@ void check_narrowing(Session& session, Instruction instruction, const char* name
   session.judge(name, "the emulation's bits, at every tie", tally);
 }
 
+void check_fp8_narrowing(Session& session, const Words& inputs) {
+  if (!session.can_run(kFloatsToE4m3x2, "floats_to_e4m3x2")) return;
+  // The ISA leaves the sign of a NaN open.
+  const auto is_code_of = [](uint32_t code, uint32_t x) {
+    return std::isnan(float_of(x)) ? (code & 0x7f) == 0x7f : code == emulated::float_to_e4m3(float_of(x));
+  };
+  Tally tally;
+  convert(session, kFloatsToE4m3x2, inputs, [&](uint32_t got, uint32_t low, uint32_t high) {
+    tally.count(is_code_of(got & 0xff, low) && is_code_of(got >> 8, high), got,
+                emulated::float_to_e4m3(float_of(low)) | emulated::float_to_e4m3(float_of(high)) << 8);
+  });
+  session.judge("floats_to_e4m3x2", "the emulation's bits, at every tie", tally);
+}
+
+template <emulated::Element kElement>
+void check_paired_fma(Session& session, Instruction instruction, const char* name) {
+  if (!session.can_run(instruction, name)) return;
+  Words inputs(session.blocks * kBlockThreads);
+  std::ranges::generate(inputs, [&] { return session.random.bits() & 0xbfffbfff; });
+  Tally tally;
+  convert(session, instruction, inputs, [&](uint32_t got, uint32_t a, uint32_t b) {
+    tally.expect_equal(got, emulated::fma_x2<kElement>(a, b, b));
+  });
+  session.judge(name, "the emulation's bits, for values below 2", tally);
+}
+
 bool are_both_nan(uint32_t a, uint32_t b) { return std::isnan(float_of(a)) && std::isnan(float_of(b)); }
 
 void check_widening(Session& session) {
@@ -170,6 +196,9 @@ void check_conversions(Session& session) {
   check_narrowing(session, kFloatsToF16x2, "floats_to_f16x2", near_f16, emulated::float_to_f16);
   check_narrowing(session, kFloatToBf16, "float_to_bf16", near_bf16, emulated::float_to_bf16);
   check_narrowing(session, kFloatsToBf16x2, "floats_to_bf16x2", near_bf16, emulated::float_to_bf16);
+  check_fp8_narrowing(session, near_bf16);
+  check_paired_fma<emulated::Element::kF16>(session, kFmaF16x2, "fma_f16x2");
+  check_paired_fma<emulated::Element::kBF16>(session, kFmaBf16x2, "fma_bf16x2");
   check_exp2(session);
 }
 

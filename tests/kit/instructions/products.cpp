@@ -4,7 +4,6 @@
 #include <functional>
 #include <limits>
 #include <numeric>
-#include <stdexcept>
 
 #include "backend/emulation/instructions.h"
 #include "checks.h"
@@ -45,6 +44,25 @@ void for_each_sum(const std::function<void(int, int)>& visit) {
 }
 
 template <Element kElement, int kDepth>
+Threads emulated_products(Threads threads) {
+  constexpr int kWords = kDepth / 4 / emulation::kPacked<kElement>;
+  for (size_t first = 0; first < threads.size(); first += kLanes) {
+    Lanes<uint32_t, 2 * kWords> a{};
+    Lanes<uint32_t, kWords> b{};
+    Lanes<float, 4> d{};
+    for (int lane = 0; lane < kLanes; ++lane) {
+      std::copy_n(threads[first + lane].a, 2 * kWords, a[lane].begin());
+      std::copy_n(threads[first + lane].b, kWords, b[lane].begin());
+      std::ranges::transform(threads[first + lane].d, d[lane].begin(), float_of);
+    }
+    emulation::mma<kElement, kDepth>(d, a, b);
+    for (int lane = 0; lane < kLanes; ++lane)
+      std::ranges::transform(d[lane], threads[first + lane].d, bits_of);
+  }
+  return threads;
+}
+
+template <Element kElement, int kDepth>
 class Checks {
  public:
   Checks(Session& session, Instruction instruction, const char* name)
@@ -63,8 +81,7 @@ class Checks {
     session_.judge(name_, "products that are all zero leave a sum's bits alone", all_masked());
   }
 
-  // Judges nothing: no kernel uses wgmma.
-  void compare_with(Instruction wgmma, const char* name) try {
+  void compare_with(Instruction wgmma, const char* name) {
     if (!session_.can_run(wgmma, name)) return;
     const auto sharing_b = [](Cases cases) {
       for (size_t i = 0; i < cases.size(); ++i) {
@@ -72,16 +89,11 @@ class Checks {
       }
       return cases;
     };
-    Tally tally = against_emulation(wgmma, sharing_b(generate([&](Case& made) { integers(made, 0, 0); })));
-    std::string result = "no finding, as even exact sums are wrong: " + tally.differences();
-    if (tally.passed()) {
-      const Cases cases = sharing_b(random_cases());
-      tally = equal_bits(multiply(wgmma, cases), multiply(instruction_, cases));
-      result = tally.passed() ? "equal" : "not equal: " + tally.differences();
-    }
-    Session::note(name, "for information: the bits of mma.sync", tally.compared(), result);
-  } catch (const std::runtime_error& error) {
-    Session::note(name, "", 0, std::string("no finding, as it failed in ") + error.what());
+    session_.judge(name, "the emulation's values, where every partial sum is exact",
+                   against_emulation(wgmma, sharing_b(generate([&](Case& made) { integers(made, 0, 0); }))));
+    const Cases cases = sharing_b(random_cases());
+    session_.judge(name, "the bits of mma.sync",
+                   equal_bits(multiply(wgmma, cases), multiply(instruction_, cases)));
   }
 
  private:
@@ -126,21 +138,7 @@ class Checks {
   }
 
   static Cases emulate(const Cases& cases) {
-    Threads threads = to_threads(cases);
-    for (size_t first = 0; first < threads.size(); first += kLanes) {
-      Lanes<uint32_t, kDepth / 4> a{};
-      Lanes<uint32_t, kDepth / 8> b{};
-      Lanes<float, 4> d{};
-      for (int lane = 0; lane < kLanes; ++lane) {
-        std::copy_n(threads[first + lane].a, kDepth / 4, a[lane].begin());
-        std::copy_n(threads[first + lane].b, kDepth / 8, b[lane].begin());
-        std::ranges::transform(threads[first + lane].d, d[lane].begin(), float_of);
-      }
-      emulation::mma<kElement, kDepth>(d, a, b);
-      for (int lane = 0; lane < kLanes; ++lane)
-        std::ranges::transform(d[lane], threads[first + lane].d, bits_of);
-    }
-    return with_sums(cases, threads);
+    return with_sums(cases, emulated_products<kElement, kDepth>(to_threads(cases)));
   }
 
   Cases generate(const std::function<void(Case&)>& make) {
@@ -330,9 +328,30 @@ class Checks {
   const char* name_;
 };
 
+// The tensor cores keep fewer bits of these sums than the emulation does, so the factors are from 1/2 to 2.
+void check_fp8_product(Session& session) {
+  const char* name = "mma_m16n8k32_e4m3";
+  if (!session.can_run(Instruction::kMmaK32E4m3, name)) return;
+  Threads threads(session.blocks * kBlockThreads);
+  const auto four_codes = [&] { return (session.random.bits() & 0x8e8e8e8e) | 0x30303030; };
+  for (Registers& thread : threads) {
+    std::ranges::generate(thread.a, four_codes);
+    std::ranges::generate(thread.b, four_codes);
+  }
+  const Threads results = session.hardware.run(Instruction::kMmaK32E4m3, threads);
+  const Threads wanted = emulated_products<Element::kE4M3, 32>(threads);
+  Tally tally;
+  for (size_t i = 0; i < 4 * threads.size(); ++i) {
+    const uint32_t got = results[i / 4].d[i % 4];
+    tally.count(float_of(got) == float_of(wanted[i / 4].d[i % 4]), got, wanted[i / 4].d[i % 4]);
+  }
+  session.judge(name, "the emulation's values, where every partial sum is exact", tally);
+}
+
 }  // namespace
 
 void check_products(Session& session) {
+  check_fp8_product(session);
   Checks<Element::kF16, 8>(session, Instruction::kMmaK8F16, "mma_m16n8k8_f16").run();
   Checks<Element::kF16, 16> f16(session, Instruction::kMmaK16F16, "mma_m16n8k16_f16");
   Checks<Element::kBF16, 16> bf16(session, Instruction::kMmaK16Bf16, "mma_m16n8k16_bf16");

@@ -6,8 +6,8 @@
 
 #include "backend/cuda/hopper/wgmma.cuh"
 
-// The PTX instructions of sm_90a that the kernels use, one function for each. Shared memory is named by 32-bit
-// addresses. The tests have a file of the same name that emulates them, and those of wgmma.cuh.
+// The PTX instructions of sm_90a that the kernels use, one function for each. Shared memory is named by
+// 32-bit addresses. The tests have a file of the same name that emulates them, and those of wgmma.cuh.
 namespace tenon::gpu::ptx {
 
 __device__ inline uint64_t nanoseconds() {
@@ -71,8 +71,8 @@ __device__ inline void barrier_expect(uint32_t barrier, int bytes) {
                : "memory");
 }
 
-// Whether the phase of this parity is over, after a short wait at most. A new barrier counts as having ended a
-// phase of parity 1.
+// Whether the phase of this parity is over, after a short wait at most. A new barrier counts as having ended
+// a phase of parity 1.
 __device__ inline bool barrier_try_wait(uint32_t barrier, int parity) {
   uint32_t over;
   asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.b32 %0, 1, 0, p; }"
@@ -135,14 +135,17 @@ __device__ inline void wait_for_stores_to_read() {
 }
 
 // The copy engine and wgmma see what a thread has written to shared memory, or to global, only after these.
-__device__ inline void fence_shared_for_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+__device__ inline void fence_shared_for_async() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
 __device__ inline void fence_global_for_async() { asm volatile("fence.proxy.async.global;" ::: "memory"); }
 
 // The reverse of ldmatrix_transposed(). With two matrices, only the first 16 lanes' addresses count.
 __device__ inline void stmatrix_transposed(void* row, const uint32_t (&r)[4]) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)),
-               "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3])
-               : "memory");
+  asm volatile(
+      "stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(row)),
+      "r"(r[0]), "r"(r[1]), "r"(r[2]), "r"(r[3])
+      : "memory");
 }
 
 __device__ inline void stmatrix_transposed(void* row, const uint32_t (&r)[2]) {

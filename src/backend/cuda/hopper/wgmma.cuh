@@ -4,9 +4,9 @@
 
 #include "backend/gpu/operands.h"
 
-// wgmma.mma_async, for 64 x n sums of which a thread has n / 2. Each function gives d = a b, plus d if `keep`.
-// An operand of 64 bits is a descriptor of shared memory; one of four words is in registers, as mma.sync has
-// it. With kTransposed, a row of `b` in memory is one input of every column.
+// wgmma.mma_async, for 64 x n sums of which a thread has n / 2. Each function gives d = a b, plus d if
+// `keep`. An operand of 64 bits is a descriptor of shared memory; one of four words is in registers, as
+// mma.sync has it. With kTransposed, a row of `b` in memory is one input of every column.
 //
 // The instruction names every sum in its text, so each width needs functions of its own.
 namespace tenon::gpu::ptx {
@@ -35,10 +35,11 @@ namespace tenon::gpu::ptx {
 // clang-format on
 
 // The first three operands are listed as outputs, so that they have the same numbers at every width.
-#define TENON_ISSUE(n, kind, left, modes, ...)                                                          \
-  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; wgmma.mma_async.sync.aligned.m64n" #n kind " {" \
-               TENON_NAMES_##n "}, " left ", %1, p, " modes "; }"                                       \
-               : "+l"(a), "+l"(b), "+r"(keep), TENON_SUMS_##n : __VA_ARGS__)
+#define TENON_ISSUE(n, kind, left, modes, ...)                                                   \
+  asm volatile("{ .reg .pred p; setp.ne.b32 p, %2, 0; wgmma.mma_async.sync.aligned.m64n" #n kind \
+               " {" TENON_NAMES_##n "}, " left ", %1, p, " modes "; }"                           \
+               : "+l"(a), "+l"(b), "+r"(keep), TENON_SUMS_##n                                    \
+               : __VA_ARGS__)
 
 #define TENON_ISSUE_HALVES(n, ...)                    \
   if constexpr (kType == HalfType::kF16) {            \
@@ -50,19 +51,19 @@ namespace tenon::gpu::ptx {
 #define TENON_WORDS "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
 
 // `left` names the four operands after the sums, and `transposed` the next.
-#define TENON_WGMMA(n, left, transposed)                                                                  \
-  template <HalfType kType>                                                                               \
-  __device__ inline void wgmma(float (&d)[n / 2], uint64_t a, uint64_t b, int keep) {                     \
-    TENON_ISSUE_HALVES(n, "%0", "1, 1, 0, 0", )                                                           \
-  }                                                                                                       \
-  template <HalfType kType, bool kTransposed = false>                                                     \
-  __device__ inline void wgmma(float (&d)[n / 2], const uint32_t (&words)[4], uint64_t b, int keep) {     \
-    uint64_t a = 0;                                                                                       \
-    TENON_ISSUE_HALVES(n, left, "1, 1, " transposed, TENON_WORDS, "n"(int{kTransposed}))                  \
-  }                                                                                                       \
+#define TENON_WGMMA(n, left, transposed)                                                                   \
+  template <HalfType kType>                                                                                \
+  __device__ inline void wgmma(float (&d)[n / 2], uint64_t a, uint64_t b, int keep) {                      \
+    TENON_ISSUE_HALVES(n, "%0", "1, 1, 0, 0", )                                                            \
+  }                                                                                                        \
+  template <HalfType kType, bool kTransposed = false>                                                      \
+  __device__ inline void wgmma(float (&d)[n / 2], const uint32_t (&words)[4], uint64_t b, int keep) {      \
+    uint64_t a = 0;                                                                                        \
+    TENON_ISSUE_HALVES(n, left, "1, 1, " transposed, TENON_WORDS, "n"(int{kTransposed}))                   \
+  }                                                                                                        \
   __device__ inline void wgmma_e4m3(float (&d)[n / 2], const uint32_t (&words)[4], uint64_t b, int keep) { \
-    uint64_t a = 0;                                                                                       \
-    TENON_ISSUE(n, "k32.f32.e4m3.e4m3", left, "1, 1", TENON_WORDS);                                       \
+    uint64_t a = 0;                                                                                        \
+    TENON_ISSUE(n, "k32.f32.e4m3.e4m3", left, "1, 1", TENON_WORDS);                                        \
   }
 
 TENON_WGMMA(8, "{%7, %8, %9, %10}", "%11")
