@@ -101,6 +101,7 @@ void run(std::span<char*> arguments) {
                         .device = on_gpu ? Device::kCuda : Device::kCpu,
                         .tensor_parallel_size = number("--ranks", 1),
                         .threads = number("--threads", usable_cores())};
+  options.max_num_seqs = std::max(options.max_num_seqs, number("--streams", 1));
   settle_devices(options, true);
   Engine engine(arguments[1], options);
   measure(engine, {.prompt = 64, .generate = 4, .streams = 1}, 1);

@@ -19,9 +19,10 @@ SOURCES = [
     "pyproject.toml",
     "bench/**/*.py",
     "bench/gpu/yardstick.*",
-    "examples/llama-*/config.json",
+    "bench/gpu/trace.cu",
+    "examples/*/config.json",
     "src/backend/**/*.h",
-    "src/backend/cuda/*.cu*",
+    "src/backend/cuda/**/*.cu*",
     "src/base/*.h",
     "src/checkpoint/weight_format.h",
     "src/graph/*.h",
@@ -38,7 +39,7 @@ PACKAGES = ["pytest", "_pytest", "py", "pluggy", "iniconfig", "pygments"]
 # The driver and cuBLASLt are loaded into the same process, and were built for the machine's own copies.
 FROM_THE_MACHINE = re.compile(r"(lib(c|m|dl|rt|pthread|resolv|gcc_s|stdc\+\+)|ld-linux.*)\.so")
 # Each runs on the later ones of its generation.
-INSTRUCTION_ARCHITECTURES = ["75", "80", "90"]
+INSTRUCTION_ARCHITECTURES = ["75", "80", "89", "90"]
 
 
 def output_of(*command: str | Path) -> str:
@@ -96,12 +97,12 @@ def add_cuda_parts(build: Path, kit: Path) -> None:
     """By the kit's own script, which is thereby tested."""
     nvcc, flags = (build / "tests/kit/nvcc.txt").read_text().splitlines()
     (kit / "src/nvcc-flags.txt").write_text(flags + "\n")
-    for arguments in (["instructions", *INSTRUCTION_ARCHITECTURES], ["yardstick", "75"]):
+    for arguments in (["instructions", *INSTRUCTION_ARCHITECTURES], ["yardstick", "75"], ["trace", "75"]):
         subprocess.run([kit / "recompile", *arguments], check=True, env=os.environ | {"NVCC": nvcc})
 
 
 def make(build: Path, kit: Path, rehearsal: bool) -> None:
-    emulated = build / "tests/sm_80"
+    emulated = build / "tests/sm_90"
     plugin = (emulated if rehearsal else build) / "libtenon_cuda.so"
     binaries = [
         plugin,

@@ -1,15 +1,16 @@
 """Prints one part of the GPU benchmark as Markdown. The status is 1 if it fails or misses its target."""
 
 import argparse
+import importlib
 import sys
 import tempfile
 from pathlib import Path
 
-from bench.gpu import engine, kernels, serving
 from bench.gpu.setting import Setting, say
 from bench.programs import BenchError
 
-PARTS = {"kernels": kernels.measure, "engine": engine.measure, "serving": serving.measure}
+# Each is imported only when it is run, since some need more than the standard library.
+PARTS = ["first", "scan", "kernels", "engine", "full_size", "serving"]
 
 
 def main() -> int:
@@ -21,7 +22,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder:
         setting = Setting(arguments.programs, Path(folder), arguments.tiny)
         say(setting)
-        return 0 if PARTS[arguments.part](setting) else 1
+        return 0 if importlib.import_module(f"bench.gpu.{arguments.part}").measure(setting) else 1
 
 
 if __name__ == "__main__":

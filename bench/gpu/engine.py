@@ -1,49 +1,83 @@
-"""Prefill and decode through the whole engine, against the memory's bandwidth and against cuBLASLt."""
+"""Prefill and decode through the whole engine, against their targets, the memory's bandwidth and cuBLASLt."""
 
+import dataclasses
 from collections.abc import Iterator
 
 from bench.gpu.setting import FULL_MODEL, Setting, print_table, say, share
-from bench.programs import Command, run_for_figure
+from bench.gpu.shares import print_shares
+from bench.programs import Command, run_for_figure, run_for_figures
 from bench.workloads import Kind, Workload
 
-# 70% of the bandwidth of an H100 SXM. A card with less is not held to it.
-DECODE_TARGET = 156
+# The targets are for an H100 SXM. A card with less bandwidth is not held to them.
 TARGET_BYTES_PER_S = 3.3e12
-PREFILL_AIM = 0.75
+PREFILL_TARGET = 0.85
 
 
-def tokens_per_second(setting: Setting, work: Workload) -> float:
-    command: Command = [
+@dataclasses.dataclass(frozen=True)
+class Case:
+    """Generated tokens a second. Of kind HTTP, the time for the prompts counts too."""
+
+    work: Workload
+    quantization: str | None = None
+    target: int = 0
+    is_traced: bool = False
+
+    @property
+    def title(self) -> str:
+        return f"{self.work.title.removeprefix('HTTP, ')}, {self.quantization or '16-bit'}"
+
+
+def cases_of(setting: Setting) -> list[Case]:
+    one = setting.workload("decode", Kind.DECODE, streams=1, prompt=32, generate=512)
+    return [
+        Case(one, None, 190, is_traced=True),
+        Case(one, "fp8", 320),
+        Case(one, "int4", 450),
+        Case(setting.workload("many", Kind.HTTP, streams=1024, prompt=128, generate=128), "fp8", 25000),
+        Case(setting.workload("depth", Kind.DECODE, streams=1, prompt=8192, generate=256)),
+        Case(setting.workload("batch", Kind.DECODE, streams=256, prompt=128, generate=128), is_traced=True),
+    ]
+
+
+def command_for(setting: Setting, work: Workload, quantization: str | None = None) -> Command:
+    return [
         *(setting.programs / "tenon_bench", setting.folder, "--device", "cuda", "--dtype", setting.dtype),
         *("--load-format", "dummy", "--streams", work.streams, "--prompt", work.prompt),
         *("--generate", work.generate),
+        *(["--quantization", quantization] if quantization else []),
     ]
-    return run_for_figure(command, f"{work.kind}_tokens_per_s")
 
 
-def judge_decode(model: str, nominal_bytes_per_s: float, speed: float) -> tuple[bool, str]:
-    """Whether one stream's speed is acceptable, and a sentence that says so."""
-    opening = f"The target for one stream is {DECODE_TARGET} tok/s"
-    if model != FULL_MODEL or 0 < nominal_bytes_per_s < TARGET_BYTES_PER_S:
-        return True, f"{opening} for {FULL_MODEL} at an H100's bandwidth, and does not apply here."
-    return speed >= DECODE_TARGET, f"{opening}: {'met' if speed >= DECODE_TARGET else '**missed**'}."
+def speed_of(setting: Setting, case: Case) -> float:
+    command = command_for(setting, case.work, case.quantization)
+    prefill, decode = run_for_figures(command, ["prefill_tokens_per_s", "decode_tokens_per_s"])
+    if case.work.kind == Kind.DECODE:
+        return decode
+    return case.work.generate / (case.work.prompt / prefill + case.work.generate / decode)
 
 
-def _decode_rows(setting: Setting, speeds: dict[Workload, float]) -> Iterator[list[str]]:
-    for work in (
-        setting.workload("decode", Kind.DECODE, streams=1, prompt=32, generate=512),
-        setting.workload("depth", Kind.DECODE, streams=1, prompt=8192, generate=256),
-        setting.workload("batch", Kind.DECODE, streams=256, prompt=128, generate=128),
-    ):
-        speed = speeds[work] = tokens_per_second(setting, work)
-        moved = speed * setting.shape.cost_per_token(work).bytes
+def is_held_to_targets(model: str, nominal_bytes_per_s: float) -> bool:
+    return model == FULL_MODEL and not 0 < nominal_bytes_per_s < TARGET_BYTES_PER_S
+
+
+def _decode_rows(setting: Setting, misses: list[str]) -> Iterator[list[str]]:
+    for case in cases_of(setting):
+        speed = speed_of(setting, case)
+        if speed < case.target:
+            misses.append(case.title)
+        moved = 0 if case.quantization else speed * setting.shape.cost_per_token(case.work).bytes
         limits = setting.card.copied_bytes_per_s, setting.card.nominal_bytes_per_s
-        yield [work.title, f"{speed:,.1f}", *(share(moved, limit) for limit in limits)]
+        yield [
+            case.title,
+            f"{speed:,.1f}",
+            f"{case.target or '-'}",
+            *(share(moved, limit) for limit in limits),
+        ]
 
 
-def _measure_prefill(setting: Setting) -> None:
+def _measure_prefill(setting: Setting, work: Workload, misses: list[str]) -> None:
     rows = setting.step_rows
-    whole = tokens_per_second(setting, setting.workload("prefill", Kind.PREFILL, 16, rows, generate=0))
+    whole = run_for_figure(command_for(setting, work), "prefill_tokens_per_s")
     layer = [
         case for case in setting.time_kernels("products", "--least-rows", rows) if case["name"] != "logits"
     ]
@@ -57,17 +91,24 @@ def _measure_prefill(setting: Setting) -> None:
         "cuBLASLt on the same products": yardstick,
     }
     print_table(
-        [f"Prefill {rows}", "tok/s", f"Of cuBLASLt's speed (the aim is {PREFILL_AIM:.0%})"],
+        [work.title, "tok/s", f"Of cuBLASLt's speed (the target is {PREFILL_TARGET:.0%})"],
         [[name, f"{speed:,.0f}", share(speed, yardstick)] for name, speed in speeds.items() if speed],
     )
+    if whole < PREFILL_TARGET * yardstick:
+        misses.append(work.title)
 
 
 def measure(setting: Setting) -> bool:
-    speeds: dict[Workload, float] = {}
-    header = ["Work", "tok/s", "Of a copy's bandwidth", "Of the nominal bandwidth"]
-    print_table(header, _decode_rows(setting, speeds))
-    alone = next(speed for work, speed in speeds.items() if work.name == "decode")
-    met, sentence = judge_decode(setting.model, setting.card.nominal_bytes_per_s, alone)
-    say(sentence)
-    _measure_prefill(setting)
-    return met
+    misses: list[str] = []
+    header = ["Work", "tok/s", "Target", "Of a copy's bandwidth", "Of the nominal bandwidth"]
+    print_table(header, _decode_rows(setting, misses))
+    prefill = setting.workload("prefill", Kind.PREFILL, 48, setting.step_rows, generate=0)
+    _measure_prefill(setting, prefill, misses)
+    is_held = is_held_to_targets(setting.model, setting.card.nominal_bytes_per_s)
+    if not is_held:
+        say(f"The targets are for {FULL_MODEL} at an H100's bandwidth, and do not apply here.")
+    else:
+        say(f"**Missed**: {'; '.join(misses)}." if misses else "Every target is met.")
+    for work in (*(case.work for case in cases_of(setting) if case.is_traced), prefill):
+        print_shares(setting, work.title, command_for(setting, work))
+    return not (is_held and misses)

@@ -19,6 +19,7 @@ def _product_row(setting: Setting, case: Any) -> list[object]:
     return [
         f"{case['name']}, {case['channels']} x {case['inputs']}",
         case["rows"],
+        case["kernel"],
         *_rates(setting, Cost(2 * case["rows"] * weights, BYTES_PER_VALUE * weights), ours),
         f"{theirs * 1e6:,.1f}" if theirs else "-",
         share(theirs, ours),
@@ -30,24 +31,24 @@ def _attention_row(setting: Setting, case: Any) -> list[object]:
     pairs = sequences * (rows * (length - rows) + rows * (rows + 1) // 2)
     cached = 2 * shape.kv_heads * shape.head_size * sequences * length
     cost = Cost(4 * shape.heads * shape.head_size * pairs, BYTES_PER_VALUE * cached)
-    return [sequences, length, rows, case["task_segments"] or "all", *_rates(setting, cost, case["seconds"])]
+    return [sequences, length, rows, case["lanes"], case["kernel"], *_rates(setting, cost, case["seconds"])]
 
 
 def measure(setting: Setting) -> bool:
     if version := setting.card.cublas_version:
         say(f"cuBLASLt {version} does the bare product, with the fastest of the algorithms that it proposes.")
     print_table(
-        ["Product", "Rows", *RATE_HEADER, "cuBLASLt µs", "Of cuBLASLt's speed"],
+        ["Product", "Rows", "Fastest kernel", *RATE_HEADER, "cuBLASLt µs", "Of cuBLASLt's speed"],
         [_product_row(setting, case) for case in setting.time_kernels("products")],
     )
     print_table(
-        ["Attention: sequences", "Length", "New rows", "Segments in a task", *RATE_HEADER],
+        ["Attention: sequences", "Length", "New rows", "Spread over", "Kernel", *RATE_HEADER],
         [_attention_row(setting, case) for case in setting.time_kernels("attention")],
     )
     print_table(
-        ["Sampler", "Rows", "µs"],
+        ["Sampler", "Rows", "Blocks in a row", "µs"],
         [
-            [case["name"], case["rows"], f"{case['seconds'] * 1e6:,.1f}"]
+            [case["name"], case["rows"], case["parts"], f"{case['seconds'] * 1e6:,.1f}"]
             for case in setting.time_kernels("sampler")
         ],
     )

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from bench import http_load
+from bench.full_size_media import write_tokenizer
 from bench.gpu import isolated
 from bench.gpu.setting import Setting, say
 from bench.programs import BenchError, Command, progress, serving
@@ -77,8 +78,6 @@ def _on_transformers(setting: Setting, work: Workload) -> float:
 
 
 def measure(setting: Setting) -> bool:
-    from bench.full_size_media import write_tokenizer  # The other parts need only the standard library.
-
     work = setting.workload("http", Kind.HTTP, streams=256, prompt=128, generate=256)
     vocabulary = setting.shape.vocabulary
     write_tokenizer(setting.folder, vocabulary, image_token=None)

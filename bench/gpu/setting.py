@@ -13,12 +13,12 @@ ROOT = Path(__file__).resolve().parents[2]
 FULL_MODEL, SMALL_MODEL = "llama-3.1-8b", "llama-3.2-1b"
 # The full model's weights, and 256 sequences beside them in any of the engines.
 FULL_MODEL_BYTES = 36 * 2**30
-# Tenon's default step on a GPU.
+# Tenon's default step on most GPUs.
 STEP_ROWS = 2048
 
 TINY_ROWS = 16
 TINY_FLAGS: Command = ["--pool-mib", 1, "--repeats", 1, "--longest", 256]
-TINY_SHAPE = {
+TINY_SHAPE: dict[str, Any] = {
     "vocab_size": 320,
     "eos_token_id": 1,
     "hidden_size": 64,
@@ -69,6 +69,22 @@ class Setting:
                 f" copy reads and writes {self.card.copied_bytes_per_s / 1e9:,.0f} GB/s."
             )
         return text
+
+    def serve_command(self) -> Command:
+        """It takes prompts as token ids."""
+        small: Command = ["--max-num-batched-tokens", TINY_ROWS, "--max-num-seqs", 4]
+        return [
+            *(
+                self.programs / "tenon",
+                "serve",
+                self.folder,
+                "--load-format",
+                "dummy",
+                "--skip-tokenizer-init",
+            ),
+            *("--dtype", self.dtype, "--max-model-len", 2 * self.step_rows),
+            *(small if self.tiny else []),
+        ]
 
     def time_kernels(self, subject: str, *flags: str | int) -> list[Any]:
         sizes = dataclasses.asdict(self.shape) | {"most_rows": self.step_rows}

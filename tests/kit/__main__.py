@@ -23,18 +23,21 @@ from kit.layout import BIN, KIT, manifest
 from kit.report import Report, exit_status, quoted
 from kit.runner import Part, run_parts
 
-MOST_MINUTES = 20
+MOST_MINUTES = 25
 # Of the whole, for stopping a part and writing the report.
 SPARE_SHARE = 0.02
 RESERVED_S = {
+    "first": 170,
     "instructions": 30,
-    "conformance": 160,
-    "parity": 190,
-    "invariance": 210,
-    "sanitizer": 150,
-    "kernels": 70,
-    "engine": 150,
-    "serving": 200,
+    "conformance": 300,
+    "parity": 300,
+    "invariance": 300,
+    "sanitizer": 300,
+    "scan": 120,
+    "kernels": 120,
+    "engine": 280,
+    "full_size": 280,
+    "serving": 180,
 }
 
 
@@ -43,15 +46,17 @@ def part_named(name):
         arguments = ["kit.checks", name]
     else:
         arguments = ["bench.gpu", name, BIN, *(["--tiny"] if manifest()["rehearsal"] else [])]
-    return Part(name, RESERVED_S[name], [sys.executable, "-u", "-m", *arguments])
+    return Part(
+        name, RESERVED_S[name], [sys.executable, "-u", "-m", *arguments], is_timed=name not in checks.PARTS
+    )
 
 
 def environment():
-    """cuBLASLt comes from the machine's CUDA toolkit, or else from the copy that torch brought."""
-    folders = [home / "lib64" for home in checks.cuda_homes()]
+    """cuBLASLt and CUPTI come from the machine's CUDA toolkit, or else from the copies that torch brought."""
+    folders = [home / below for home in checks.cuda_homes() for below in ("lib64", "extras/CUPTI/lib64")]
     folders += [folder for root in site.getsitepackages() for folder in Path(root).glob("nvidia/*/lib")]
-    with_cublas = [str(folder) for folder in folders if any(folder.glob("libcublasLt.so.*"))]
-    search_path = ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), *with_cublas]))
+    useful = [str(f) for f in folders if any(f.glob("libcublasLt.so.*")) or any(f.glob("libcupti.so.*"))]
+    search_path = ":".join(filter(None, [os.environ.get("LD_LIBRARY_PATH"), *useful]))
     return os.environ | {
         "LD_LIBRARY_PATH": search_path,
         "HF_HUB_OFFLINE": "1",

@@ -170,7 +170,7 @@ PARTS = {
     "instructions": instructions,
     "conformance": conformance,
     "parity": functools.partial(run_pytest, "test_parity.py", "test_quantized.py"),
-    "invariance": functools.partial(run_pytest, "test_invariance.py", "test_sampling.py"),
+    "invariance": functools.partial(run_pytest, "test_invariance.py", "test_sampling.py", "test_tuning.py"),
     "sanitizer": sanitizer,
 }
 

@@ -1,4 +1,4 @@
-"""Runs the kit's parts one after another, each within its share of the time."""
+"""Runs the kit's parts in turns, each within its share of the time. A timed part has a turn to itself."""
 
 import contextlib
 import dataclasses
@@ -13,6 +13,7 @@ from kit.layout import SKIPPED_STATUS
 from kit.report import Result, Verdict, quoted
 
 PART_LIMIT_S = 470
+POLL_S = 0.05
 QUOTED_LINES = 40
 LOG_LIMIT_BYTES = 2**20
 
@@ -23,12 +24,27 @@ class Part:
     # Kept for it however long the parts before it would take.
     reserved_s: float
     command: list
+    is_timed: bool = True
+
+
+def turns_of(parts):
+    turns = []
+    for part in parts:
+        if turns and not part.is_timed and not turns[-1][0].is_timed:
+            turns[-1].append(part)
+        else:
+            turns.append([part])
+    return turns
+
+
+def reserved_for(turns):
+    return sum(max(part.reserved_s for part in turn) for turn in turns)
 
 
 def time_for(later, total_s, left_s, all_reserved_s):
-    """A part may use whatever the later ones have not reserved. In a short run, every reserve shrinks."""
+    """A turn may use whatever the later ones have not reserved. In a short run, every reserve shrinks."""
     scale = min(1, total_s / all_reserved_s)
-    return min(PART_LIMIT_S, max(left_s - scale * sum(other.reserved_s for other in later), 0))
+    return min(PART_LIMIT_S, max(left_s - scale * reserved_for(later), 0))
 
 
 def _end_group(process):
@@ -44,39 +60,71 @@ def _clipped(text):
     return text if len(text) <= LOG_LIMIT_BYTES else f"{text[:half]}\n[cut]\n{text[-half:]}"
 
 
-def run_part(part, limit_s, environment, log_path):
-    start = time.monotonic()
-    with tempfile.TemporaryDirectory(prefix="kit-", ignore_cleanup_errors=True) as scratch:
-        printed, logged = Path(scratch, "printed"), Path(scratch, "logged")
-        with printed.open("ab") as stdout, logged.open("ab") as stderr:
-            process = subprocess.Popen(
+class Run:
+    """A part's process, in a scratch folder."""
+
+    def __init__(self, part, environment):
+        self.part = part
+        self._start = time.monotonic()
+        self._scratch = tempfile.TemporaryDirectory(prefix="kit-", ignore_cleanup_errors=True)
+        self._outputs = [Path(self._scratch.name, name) for name in ("printed", "logged")]
+        with self._outputs[0].open("ab") as stdout, self._outputs[1].open("ab") as stderr:
+            self._process = subprocess.Popen(
                 part.command,
                 stdin=subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,
-                cwd=scratch,
-                env=environment | {"TMPDIR": scratch},
+                cwd=self._scratch.name,
+                env=environment | {"TMPDIR": self._scratch.name},
                 start_new_session=True,
             )
-        try:
-            verdict = {0: Verdict.PASSED, SKIPPED_STATUS: Verdict.SKIPPED}.get(
-                process.wait(limit_s), Verdict.FAILED
-            )
-        except subprocess.TimeoutExpired:
-            verdict = Verdict.OUT_OF_TIME
-        except KeyboardInterrupt:
-            verdict = Verdict.UNFINISHED
-        finally:
-            _end_group(process)
-        text, log = (path.read_text(errors="replace").strip() for path in (printed, logged))
 
-    with log_path.open("a") as file:
-        file.write(f"===== {part.name}: {verdict} =====\n{_clipped(log)}\n")
-    if verdict not in (Verdict.PASSED, Verdict.SKIPPED):
-        ending = f"It exited with {process.returncode}." if verdict == Verdict.FAILED else "It was stopped."
-        tail = "\n".join(line[:300] for line in log.splitlines()[-QUOTED_LINES:])
-        text += f"\n\n{ending}" + (f" Its log ends:\n\n{quoted(tail)}" if tail else "")
-    return Result(verdict, time.monotonic() - start, text=text.strip())
+    def verdict(self):
+        """None while it runs."""
+        verdicts = {None: None, 0: Verdict.PASSED, SKIPPED_STATUS: Verdict.SKIPPED}
+        return verdicts.get(self._process.poll(), Verdict.FAILED)
+
+    def end(self, verdict, log_path):
+        _end_group(self._process)
+        with self._scratch:
+            text, log = (path.read_text(errors="replace").strip() for path in self._outputs)
+        with log_path.open("a") as file:
+            file.write(f"===== {self.part.name}: {verdict} =====\n{_clipped(log)}\n")
+        if verdict not in (Verdict.PASSED, Verdict.SKIPPED):
+            failed = verdict == Verdict.FAILED
+            ending = f"It exited with {self._process.returncode}." if failed else "It was stopped."
+            tail = "\n".join(line[:300] for line in log.splitlines()[-QUOTED_LINES:])
+            text += f"\n\n{ending}" + (f" Its log ends:\n\n{quoted(tail)}" if tail else "")
+        return Result(verdict, time.monotonic() - self._start, text=text.strip())
+
+
+def run_turn(parts, limit_s, environment, report, plugin):
+    """Runs them side by side. Returns False if it was interrupted."""
+    deadline = time.monotonic() + limit_s
+    running = []
+
+    def end(run, verdict):
+        running.remove(run)
+        name, result = run.part.name, run.end(verdict, report.path.with_name("log.txt"))
+        report.record(name, dataclasses.replace(result, plugin=plugin))
+        print(f"\n{result.text}\n\n{name}: {verdict} after {result.seconds:.0f} s\n", flush=True)
+
+    try:
+        for part in parts:
+            print(f"{part.name}: up to {limit_s:.0f} s", flush=True)
+            report.record(part.name, Result(Verdict.UNFINISHED, plugin=plugin))
+            running.append(Run(part, environment))
+        while running:
+            time.sleep(POLL_S)
+            for run in list(running):
+                if verdict := run.verdict() or (time.monotonic() > deadline and Verdict.OUT_OF_TIME):
+                    end(run, verdict)
+        return True
+    except KeyboardInterrupt:
+        return False
+    finally:
+        for run in list(running):
+            end(run, Verdict.UNFINISHED)
 
 
 def run_parts(parts, total_s, environment, report, plugin):
@@ -84,15 +132,9 @@ def run_parts(parts, total_s, environment, report, plugin):
     deadline = time.monotonic() + total_s
     for part in parts:
         report.record(part.name, Result())
-    for index, part in enumerate(parts):
-        limit_s = time_for(
-            parts[index + 1 :], total_s, deadline - time.monotonic(), sum(p.reserved_s for p in parts)
-        )
-        print(f"{part.name}: up to {limit_s:.0f} s", flush=True)
-        report.record(part.name, Result(Verdict.UNFINISHED, plugin=plugin))
-        result = run_part(part, limit_s, environment, report.path.with_name("log.txt"))
-        report.record(part.name, dataclasses.replace(result, plugin=plugin))
-        print(f"\n{result.text}\n\n{part.name}: {result.verdict} after {result.seconds:.0f} s\n", flush=True)
-        if result.verdict == Verdict.UNFINISHED:
+    turns = turns_of(parts)
+    for index, turn in enumerate(turns):
+        limit_s = time_for(turns[index + 1 :], total_s, deadline - time.monotonic(), reserved_for(turns))
+        if not run_turn(turn, limit_s, environment, report, plugin):
             break
     return [report.results[part.name].verdict for part in parts]

@@ -62,7 +62,7 @@ def test_a_sanitizers_finding_fails_the_kit(kit, tmp_path):
 
 
 def test_nothing_passes_without_a_gpu(kit, tmp_path):
-    parts = ["instructions", "conformance", "kernels", "engine", "serving"]
+    parts = ["first", "instructions", "conformance", "scan", "kernels", "engine", "full_size", "serving"]
     status, results = run(kit, tmp_path, *parts, CUDA_VISIBLE_DEVICES="")
     assert (status, {results[part]["verdict"] for part in parts}) == (1, {"failed"})
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from support.server import wait_until
 
-from bench.gpu import engine, isolated
+from bench.gpu import engine, isolated, shares
 from kit import checks, runner
 from kit.layout import SKIPPED_STATUS
 from kit.report import Report, Verdict, exit_status
@@ -49,9 +49,21 @@ def test_the_status_is_zero_only_if_all_passed(other):
 
 def test_a_part_out_of_time_is_ended_with_its_children_and_keeps_its_findings(tmp_path):
     part = Part("first", 1, ["sh", "-c", "sleep 600 & echo $!; wait"])
-    result = runner.run_part(part, 2, dict(os.environ), tmp_path / "log.txt")
-    assert result.verdict == Verdict.OUT_OF_TIME
-    wait_until(lambda: has_ended(int(result.text.split()[0])))
+    report = Report(tmp_path, NAMES, "")
+    assert runner.run_parts([part], 2, dict(os.environ), report, "") == [Verdict.OUT_OF_TIME]
+    wait_until(lambda: has_ended(int(report.results["first"].text.split()[0])))
+
+
+def test_checks_run_side_by_side_and_timed_parts_alone(tmp_path):
+    def meeting(name, other):
+        script = f"touch {tmp_path}/{name}; until [ -e {tmp_path}/{other} ]; do sleep 0.01; done"
+        return Part(name, 1, ["sh", "-c", script], is_timed=False)
+
+    after_both = Part("third", 1, ["sh", "-c", f"[ $(grep -c '| passed |' {tmp_path}/report.md) = 2 ]"])
+    parts = [meeting("first", "second"), meeting("second", "first"), after_both]
+    assert (
+        runner.run_parts(parts, 60, dict(os.environ), Report(tmp_path, NAMES, ""), "") == [Verdict.PASSED] * 3
+    )
 
 
 def test_an_interrupt_ends_the_run(tmp_path):
@@ -81,7 +93,7 @@ def test_parts_that_hang_neither_overrun_nor_starve_the_rest(seed):
     left = total = rng.uniform(60, 1200)
     reserved = sum(part.reserved_s for part in parts)
     for index, part in enumerate(parts):
-        given = runner.time_for(parts[index + 1 :], total, left, reserved)
+        given = runner.time_for(runner.turns_of(parts[index + 1 :]), total, left, reserved)
         assert part.reserved_s * min(1, total / reserved) - 1e-6 <= given < 8 * 60
         left -= given
     assert left >= 0
@@ -110,17 +122,37 @@ def test_a_suite_passes_only_on_evidence(tmp_path, cases, status, passes):
 
 
 @pytest.mark.parametrize(
-    ("model", "bandwidth", "speed", "acceptable"),
+    ("model", "bandwidth", "is_held"),
     [
-        ("llama-3.1-8b", 3.35e12, 156, True),
-        ("llama-3.1-8b", 3.35e12, 155.9, False),
-        ("llama-3.1-8b", 0, 100, False),
-        ("llama-3.1-8b", 2.04e12, 100, True),
-        ("llama-3.2-1b", 3.35e12, 100, True),
+        ("llama-3.1-8b", 3.35e12, True),
+        ("llama-3.1-8b", 0, True),
+        ("llama-3.1-8b", 2.04e12, False),
+        ("llama-3.2-1b", 3.35e12, False),
     ],
 )
-def test_the_decode_target_holds_where_the_card_allows_it(model, bandwidth, speed, acceptable):
-    assert engine.judge_decode(model, bandwidth, speed)[0] == acceptable
+def test_the_targets_hold_where_the_card_allows_them(model, bandwidth, is_held):
+    assert engine.is_held_to_targets(model, bandwidth) == is_held
+
+
+def test_a_kernel_is_charged_from_the_end_of_the_one_before():
+    embed = "tenon::gpu::(anonymous namespace)::embed(tenon::gpu::Embed)"
+    product = (
+        "void tenon::gpu::hopper::split_product<(tenon::gpu::HalfType)1, 8>(tenon::gpu::hopper::Product)"
+    )
+    ends = [
+        (1, embed),
+        (5, product),
+        (100, embed),
+        (130, product),
+        (110, product),
+        (200, embed),
+        (900, product),
+    ]
+    assert shares.charges([f"{end} {name}" for end, name in ends], steps=1) == {
+        "`split_product<1,8>` after `embed`": [10],
+        "`split_product<1,8>` after `split_product`": [20],
+        "`embed` after `split_product`": [70],
+    }
 
 
 def test_an_isolated_call_has_a_network_and_variables_of_its_own():
