@@ -1,5 +1,6 @@
 """What the wheel holds, and what that asks of a system."""
 
+import collections
 import re
 import zipfile
 
@@ -37,9 +38,10 @@ def test_the_plugin_has_machine_code_for_every_architecture(unpacked, toolchain)
     """A driver cannot compile the PTX of a newer toolkit than its own."""
     (plugin,) = unpacked.rglob("libtenon_cuda.so")
     listing = run(toolchain / "bin/cuobjdump", "--list-elf", plugin)
-    found = re.findall(r"\.sm_(\d+)a?\.cubin", listing)
-    assert sorted(set(found)) == ["75", "80", "86", "89", "90"]
-    assert len({found.count(each) for each in found}) == 1, listing
+    found = collections.Counter(re.findall(r"\.sm_(\d+a?)\.cubin", listing))
+    assert found.pop("90a") > 0
+    assert found.keys() == {"75", "80", "86", "89", "90", "100", "120"}
+    assert len(set(found.values())) == 1, listing
     zstd_frame = bytes.fromhex("28b52ffd")
     assert zstd_frame not in plugin.read_bytes(), "drivers before 550 cannot unpack it"
 

@@ -181,6 +181,9 @@ void check_ending(const Block& block) {
   for (const Barrier& barrier : block.barriers) {
     if (!barrier.loads.empty()) die("a block ends while loads are pending at %s", barrier.describe().c_str());
   }
+  for (const Meeting& meeting : block.meetings) {
+    if (!meeting.arrived.empty()) die("a block ends while a named barrier has only some of its arrivals");
+  }
   if (!block.stores.empty()) die("a block ends while a store has yet to read its shared memory");
   Clock known;
   for (const Warp& warp : block.warps) {
