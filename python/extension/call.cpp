@@ -124,7 +124,7 @@ Prompt Call::read_chat_prompt(const Downloads* downloads, WorkLease& lease) cons
       lease);
   Prompt prompt = prompt_from_text(frontend_, text, body_["add_special_tokens"].get<bool>(),
                                    std::move(media.items), lease, "messages");
-  prompt.text = std::move(text);
+  prompt.text = Shield::without_marks(std::move(text));
   prompt.media_bytes = media.bytes;
   return prompt;
 }

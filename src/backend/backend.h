@@ -33,8 +33,9 @@ class WeightSink {
 // One rank's memory, and the kernels that replay its program. It allocates when it is made, and never after.
 class Backend : public WeightSink {
  public:
-  // Runs the program's encoder on one piece. Its output is valid until the next call.
-  virtual RowsView run_encoder(const Step& pass) = 0;
+  // Runs some of the encoder's ops on one piece. After the last of them, its output is valid until the next
+  // call.
+  virtual RowsView run_encoder(const Step& pass, Range ops) = 0;
 
   // Puts an encoder's output in a slot of the encoder cache. Any thread may call it, even during a step that
   // reads other slots.

@@ -14,6 +14,10 @@ namespace {
 
 std::string last_error() { return std::generic_category().message(errno); }
 
+int64_t time_of_writing(const struct stat& status) {
+  return (int64_t{status.st_mtim.tv_sec} * 1'000'000'000) + status.st_mtim.tv_nsec;
+}
+
 }  // namespace
 
 // O_NONBLOCK, so that opening a pipe by mistake fails below instead of waiting for a writer.
@@ -26,6 +30,7 @@ InputFile::InputFile(std::filesystem::path path)
     throw Error("{} is not a regular file", path_.string());
   }
   size_ = static_cast<uint64_t>(status.st_size);
+  modified_ = time_of_writing(status);
 }
 
 InputFile::~InputFile() { ::close(descriptor_); }
@@ -38,6 +43,9 @@ void InputFile::read(uint64_t offset, std::span<std::byte> out) const {
     if (count == 0) throw Error("{} is truncated: it ends at byte {}", path_.string(), offset);
     offset += static_cast<uint64_t>(count);
     out = out.subspan(static_cast<size_t>(count));
+  }
+  if (struct stat status{}; ::fstat(descriptor_, &status) != 0 || time_of_writing(status) != modified_) {
+    throw Error("{} changed while it was being read; start again when it is whole", path_.string());
   }
 }
 

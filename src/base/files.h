@@ -8,7 +8,8 @@
 
 namespace tenon {
 
-// A regular file open for reading at any offset, from any thread. Failures throw Error.
+// A regular file open for reading at any offset, from any thread. Failures throw Error, and so does a read
+// of a file that has been written to since it was opened, which would mix two versions of it.
 class InputFile {
  public:
   explicit InputFile(std::filesystem::path path);
@@ -24,6 +25,7 @@ class InputFile {
   std::filesystem::path path_;
   int descriptor_;
   uint64_t size_ = 0;
+  int64_t modified_ = 0;  // in nanoseconds
 };
 
 std::string read_file(const std::filesystem::path& path);

@@ -1,6 +1,7 @@
 #include "base/machine.h"
 
 #include <sched.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -131,6 +132,12 @@ uint64_t available_memory(const fs::path& root) {
   int64_t least = meminfo(root, "MemAvailable:", _SC_AVPHYS_PAGES);
   for (const MemoryLimit& cgroup : memory_limits(root)) least = std::min(least, cgroup.limit - cgroup.used);
   return static_cast<uint64_t>(least);
+}
+
+// On Linux, each thread has a priority of its own.
+void yield_to_other_threads() {
+  constexpr int kNicer = 10;
+  setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + kNicer);
 }
 
 }  // namespace tenon

@@ -18,4 +18,7 @@ uint64_t total_memory(const std::filesystem::path& root = "/");
 // Bytes that can be committed without swapping or passing a cgroup's limit.
 uint64_t available_memory(const std::filesystem::path& root = "/");
 
+// From now on the calling thread gets mostly the time that others leave.
+void yield_to_other_threads();
+
 }  // namespace tenon

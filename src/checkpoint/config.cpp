@@ -21,6 +21,11 @@ bool is_list_of(const Json* value, const Test& test) {
 Config Config::read(const std::filesystem::path& folder, std::string_view overrides,
                     const std::map<std::string, std::filesystem::path>& linked) {
   Json values = read_json_file(folder / "config.json");
+  // AutoGPTQ kept these settings in a file of their own.
+  if (const std::filesystem::path apart = folder / "quantize_config.json";
+      !values.contains("quantization_config") && std::filesystem::exists(apart)) {
+    (values["quantization_config"] = read_json_file(apart)).emplace("quant_method", "gptq");
+  }
   for (const auto& [key, other] : linked) values[key] = read_json_file(other / "config.json");
   if (!overrides.empty()) {
     const Json changes = parse_json(overrides, "--hf-overrides");
@@ -129,9 +134,10 @@ Config Config::part(const std::string& key) const {
   return object(key).value_or(Config(std::make_shared<const Json>(Json::object()), path_ + key + "."));
 }
 
-Config Config::with_flag(const std::string& key) const {
+Config Config::with_flag(const std::string& key, bool value) const {
   Json values = *values_;
-  values[key] = true;
+  values[key] = value;
+  if (values.value("text_config", Json()).is_object()) values["text_config"][key] = value;
   return {std::make_shared<const Json>(std::move(values)), path_};
 }
 

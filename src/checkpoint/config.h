@@ -43,8 +43,8 @@ class Config {
   Config part(const std::string& key) const;
   // For values that the readers above do not cover.
   const Json& json() const { return *values_; }
-  // A copy in which `key` is true.
-  Config with_flag(const std::string& key) const;
+  // A copy in which `key` has this value, as it has in text_config too if that is there.
+  Config with_flag(const std::string& key, bool value) const;
 
   // Throws "config.json: KEY is VALUE, but `reason`".
   [[noreturn]] void reject(const std::string& key, std::string_view reason) const;

@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/weight_files.h"
 
 namespace tenon {
 namespace {
@@ -35,9 +36,8 @@ std::set<fs::path> shards_of(const fs::path& index_path) {
 
 std::set<fs::path> weight_files(const fs::path& folder) {
   // A broken link counts as present, so that the error names it.
-  const auto present = [](const fs::path& path) { return fs::exists(fs::symlink_status(path)); };
-  if (const fs::path single = folder / "model.safetensors"; present(single)) return {single};
-  if (const fs::path index = folder / "model.safetensors.index.json"; present(index)) return shards_of(index);
+  if (const std::optional<std::string> name = main_weights_file(files_in(folder)))
+    return name->ends_with(".json") ? shards_of(folder / *name) : std::set{folder / *name};
   throw ModelError(
       "{} has neither model.safetensors nor model.safetensors.index.json; other weight formats are not read "
       "(--load-format dummy runs without weights)",

@@ -18,7 +18,8 @@ void run_serve(std::span<const std::string> arguments) {
   }
   const std::unique_ptr<Job> job = join_job(arguments);
   if (job && !job->is_first()) follow_job(*job);
-  const ServeSettings settings = resolve_launch(arguments);
+  ServeSettings settings = resolve_launch(arguments);
+  if (!settings.has_seed) settings.serve.engine.seed.reset();
   if (settings.on_ray && !launcher::seat()) become_ray_launcher(arguments);
   serve(settings.serve.server, [&] { return gather_model(settings); });
 }

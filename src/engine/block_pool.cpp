@@ -65,7 +65,7 @@ void BlockPool::release(BlockId id) {
 }
 
 void BlockPool::publish(BlockId id, const BlockHash& hash) {
-  TENON_ASSERT(is_held(id) && !blocks_[id].hash);
+  TENON_ASSERT(is_held(id) && blocks_[id].hash.value_or(hash) == hash);
   if (find(hash)) return;
   by_hash_.insert({key_of(hash), id});
   blocks_[id].hash = hash;

@@ -52,7 +52,7 @@ class Engine::Core {
   Core(const std::filesystem::path& folder, const EngineOptions& options, EngineHooks hooks)
       : on_step_(std::move(hooks.on_step)),
         options_(options),
-        model_(read_model(Config::read(folder, options.hf_overrides, options.linked_models))),
+        model_(open_model(folder, options)),
         draft_(read_draft(options)),
         plan_(make_plan(model_, options, this_host(), draft_)),
         limits_(limits_of(model_, plan_, options)),
@@ -87,6 +87,10 @@ class Engine::Core {
     post([id](Mail& mail) { mail.cancels.push_back(id); });
   }
 
+  void resume() {
+    post([](Mail& mail) { mail.resume = true; });
+  }
+
   EngineStats stats() const {
     const std::lock_guard lock(mutex_);
     EngineStats stats = stats_;
@@ -108,9 +112,10 @@ class Engine::Core {
     std::vector<std::pair<RequestId, Request>> requests;
     std::vector<RequestId> cancels;
     bool wake = false;
+    bool resume = false;
     bool stop = false;
 
-    bool empty() const { return requests.empty() && cancels.empty() && !wake && !stop; }
+    bool empty() const { return requests.empty() && cancels.empty() && !wake && !resume && !stop; }
   };
 
   template <typename Write>
@@ -203,6 +208,7 @@ class Engine::Core {
     ++turns_;
     for (auto& [id, request] : mail.requests) runner_.add(id, std::exchange(request, {}));
     for (const RequestId id : mail.cancels) runner_.cancel(id);
+    if (mail.resume) runner_.resume();
     busy_ = !mail.stop && runner_.step();
   }
 
@@ -274,6 +280,8 @@ bool Engine::healthy() const { return core_->healthy(); }
 bool Engine::stalled() const { return core_->stalled(); }
 
 const PlanReport& Engine::plan() const { return core_->plan(); }
+
+void Engine::resume() { core_->resume(); }
 
 std::string_view Engine::kernels() const { return core_->kernels(); }
 

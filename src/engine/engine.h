@@ -73,6 +73,9 @@ class Engine {
   // The request ends with kAbort once the current step is over. An id that has finished is ignored.
   void cancel(RequestId id);
 
+  // Lets every request whose sink has asked for a pause go on. It never waits for a sink.
+  void resume();
+
   EngineStats stats() const;
 
   // False once the engine has failed, and while it is stalled; every request then ends with kError.

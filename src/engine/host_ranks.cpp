@@ -69,9 +69,15 @@ std::span<const Drawn> HostRanks::finish(const UseLogits& use) {
 }
 
 void HostRanks::encode(std::span<const EncoderPass> passes) {
-  (encoder_ ? *encoder_ : stages_.front()).encode(passes, [&](BlockId slot, RowsView features) {
+  for (int slice = 0; slice < encoder_slices(); ++slice) encode_slice(passes, slice);
+}
+
+void HostRanks::encode_slice(std::span<const EncoderPass> passes, int slice) {
+  const auto store = [&](BlockId slot, RowsView features) {
     for (Stage& stage : stages_) stage.store_features(slot, features);
-  });
+  };
+  if (encoder_) return encoder_->encode(passes, store);
+  stages_.front().encode(passes, store, slice);
 }
 
 std::vector<RankProgress> HostRanks::progress() const {

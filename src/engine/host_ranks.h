@@ -25,6 +25,8 @@ class HostRanks final : public Ranks {
   void start(const Step& step) override;
   std::span<const Drawn> finish(const UseLogits& use) override;
   void encode(std::span<const EncoderPass> passes) override;
+  int encoder_slices() const override { return encoder_ ? 1 : stages_.front().encoder_slices(); }
+  void encode_slice(std::span<const EncoderPass> passes, int slice) override;
   std::vector<RankProgress> progress() const override;
   ThreadPool& sampler_pool() override { return stages_.back().pool(); }
   float* sampler_scratch(int lane) override;

@@ -149,18 +149,15 @@ void MediaCache::attach_sights(const Sequence& sequence, Range positions, Step& 
   std::vector<SeenPage> seen;
   for (Range run{positions.begin, positions.begin}; run.end < positions.end;) {
     run = {run.end, positions.end};
-    // As in transformers, text before the first image sees all of every image, unused tiles included.
-    const bool before_media = run.begin < sequence.pieces.front().positions.begin;
     seen.clear();
     for (const PieceUse& use : sequence.pieces) {
       if (use.positions.begin > run.begin) run.end = std::min(run.end, use.positions.begin);
-      if (before_media) seen.push_back({use.page, slot_rows_});
       if (use.positions.contains(run.begin)) seen.push_back({use.page, use.keys});
     }
+    if (seen.empty()) continue;
     step.add_sight(Range{0, run.size()} + static_cast<int>(step.lists[kRowsWithMedia].size()), seen);
     for (int row = row_of_position + run.begin; row < row_of_position + run.end; ++row) {
       step.lists[kRowsWithMedia].push_back(row);
-      if (!before_media) step.lists[kRowsAfterMedia].push_back(row);
     }
   }
 }
@@ -173,7 +170,7 @@ void MediaCache::complete(const ScheduledStep& scheduled) {
 std::string MediaCache::pieces_new_in(const Sequence& sequence, Range positions) const {
   std::string names;
   for (const PieceUse& use : sequence.pieces) {
-    if (positions.contains(is_cross() ? 0 : use.positions.begin)) {
+    if (positions.contains(use.positions.begin)) {
       names.append(bytes_of(use.digest)).append(bytes_of(use.positions.begin));
     }
   }

@@ -83,17 +83,23 @@ bool MediaQueue::is_wanted(const Batch& batch) const {
   return std::ranges::any_of(batch.orders, [&](const Order& order) { return !abandoned_[order.slot]; });
 }
 
+// The first that the pool has room for, unless the oldest has been passed often enough.
+std::deque<MediaQueue::Batch>::iterator MediaQueue::next_batch() {
+  constexpr int kMostPasses = 16;
+  const auto fits = [&](const Batch& batch) { return bytes_for(batch) <= free_bytes_; };
+  const auto found = std::ranges::find_if(batches_, fits);
+  return found == batches_.begin() || batches_.front().passed < kMostPasses ? found : batches_.end();
+}
+
 void MediaQueue::decode_batches() {
   Lock lock(mutex_);
-  const auto bytes_for = [&](const Batch& batch) {
-    return is_wanted(batch) ? batch.item->decoding_bytes : 0;
-  };
   while (true) {
-    changed_.wait(
-        lock, [&] { return stopping_ || (!batches_.empty() && bytes_for(batches_.front()) <= free_bytes_); });
+    changed_.wait(lock, [&] { return stopping_ || next_batch() != batches_.end(); });
     if (stopping_) return;
-    const Batch batch = std::move(batches_.front());
-    batches_.pop_front();
+    const auto next = next_batch();
+    ++batches_.front().passed;
+    const Batch batch = std::move(*next);
+    batches_.erase(next);
     const uint64_t bytes = bytes_for(batch);
     free_bytes_ -= bytes;
     changed_.notify_all();
@@ -133,29 +139,32 @@ void MediaQueue::decode(const Batch& batch, Lock& lock) {
 
 bool MediaQueue::wants_ranks() const {
   const Lock lock(mutex_);
-  return !apart_ && !passes_.empty();
+  return !apart_ && (!passes_.empty() || is_between_slices());
 }
 
 void MediaQueue::encode(int rows) {
   Lock lock(mutex_);
   for (bool first = true;; first = false) {
-    std::vector<EncoderPass> round;
-    for (; !passes_.empty() && std::ssize(round) < rules_.pieces_at_once(); passes_.pop_front()) {
+    for (; slice_ == 0 && !passes_.empty() && std::ssize(round_) < rules_.pieces_at_once();
+         passes_.pop_front()) {
       // Replicas work side by side, so only the first one's rows count.
-      if (round.size() % rules_.replicas == 0) {
+      if (round_.size() % rules_.replicas == 0) {
         const int hidden = passes_.front().step.encoder_rows.hidden;
         if (!first && hidden > rows) break;
         rows -= hidden;
       }
-      round.push_back(std::move(passes_.front()));
+      round_.push_back(std::move(passes_.front()));
     }
-    if (round.empty()) return;
+    if (round_.empty()) return;
     lock.unlock();
-    ranks_.encode(round);
+    ranks_.encode_slice(round_, slice_);
     lock.lock();
-    for (const EncoderPass& pass : round) answer({pass.slot, true});
-    free_passes_ += static_cast<int>(round.size());
+    if (++slice_ < ranks_.encoder_slices()) return;
+    slice_ = 0;
+    for (const EncoderPass& pass : round_) answer({pass.slot, true});
+    free_passes_ += static_cast<int>(std::exchange(round_, {}).size());
     changed_.notify_all();
+    if (ranks_.encoder_slices() > 1) return;
   }
 }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <deque>
 #include <functional>
@@ -16,7 +17,7 @@
 
 namespace tenon {
 
-// Carries pieces from compressed media to the encoder cache. Its own threads decode them, in order and within
+// Carries pieces from compressed media to the encoder cache. Its own threads decode them within
 // the media pool, and lay out a bounded number of passes. An encoder with ranks of its own then runs on
 // another thread; one that shares the decoder's runs when the engine's thread calls encode().
 class MediaQueue {
@@ -46,18 +47,23 @@ class MediaQueue {
 
   // Whether encode() has work. The ranks must then be idle for it.
   bool wants_ranks() const;
-  // Encodes waiting passes, as many as the replicas take at once, and then up to `rows` hidden rows.
+  // Encodes waiting passes, as many as the replicas take at once, and then up to `rows` hidden rows. If the
+  // ranks encode in slices, it does only the next of those.
   void encode(int rows);
+  bool is_between_slices() const { return slice_ > 0; }
 
  private:
   struct Batch {
     std::shared_ptr<const MediaItem> item;
     std::vector<Order> orders;
+    int passed = 0;  // by smaller ones, while the pool had no room for it
   };
   using Lock = std::unique_lock<std::mutex>;
 
   void stop();
   bool is_wanted(const Batch& batch) const;
+  uint64_t bytes_for(const Batch& batch) const { return is_wanted(batch) ? batch.item->decoding_bytes : 0; }
+  std::deque<Batch>::iterator next_batch();
   void decode_batches();
   void decode(const Batch& batch, Lock& lock);
   void encode_apart();
@@ -75,7 +81,9 @@ class MediaQueue {
   int free_passes_;
   std::deque<Batch> batches_;
   std::deque<EncoderPass> passes_;
-  std::vector<bool> abandoned_;  // by slot
+  std::vector<EncoderPass> round_;  // those being encoded
+  std::atomic<int> slice_ = 0;      // the next of theirs
+  std::vector<bool> abandoned_;     // by slot
   std::vector<Answer> answers_;
   std::exception_ptr failure_;
   bool stopping_ = false;

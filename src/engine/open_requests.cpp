@@ -19,7 +19,8 @@ void OpenRequests::open(RequestId id, Request& request) {
 
 Flow OpenRequests::deliver(RequestId id, Entry& entry, RequestUpdate&& update) {
   const bool finishes = update.finish.has_value();
-  if (entry.sink && entry.sink(std::move(update)) == Flow::kContinue && !finishes) return Flow::kContinue;
+  const Flow flow = entry.sink ? entry.sink(std::move(update)) : Flow::kStop;
+  if (flow != Flow::kStop && !finishes) return flow;
   entry.sink = nullptr;
   const std::lock_guard lock(mutex_);
   entries_.erase(id);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <set>
 
 #include "base/log.h"
 #include "checkpoint/dummy_weights.h"
@@ -11,7 +12,27 @@
 namespace tenon {
 namespace {
 
-void warn_of_unused(const Safetensors& files, const std::vector<StoredTensor>& used, const Model& model) {
+// "model.layers.3." for all of that layer's tensors, and "lm_head." for the head's.
+std::string layer_with(const std::string& name) {
+  for (size_t dot = name.find('.'); dot != std::string::npos; dot = name.find('.', dot + 1)) {
+    const size_t end = name.find_first_not_of("0123456789", dot + 1);
+    if (end > dot + 1 && end != std::string::npos && name[end] == '.') return name.substr(0, end + 1);
+  }
+  return name.substr(0, name.rfind('.') + 1);
+}
+
+// AutoGPTQ gives every layer a bias, whether the model has one or not.
+bool is_zero_bias(const FileTensor& tensor) {
+  constexpr uint64_t kLongestBias = 1 << 22;
+  if (!tensor.name.ends_with(".bias") || tensor.bytes > kLongestBias) return false;
+  std::vector<std::byte> bytes(tensor.bytes);
+  tensor.read(0, bytes);
+  return std::ranges::all_of(bytes, [](std::byte byte) { return byte == std::byte{0}; });
+}
+
+// A layer without one of its tensors computes something else. One that is left out whole was asked to be.
+void check_unused(const Safetensors& files, const std::vector<StoredTensor>& used, const Model& model,
+                  bool warns) {
   // Buffers that older checkpoints saved, and the second copy of a tied embedding.
   constexpr std::array kRedundant{".inv_freq", ".attn.bias", ".attn.masked_bias", "lm_head.weight"};
   // Tenon finds the scales of activations and of the cache as it runs.
@@ -26,7 +47,16 @@ void warn_of_unused(const Safetensors& files, const std::vector<StoredTensor>& u
            std::ranges::any_of(model.unused,
                                [&](const std::string& part) { return name.find(part) != name.npos; });
   });
-  if (!unused.empty()) {
+  std::set<std::string> layers;
+  for (const StoredTensor& tensor : used) layers.insert(layer_with(files.find(tensor.name).name));
+  std::erase_if(unused, [&](const std::string& name) { return is_zero_bias(files.find(name)); });
+  for (const std::string& name : unused) {
+    if (!layers.contains(layer_with(name))) continue;
+    throw ModelError(
+        "{} holds {}, and config.json describes a layer that has no use for it; the two do not match",
+        files.find(name).path(), name);
+  }
+  if (warns && !unused.empty()) {
     log::warning("config.json has no use for {} of the checkpoint's tensors, such as {}", unused.size(),
                  unused.front());
   }
@@ -53,7 +83,7 @@ class Inventory {
     }
   }
 
-  void warn() const { warn_of_unused(files_->own(), own_, model_); }
+  void check_rest(bool warns) const { check_unused(files_->own(), own_, model_, warns); }
 
   std::unique_ptr<WeightSource> take() {
     if (layers_.empty()) return std::move(files_);
@@ -107,15 +137,21 @@ class Inventory {
 
 }  // namespace
 
+Model open_model(const std::filesystem::path& folder, const EngineOptions& options) {
+  const Config config = Config::read(folder, options.hf_overrides, options.linked_models);
+  return options.load_format == LoadFormat::kDummy ? read_model(config) : read_model(config, folder);
+}
+
 std::unique_ptr<WeightSource> open_weights(const std::filesystem::path& folder, const EngineOptions& options,
                                            const Model& model, const Plan& plan) {
-  if (options.load_format == LoadFormat::kDummy) return std::make_unique<DummyWeights>(options.seed);
+  if (options.load_format == LoadFormat::kDummy)
+    return std::make_unique<DummyWeights>(options.seed.value_or(0));
 
   Inventory inventory(folder, options, model);
   for (const Plan::Rank& rank : plan.ranks) {
     for (const Weight& weight : rank.program.weights) inventory.add(weight);
   }
-  if (!model.encoder || plan.media) inventory.warn();
+  inventory.check_rest(!model.encoder || plan.media);
   return inventory.take();
 }
 

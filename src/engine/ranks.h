@@ -39,6 +39,9 @@ class Ranks {
   // Encodes up to Bounds::encoder_batch pieces for each replica into the encoder cache. If the encoder has
   // ranks of its own, another thread may do this at any time. Otherwise no step may be under way.
   virtual void encode(std::span<const EncoderPass> passes) = 0;
+  // The same in some number of slices, between which steps may run. Only the last fills the cache.
+  virtual int encoder_slices() const { return 1; }
+  virtual void encode_slice(std::span<const EncoderPass> passes, int /*slice*/) { encode(passes); }
 
   // For each of the plan's ranks. Any thread may ask.
   virtual std::vector<RankProgress> progress() const = 0;

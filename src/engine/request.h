@@ -80,7 +80,7 @@ struct RequestUpdate {
   std::optional<std::chrono::steady_clock::time_point> started;  // when it was first in a step
 };
 
-enum class Flow { kContinue, kStop };
+enum class Flow { kContinue, kStop, kPause };  // a pause lasts until Engine::resume()
 
 // Runs on the engine's thread between steps, so it must be quick, and must not block or throw. Its last
 // call is the one whose update has `finish`, or the one that returns kStop. If the engine has failed or
@@ -99,15 +99,39 @@ struct PlacedMedia {
 // not throw.
 using Constraint = std::function<void(std::span<const TokenId> output, std::span<float> logits)>;
 
+// What a Constraint needs worked out before each token. That may take long, so the engine has it done on
+// other threads, and the sequence sits steps out meanwhile. One thread at a time uses it, and nothing may
+// throw.
+class TokenMask {
+ public:
+  virtual ~TokenMask() = default;
+
+  // The next token of the output.
+  virtual void append(TokenId token) = 0;
+  // Whether it is prepared, or could be in microseconds and now is.
+  virtual bool prepare_if_quick() = 0;
+  virtual void prepare() = 0;
+  // Whether prepare() is likely to take longer than a step. Any thread may ask.
+  virtual bool is_slow() const = 0;
+};
+
+// The other sequences of a client's request, which are submitted with it. They share one request's turns.
+struct Siblings {
+  int before = 0;
+  int after = 0;
+};
+
 struct Request {
   std::vector<TokenId> prompt;
   SamplingParams params;
   std::string cache_salt;
   int64_t priority = 0;  // lower runs first, under the priority policy
   RequestSink sink;
-  std::vector<PlacedMedia> media;  // in the order of the prompt
-  Constraint constraint;           // may be empty
-  std::string label;               // how logs name it
+  std::vector<PlacedMedia> media;   // in the order of the prompt
+  Constraint constraint;            // may be empty
+  std::string label;                // how logs name it
+  std::shared_ptr<TokenMask> mask;  // may be null
+  Siblings siblings;
 };
 
 }  // namespace tenon

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <cmath>
+#include <random>
 
 #include "base/error.h"
 #include "base/log.h"
@@ -11,6 +12,9 @@
 
 namespace tenon {
 namespace {
+
+// After long steps, the encoder catches up by no more than this at once.
+constexpr std::chrono::milliseconds kMostEncoderLag{200};
 
 RequestUpdate ending_for(const std::exception_ptr& decoding_failure) {
   try {
@@ -24,12 +28,49 @@ RequestUpdate ending_for(const std::exception_ptr& decoding_failure) {
   }
 }
 
-RequestUpdate ending_for_overflow(DType type) {
+// Minus infinity is how a model bans a token.
+bool has_overflowed(std::span<const float> logits) {
+  const auto is_spoiled = [](float logit) { return logit < std::numeric_limits<float>::infinity() ? 0 : 1; };
+  // In panels, which the compiler turns into vector code.
+  std::array<int, kPanel> spoiled{};
+  for (; logits.size() >= kPanel; logits = logits.subspan(kPanel)) {
+    for (size_t i = 0; i < kPanel; ++i) spoiled[i] |= is_spoiled(logits[i]);
+  }
+  return std::ranges::any_of(logits, is_spoiled) || std::ranges::count(spoiled, 1) > 0;
+}
+
+// See SchedulerConfig.
+int positions_per_token(const Plan& plan) {
+  int64_t for_token = 0;
+  int64_t for_position = 0;
+  for (const Plan::Rank& rank : plan.ranks) {
+    const Program& program = rank.program;
+    for (const Op& op :
+         std::span(program.ops).subspan(program.body_begin, program.head_begin - program.body_begin)) {
+      if (const auto* linear = std::get_if<op::Linear>(&op))
+        for_token += int64_t{program.weights[linear->weight].padded_channels()} *
+                     program.weights[linear->weight].inputs;
+      if (const auto* attention = std::get_if<op::Attention>(&op);
+          attention != nullptr && attention->window == 0)
+        for_position += int64_t{2} * attention->query_heads * program.caches[attention->cache].head_size;
+    }
+  }
+  // A step of a model so small takes no time to speak of, wherever it is.
+  constexpr int64_t kLeastPositions = 1024;
+  return for_position > 0 ? static_cast<int>(std::max(for_token / for_position, kLeastPositions)) : 0;
+}
+
+uint64_t seed_from_system() {
+  std::random_device device;
+  return std::uniform_int_distribution<uint64_t>()(device);
+}
+
+RequestUpdate ending_for_overflow(const Bounds& bounds) {
+  const bool has_float16 = bounds.activation_type == DType::kF16 || bounds.cache_type == DType::kF16;
   const std::string message = fmt::format(
-      "the model's logits are not numbers; {}",
-      type == DType::kF16
-          ? "it has probably overflowed float16, and needs --dtype bfloat16 (sm_80 or later) or --device cpu"
-          : "its weights are probably damaged");
+      "the model's logits are not finite numbers; its weights may be damaged{}",
+      has_float16 ? ", or it has overflowed float16, and needs --dtype bfloat16 (on a CPU, or from sm_80 on)"
+                  : "");
   log::error("{}", message);
   return {.finish = FinishReason::kError, .error = message};
 }
@@ -41,7 +82,7 @@ Runner::Runner(const Model& model, const Plan& plan, const EngineOptions& option
                Hooks hooks)
     : model_(model),
       plan_(plan),
-      seed_(options.seed),
+      seed_(options.seed ? *options.seed : seed_from_system()),
       hooks_(std::move(hooks)),
       ranks_(std::move(ranks)),
       scheduler_({.token_budget = plan.bounds.tokens,
@@ -52,7 +93,10 @@ Runner::Runner(const Model& model, const Plan& plan, const EngineOptions& option
                   .chunked_prefill = options.enable_chunked_prefill,
                   .stages = plan.stages(),
                   .feature_slots = plan.bounds.feature_slots,
-                  .slot_rows = plan.bounds.encoder.features}) {
+                  .slot_rows = plan.bounds.encoder.features,
+                  .positions_per_token = positions_per_token(plan),
+                  .short_rope_length = model.short_rope_length.value_or(std::numeric_limits<int>::max())}),
+      masks_(std::max(2, plan.sampling_rank().layout.sampler_threads / 2), hooks_.wake) {
   if (plan.media) media_.emplace(*model.encoder, plan, options.media_pool_bytes, *ranks_, hooks_.wake);
   if (options.speculation.method != SpeculationOptions::Method::kOff) {
     speculator_.emplace(plan, options.speculation, model.vocab_size, std::move(draft), kernels);
@@ -92,12 +136,34 @@ void Runner::add(RequestId id, Request request) {
                     .priority = request.priority,
                     .tokens = std::move(request.prompt),
                     .unscored = {0, scored},
-                    .root = root_hash(request.cache_salt)};
+                    .root = root_hash(request.cache_salt),
+                    .siblings = request.siblings};
   if (media_) sequence.pieces = piece_uses(request.media, *model_.encoder, sequence.root);
-  active_.emplace(id, Active{std::move(request.params), std::move(request.sink), seed, length,
-                             std::move(request.media), std::move(request.constraint)});
+  Active& active = active_[id] = Active{std::move(request.params), std::move(request.sink),      seed, length,
+                                        std::move(request.media),  std::move(request.constraint)};
   scheduler_.add(std::move(sequence));
-  if (speculator_) speculator_->add(scheduler_.sequence(id), active_.at(id).params, seed);
+  if (speculator_) speculator_->add(scheduler_.sequence(id), active.params, seed);
+  if (!request.mask) return;
+  active.masking = std::make_shared<MaskQueue::Job>(id, std::move(request.mask));
+  prepare_mask(id, active);
+}
+
+bool Runner::prepare_mask_if_quick(Active& active, std::span<const TokenId> known) {
+  if (active.masking->is_busy) return false;
+  TokenMask& mask = *active.masking->mask;
+  for (const TokenId token : known.subspan(active.prompt_length + active.masked_tokens)) mask.append(token);
+  active.masked_tokens = static_cast<int>(known.size()) - active.prompt_length;
+  return mask.prepare_if_quick();
+}
+
+// A mask is usually made while its step runs. The first is waited for, since the position before it may be an
+// image's, which could not be computed again.
+void Runner::prepare_mask(RequestId id, Active& active) {
+  const Sequence& sequence = scheduler_.sequence(id);
+  const bool was_late = active.masking->is_busy;
+  if (prepare_mask_if_quick(active, std::span(sequence.tokens).first(sequence.certain()))) return;
+  scheduler_.hold(id, was_late || active.masked_tokens == 0 || active.masking->mask->is_slow());
+  if (!was_late) masks_.push(active.masking);
 }
 
 void Runner::cancel(RequestId id) {
@@ -105,18 +171,39 @@ void Runner::cancel(RequestId id) {
 }
 
 bool Runner::step() {
+  for (const RequestId id : masks_.take_finished()) {
+    if (const auto found = active_.find(id); found != active_.end() && !found->second.masking->is_busy)
+      scheduler_.hold(id, false);
+  }
   if (!media_ || take_turn_to_encode()) fill_pipeline();
-  if (outstanding_.empty()) return media_ && waits_for_encoder_ && media_->wants_ranks();
+  if (outstanding_.empty()) {
+    encoder_lead_ = {};
+    return media_ && encoder_has_work();
+  }
+  const auto start = std::chrono::steady_clock::now();
   complete_oldest();
+  encoder_lead_ = std::max<decltype(encoder_lead_)>(
+      encoder_lead_ - (std::chrono::steady_clock::now() - start), -kMostEncoderLag);
   return true;
 }
 
+bool Runner::encoder_has_work() const {
+  return (waits_for_encoder_ || media_->is_between_slices()) && media_->wants_ranks();
+}
+
 // An encoder that shares the ranks runs only when a step has had room to spare for its output, so it does not
-// delay the prompts ahead of it. False while the pipeline has to empty for it first.
+// delay the prompts ahead of it. In slices, it has half of the time. False while the pipeline has to empty
+// for it first.
 bool Runner::take_turn_to_encode() {
   send_orders();
-  const bool wanted = waits_for_encoder_ && media_->wants_ranks();
-  if (wanted && outstanding_.empty()) media_->encode(plan_.bounds.tokens);
+  const auto is_due = [&] { return encoder_has_work() && encoder_lead_.count() <= 0; };
+  const bool wanted = is_due();
+  for (bool goes_on = wanted && outstanding_.empty(); goes_on;) {
+    const auto start = std::chrono::steady_clock::now();
+    media_->encode(plan_.bounds.tokens);
+    if (ranks_->encoder_slices() > 1) encoder_lead_ += std::chrono::steady_clock::now() - start;
+    goes_on = media_->is_between_slices() && is_due();
+  }
   take_answers();
   return !wanted || outstanding_.empty();
 }
@@ -198,7 +285,7 @@ void Runner::take_draws(const Step& step, std::span<const Drawn> drawn) {
   for (int row = 0; row < std::ssize(drawn); ++row) {
     if (step.wants_logits(row)) continue;
     tokens_[row] = drawn[row].token;
-    overflowed_[row] = std::isnan(drawn[row].logprob) ? 1 : 0;
+    overflowed_[row] = drawn[row].logprob < std::numeric_limits<float>::infinity() ? 0 : 1;
     if (const int listed = step.draws[row].listed; listed != DeviceDraw::kNoLogprobs) {
       logprobs_[row] = logprobs_of(drawn[row], listed, model_.vocab_size);
     }
@@ -227,16 +314,20 @@ void Runner::complete_oldest() {
   for (size_t row = 0; row < scheduled.logits.size(); ++row) {
     const ScheduledStep::LogitUse& use = scheduled.logits[row];
     const auto found = active_.find(use.id);
-    if (found == active_.end() || (scheduled.is_guess(static_cast<int>(row)) && tokens_[row] == kNone))
-      continue;
+    if (found == active_.end() || (use.samples && tokens_[row] == kNone)) continue;
     if (overflowed_[row] != 0) {
-      finish(use.id, ending_for_overflow(plan_.bounds.weight_type));
+      finish(use.id, ending_for_overflow(plan_.bounds));
     } else if (use.samples) {
       deliver(use, tokens_[row], std::move(logprobs_[row]));
     } else {
       found->second.prompt_logprobs.reserve(found->second.prompt_length - 1);
       found->second.prompt_logprobs.push_back(std::move(logprobs_[row]));
     }
+  }
+  for (int row = 0; row < std::ssize(scheduled.logits); ++row) {
+    const ScheduledStep::LogitUse& use = scheduled.logits[row];
+    const auto found = use.samples && !scheduled.is_guess(row) ? active_.find(use.id) : active_.end();
+    if (found != active_.end() && found->second.masking) prepare_mask(use.id, found->second);
   }
   hooks_.in_step({});
   outstanding_.pop_front();
@@ -267,11 +358,18 @@ void Runner::use_row(const ScheduledStep& scheduled, int row, std::span<const fl
   const ScheduledStep::LogitUse& use = scheduled.logits[row];
   const auto found = active_.find(use.id);
   if (found == active_.end()) return;  // cancelled while its step was under way
-  const Active& active = found->second;
+  Active& active = found->second;
   const std::span<const TokenId> known = scheduler_.sequence(use.id).tokens;
+  if (has_overflowed(logits)) {
+    overflowed_[row] = 1;
+    return;
+  }
+  if (use.samples && active.masking && !prepare_mask_if_quick(active, known.first(use.position + 1))) {
+    tokens_[row] = kNone;
+    return;
+  }
   tokens_[row] = use.samples ? sampler.sample(logits, active.draw_after(known.first(use.position + 1)))
                              : known[use.position + 1];
-  if (ranks_->draws()) overflowed_[row] = std::isnan(logits[0]) ? 1 : 0;
   if (const auto count = use.samples ? active.params.logprobs : active.params.prompt_logprobs) {
     logprobs_[row] = sampler.logprobs(logits, tokens_[row], *count);
   }
@@ -297,8 +395,10 @@ void Runner::deliver(const ScheduledStep::LogitUse& use, TokenId token, Position
 
   if (update.finish) {
     finish(id, std::move(update));
-  } else if (active.sink(std::move(update)) == Flow::kStop) {
+  } else if (const Flow flow = active.sink(std::move(update)); flow == Flow::kStop) {
     remove(id);
+  } else if (flow == Flow::kPause) {
+    scheduler_.pause(id);
   }
 }
 

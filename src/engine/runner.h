@@ -6,6 +6,7 @@
 
 #include "engine/device_draws.h"
 #include "engine/engine.h"
+#include "engine/mask_queue.h"
 #include "engine/media_queue.h"
 #include "engine/ranks.h"
 #include "engine/sampler.h"
@@ -34,6 +35,7 @@ class Runner {
   // The request has been checked, and ids ascend.
   void add(RequestId id, Request request);
   void cancel(RequestId id);
+  void resume() { scheduler_.resume(); }
   // Gives the encoder a turn if a sequence waits for it, fills the pipeline, and completes its oldest step.
   // False if there is nothing to do until a request comes or `wake` is called.
   bool step();
@@ -49,6 +51,8 @@ class Runner {
     int prompt_length = 0;
     std::vector<PlacedMedia> media;
     Constraint constraint;
+    std::shared_ptr<MaskQueue::Job> masking;  // null without a mask
+    int masked_tokens = 0;                    // those of its output that the mask has
     std::optional<std::chrono::steady_clock::time_point> started;
     std::vector<PositionLogprobs> prompt_logprobs;
     DeviceDraws device_draws;
@@ -58,6 +62,9 @@ class Runner {
     }
   };
 
+  bool prepare_mask_if_quick(Active& active, std::span<const TokenId> known);
+  void prepare_mask(RequestId id, Active& active);
+  bool encoder_has_work() const;
   bool take_turn_to_encode();
   void send_orders();
   void take_answers();
@@ -85,14 +92,17 @@ class Runner {
   std::optional<Speculator> speculator_;
   std::optional<MediaQueue> media_;
   bool waits_for_encoder_ = false;  // as the latest step did
+  // How much longer than the steps the encoder's slices have lately had the ranks.
+  std::chrono::steady_clock::duration encoder_lead_{};
+  MaskQueue masks_;
   std::unordered_map<RequestId, Active> active_;
   uint64_t steps_ = 0;
   uint64_t computed_tokens_ = 0;
   uint64_t encoded_pieces_ = 0;
 
   // For each logit row of the current step.
-  std::vector<TokenId> tokens_;      // kNone after a wrong guess
-  std::vector<uint8_t> overflowed_;  // looked for only on GPUs, whose activations have 16 bits
+  std::vector<TokenId> tokens_;  // kNone after a wrong guess, or if its mask was late
+  std::vector<uint8_t> overflowed_;
   std::vector<PositionLogprobs> logprobs_;
 };
 

@@ -1,10 +1,24 @@
 #include "engine/scheduler.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "base/error.h"
 
 namespace tenon {
+namespace {
+
+// After so many, the next in line starts before any other.
+constexpr int kMostPasses = 16;
+// The most places that requests give up in one step.
+constexpr int kMostPlacesFreed = 8;
+// What is kept for prompts when the siblings of a few requests could take the whole budget.
+constexpr int kPromptShare = 8;
+
+int work_left(const Sequence& sequence) { return sequence.certain() - sequence.scheduled; }
+bool decodes(const Sequence& sequence) { return work_left(sequence) <= 1; }
+
+}  // namespace
 
 Scheduler::Scheduler(const SchedulerConfig& config)
     : config_(config),
@@ -14,14 +28,47 @@ Scheduler::Scheduler(const SchedulerConfig& config)
 void Scheduler::add(Sequence sequence) {
   TENON_ASSERT(sequence.known() > 0 && blocks_for(sequence) <= pool_.capacity());
   const RequestId id = sequence.id;
-  Sequence& stored = sequences_.emplace(id, std::move(sequence)).first->second;
-  waiting_.emplace(stored.order(), &stored);
+  enqueue(sequences_.emplace(id, std::move(sequence)).first->second);
+}
+
+void Scheduler::resume() {
+  for (Sequence* sequence : running_sequences()) sequence->is_paused = false;
+  for (const RequestId id : std::exchange(paused_, {})) {
+    sequences_.at(id).is_paused = false;
+    enqueue(sequences_.at(id));
+  }
+}
+
+void Scheduler::enqueue(Sequence& sequence) {
+  if (sequence.is_paused) {
+    paused_.insert(sequence.id);
+    return;
+  }
+  if (!sequence.is_long && sequence.known() > config_.short_rope_length) {
+    sequence.is_long = true;
+    sequence.root = digest_of({bytes_of(sequence.root), "long"});
+    sequence.hashes.clear();
+  }
+  sequence.passed = 0;
+  waiting_.add(sequence,
+               sequence.known() - static_cast<int>(cached_blocks(sequence, 0).size()) * config_.block_size);
+}
+
+// Of a running sequence that is in no step.
+void Scheduler::requeue(Sequence& sequence) {
+  keep_guesses(sequence, 0);
+  release_blocks(sequence);
+  sequence.was_preempted = true;
+  running_.erase(sequence.order());
+  waiting_.count_running(sequence, -1);
+  enqueue(sequence);
 }
 
 void Scheduler::remove(RequestId id) {
   Sequence& sequence = sequences_.at(id);
-  running_.erase(sequence.order());
-  waiting_.erase(sequence.order());
+  if (running_.erase(sequence.order()) > 0) waiting_.count_running(sequence, -1);
+  waiting_.remove(sequence);
+  paused_.erase(id);
   sequence.removed = true;
   drop_if_idle(sequence);
 }
@@ -29,6 +76,7 @@ void Scheduler::remove(RequestId id) {
 // A block is left for each running sequence, so that no guess is the cause of a preemption in its step.
 bool Scheduler::make_room(RequestId id) {
   Sequence& sequence = sequences_.at(id);
+  if (!sequence.is_long && sequence.known() >= config_.short_rope_length) return false;
   while (std::ssize(sequence.blocks) * config_.block_size <= sequence.known()) {
     if (pool_.free_count() <= running()) return false;
     sequence.blocks.push_back(pool_.allocate());
@@ -66,36 +114,162 @@ ScheduledStep Scheduler::schedule() {
 }
 
 void Scheduler::fill(ScheduledStep& scheduled) {
-  int budget = config_.token_budget;
+  Filling filling{scheduled, config_.token_budget};
+  stop_sequences(filling);
+  free_places(filling);
+
   const uint64_t preemptions_before = preemptions_;
+  for (auto next = running_.begin(); next != running_.end(); ++next) {
+    const Sequence::Order order = next->first;
+    if (grow_or_preempt(*next->second)) continue;
+    filling.cut_off = order;
+    filling.admits = false;
+    break;
+  }
+  // A newcomer would only take back the blocks that were just found to be too few.
+  if (preemptions_ != preemptions_before) filling.admits = false;
 
   // A prompt's chunks can follow each other down a pipeline, but a sequence's tokens cannot, so each step
   // takes only its share of those that decode.
-  const auto decodes = [](const auto& entry) {
-    return entry.second->certain() - entry.second->scheduled <= 1;
-  };
-  auto places =
-      config_.stages == 1 ? running() : ceil_div(std::ranges::count_if(running_, decodes), config_.stages);
-  for (auto next = running_.begin(); next != running_.end() && budget > 0; ++next) {
-    Sequence& sequence = *next->second;
-    if (sequence.scheduled == sequence.known() || (decodes(*next) && places <= 0)) continue;
-    if (!grow_or_preempt(sequence)) return;
-    catch_up(sequence);
-    const bool takes_place = decodes(*next);
-    const int taken = take(sequence, budget, scheduled);
-    if (takes_place && taken > 0) --places;
-    budget -= taken;
-  }
+  const auto is_decoding = [](const Sequence* sequence) { return decodes(*sequence); };
+  filling.places = config_.stages == 1
+                       ? running()
+                       : ceil_div(static_cast<int>(std::ranges::count_if(running_sequences(), is_decoding)),
+                                  config_.stages);
 
-  // A newcomer would only take back the blocks that were just found to be too few.
-  if (preemptions_ != preemptions_before) return;
-  while (budget > 0 && !waiting_.empty() && running() < config_.max_sequences) {
-    Sequence& sequence = *waiting_.begin()->second;
-    if (!admit(sequence, budget)) break;
-    running_.emplace(sequence.order(), &sequence);
-    waiting_.erase(waiting_.begin());
-    budget -= take(sequence, budget, scheduled);
+  for (std::optional<int64_t> done; filling.budget > 0;) {
+    const auto later =
+        done ? running_.upper_bound({*done, std::numeric_limits<RequestId>::max()}) : running_.begin();
+    std::optional<int64_t> priority;
+    if (later != running_.end()) priority = later->first.first;
+    if (!waiting_.empty() && waiting_.first().priority > done)
+      priority = std::min(priority.value_or(waiting_.first().priority), waiting_.first().priority);
+    if (!priority) return;
+    fill_with(*priority, filling);
+    done = priority;
   }
+}
+
+// Keys in the cache are rotated, so a sequence that outgrows the short rotary factors is computed again.
+void Scheduler::stop_sequences(Filling& filling) {
+  std::vector<Sequence*> stopping;
+  std::ranges::copy_if(running_sequences(), std::back_inserter(stopping), [&](const Sequence* sequence) {
+    return sequence->is_paused || (!sequence->is_long && sequence->known() > config_.short_rope_length);
+  });
+  for (Sequence* sequence : stopping) {
+    if (sequence->steps_outstanding > 0) {
+      filling.resting.push_back(sequence);
+    } else {
+      requeue(*sequence);
+    }
+  }
+}
+
+// For each request that has no place, the one with the most gives one up, unless it has a higher priority.
+void Scheduler::free_places(Filling& filling) {
+  if (waiting_.empty() || running() + kMostPlacesFreed <= config_.max_sequences) return;
+  const auto places_of = [&](const Sequence* sequence) {
+    const bool may_yield =
+        sequence->priority >= waiting_.first().priority && std::ranges::count(filling.resting, sequence) == 0;
+    return may_yield && sequence->siblings.before > 0 ? waiting_.running_of(sequence->request()) : 0;
+  };
+  for (int wanted = waiting_.requests_left_out(kMostPlacesFreed) - (config_.max_sequences - running());
+       wanted > 0 && !running_.empty(); --wanted) {
+    Sequence* victim = std::ranges::max(std::views::reverse(running_sequences()), {}, places_of);
+    if (places_of(victim) < 2) return;
+    if (victim->steps_outstanding > 0) {
+      filling.resting.push_back(victim);
+    } else {
+      requeue(*victim);
+      ++preemptions_;
+    }
+  }
+}
+
+void Scheduler::fill_with(int64_t priority, Filling& filling) {
+  std::vector<Sequence*> firsts;  // of their requests
+  std::vector<Sequence*> siblings;
+  std::vector<Sequence*> prompts;
+  for (auto next = running_.lower_bound({priority, 0});
+       next != running_.end() && next->first.first == priority && next->first < filling.cut_off; ++next) {
+    Sequence* sequence = next->second;
+    if (sequence->scheduled == sequence->known() || std::ranges::count(filling.resting, sequence) > 0)
+      continue;
+    const bool is_first = firsts.empty() || firsts.back()->request() != sequence->request();
+    (!decodes(*sequence) ? prompts : is_first ? firsts : siblings).push_back(sequence);
+  }
+  const bool has_prompts = !prompts.empty() || has_newcomer(priority, filling);
+  take_decoding(firsts, 0, filling);
+  const int spared = has_prompts ? ceil_div(config_.token_budget, kPromptShare) : 0;
+  const size_t early = std::min<size_t>(siblings.size(), std::max(0, filling.budget - spared));
+  take_decoding(std::span(siblings).first(early), spared, filling);
+  take_prompts(priority, std::move(prompts), filling);
+  take_decoding(std::span(siblings).subspan(early), 0, filling);
+}
+
+void Scheduler::take_decoding(std::span<Sequence* const> sequences, int spared, Filling& filling) {
+  for (Sequence* sequence : sequences) {
+    if (filling.budget <= spared || filling.places <= 0) return;
+    const int taken = take(*sequence, filling.budget - spared, filling.scheduled);
+    filling.places -= taken > 0 ? 1 : 0;
+    filling.budget -= taken;
+  }
+}
+
+bool Scheduler::has_newcomer(int64_t priority, const Filling& filling) const {
+  return filling.admits && !waiting_.empty() && waiting_.first().priority == priority &&
+         running() < config_.max_sequences;
+}
+
+void Scheduler::take_prompts(int64_t priority, std::vector<Sequence*> prompts, Filling& filling) {
+  take_small_prompts(priority, prompts, filling);
+  for (Sequence* sequence : prompts) take_prompt(*sequence, filling.budget, filling);
+  while (filling.budget > 0 && has_newcomer(priority, filling)) {
+    Sequence& sequence = waiting_.next();
+    if (!admit(sequence, filling.budget)) return;
+    take_prompt(sequence, filling.budget, filling);
+  }
+}
+
+// Half of the budget goes first to prompts of at most half the size of the oldest, the smallest first. So the
+// oldest still advances, and prompts that are alike keep their order.
+void Scheduler::take_small_prompts(int64_t priority, std::vector<Sequence*>& prompts, Filling& filling) {
+  if (prompts.empty() && !has_newcomer(priority, filling)) return;
+  const int small = (prompts.empty() ? waiting_.work_of(waiting_.next()) : work_left(*prompts.front())) / 2;
+  bool admits = true;
+  for (int offered = filling.budget / 2; offered > 0;) {
+    const auto running =
+        std::ranges::min_element(prompts, {}, [](const Sequence* prompt) { return work_left(*prompt); });
+    const int most = running != prompts.end() ? std::min(small, work_left(**running) - 1) : small;
+    Sequence* newcomer = admits && has_newcomer(priority, filling) ? waiting_.smallest() : nullptr;
+    if (newcomer != nullptr && waiting_.work_of(*newcomer) <= most) {
+      Sequence& next = waiting_.next();
+      admits = (newcomer == &next || next.passed < kMostPasses) && admit(*newcomer, offered);
+      if (!admits) continue;
+      ++next.passed;
+      offered -= take_prompt(*newcomer, offered, filling);
+    } else if (running != prompts.end() && work_left(**running) <= small) {
+      offered -= take_prompt(**running, offered, filling);
+      prompts.erase(running);
+    } else {
+      return;
+    }
+  }
+}
+
+// Returns what it took of the budget. Far into a prompt a token costs several, which others in the step would
+// have to wait for.
+int Scheduler::take_prompt(Sequence& sequence, int budget, Filling& filling) {
+  if (budget <= 0) return 0;
+  catch_up(sequence);
+  const bool is_weighed =
+      config_.chunked_prefill && config_.positions_per_token > 0 && !filling.scheduled.step.rows.empty();
+  const double weight =
+      is_weighed ? 1 + static_cast<double>(sequence.scheduled) / config_.positions_per_token : 1;
+  const int taken = take(sequence, std::max(1, static_cast<int>(budget / weight)), filling.scheduled);
+  const int cost = std::min(budget, static_cast<int>(std::ceil(taken * weight)));
+  filling.budget -= cost;
+  return cost;
 }
 
 // Finds blocks for all of a running sequence's known tokens, preempting from the back of the queue. So the
@@ -108,11 +282,7 @@ bool Scheduler::grow_or_preempt(Sequence& sequence) {
     }
     Sequence& victim = *running_.rbegin()->second;
     if (victim.steps_outstanding > 0) return false;
-    keep_guesses(victim, 0);
-    release_blocks(victim);
-    victim.was_preempted = true;
-    running_.erase(victim.order());
-    waiting_.emplace(victim.order(), &victim);
+    requeue(victim);
     ++preemptions_;
     if (&victim == &sequence) return false;
   }
@@ -133,13 +303,16 @@ bool Scheduler::admit(Sequence& sequence, int budget) {
   sequence.scheduled = cached;
   if (!sequence.was_preempted) sequence.cached_tokens = cached;
   media_.take_pages(sequence);
+  waiting_.remove(sequence);
+  waiting_.count_running(sequence, 1);
+  running_.emplace(sequence.order(), &sequence);
   return true;
 }
 
-// Sequences that wait for the same media are all admitted before any has computed a block past it. So each
-// looks again, and takes what the first has computed in place of its own empty blocks.
+// Sequences with a common prefix may be admitted before any has computed all of it. So each looks again, and
+// takes what another has computed in place of its own empty blocks.
 void Scheduler::catch_up(Sequence& sequence) {
-  if (sequence.pieces.empty() || sequence.steps_outstanding > 0) return;
+  if (sequence.steps_outstanding > 0) return;
   int block = sequence.scheduled / config_.block_size;
   for (const BlockId hit : cached_blocks(sequence, block)) {
     pool_.retain(hit);
@@ -176,7 +349,10 @@ const BlockHash& Scheduler::hash_of(Sequence& sequence, int block) const {
 // Puts as many of a sequence's tokens in the step as the budget and its media allow, and returns their count.
 int Scheduler::take(Sequence& sequence, int budget, ScheduledStep& scheduled) {
   Step& step = scheduled.step;
-  const Range positions{sequence.scheduled, media_.reach(sequence, sequence.scheduled + budget, scheduled)};
+  const int end =
+      std::min(sequence.scheduled + budget, sequence.is_held ? sequence.certain() - 1 : sequence.known());
+  if (end <= sequence.scheduled) return 0;
+  const Range positions{sequence.scheduled, media_.reach(sequence, end, scheduled)};
   if (positions.empty()) return 0;
   if (sequence.guessed > 0) keep_guesses(sequence, positions.end - sequence.certain());
   const int row_of_position = static_cast<int>(step.rows.size()) - positions.begin;
@@ -213,6 +389,11 @@ void Scheduler::publish(Sequence& sequence, Range positions) {
 
 void Scheduler::learn(Sequence& sequence, int position, TokenId token) {
   if (position > sequence.scheduled) return;  // it was drawn after a wrong guess
+  if (token == kNone) {
+    keep_guesses(sequence, 0);
+    sequence.scheduled = position - 1;
+    return;
+  }
   if (sequence.guessed > 0 && sequence.tokens[position] == token) {
     --sequence.guessed;
   } else {

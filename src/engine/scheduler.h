@@ -1,8 +1,8 @@
 #pragma once
 
 #include <boost/container/flat_map.hpp>
-#include <map>
 #include <ranges>
+#include <set>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -11,6 +11,7 @@
 #include "engine/media_cache.h"
 #include "engine/scheduled_step.h"
 #include "engine/sequence.h"
+#include "engine/waiting_line.h"
 
 namespace tenon {
 
@@ -24,9 +25,13 @@ struct SchedulerConfig {
   int stages = 1;  // how many steps it takes to keep the pipeline full
   int feature_slots = 0;
   int slot_rows = 0;
+  // Attending to this many positions takes as long as the rest of a token's arithmetic; 0 if that is unknown.
+  int positions_per_token = 0;
+  int short_rope_length = std::numeric_limits<int>::max();  // see Model
 };
 
-// One rule: each sequence's scheduled tokens chase its known tokens, under one budget for each step.
+// One rule: each sequence's scheduled tokens chase its known tokens, under one budget for each step. Within a
+// priority, requests share the budget and the places, and small prompts pass large ones.
 // Several steps may be outstanding. They must run, and be applied, in the order in which they were scheduled.
 class Scheduler {
  public:
@@ -46,9 +51,14 @@ class Scheduler {
   // Adds a token that counts as known until the model says otherwise. The sequence has room for it, is in no
   // step, and has only its last certain token left to compute.
   void guess(RequestId id, TokenId token);
+  // A sequence that is held computes all but its last token.
+  void hold(RequestId id, bool is_held) { sequences_.at(id).is_held = is_held; }
+  // A running sequence gives up its blocks and its place, until all are resumed.
+  void pause(RequestId id) { sequences_.at(id).is_paused = true; }
+  void resume();
   void note_drafted(RequestId id, int tokens) { sequences_.at(id).drafted = tokens; }
   // `tokens` has an entry for each logit row; those of rows that sample are appended to their sequences. The
-  // rows after a wrong guess are ignored.
+  // rows after a wrong guess are ignored. Any other that has kNone is computed again.
   void apply(const ScheduledStep& scheduled, std::span<const TokenId> tokens);
 
   // What schedule() has asked of the encoder. They must be taken before any sequence is removed.
@@ -59,14 +69,35 @@ class Scheduler {
   const Sequence& sequence(RequestId id) const { return sequences_.at(id); }
   auto running_sequences() const { return std::views::values(running_); }
   int running() const { return static_cast<int>(running_.size()); }
-  int waiting() const { return static_cast<int>(waiting_.size()); }
+  int waiting() const { return waiting_.size() + static_cast<int>(paused_.size()); }
   uint64_t preemptions() const { return preemptions_; }
   const BlockPool& pool() const { return pool_; }
   int media_held() const { return media_.held(); }
 
  private:
+  // A step while it is filled.
+  struct Filling {
+    ScheduledStep& scheduled;
+    int budget = 0;
+    int places = 0;  // for sequences that decode
+    bool admits = true;
+    // Those from this one on, and those listed, stay out, so that their steps under way can end.
+    Sequence::Order cut_off{std::numeric_limits<int64_t>::max(), std::numeric_limits<RequestId>::max()};
+    std::vector<const Sequence*> resting;
+  };
+
   void fill(ScheduledStep& scheduled);
+  void stop_sequences(Filling& filling);
+  void free_places(Filling& filling);
+  void fill_with(int64_t priority, Filling& filling);
+  void take_decoding(std::span<Sequence* const> sequences, int spared, Filling& filling);
+  void take_prompts(int64_t priority, std::vector<Sequence*> prompts, Filling& filling);
+  void take_small_prompts(int64_t priority, std::vector<Sequence*>& prompts, Filling& filling);
+  int take_prompt(Sequence& sequence, int budget, Filling& filling);
+  bool has_newcomer(int64_t priority, const Filling& filling) const;
   bool grow_or_preempt(Sequence& sequence);
+  void enqueue(Sequence& sequence);
+  void requeue(Sequence& sequence);
   bool admit(Sequence& sequence, int budget);
   void catch_up(Sequence& sequence);
   std::vector<BlockId> cached_blocks(Sequence& sequence, int first);
@@ -83,9 +114,10 @@ class Scheduler {
   BlockPool pool_;
   MediaCache media_;
   std::unordered_map<RequestId, Sequence> sequences_;
-  // Every step walks the running ones, which are bounded. Any number may wait.
+  // Every step walks the running ones, which are bounded.
   boost::container::flat_map<Sequence::Order, Sequence*> running_;
-  std::map<Sequence::Order, Sequence*> waiting_;
+  WaitingLine waiting_;
+  std::set<RequestId> paused_;
   uint64_t preemptions_ = 0;
 };
 

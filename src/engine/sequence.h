@@ -34,6 +34,7 @@ struct Sequence {
   Range unscored;
   BlockHash root{};
   std::vector<PieceUse> pieces;  // in the order of the prompt
+  Siblings siblings;
 
   int scheduled = 0;  // tokens in the cache, or in a step that is under way
   int guessed = 0;    // how many of its last tokens the model has yet to confirm
@@ -41,6 +42,10 @@ struct Sequence {
   int steps_outstanding = 0;
   bool has_run = false;
   bool removed = false;
+  bool is_held = false;  // whether it must not yet sample
+  bool is_paused = false;
+  bool is_long = false;  // see StepRow
+  int passed = 0;        // how often smaller work has started while it was next
   bool was_preempted = false;
   int cached_tokens = 0;  // before that
   std::vector<BlockId> blocks;
@@ -48,6 +53,7 @@ struct Sequence {
 
   int known() const { return static_cast<int>(tokens.size()); }
   int certain() const { return known() - guessed; }
+  RequestId request() const { return id - siblings.before; }
   // Lower goes first, and is preempted last.
   Order order() const { return {priority, id}; }
 };
@@ -61,7 +67,7 @@ inline void append_rows(const Sequence& sequence, Range positions, int block_siz
   step.blocks.insert(step.blocks.end(), sequence.blocks.begin(),
                      sequence.blocks.begin() + ceil_div(positions.end, block_size));
   for (int position = positions.begin; position < positions.end; ++position) {
-    step.rows.push_back({sequence.tokens[position], position, index});
+    step.rows.push_back({sequence.tokens[position], position, index, sequence.is_long ? 1 : 0});
   }
 }
 

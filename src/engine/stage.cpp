@@ -2,9 +2,27 @@
 
 #include "backend/cpu/cpu_backend.h"
 #include "backend/reference/reference_backend.h"
+#include "base/error.h"
 #include "engine/weight_loader.h"
 
 namespace tenon {
+namespace {
+
+// A slice ends before each Norm, which every rank has, in the same place among its exchanges.
+std::vector<std::vector<int>> slice_ends_of(std::span<const Plan::Rank> ranks) {
+  std::vector<std::vector<int>> all;
+  for (const Plan::Rank& rank : ranks) {
+    std::vector<int>& ends = all.emplace_back();
+    for (int index = 1; index < rank.program.body_begin; ++index) {
+      if (std::holds_alternative<op::Norm>(rank.program.ops[index])) ends.push_back(index);
+    }
+    ends.push_back(rank.program.body_begin);
+    TENON_ASSERT(ends.size() == all.front().size());
+  }
+  return all;
+}
+
+}  // namespace
 
 Stage::Stage(const Plan& plan, Range ranks, Cores cores, PlaceThread place, Stage* previous,
              Communicator* across)
@@ -16,6 +34,7 @@ Stage::Stage(const Plan& plan, Range ranks, Cores cores, PlaceThread place, Stag
       ranks_(std::span(plan.ranks).subspan(ranks.begin, ranks.size())),
       cores_(cores),
       place_(std::move(place)),
+      slice_ends_(slice_ends_of(ranks_)),
       pools_(ranks_.size()),
       backends_(ranks_.size()) {}
 
@@ -38,15 +57,17 @@ void Stage::place_caller() {
   if (place_) std::exchange(place_, nullptr)(first_rank_);
 }
 
-void Stage::encode(std::span<const EncoderPass> passes, const UseFeatures& use) {
+void Stage::encode(std::span<const EncoderPass> passes, const UseFeatures& use, std::optional<int> slice) {
   const std::lock_guard lock(turn_);
   const Program& program = ranks_.front().program;
   if (program.body_begin == std::ssize(program.ops)) place_caller();
   threads_.run([&](int rank) {
     const size_t own = replicas_ ? rank : 0;
     if (own >= passes.size()) return;
-    const RowsView features = backends_[rank]->run_encoder(passes[own].step);
-    if (replicas_ || rank == 0) use(passes[own].slot, features);
+    const std::vector<int>& ends = slice_ends_[rank];
+    const Range ops{slice > 0 ? ends[*slice - 1] : 0, slice ? ends[*slice] : ends.back()};
+    const RowsView features = backends_[rank]->run_encoder(passes[own].step, ops);
+    if (ops.end == ends.back() && (replicas_ || rank == 0)) use(passes[own].slot, features);
   });
 }
 

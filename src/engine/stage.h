@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -30,8 +31,9 @@ class Stage {
   // Without `kernels`, the reference back end does the work.
   void load(const WeightSource& weights, const cpu::Kernels* kernels);
 
-  // One pass on all of the ranks, or if they are replicas at most one on each.
-  void encode(std::span<const EncoderPass> passes, const UseFeatures& use);
+  // One pass on all of the ranks, or if they are replicas at most one on each; or one slice of that.
+  void encode(std::span<const EncoderPass> passes, const UseFeatures& use, std::optional<int> slice = {});
+  int encoder_slices() const { return static_cast<int>(slice_ends_.front().size()); }
   void store_features(BlockId slot, RowsView features);
 
   void run_body(const Step& step);
@@ -58,6 +60,7 @@ class Stage {
   std::span<const Plan::Rank> ranks_;
   Cores cores_;
   PlaceThread place_;
+  std::vector<std::vector<int>> slice_ends_;  // for each rank, of its encoder's ops
   std::vector<std::unique_ptr<ThreadPool>> pools_;
   std::vector<std::unique_ptr<Backend>> backends_;
 };

@@ -1,8 +1,10 @@
 #include "frontend/conversation.h"
 
 #include <algorithm>
+#include <boost/algorithm/string/replace.hpp>
 #include <nlohmann/json.hpp>
 
+#include "frontend/fitted_messages.h"
 #include "frontend/generation_request.h"
 #include "frontend/limits.h"
 #include "frontend/media_parts.h"
@@ -29,90 +31,42 @@ uint64_t bytes_to_render_messages(const Field& messages) {
   return bytes;
 }
 
-struct Part {
-  std::string_view type;  // "text", "image" or "audio"
-  std::string_view text;
-
-  bool is_text() const { return type == "text"; }
-};
-
-Part read_part(const Field& part) {
-  if (part.is_string()) return {"text", part.text()};
-  if (const auto modality = modality_of(part)) return {*modality};
-  const std::string_view type = part["type"].text();
-  if (type == "text" || type == "input_text" || type == "output_text") return {"text", part["text"].text()};
-  if (type == "refusal") return {"text", part["refusal"].text()};
-  part.reject("has the type {:.100}, and Tenon supports text, image_url, audio_url and input_audio", type);
+// Turns every string in `value` into what `show` makes of it.
+void show_strings(Json& value, const std::function<std::string(std::string_view)>& show) {
+  if (value.is_string()) value = show(value.get_ref<const std::string&>());
+  if (value.is_array()) {
+    for (Json& item : value) show_strings(item, show);
+  }
+  if (!value.is_object()) return;
+  // The keys differ already, and looking each one up would take quadratic time.
+  Json::object_t members;
+  for (auto& [key, member] : value.get_ref<Json::object_t&>()) {
+    show_strings(member, show);
+    members.emplace_back(show(key), std::move(member));
+  }
+  value = std::move(members);
 }
 
-std::vector<Part> parts_of(const Field& message) {
-  const Field content = message["content"];
-  if (!content) return {};
-  if (content.is_string()) return {read_part(content)};
-  if (!content.is_array()) content.reject_type("a string or an array of parts");
-  std::vector<Part> parts;
-  parts.reserve(content.size());
-  for (size_t i = 0; i < content.size(); ++i) parts.push_back(read_part(content.item(i)));
-  return parts;
-}
-
-Json content_as_parts(const std::vector<Part>& parts) {
-  Json content = Json::array();
-  for (const Part& part : parts) {
-    Json& entry = content.emplace_back();
-    entry["type"] = part.type;
-    if (part.is_text()) entry["text"] = part.text;
-  }
-  return content;
-}
-
-std::string joined_text(const std::vector<Part>& parts) {
-  std::string text;
-  const char* separator = "";
-  for (const Part& part : parts) {
-    if (part.is_text()) text.append(std::exchange(separator, "\n")).append(part.text);
-  }
-  return text;
-}
-
-// As in vLLM, the placeholders that the text lacks go before it, each on a line of its own.
-std::string content_as_string(const Frontend& frontend, const std::vector<Part>& parts) {
-  std::string text = joined_text(parts);
-  const size_t items = parts.size() - std::ranges::count_if(parts, &Part::is_text);
-  if (items == 0) return text;
-  const std::vector<std::string> spellings = placeholder_spellings(frontend);
-  std::string missing;
-  for (size_t i = count_placeholders(text, spellings); i < items && !spellings.empty(); ++i)
-    missing += spellings.front() + "\n";
-  if (text.empty() && !missing.empty()) missing.pop_back();
-  return missing + text;
-}
-
-// A message in the shape that the template expects.
-Json template_message(const Frontend& frontend, const Field& message, bool as_parts) {
-  Json result = Json::object();
-  const std::string_view role = message["role"].text();
-  result["role"] = role;
-  const std::vector<Part> parts = parts_of(message);
-  // Templates print a tool's result as it is, whatever they do with other messages.
-  const bool is_printed = role == "tool" ? std::ranges::all_of(parts, &Part::is_text)
-                                         : role == "system" && frontend.system_message_is_string();
-  if (as_parts && !is_printed) {
-    result["content"] = content_as_parts(parts);
-  } else {
-    result["content"] = content_as_string(frontend, parts);
-  }
-  // Templates take the key for a sign of calls, so an empty list is left out.
-  if (const Field calls = message["tool_calls"]; calls && calls.size() > 0) {
-    result["tool_calls"] = calls_for_template(calls);
-  }
-  for (const char* name : {"name", "tool_call_id", "reasoning", "reasoning_content"}) {
-    if (const Field value = message[name]) result[name] = value.as<std::string>();
-  }
-  for (const char* name : {"function_call", "audio"}) {
-    if (const Field value = message[name]; value && !value.equals("[]")) value.reject("is not supported");
+// What the application and the model wrote may hold control tokens on purpose. A placeholder with no media is
+// text whoever wrote it.
+Json shown_message(const Frontend& frontend, const Message& message,
+                   const std::vector<std::string>& placeholders) {
+  const bool is_trusted =
+      message.role == "system" || message.role == "developer" || message.role == "assistant";
+  const Shield shield(placeholders);
+  const auto show = [&](std::string_view text, size_t media = 0) {
+    return is_trusted ? shield.cover(text, media)
+                      : frontend.control_tokens().keep_as_text(shield.cover(text, media));
+  };
+  Json result = message_for_template(message, placeholders, show);
+  for (auto& [key, value] : result.get_ref<Json::object_t&>()) {
+    if (key != "content") show_strings(value, show);
   }
   return result;
+}
+
+bool leaves_choice_to_model(const Field& request) {
+  return !request["tool_choice"] || request["tool_choice"].equals(R"("auto")");
 }
 
 Json template_arguments(const Field& arguments) {
@@ -154,15 +108,34 @@ std::string render_conversation(const Frontend& frontend, const Field& request,
                "messages");
   Json variables = template_arguments(arguments);
   if (!tools.empty()) variables["tools"] = tools_for_template(tools);
-  if (const Field effort = request["reasoning_effort"])
+  if (const Field effort = request["reasoning_effort"]) {
     variables["reasoning_effort"] = read_short_string(effort);
-  const bool as_parts = chat_template.wants_content_parts(static_cast<bool>(Field(variables)["tools"]));
-  variables["add_generation_prompt"] = opens_reply;
-  Json& conversation = variables["messages"] = Json::array();
-  for (size_t i = 0; i < messages.size(); ++i) {
-    conversation.push_back(template_message(frontend, messages.item(i), as_parts));
+    variables.emplace("enable_thinking", effort.text() != "none");
   }
-  return chat_template.render(variables, continues);
+  variables["add_generation_prompt"] = opens_reply;
+
+  std::vector<Message> given;
+  for (size_t i = 0; i < messages.size(); ++i) given.push_back(read_message(messages, i));
+  const std::vector<std::string> placeholders = placeholder_spellings(frontend);
+  const FittedMessages fitted(chat_template, variables, std::move(given), placeholders);
+  if (!tools.empty() && fitted.drops_tools() && leaves_choice_to_model(request)) {
+    request["tools"].reject(
+        "would not reach the model, since the chat template in {} leaves them out. Give one for tools with "
+        "--chat-template, or set tool_choice to \"none\", \"required\" or one function",
+        chat_template.origin(true));
+  }
+  if (!tools.empty()) {
+    const Shield shield(placeholders);
+    show_strings(variables["tools"], [&](std::string_view text) {
+      return frontend.control_tokens().keep_as_text(shield.cover(text));
+    });
+  }
+  Json& conversation = variables["messages"] = Json::array();
+  for (const Message& message : fitted.messages())
+    conversation.push_back(shown_message(frontend, message, placeholders));
+  std::string prompt = chat_template.render(variables, continues);
+  boost::replace_all(prompt, Shield::kEscapedMark, Shield::kMark);
+  return prompt;
 }
 
 uint64_t bytes_to_render(const Json& value) {
@@ -203,18 +176,9 @@ bool adds_generation_prompt(const Field& request) {
   return request["add_generation_prompt"].get<bool>().value_or(!continues);
 }
 
-std::string text_of_message(const Field& message) { return joined_text(parts_of(message)); }
-
-bool prints_system_parts(const ChatTemplate& chat_template) {
-  if (!chat_template.wants_content_parts()) return false;
-  constexpr std::string_view kProbe = R"({"add_generation_prompt": true, "messages": [
-      {"role": "system", "content": [{"type": "text", "text": "a"}]},
-      {"role": "user", "content": [{"type": "text", "text": "b"}]}]})";
-  try {
-    return chat_template.render(parse_json(kProbe, "the probe")).find("'text': 'a'") != std::string::npos;
-  } catch (const RequestError&) {
-    return false;
-  }
+std::string text_of_last_message(const Field& request) {
+  const Field messages = request["messages"];
+  return read_message(messages, messages.size() - 1).text();
 }
 
 }  // namespace tenon

@@ -18,21 +18,17 @@ std::shared_ptr<Downloads> start_downloads(const Frontend& frontend, const Field
 Prompt read_conversation(const Frontend& frontend, const Field& request, const Downloads* downloads,
                          WorkLease& lease);
 
-// Only the text of that, by any template.
+// Only the text of that, by any template. It has a Shield's marks, for the tokenizer.
 std::string render_conversation(const Frontend& frontend, const Field& request,
                                 const ChatTemplate& chat_template, WorkLease& lease);
 
 // Whether the conversation is rendered with the opening of a new turn after it.
 bool adds_generation_prompt(const Field& request);
 
-// A message's text, with a line break between its parts.
-std::string text_of_message(const Field& message);
+// With a line break between its parts.
+std::string text_of_last_message(const Field& request);
 
 // The most memory that giving `value` to a template can take.
 uint64_t bytes_to_render(const Json& value);
-
-// Whether a template that loops over content still prints a system message's as it is, as Llama 3.2 Vision's
-// does. Given parts, it would show the model a Python list.
-bool prints_system_parts(const ChatTemplate& chat_template);
 
 }  // namespace tenon

@@ -22,7 +22,8 @@ struct ServeSettings {
   std::string tokenizer_revision;  // empty: the model's revision for its own tokenizer, else "main"
   // From VLLM_CPU_KVCACHE_SPACE. It counts only if the device turns out to be the CPU.
   std::optional<uint64_t> cpu_cache_bytes;
-  bool on_ray = false;  // --distributed-executor-backend ray
+  bool has_seed = false;  // whether --seed is given
+  bool on_ray = false;    // --distributed-executor-backend ray
   // The flags that were given but have no effect, for a log line.
   std::vector<std::string> without_effect;
   // Those that have one, whether from the command line, a file or the environment, with secrets masked.

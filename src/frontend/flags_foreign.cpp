@@ -135,8 +135,7 @@ constexpr auto kRefused = std::to_array<Family>({
     {"Tenon always takes a request's mm_processor_kwargs", "trust-request-mm-kwargs=true"},
     {"Tenon takes its rules for tools from each request, and runs no tool",
      "exclude-tools-when-tool-choice-none", "tool-strict-level tool-server"},
-    {"Tenon's structured output is XGrammar's, which has no such setting",
-     "guided-decoding-disable-additional-properties"},
+    {"Tenon's structured output has no such setting", "guided-decoding-disable-additional-properties"},
     {"Tenon loads no Python code and no other platform's plug-in", "",
      "tool-parser-plugin reasoning-parser-plugin io-processor-plugin middleware worker-cls=auto "
      "worker-extension-cls scheduler-cls model-class-overrides logits-processor-pattern additional-config "

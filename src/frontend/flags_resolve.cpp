@@ -44,7 +44,10 @@ void with_origin(const GivenFlag& one, const std::function<void()>& action) {
 std::vector<GivenFlag> from_all_sources(std::span<const GivenFlag> given) {
   std::vector<GivenFlag> all;
   for (const Flag& flag : serve_flags()) {
-    if (const std::string text = variable(flag.variable); !text.empty()) {
+    // An empty key is most likely one that failed to arrive, and must not leave the server open.
+    const bool is_set = flag.variable != nullptr && std::getenv(flag.variable) != nullptr;
+    const bool counts_if_empty = is_set && flag.secret && last_given(given, flag.name) == nullptr;
+    if (const std::string text = variable(flag.variable); !text.empty() || counts_if_empty) {
       all.push_back({.flag = &flag, .values = {text}, .origin = flag.variable});
     }
   }

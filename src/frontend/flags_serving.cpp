@@ -145,13 +145,20 @@ std::vector<Flag> access_flags() {
                "command line, so prefer `VLLM_API_KEY` or `--config`",
        .apply = set_api_keys, .variable = "VLLM_API_KEY", .secret = true},
       {"ssl-certfile", kOne, "FILE", "", "Speak TLS, with this PEM chain of certificates",
-       [](S s, V v) { s.serve.server.ssl_certfile = v.optional_text(); }},
+       [](S s, V v) {
+         s.serve.server.ssl_certfile = v.optional_text();
+         s.serve.engine.tls_bytes = s.serve.server.ssl_certfile.empty() ? 0 : kTlsAllowance;
+       }},
       {"ssl-keyfile", kOne, "FILE", "", "The private key of that certificate",
        [](S s, V v) { s.serve.server.ssl_keyfile = v.optional_text(); }},
       {"ssl-ca-certs", kOne, "FILE", "", "The authorities that sign clients' certificates",
        [](S s, V v) { s.serve.server.ssl_ca_certs = v.optional_text(); }},
       {"ssl-cert-reqs", kOne, "N", "0", "A client's certificate is `0` not asked for, `1` optional or `2` required",
        [](S s, V v) { s.serve.server.ssl_cert_reqs = v.integer(0, 2); }},
+      {"allowed-hosts", kOne, "LIST", "[]",
+       "The names that `Host` may hold besides addresses and `localhost`, such as a proxy's; `*` is any. Without "
+       "this flag, only a server on loopback with no key checks that header",
+       [](S s, V v) { s.serve.server.allowed_hosts = v.text_list(); }},
       {"allowed-origins", kOne, "LIST", "[]", "The origins whose pages may call the API (CORS); `*` is any",
        [](S s, V v) { s.serve.server.allowed_origins = v.text_list(); }},
       {"allowed-methods", kOne, "LIST", R"(["*"])", "The methods that those pages may use",

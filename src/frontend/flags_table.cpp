@@ -97,6 +97,9 @@ Flags request_flags() {
        [](S s, V v) { s.serve.frontend.served_model_names = v.nonempty_texts(); }},
       {"chat-template", kOne, "TEMPLATE", "", "A Jinja file, or its text, in place of the model's template",
        [](S s, V v) { if (!v.is_none()) s.serve.frontend.chat_template = v.template_text(); }},
+      {"trust-request-special-tokens", kSwitch, "", "false",
+       "Turn special tokens that users' and tools' messages spell out into those tokens, as vLLM does",
+       [](S s, V v) { s.serve.frontend.trust_request_special_tokens = v.boolean(); }},
       {"response-role", kOne, "ROLE", "assistant", "The role of chat replies",
        [](S s, V v) { s.serve.frontend.response_role = v.nonempty_text(); }},
       {"generation-config", kOne, "SOURCE", "auto",
@@ -105,8 +108,13 @@ Flags request_flags() {
        [](S s, V v) { s.serve.frontend.generation_config = v.nonempty_text(); }},
       {"override-generation-config", kOne, "JSON", "", "Values that take the place of those defaults",
        [](S s, V v) { s.serve.frontend.override_generation_config = v.json_object(); }},
-      {"seed", kOne, "N", "0", "Seeds the requests that bring no seed of their own, and `dummy` weights",
-       [](S s, V v) { if (!v.is_none()) s.serve.engine.seed = v.unsigned_integer(); }},
+      {"seed", kOne, "N", "",
+       "Seeds the requests that bring no seed of their own, and `dummy` weights; without it a server takes a seed for "
+       "requests from the system, and Python takes 0",
+       [](S s, V v) {
+         s.has_seed = !v.is_none();
+         s.serve.engine.seed = s.has_seed ? v.unsigned_integer() : 0;
+       }},
       {"max-logprobs", kOne, "N", "20",
        "The most log-probabilities a request may ask per token; `-1` for all",
        [](S s, V v) { s.serve.engine.max_logprobs = v.integer(); }},

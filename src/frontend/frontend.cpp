@@ -5,8 +5,8 @@
 #include <iterator>
 
 #include "engine/check_request.h"
-#include "frontend/conversation.h"
 #include "frontend/document.h"
+#include "frontend/media_prompt.h"
 #include "frontend/tool_choice.h"
 #include "frontend/trace.h"
 #include "text/template/model_files.h"
@@ -49,7 +49,6 @@ Frontend::Frontend(const std::filesystem::path& model_folder, const std::filesys
     if (options_.skip_tokenizer_init) return;
     tokenizer_ = std::make_unique<const Tokenizer>(tokenizer_folder);
     chat_template_ = ChatTemplate::load(tokenizer_folder, options_.chat_template);
-    system_message_is_string_ = chat_template_ && prints_system_parts(*chat_template_);
   });
   hooks.on_step = [this, also = std::move(hooks.on_step)](int tokens) {
     metrics_->count_step(tokens);
@@ -60,6 +59,9 @@ Frontend::Frontend(const std::filesystem::path& model_folder, const std::filesys
   text.get();
   check_defaults(defaults_, engine_->limits());
   prepare_for_media(tokenizer_folder);
+  if (tokenizer_ && !options_.trust_request_special_tokens) {
+    control_tokens_ = ControlTokens(*tokenizer_, chat_template_, placeholder_spellings(*this));
+  }
   if (tokenizer_) grammars_ = std::make_unique<grammar::Compiler>(*tokenizer_, engine_->limits().vocab_size);
 
   std::vector<TokenId>& eos = defaults_.eos_token_ids;

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "engine/engine.h"
+#include "frontend/control_tokens.h"
 #include "frontend/defaults.h"
 #include "frontend/host_pool.h"
 #include "frontend/metrics.h"
@@ -41,8 +42,8 @@ class Frontend {
   const GenerationDefaults& defaults() const { return defaults_; }
   bool has_chat_template() const { return chat_template_.has_value(); }
 
-  // Whether a template that wants parts is still to get the system message as a string.
-  bool system_message_is_string() const { return system_message_is_string_; }
+  // There are none under --trust-request-special-tokens.
+  const ControlTokens& control_tokens() const { return control_tokens_; }
   // The text of the tokenizer's bos_token, for a model that takes media. It may be empty.
   const std::string& start_token() const { return start_token_; }
 
@@ -68,7 +69,7 @@ class Frontend {
   int block_size_;
   std::unique_ptr<const Tokenizer> tokenizer_;
   std::optional<ChatTemplate> chat_template_;
-  bool system_message_is_string_ = false;
+  ControlTokens control_tokens_;
   std::string start_token_;
   std::optional<MediaProcessor> media_processor_;
   std::unique_ptr<Fetcher> fetcher_;

@@ -12,7 +12,7 @@ namespace tenon {
 namespace {
 
 // The pool's mutex is taken once for this many tokens.
-constexpr size_t kTokensPerDraw = 256;
+constexpr int64_t kTokensPerDraw = 256;
 
 // The engine would do this too, but only after the request had waited for memory that its faults may inflate.
 void check(const GenerationRequest& request, const SamplingParams& params, const EngineLimits& limits) {
@@ -56,11 +56,13 @@ struct Generation::Shared {
 
   Flow receive(int index, RequestUpdate&& update) {
     const auto started = update.started;
-    if (!pay_for(update.tokens.size())) {
-      update = {.finish = FinishReason::kAbort,
-                .error =
-                    "Replies with no length limit have together filled their part of the host pool. Set "
-                    "max_tokens, or start the server with a larger --host-pool-bytes"};
+    const WorkLease::Draw paid = pay_for(update.tokens.size());
+    if (paid == WorkLease::Draw::kNever) {
+      update = {
+          .finish = FinishReason::kAbort,
+          .error =
+              "This reply has no length limit, and has filled its part of the host pool. Set max_tokens, or "
+              "start the server with a larger --host-pool-bytes"};
     }
     if (const char* why = format_failure()) update = {.finish = FinishReason::kAbort, .error = why};
     std::unique_lock lock(mutex);
@@ -70,7 +72,7 @@ struct Generation::Shared {
     // Before the reader can take it, so that whoever has a reply finds it in the metrics.
     if (meter) meter->note(index, event);
     wake_if_new(was_ready, lock);
-    return event.finish ? Flow::kStop : Flow::kContinue;
+    return event.finish ? Flow::kStop : paid == WorkLease::Draw::kLater ? Flow::kPause : Flow::kContinue;
   }
 
   const char* format_failure() const {
@@ -113,13 +115,15 @@ struct Generation::Shared {
     return event;
   }
 
-  bool pay_for(size_t tokens) {
-    if (open_bytes_per_token == 0 || tokens == 0) return true;
-    for (; paid_tokens < tokens; paid_tokens += kTokensPerDraw) {
-      if (!lease->draw(kTokensPerDraw * open_bytes_per_token)) return false;
+  // A sequence that is paused may be a token or two in debt.
+  WorkLease::Draw pay_for(size_t tokens) {
+    if (open_bytes_per_token == 0 || tokens == 0) return WorkLease::Draw::kDone;
+    for (paid_tokens -= static_cast<int64_t>(tokens); paid_tokens < 0; paid_tokens += kTokensPerDraw) {
+      const auto drawn = lease->draw(kTokensPerDraw * open_bytes_per_token,
+                                     [&engine = frontend.engine()] { engine.resume(); });
+      if (drawn != WorkLease::Draw::kDone) return drawn;
     }
-    paid_tokens -= tokens;
-    return true;
+    return WorkLease::Draw::kDone;
   }
 
   void append(RequestUpdate&& update, ChoiceOutput& out) {
@@ -161,7 +165,7 @@ struct Generation::Shared {
 
   // Only updates with tokens touch these, and those all come from the engine's thread.
   uint64_t open_bytes_per_token = 0;
-  size_t paid_tokens = 0;
+  int64_t paid_tokens = 0;
 
   std::mutex mutex;
   std::optional<GenerationMeter> meter;
@@ -188,7 +192,7 @@ Generation::Generation(const Frontend& frontend, GenerationRequest request, Deli
   shared_ =
       std::make_shared<Shared>(frontend, std::move(request), delivery, std::move(lease), std::move(wake));
   shared_->open_bytes_per_token = cost.open_bytes_per_token;
-  shared_->paid_tokens = cost.firm_tokens;
+  shared_->paid_tokens = static_cast<int64_t>(cost.firm_tokens);
   const GenerationRequest& asked = shared_->request;
   unfinished_ = asked.prompts.size() * asked.n;
   shared_->outputs.resize(unfinished_);
@@ -206,6 +210,8 @@ Generation::Generation(const Frontend& frontend, GenerationRequest request, Deli
       sequences.push_back({prompt.ids, params, asked.cache_salt, asked.priority, std::move(sink),
                            counted_media(prompt, shared_->lease),
                            asked.make_constraint ? asked.make_constraint() : Constraint(), asked.label});
+      sequences.back().siblings = {index, static_cast<int>(unfinished_) - 1 - index};
+      if (asked.format_rules) grammar::constrain(sequences.back(), asked.format_rules);
     }
   }
   if (asked.metered) shared_->meter.emplace(frontend, asked, arrived);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "grammar/compiler.h"
+#include "grammar/constraint.h"
 
 namespace tenon {
 namespace {
@@ -71,7 +71,8 @@ GenerationCost cost_of(const GenerationRequest& request, const EngineLimits& lim
 
   const uint64_t per_prompt_token = engine_bytes_per_token(block_size);
   const uint64_t per_output_token =
-      per_prompt_token + kGrowth * sizeof(TokenId) + (request.format_rules ? grammar::kBytesPerToken : 0);
+      per_prompt_token + kGrowth * sizeof(TokenId) +
+      (request.format_rules ? grammar::bytes_per_token(*request.format_rules) : 0);
   // Log-probabilities would use up the open capacity within the length of ordinary replies, so those of an
   // ordinary reply are charged firmly.
   const uint64_t choices = n * request.prompts.size();
@@ -85,8 +86,8 @@ GenerationCost cost_of(const GenerationRequest& request, const EngineLimits& lim
 
   // The cache may drop a grammar that is in use.
   const uint64_t format_bytes = request.format_rules
-                                    ? grammar::bytes_of(*request.format_rules->grammar) +
-                                          choices * grammar::bytes_per_sequence(limits.vocab_size)
+                                    ? grammar::bytes_of(*request.format_rules, choices, limits.vocab_size) +
+                                          2 * request.format->source.text_bytes()
                                     : 0;
 
   using Part = std::pair<uint64_t, std::string_view>;

@@ -31,8 +31,6 @@ struct GenerationRequest {
   int64_t priority = 0;
   std::function<Constraint()> make_constraint;  // if set, it is called once for each sequence
   std::optional<OutputFormat> format;
-  // If set, the format applies only to what follows this token, which ends the model's reasoning.
-  std::optional<TokenId> format_begins_after;
   std::shared_ptr<grammar::Rules> format_rules;  // set by apply_format
   std::string label;                             // the request's id, for logs and traces
   std::string trace_parent;                      // its W3C traceparent header

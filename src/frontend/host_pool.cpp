@@ -48,11 +48,33 @@ bool HostPool::try_replace(Charge& held, Charge wanted) {
   return true;
 }
 
+// The first in the queue must fit once all that came before it have ended. If it wants nearly everything, a
+// few small leases pass all the same.
+bool HostPool::may_pass(const WorkLease& lease, Charge wanted) {
+  constexpr int kSmallPasses = 64;
+  if (queue_.empty() || queue_.begin()->first >= lease.ticket_) return true;
+  WorkLease& first = *queue_.begin()->second;
+  Charge later{first.wanted_.firm + wanted.firm, first.wanted_.open + wanted.open};
+  for (auto kept = kept_.upper_bound(first.ticket_); kept != kept_.end(); ++kept) {
+    if (kept->second != &lease)
+      later = {later.firm + kept->second->held_.firm, later.open + kept->second->held_.open};
+  }
+  return footprint(later) <= work_capacity() ||
+         (footprint(wanted) <= work_capacity() / kSmallPasses && first.passed_++ < kSmallPasses);
+}
+
 void HostPool::admit_waiting() {
-  for (; !queue_.empty(); queue_.erase(queue_.begin())) {
-    WorkLease& first = *queue_.begin()->second;
-    if (!try_replace(first.held_, first.wanted_)) return;
-    first.wake_();
+  for (auto next = queue_.begin(); next != queue_.end();) {
+    WorkLease& lease = *next->second;
+    const bool fits =
+        footprint({work_.firm + lease.wanted_.firm, work_.open + lease.wanted_.open}) <= work_capacity();
+    if (!fits || !may_pass(lease, lease.wanted_) || !try_replace(lease.held_, lease.wanted_)) {
+      ++next;
+      continue;
+    }
+    next = queue_.erase(next);
+    kept_.emplace(lease.ticket_, &lease);
+    lease.wake_();
   }
 }
 
@@ -96,8 +118,13 @@ void WorkLease::release() {
 
 void WorkLease::give_back() {
   pool_.try_replace(held_, {});
+  pool_.kept_.erase(ticket_);
   pool_.drawn_ -= std::exchange(drawn_, 0);
   added_ = 0;
+  if (pool_.drawers_.remove(this) == 0) return;
+  for (WorkLease* drawer : pool_.drawers_) {
+    if (drawer->wake_) std::exchange(drawer->wake_, nullptr)();
+  }
 }
 
 void WorkLease::want(Charge charge, std::string_view field) {
@@ -134,9 +161,10 @@ void WorkLease::keep(Charge charge, std::string_view field) {
   want(charge, field);
   if (held_.firm > charge.firm) pool_.note_freed(held_.firm - charge.firm);
   const std::scoped_lock lock(pool_.mutex_);
-  const bool is_first = pool_.queue_.empty() || pool_.queue_.begin()->first > ticket_;
   const bool was_granted = has_waited_ && pool_.footprint(charge) <= pool_.footprint(held_);
-  if (!(is_first || was_granted) || !pool_.try_replace(held_, charge)) throw PoolIsBusy();
+  if (!(was_granted || pool_.may_pass(*this, charge)) || !pool_.try_replace(held_, charge))
+    throw PoolIsBusy();
+  pool_.kept_.emplace(ticket_, this);
   pool_.admit_waiting();
 }
 
@@ -155,13 +183,21 @@ bool WorkLease::waiting() const {
   return pool_.queue_.contains(ticket_);
 }
 
-bool WorkLease::draw(uint64_t bytes) {
+WorkLease::Draw WorkLease::draw(uint64_t bytes, const std::function<void()>& wake) {
   const std::scoped_lock lock(pool_.mutex_);
+  if (drawn_ == 0 && std::ranges::count(pool_.drawers_, this) == 0) pool_.drawers_.push_back(this);
   bytes = std::min(bytes, held_.open - drawn_);
-  if (pool_.drawn_ + bytes > pool_.open_capacity()) return false;
+  const WorkLease& first = *pool_.drawers_.front();
+  const uint64_t kept_for_first = &first == this ? 0 : pool_.open_capacity() / 2;
+  if (pool_.drawn_ + bytes + kept_for_first - std::min(kept_for_first, first.drawn_) >
+      pool_.open_capacity()) {
+    wake_ = wake;
+    return &first == this ? Draw::kNever : Draw::kLater;
+  }
+  wake_ = nullptr;
   pool_.drawn_ += bytes;
   drawn_ += bytes;
-  return true;
+  return Draw::kDone;
 }
 
 }  // namespace tenon

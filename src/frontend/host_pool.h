@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <exception>
 #include <functional>
+#include <list>
 #include <map>
 #include <mutex>
 #include <string_view>
@@ -49,7 +50,8 @@ class HostPool {
   friend class WorkLease;
 
   uint64_t footprint(Charge charge) const;
-  // Call these two with the mutex held.
+  // Call these three with the mutex held.
+  bool may_pass(const WorkLease& lease, Charge wanted);
   bool try_replace(Charge& held, Charge wanted);
   void admit_waiting();
   // Call this without it, before counting the bytes as free.
@@ -63,7 +65,10 @@ class HostPool {
   uint64_t input_ = 0;
   Charge work_;
   uint64_t drawn_ = 0;
-  std::map<uint64_t, WorkLease*> queue_;  // by ticket
+  // By ticket.
+  std::map<uint64_t, WorkLease*> queue_;
+  std::map<uint64_t, const WorkLease*> kept_;
+  std::list<WorkLease*> drawers_;  // in the order of their first draws
 };
 
 // Bytes that have arrived and have not yet become work. It never waits.
@@ -97,7 +102,8 @@ class PoolIsFull : public Error {
 };
 
 // One request's share, from parsing to the last byte of its reply. Leases are served in the order in which
-// they were made. One thread at a time may use it.
+// they were made, except that one may pass those that wait if it leaves room for the first. One thread at a
+// time may use it.
 //
 // What a request needs is known only once it has been prepared, which takes memory itself. So it calls add()
 // and borrow() as it prepares, and then keep(). Each throws PoolIsBusy, or a RequestError that blames `field`
@@ -125,8 +131,11 @@ class WorkLease {
   void wait(std::function<void()> wake);
   bool waiting() const;
 
-  // Uses some of the open claim. False if all requests together have used up the open capacity.
-  bool draw(uint64_t bytes);
+  // Uses some of the open claim. Half of the open capacity is kept for the lease that has drawn on it the
+  // longest, so that one can always finish. Another that finds no room gets kLater, and then `wake` as for
+  // wait().
+  enum class Draw : uint8_t { kDone, kLater, kNever };
+  Draw draw(uint64_t bytes, const std::function<void()>& wake);
 
   // When the request arrived.
   std::chrono::steady_clock::time_point created() const { return created_; }
@@ -146,6 +155,7 @@ class WorkLease {
   // While the lease is queued, these belong to the pool.
   Charge held_;
   bool has_waited_ = false;
+  int passed_ = 0;  // by those that did not leave it room
   std::function<void()> wake_;
 };
 

@@ -17,6 +17,8 @@ struct FrontendOptions {
   std::vector<std::string> served_model_names;
   // The text of a template that takes the place of the model's.
   std::optional<std::string> chat_template;
+  // Whether special tokens that users and tools spell out become those tokens.
+  bool trust_request_special_tokens = false;
   std::string response_role = "assistant";
   // Where sampling defaults come from: "auto" (the model's generation_config.json), "vllm" (nowhere), or a
   // folder that holds such a file.
@@ -44,6 +46,9 @@ struct FrontendOptions {
   uint64_t max_media_bytes = uint64_t{64} << 20;  // of each file
 };
 
+// What TLS adds to the plan, for the connections that are outside the host pool.
+constexpr uint64_t kTlsAllowance = uint64_t{51} << 20;
+
 struct ServerOptions {
   std::string host = "127.0.0.1";
   int port = 8000;  // 0: any free port
@@ -60,6 +65,7 @@ struct ServerOptions {
   int ssl_cert_reqs = 0;  // of clients: 0 none, 1 optional, 2 required
 
   std::vector<std::string> allowed_origins;  // none, as in vLLM: other sites' pages cannot call the API
+  std::vector<std::string> allowed_hosts;    // besides addresses and localhost
   std::vector<std::string> allowed_methods{"*"};
   std::vector<std::string> allowed_headers{"*"};
   bool allow_credentials = false;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 
 #include "grammar/source.h"
@@ -9,15 +8,15 @@ namespace tenon {
 
 // What a reply has to match.
 struct OutputFormat {
-  using Kind = grammar::Source::Kind;
+  // A reply that is one text of this kind.
+  static OutputFormat of(grammar::Format::Kind kind, std::string text, std::string field) {
+    return {{{{kind, std::move(text)}}, {{.exits = {{.next = 1}}}, {.may_end = true}}}, std::move(field)};
+  }
 
-  Kind kind = Kind::kJsonSchema;
-  std::string text;
+  grammar::Source source;
   std::string field;  // the request's, to blame if it cannot be compiled
-  // As in grammar::Source.
-  bool fixed_whitespace = false;
-  std::optional<std::string> whitespace_pattern;
 
+  bool is_json() const { return source.formats.front().kind == grammar::Format::Kind::kJsonSchema; }
   // The top-level field in which `field` lies.
   std::string top_field() const { return field.substr(0, field.find_first_of(".[")); }
 };

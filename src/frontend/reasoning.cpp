@@ -6,8 +6,8 @@
 
 namespace tenon {
 
-std::optional<Thinking> allow_for_reasoning(const Frontend& frontend, const Field& request,
-                                            GenerationRequest& generation) {
+std::optional<Thinking> thinking_after_prompt(const Frontend& frontend, const Field& request,
+                                              const GenerationRequest& generation) {
   if (frontend.options().reasoning_parser.empty()) return std::nullopt;
   const ReasoningSyntax& syntax = reasoning_syntax(frontend.options().reasoning_parser);
 
@@ -17,16 +17,13 @@ std::optional<Thinking> allow_for_reasoning(const Frontend& frontend, const Fiel
   const Tokenizer& tokenizer = frontend.tokenizer_for("messages");
   const std::string prompt_end =
       tokenizer.decode(ids.last(std::min(ids.size(), kEndTokens)), {.skip_special_tokens = false});
-  const Field messages = request["messages"];
   const bool continues = request["continue_final_message"].get<bool>().value_or(false);
-  const Thinking thinking = thinking_after(
-      syntax, prompt_end, continues ? text_of_message(messages.item(messages.size() - 1)) : "");
-  if (!generation.format || thinking == Thinking::kClosed) return thinking;
-
-  // Nothing constrains what comes before the closer, so none of it may pass for the answer. If the closer is
-  // not one token, the format cannot wait for it, and applies from the start.
-  generation.format_begins_after = tokenizer.token_id(syntax.closer);
-  return generation.format_begins_after ? Thinking::kOpen : Thinking::kClosed;
+  const Thinking thinking =
+      thinking_after(syntax, prompt_end, continues ? text_of_last_message(request) : "");
+  // A context-free grammar can only wait for the closer. Nothing constrains what comes before that, so none
+  // of it may pass for the answer.
+  const bool must_wait = generation.format && generation.format->source.is_context_free();
+  return must_wait && thinking == Thinking::kUndecided ? Thinking::kOpen : thinking;
 }
 
 }  // namespace tenon

@@ -7,9 +7,8 @@
 
 namespace tenon {
 
-// Where a chat request's prompt leaves the model, if there is a reasoning parser. Unless the reasoning is
-// over, it also has the format of `generation` wait for its end. Throws RequestError.
-std::optional<Thinking> allow_for_reasoning(const Frontend& frontend, const Field& request,
-                                            GenerationRequest& generation);
+// Where a chat request's prompt leaves the model, if there is a reasoning parser. Throws RequestError.
+std::optional<Thinking> thinking_after_prompt(const Frontend& frontend, const Field& request,
+                                              const GenerationRequest& generation);
 
 }  // namespace tenon

@@ -8,24 +8,31 @@
 namespace tenon {
 namespace {
 
-using enum OutputFormat::Kind;
+using enum grammar::Format::Kind;
 
-OutputFormat any_object(const Field& field) { return {kJsonSchema, R"({"type":"object"})", field.path()}; }
-
-OutputFormat read_schema(const Field& field) {
-  return {kJsonSchema, field.is_string() ? field.as<std::string>() : field.dump(), field.path()};
+OutputFormat any_object(const Field& field) {
+  return OutputFormat::of(kJsonSchema, R"({"type":"object"})", field.path());
 }
 
-OutputFormat read_regex(const Field& field) { return {kRegex, field.as<std::string>(), field.path()}; }
+OutputFormat read_schema(const Field& field) {
+  return OutputFormat::of(kJsonSchema, field.is_string() ? field.as<std::string>() : field.dump(),
+                          field.path());
+}
 
-OutputFormat read_grammar(const Field& field) { return {kGrammar, field.as<std::string>(), field.path()}; }
+OutputFormat read_regex(const Field& field) {
+  return OutputFormat::of(kRegex, field.as<std::string>(), field.path());
+}
+
+OutputFormat read_grammar(const Field& field) {
+  return OutputFormat::of(kGrammar, field.as<std::string>(), field.path());
+}
 
 OutputFormat read_choice(const Field& field) {
   if (field.size() == 0) field.reject("must not be empty");
   for (size_t i = 0; i < field.size(); ++i) {
     if (const Field item = field.item(i); !item.is_string()) item.reject_type("a string");
   }
-  return {kChoice, field.dump(), field.path()};
+  return OutputFormat::of(kChoice, field.dump(), field.path());
 }
 
 struct Spelling {
@@ -67,23 +74,23 @@ void check_members(const Field& options) {
 void read_whitespace(const Field& request, std::optional<OutputFormat>& format) {
   const Field options = request["structured_outputs"];
   const bool is_fixed = options["disable_any_whitespace"].get<bool>().value_or(false);
-  if (format && format->kind == kJsonSchema) format->fixed_whitespace = is_fixed;
+  if (format && format->is_json()) format->source.fixed_whitespace = is_fixed;
   for (const Field& pattern : {request["guided_whitespace_pattern"], options["whitespace_pattern"]}) {
     if (!pattern) continue;
-    if (!format || format->kind != kJsonSchema) pattern.reject("applies only to JSON output");
-    format->whitespace_pattern = read_short_string(pattern);
+    if (!format || !format->is_json()) pattern.reject("applies only to JSON output");
+    format->source.whitespace_pattern = read_short_string(pattern);
   }
 }
 
 std::unique_ptr<grammar::Compilation> compile(const Frontend& frontend, const OutputFormat& format,
                                               std::function<void()> wake) {
-  if (format.text.size() > grammar::kMaxSourceBytes) {
-    throw RequestError(format.top_field(), "{} has {} bytes, and the limit is {}", format.field,
-                       format.text.size(), grammar::kMaxSourceBytes);
-  }
-  const bool is_fixed = format.fixed_whitespace || frontend.options().disable_any_whitespace;
-  return frontend.grammars_for(format.top_field())
-      .start({format.kind, format.text, is_fixed, format.whitespace_pattern}, std::move(wake));
+  const size_t limit = format.is_json() ? grammar::kMaxSchemaBytes : grammar::kMaxSourceBytes;
+  if (const size_t bytes = format.source.text_bytes(); bytes > limit)
+    throw RequestError(format.top_field(), "{} has {} bytes, and the limit is {}", format.field, bytes,
+                       limit);
+  grammar::Source source = format.source;
+  source.fixed_whitespace |= frontend.options().disable_any_whitespace;
+  return frontend.grammars_for(format.top_field()).start(std::move(source), std::move(wake));
 }
 
 }  // namespace
@@ -117,7 +124,6 @@ void apply_format(const Frontend& frontend, GenerationRequest& request) {
   if (!request.format) return;
   const OutputFormat& format = *request.format;
   auto rules = std::make_shared<grammar::Rules>();
-  rules->begins_after = request.format_begins_after;
   rules->stop_tokens = request.params.stop_token_ids;
   std::ranges::copy(frontend.defaults().eos_token_ids,
                     std::back_inserter(request.ignore_eos ? rules->filler_tokens : rules->stop_tokens));
@@ -131,7 +137,6 @@ void apply_format(const Frontend& frontend, GenerationRequest& request) {
                        "{} needs a token to end with, and this model has none. Set stop_token_ids",
                        format.field);
   }
-  request.make_constraint = [rules] { return grammar::make_constraint(rules); };
   request.format_rules = std::move(rules);
 }
 

@@ -5,15 +5,10 @@
 
 #include "frontend/conversation.h"
 #include "frontend/reasoning.h"
-#include "frontend/tool_messages.h"
+#include "frontend/reply_outline.h"
 
 namespace tenon {
 namespace {
-
-Json arguments_schema(const Tool& tool) {
-  if (tool.parameters && !tool.parameters.json().empty()) return tool.parameters.json();
-  return parse_json(R"({"type": "object", "properties": {}, "additionalProperties": false})", "the schema");
-}
 
 // Mends the references of a schema that is no longer the root, but lies at `place`.
 void move_references(Json& schema, const std::string& place) {
@@ -54,7 +49,7 @@ const Tool& named_tool(const Field& choice, const std::vector<Tool>& tools) {
 }
 
 void require_calls(const Field& request, const std::vector<Tool>& tools, ReplyRules& rules,
-                   GenerationRequest& generation, WorkLease& lease) {
+                   GenerationRequest& generation) {
   const Field choice = request["tool_choice"];
   const Tool* only = choice.equals(R"("required")") ? nullptr : &named_tool(choice, tools);
   if (tools.empty()) choice.reject("is \"required\", but there are no tools");
@@ -62,21 +57,23 @@ void require_calls(const Field& request, const std::vector<Tool>& tools, ReplyRu
   if (generation.format && generation.format->top_field() != "response_format") {
     choice.reject("forces a call, so {} cannot apply: leave one of them out", generation.format->field);
   }
-  lease.add(2 * bytes_to_render(request["tools"].json()), "tools");
   const Json schema = only != nullptr ? arguments_schema(*only) : calls_schema(tools, rules.parallel_calls);
-  generation.format = {.text = schema.dump(), .field = "tools"};
+  generation.format = OutputFormat::of(grammar::Format::Kind::kJsonSchema, schema.dump(), "tools");
   rules.calls = only != nullptr ? &kNamedCall : &kRequiredCalls;
   if (only != nullptr) rules.tools = {std::string(only->name)};
 }
 
-void read_tool_choice(const Frontend& frontend, const Field& request, ReplyRules& rules,
-                      GenerationRequest& generation, WorkLease& lease) {
-  const std::vector<Tool> tools = read_tools(request);
+// Returns whether the model may choose.
+bool read_tool_choice(const Frontend& frontend, const Field& request, const std::vector<Tool>& tools,
+                      ReplyRules& rules, GenerationRequest& generation) {
   const Field choice = request["tool_choice"];
   request["parallel_tool_calls"].read(rules.parallel_calls);
-  if (choice.equals(R"("none")")) return;
-  if (choice && !choice.equals(R"("auto")")) return require_calls(request, tools, rules, generation, lease);
-  if (tools.empty()) return;
+  if (choice.equals(R"("none")")) return false;
+  if (choice && !choice.equals(R"("auto")")) {
+    require_calls(request, tools, rules, generation);
+    return false;
+  }
+  if (tools.empty()) return false;
 
   if (!frontend.options().enable_auto_tool_choice) {
     (choice ? choice : request["tools"])
@@ -88,6 +85,7 @@ void read_tool_choice(const Frontend& frontend, const Field& request, ReplyRules
   rules.calls = &tool_syntax(frontend.options().tool_call_parser);
   for (const Tool& tool : tools) rules.tools.emplace_back(tool.name);
   std::ranges::sort(rules.tools);
+  return true;
 }
 
 }  // namespace
@@ -105,15 +103,18 @@ void check_parser_options(const FrontendOptions& options) {
 ReplyRules read_reply_rules(const Frontend& frontend, const Field& request, GenerationRequest& generation,
                             WorkLease& lease) {
   ReplyRules rules;
-  read_tool_choice(frontend, request, rules, generation, lease);
+  const std::vector<Tool> tools = read_tools(request);
+  if (!tools.empty()) lease.borrow(bytes_to_render(request["tools"].json()), "tools");
+  const bool may_choose = read_tool_choice(frontend, request, tools, rules, generation);
   request["include_reasoning"].read(rules.include_reasoning);
   std::vector<std::string_view> markers;
   if (rules.calls != nullptr) markers = rules.calls->markers();
-  if (const std::optional<Thinking> thinking = allow_for_reasoning(frontend, request, generation)) {
+  if (const std::optional<Thinking> thinking = thinking_after_prompt(frontend, request, generation)) {
     rules.reasoning = &reasoning_syntax(frontend.options().reasoning_parser);
     rules.thinking = *thinking;
     markers.insert(markers.end(), {rules.reasoning->opener, rules.reasoning->closer});
   }
+  outline_reply(rules, may_choose ? tools : std::span<const Tool>(), generation.format);
   const Tokenizer& tokenizer = frontend.tokenizer_for("messages");
   for (const std::string_view marker : markers) {
     const std::optional<TokenId> token = tokenizer.token_id(marker);

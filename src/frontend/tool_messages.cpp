@@ -20,13 +20,13 @@ Field function_of(const Field& entry) {
 }
 
 Json parsed_arguments(const Field& arguments) {
-  if (!arguments || (arguments.is_string() && arguments.text().empty())) return Json::object();
+  if (!arguments) return Json::object();
   if (arguments.json().is_object()) return arguments.json();
   try {
     Json parsed = parse_json(arguments.text(), "its text");
-    return parsed.is_null() ? Json::object() : std::move(parsed);
-  } catch (const JsonError& error) {
-    arguments.reject("must hold JSON: {}", error.what());
+    return parsed.is_object() ? std::move(parsed) : Json::object();
+  } catch (const JsonError&) {
+    return Json::object();
   }
 }
 
@@ -41,7 +41,8 @@ std::vector<Tool> read_tools(const Field& request) {
   for (size_t i = 0; i < list.size(); ++i) {
     const Field function = function_of(list.item(i));
     const Tool& tool =
-        tools.emplace_back(function["name"].text(), function["description"], function["parameters"]);
+        tools.emplace_back(function["name"].text(), function["description"], function["parameters"],
+                           function["strict"].get<bool>().value_or(false));
     if (tool.name.empty() || tool.name.size() > kMaxToolNameBytes) {
       function["name"].reject("must have 1 to {} bytes, not {}", kMaxToolNameBytes, tool.name.size());
     }
@@ -49,6 +50,14 @@ std::vector<Tool> read_tools(const Field& request) {
     if (tool.parameters && !tool.parameters.json().is_object()) tool.parameters.reject_type("an object");
   }
   return tools;
+}
+
+Json arguments_schema(const Tool& tool) {
+  if (!tool.parameters || tool.parameters.json().empty())
+    return {{"type", "object"}, {"properties", Json::object()}};
+  Json schema = tool.parameters.json();
+  schema.emplace("type", "object");
+  return schema;
 }
 
 // Templates print tools as JSON, so the keys have one order, whichever client sent them.

@@ -10,6 +10,7 @@
 #include <random>
 #include <thread>
 
+#include "base/certificates.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "frontend/trace_otlp.h"
@@ -41,6 +42,7 @@ class Collector {
     set(CURLOPT_TIMEOUT_MS, static_cast<long>(settings.timeout.count()));
     set(CURLOPT_NOSIGNAL, 1L);
     set(CURLOPT_QUICK_EXIT, 1L);  // or giving up still waits for a name look-up that hangs
+    if (const char* system = system_certificates()) set(CURLOPT_CAINFO, system);
     if (!settings.certificate.empty()) set(CURLOPT_CAINFO, settings.certificate.c_str());
     set(CURLOPT_WRITEFUNCTION, +[](char*, size_t, size_t size, void*) { return size; });
     set(CURLOPT_NOPROGRESS, 0L);

@@ -33,7 +33,6 @@ constexpr auto kUnsupported = std::to_array<Unsupported>({
     {"web_search_options"},
     {"documents", {"[]"}},
     {"thinking_token_budget"},
-    {"verbosity", {R"("medium")"}},
     // Media.
     {"modalities", {R"(["text"])"}},
     {"audio"},
@@ -43,8 +42,6 @@ constexpr auto kUnsupported = std::to_array<Unsupported>({
     {"chat_template"},
     {"kv_transfer_params", {"{}"}},
     {"vllm_xargs", {"{}"}},
-    {"store", {"false"}},
-    {"service_tier", {R"("auto")", R"("default")"}},
 });
 
 }  // namespace

@@ -17,12 +17,6 @@ constexpr uint32_t kAllocationsPerClockReading = 256;
 // operator new has no argument to carry it.
 thread_local Budget* current = nullptr;  // NOLINT(cppcoreguidelines-avoid-non-const-global-variables)
 
-std::chrono::nanoseconds thread_time() {
-  timespec time{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
-  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
-}
-
 uintptr_t stack_position() { return reinterpret_cast<uintptr_t>(__builtin_frame_address(0)); }
 
 void count_block(void* block, int sign) {
@@ -30,6 +24,12 @@ void count_block(void* block, int sign) {
 }
 
 }  // namespace
+
+std::chrono::nanoseconds thread_time() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return std::chrono::seconds(time.tv_sec) + std::chrono::nanoseconds(time.tv_nsec);
+}
 
 Budget::Budget(const Limits& limits)
     : limits_(limits), start_(thread_time()), stack_start_(stack_position()) {

@@ -7,8 +7,8 @@
 
 namespace tenon::grammar {
 
-// A few bytes of grammar can ask for exponential work, and XGrammar has no way to be interrupted. But all its
-// long loops and deep recursions allocate, so the linker sends operator new through here (see
+// A few bytes of grammar can ask for exponential work, and XGrammar has no way to be interrupted. But its
+// long loops, like ours, and its deep recursions allocate, so the linker sends operator new through here (see
 // CMakeLists.txt). While a Budget exists, its thread's allocations throw OverBudget once a limit has been
 // passed.
 //
@@ -43,6 +43,9 @@ class Budget {
   uint32_t allocations_ = 0;
   const char* exceeded_ = nullptr;
 };
+
+// The CPU time that the calling thread has used.
+std::chrono::nanoseconds thread_time();
 
 class OverBudget : public std::bad_alloc {
  public:

@@ -1,27 +1,30 @@
 #pragma once
 
-#include <xgrammar/compiler.h>
-
 #include <atomic>
-#include <memory>
+#include <mutex>
 
-#include "grammar/source.h"
-#include "grammar/vocabulary.h"
+#include "grammar/context_free.h"
+#include "grammar/language_matcher.h"
 
-// Only this layer includes XGrammar's headers.
 namespace tenon::grammar {
 
-struct Compiled {
-  std::shared_ptr<const Vocabulary> vocabulary;
-  xgrammar::CompiledGrammar grammar;
-  bool is_json = false;
-  uint64_t bytes = 0;
-  // What all sequences of one Compiler hold beyond what they were charged.
-  std::shared_ptr<std::atomic<int64_t>> overdrawn;
-};
+// Compiles sources for one model, and prepares its tokens when they are first needed. Any thread may use it.
+class Translator {
+ public:
+  Translator(const Tokenizer& tokenizer, int logits) : tokenizer_(tokenizer), logits_(logits) {}
 
-// Stays within kMaxCompileTime and kMaxCompileBytes. Throws GrammarError.
-Compiled compile(const Source& source, std::shared_ptr<const Vocabulary> vocabulary,
-                 const std::atomic<bool>& cancelled);
+  // Stays within kMaxCompileBytes. Throws GrammarError, or OverBudget.
+  std::shared_ptr<const Compiled> compile(const Source& source, std::chrono::nanoseconds most_cpu_time,
+                                          const std::atomic<bool>& cancelled);
+
+ private:
+  const Tokenizer& tokenizer_;
+  const int logits_;
+  std::once_flag has_tokens_;
+  std::shared_ptr<const TokenTrie> tokens_;
+  std::once_flag has_vocabulary_;
+  std::shared_ptr<Vocabulary> vocabulary_;
+  std::shared_ptr<Automata> automata_ = make_automata();
+};
 
 }  // namespace tenon::grammar

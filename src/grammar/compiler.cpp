@@ -7,6 +7,8 @@
 #include <mutex>
 #include <thread>
 
+#include "base/machine.h"
+#include "grammar/budget.h"
 #include "grammar/compile.h"
 
 namespace tenon::grammar {
@@ -56,7 +58,7 @@ std::shared_ptr<const Compiled> Compilation::result() const {
 
 class Compiler::Workshop {
  public:
-  Workshop(const Tokenizer& tokenizer, int logits) : tokenizer_(tokenizer), logits_(logits) {}
+  Workshop(const Tokenizer& tokenizer, int logits) : translator_(tokenizer, logits) {}
   Workshop(const Workshop&) = delete;
   Workshop& operator=(const Workshop&) = delete;
 
@@ -78,11 +80,17 @@ class Compiler::Workshop {
     for (const std::weak_ptr<Job>& live : live_) {
       if (std::shared_ptr<Job> job = live.lock(); is_same(job)) return job;
     }
-    while (threads_.size() < kCompilerThreads) threads_.emplace_back([this] { work(); });
+    if (threads_.empty()) {
+      threads_.emplace_back([this] { work(new_jobs_); });
+      threads_.emplace_back([this] {
+        yield_to_other_threads();
+        work(long_jobs_);
+      });
+    }
     auto job = std::make_shared<Job>(std::move(source));
     live_.push_back(job);
-    queue_.push_back(job);
-    has_work_.notify_one();
+    new_jobs_.push_back(job);
+    has_work_.notify_all();
     return job;
   }
 
@@ -95,33 +103,46 @@ class Compiler::Workshop {
   // Every entry counts as at least this, which keeps the list short enough to search.
   static constexpr uint64_t kEntryBytes = kCacheBytes / 1024;
 
-  void work() {
-    while (const std::shared_ptr<Job> job = next_job()) {
+  static constexpr std::chrono::milliseconds kMoment{50};
+
+  using Queue = std::deque<std::weak_ptr<Job>>;
+
+  void work(Queue& queue) {
+    while (const std::shared_ptr<Job> job = next_job(queue)) {
+      const bool is_long = &queue == &long_jobs_;
       std::shared_ptr<const Compiled> compiled;
       std::string error;
       try {
-        std::call_once(has_vocabulary_,
-                       [&] { vocabulary_ = std::make_shared<Vocabulary>(tokenizer_, logits_); });
-        Compiled result = compile(job->source, vocabulary_, stopping_);
-        result.overdrawn = overdrawn_;
-        compiled = std::make_shared<Compiled>(std::move(result));
+        compiled = translator_.compile(job->source, is_long ? kMaxCompileTime : kMoment, stopping_);
+      } catch (const OverBudget& over) {
+        if (!is_long && !stopping_ && std::string_view(over.what()) == "time") {
+          const std::scoped_lock lock(mutex_);
+          long_jobs_.push_back(job);
+          has_work_.notify_all();
+          continue;
+        }
+        error = fmt::format(
+            "compiling it takes too much {} (the limits are {} s and {} MiB). Use fewer properties, less "
+            "nesting or "
+            "smaller repetition counts",
+            over.what(), kMaxCompileTime.count(), kMaxCompileBytes >> 20);
       } catch (const std::exception& failure) {
         error = failure.what();
       }
       // Failures are kept too, so that a client's retries cost nothing.
-      remember({job, kEntryBytes + job->source.text.capacity() + (compiled ? compiled->bytes : 0)});
+      remember({job, kEntryBytes + job->source.text_bytes() + (compiled ? compiled->bytes : 0)});
       job->finish(std::move(compiled), std::move(error));
     }
   }
 
-  std::shared_ptr<Job> next_job() {
+  std::shared_ptr<Job> next_job(Queue& queue) {
     std::unique_lock lock(mutex_);
     std::shared_ptr<Job> job;
     while (!job) {
-      has_work_.wait(lock, [&] { return stopping_ || !queue_.empty(); });
-      if (queue_.empty()) break;
-      job = queue_.front().lock();
-      queue_.pop_front();
+      has_work_.wait(lock, [&] { return stopping_ || !queue.empty(); });
+      if (queue.empty()) break;
+      job = queue.front().lock();
+      queue.pop_front();
     }
     return job;
   }
@@ -138,16 +159,13 @@ class Compiler::Workshop {
     }
   }
 
-  const Tokenizer& tokenizer_;
-  const int logits_;
-  std::once_flag has_vocabulary_;
-  std::shared_ptr<const Vocabulary> vocabulary_;
-  std::shared_ptr<std::atomic<int64_t>> overdrawn_ = std::make_shared<std::atomic<int64_t>>(0);
+  Translator translator_;
 
   std::mutex mutex_;
   std::condition_variable has_work_;
   std::atomic<bool> stopping_ = false;
-  std::deque<std::weak_ptr<Job>> queue_;
+  Queue new_jobs_;
+  Queue long_jobs_;
   std::vector<std::weak_ptr<Job>> live_;  // cached or not
   std::list<Entry> cache_;                // the latest first
   uint64_t cached_bytes_ = 0;
@@ -162,7 +180,5 @@ Compiler::~Compiler() = default;
 std::unique_ptr<Compilation> Compiler::start(Source source, std::function<void()> wake) {
   return std::make_unique<Compilation>(workshop_->find_or_queue(std::move(source)), std::move(wake));
 }
-
-uint64_t bytes_of(const Compiled& compiled) { return compiled.bytes; }
 
 }  // namespace tenon::grammar

@@ -11,7 +11,7 @@ class Tokenizer;
 
 namespace tenon::grammar {
 
-struct Compiled;
+class Compiled;
 struct Job;
 
 // One caller's interest in a grammar. Work that has not begun is dropped with the last interest in it.
@@ -31,7 +31,8 @@ class Compilation {
 };
 
 // Compiles grammars on its own threads, and keeps those used last, up to kCacheBytes. It does nothing until
-// the first is asked for. Any thread may use it.
+// the first is asked for. One thread gives each grammar a moment, and leaves those that need longer to
+// another, which yields to all other work. Any thread may use it.
 class Compiler {
  public:
   // `logits` is the width of the model's output.
@@ -46,7 +47,5 @@ class Compiler {
   class Workshop;
   std::unique_ptr<Workshop> workshop_;
 };
-
-uint64_t bytes_of(const Compiled& compiled);
 
 }  // namespace tenon::grammar

@@ -2,14 +2,13 @@
 
 #include <atomic>
 #include <memory>
-#include <optional>
 #include <vector>
 
 #include "engine/request.h"
 
 namespace tenon::grammar {
 
-struct Compiled;
+class Compiled;
 
 // What the sequences of one request share.
 struct Rules {
@@ -18,17 +17,16 @@ struct Rules {
   std::vector<TokenId> stop_tokens;
   // The model's end tokens, when they do not stop the sequence. They fill the rest of it.
   std::vector<TokenId> filler_tokens;
-  // Output is free up to and including this token.
-  std::optional<TokenId> begins_after;
-  // Set, on a sampler's thread, to why a sequence cannot go on. Its next token is then meaningless.
+  // Set, on any thread, to why a sequence cannot go on. Its next token is then meaningless.
   std::atomic<const char*> failure = nullptr;
+  std::atomic<bool> is_slow = false;  // as the latest mask was
 };
 
-// What a sequence's constraint may hold: once, and for each token of output.
-uint64_t bytes_per_sequence(int logits);
-constexpr uint64_t kBytesPerToken = 2048;
-
 // Keeps one sequence inside the grammar.
-Constraint make_constraint(std::shared_ptr<Rules> rules);
+void constrain(Request& sequence, std::shared_ptr<Rules> rules);
+
+// The most that the grammar holds, and each of a request's sequences, once and for each token of output.
+uint64_t bytes_of(const Rules& rules, uint64_t sequences, int logits);
+uint64_t bytes_per_token(const Rules& rules);
 
 }  // namespace tenon::grammar

@@ -4,16 +4,17 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "base/error.h"
 
 namespace tenon::grammar {
 
 // docs/structured-output.md lists these.
-constexpr size_t kMaxSourceBytes = size_t{256} << 10;
-constexpr std::chrono::seconds kMaxCompileTime{10};  // of the thread's own CPU time
+constexpr size_t kMaxSchemaBytes = size_t{2} << 20;
+constexpr size_t kMaxSourceBytes = size_t{256} << 10;  // of any other kind
+constexpr std::chrono::seconds kMaxCompileTime{10};    // of the thread's own CPU time
 constexpr int64_t kMaxCompileBytes = int64_t{48} << 20;
-constexpr int kCompilerThreads = 2;
 constexpr uint64_t kCacheBytes = uint64_t{32} << 20;
 
 // The message says why, and reads on from "... cannot be used: ".
@@ -22,16 +23,51 @@ class GrammarError : public Error {
   using Error::Error;
 };
 
-// A language, as a client describes it.
-struct Source {
+// A stretch of a reply, such as its reasoning, and the ways out of it.
+struct Passage {
+  enum class Filling : uint8_t { kNothing, kSpaces, kAnyText };
+  struct Exit {
+    std::string marker;  // which is written to take it; if it is empty, `value` is
+    int value = 0;
+    int next = 0;  // a passage
+
+    auto operator<=>(const Exit&) const = default;
+  };
+
+  Filling filling = Filling::kNothing;
+  bool may_end = false;
+  std::vector<Exit> exits;
+
+  auto operator<=>(const Passage&) const = default;
+};
+
+// Some texts, as a client describes them.
+struct Format {
   enum class Kind : uint8_t { kJsonSchema, kRegex, kGrammar, kChoice };
 
   Kind kind = Kind::kJsonSchema;
   std::string text;  // for kChoice, a JSON array of strings
+  std::string name;  // for messages, if it is one of several
+
+  auto operator<=>(const Format&) const = default;
+};
+
+// What a whole reply must be.
+struct Source {
+  std::vector<Format> formats;
+  // The reply begins in the first, and their exits' values are indices of formats. A kGrammar is always the
+  // only format. Its passages are ignored, except that it waits for the first's marker if that has any text.
+  std::vector<Passage> passages;
   // For JSON. Without either, the model chooses the white space.
   bool fixed_whitespace = false;
   std::optional<std::string> whitespace_pattern;
 
+  bool is_context_free() const { return formats.front().kind == Format::Kind::kGrammar; }
+  size_t text_bytes() const {
+    size_t bytes = 0;
+    for (const Format& format : formats) bytes += format.text.size();
+    return bytes;
+  }
   auto operator<=>(const Source&) const = default;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string_view>
 #include <variant>
@@ -109,7 +110,9 @@ struct Linear {
 
 // Each row's rotary cosines, then its sines, times the magnitude. Every layer of the step reads them.
 struct RopeAngles {
-  Rope rope;
+  // Those of short sequences, and then those of long ones.
+  std::vector<float> frequencies;
+  std::array<float, 2> magnitudes{};
   TensorId out = kNone;
 };
 

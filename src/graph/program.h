@@ -13,8 +13,7 @@ enum class Rows : uint8_t {
   kTokens,
   kLogits,
   kWithMedia,  // see kRowsWithMedia
-  kAfterMedia,
-  kInputs,  // see EncoderRows
+  kInputs,     // see EncoderRows
   kHidden,
   kFeatures,
 };

@@ -39,6 +39,7 @@ struct StepRow {
   TokenId token = 0;  // or embedded_row(i), or drawn_token(i)
   int position = 0;
   int sequence = 0;
+  int is_long = 0;  // 1 if its sequence has outgrown the short rotary factors
 
   bool operator==(const StepRow&) const = default;
 };
@@ -93,9 +94,8 @@ struct PageFill {
 // Names one of a step's lists of rows or of table entries, in which kNone stands for zeros.
 using ListId = int;
 constexpr int kMaxLists = 8;
-// A decoder's two. An encoder numbers its own.
-constexpr ListId kRowsWithMedia = 0;   // those of sequences that have cross pages; Sight::rows counts these
-constexpr ListId kRowsAfterMedia = 1;  // of those, the rows from the first image's token on
+// A decoder's one. An encoder numbers its own.
+constexpr ListId kRowsWithMedia = 0;  // those that see a cross page; Sight::rows counts these
 
 // All that the ranks need to run one step of the decoder, or one pass of the encoder. It holds no pointers,
 // so it can be sent anywhere.

@@ -57,7 +57,7 @@ std::string current_commit(const Repository& repository, ModelParts parts, const
   if (options.only_attempt)
     return repository.remote.commit_of(revision, std::min(timeout, *options.only_attempt));
   std::string commit;
-  with_retries([&] { commit = repository.remote.commit_of(revision, timeout); });
+  with_retries(repository.settings, [&] { commit = repository.remote.commit_of(revision, timeout); });
   return commit;
 }
 

@@ -14,6 +14,7 @@ namespace tenon {
 
 struct LinkedModels::Part {
   const char* id_key;
+  const char* revision_key;
   const char* config_key;
   bool is_audio;
   // A checkpoint may hold only the tensors that training changed. One that has these has the whole part.
@@ -57,10 +58,12 @@ LinkedModels::LinkedModels(const std::string& model, const fs::path& folder, std
     : folder_(folder) {
   static constexpr std::array<Part, 2> kParts{{
       {"text_model_id",
+       "text_model_revision",
        "text_config",
        false,
        {"language_model.model.embed_tokens.weight", "language_model.model.norm.weight"}},
       {"audio_model_id",
+       "audio_model_revision",
        "audio_config",
        true,
        {"audio_tower.embed_positions.weight", "audio_tower.conv1.weight"}},
@@ -68,18 +71,18 @@ LinkedModels::LinkedModels(const std::string& model, const fs::path& folder, std
   const Config config = Config::read(folder, overrides);
   if (!is_ultravox(config)) return;
   const Config given = Config::parse(overrides.empty() ? "{}" : overrides);
-  options.revision = HubOptions().revision;
 
   for (const Part& part : kParts) {
     const std::string id = config.text(part.id_key, "");
     if (id.empty()) continue;
     Link& link = links_.emplace_back(Link{&part, id, options, {}});
+    link.options.revision = config.text(part.revision_key, HubOptions().revision);
     const bool from_user = given.has(part.id_key);
     // A stranger's file must not choose which of this machine's folders are read and served.
     link.options.names_only = !from_user && is_downloaded(model, folder);
     if (!from_user && !link.options.names_only && is_folder(folder / id)) link.model = folder / id;
 
-    const bool has_stand_in = !from_user && config.has(part.config_key);
+    const bool has_stand_in = !from_user && !given.has(part.revision_key) && config.has(part.config_key);
     HubOptions first_try = link.options;
     if (has_stand_in) first_try.only_attempt = kShortWait;
     try {
@@ -129,6 +132,11 @@ void LinkedModels::fetch_weights(bool with_audio, const std::function<void()>& b
   }
   if (downloads) before_download();
   for (Link* link : needed) find(*link, true);
+  for (const Link& link : links_) {
+    if (!link.folder || !is_downloaded(link.model, *link.folder)) continue;
+    log::info(R"(Using commit {0} of {1}; --hf-overrides '{{"{2}": "{0}"}}' pins it)",
+              link.folder->filename().string(), link.model, link.part->revision_key);
+  }
 }
 
 }  // namespace tenon

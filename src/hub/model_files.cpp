@@ -7,6 +7,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
+#include "base/weight_files.h"
 #include "hub/names.h"
 
 namespace tenon::hub {
@@ -47,6 +48,7 @@ bool is_of_no_use(const std::filesystem::path& folder, const std::string& name) 
 std::vector<std::string> wanted_text_files(const Listing& listing, ModelParts parts) {
   std::vector<std::string> fixed = text_file_names(parts);
   if (parts.tokenizer && !listing.contains(kTokenizerFile)) fixed.emplace_back(kTiktokenFile);
+  if (parts.config) fixed.emplace_back("quantize_config.json");
   std::vector<std::string> names;
   for (const auto& [name, file] : listing) {
     const bool is_template = name.starts_with("additional_chat_templates/") && name.ends_with(".jinja");
@@ -78,14 +80,16 @@ std::optional<std::string> missing_essential(const std::filesystem::path& folder
   if (parts.tokenizer && !is_file(folder / kTokenizerFile) && !is_file(folder / kTiktokenFile)) {
     return kTokenizerFile;
   }
-  if (!parts.weights || is_file(folder / kWeightsFile)) return std::nullopt;
-  if (!is_file(folder / kWeightsIndexFile)) return kWeightsFile;
+  if (!parts.weights) return std::nullopt;
+  const std::optional<std::string> weights = main_weights_file(files_in(folder));
+  if (!weights || !is_file(folder / *weights)) return kWeightsFile;
+  if (!weights->ends_with(".json")) return std::nullopt;
   try {
-    for (const std::string& shard : shard_names(folder / kWeightsIndexFile)) {
+    for (const std::string& shard : shard_names(folder / *weights)) {
       if (!is_file(folder / shard)) return shard;
     }
   } catch (const ModelError&) {
-    return fmt::format("a valid {}", kWeightsIndexFile);  // a newer commit may have one
+    return fmt::format("a valid {}", *weights);  // a newer commit may have one
   }
   return std::nullopt;
 }

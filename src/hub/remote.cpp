@@ -5,6 +5,7 @@
 #include <set>
 #include <thread>
 
+#include "base/log.h"
 #include "hub/names.h"
 
 namespace tenon::hub {
@@ -21,17 +22,23 @@ std::string next_page(const std::string& link) {
   return close < relation ? link.substr(open + 1, close - open - 1) : "";
 }
 
+// The hub's own header reads: "api";r=0;t=8. Its windows last five minutes.
 std::chrono::seconds retry_after(const HttpResponse& response) {
-  const std::string text = response.header("retry-after");
+  std::string text = response.header("retry-after");
+  const std::string limit = response.header("ratelimit");
+  if (const size_t at = limit.find(";t="); response.status == 429 && at != std::string::npos)
+    text = limit.substr(at + 3);
   int seconds = 0;
   std::from_chars(text.data(), text.data() + text.size(), seconds);
-  return std::chrono::seconds(std::clamp(seconds, 0, 30));
+  return std::chrono::seconds(std::clamp(seconds, 0, response.status == 429 ? 300 : 30));
 }
 
 }  // namespace
 
-void with_retries(const std::function<void()>& action, const std::function<uint64_t()>& headway) {
+void with_retries(const Settings& settings, const std::function<void()>& action,
+                  const std::function<uint64_t()>& headway) {
   constexpr int kMaxRetries = 4;
+  constexpr std::chrono::milliseconds kTick(200);
   uint64_t furthest = headway ? headway() : 0;
   for (int retries = 0;; ++retries) {
     try {
@@ -43,8 +50,14 @@ void with_retries(const std::function<void()>& action, const std::function<uint6
         retries = 0;
       }
       if (retries == kMaxRetries) throw;
-      std::this_thread::sleep_for(
-          std::max<std::chrono::milliseconds>(200ms * (1 << retries), error.retry_after()));
+      if (error.retry_after() > 0s)
+        log::info("Waiting {} s, as the hub asks: {}", error.retry_after().count(), error.what());
+      const auto pause = std::max<std::chrono::milliseconds>(200ms * (1 << retries), error.retry_after());
+      // In pieces, since Python notices an interrupt only when it is asked.
+      for (auto left = pause; left > 0ms; left -= kTick) {
+        std::this_thread::sleep_for(std::min(left, kTick));
+        if (settings.on_transfer) settings.on_transfer();
+      }
     }
   }
 }
@@ -75,8 +88,9 @@ Listing RemoteModel::list_files(const std::string& commit) {
     if (!seen.insert(url).second || seen.size() > kMaxPages)
       throw not_a_hub(Error("the list of files never ends"));
     HttpResponse page;
-    with_retries(
-        [&] { page = get({.url = url, .total_timeout = settings_.query_timeout}, "revision " + commit); });
+    with_retries(settings_, [&] {
+      page = get({.url = url, .total_timeout = settings_.query_timeout}, "revision " + commit);
+    });
     bool readable = false;
     try {
       readable = parse_tree_page(page.body, listing);

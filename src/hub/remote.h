@@ -25,7 +25,8 @@ class TransientError : public ModelError {
 
 // Repeats `action` with growing pauses while it throws TransientError. It gives up after a few failures in a
 // row during which `headway`, if given, reached no new height.
-void with_retries(const std::function<void()>& action, const std::function<uint64_t()>& headway = {});
+void with_retries(const Settings& settings, const std::function<void()>& action,
+                  const std::function<uint64_t()>& headway = {});
 
 // One model on the hub. Every failure is a ModelError that tells the user what to do.
 class RemoteModel {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "base/log.h"
+#include "base/weight_files.h"
 #include "hub/disk.h"
 #include "hub/model_files.h"
 #include "hub/partial_blob.h"
@@ -58,7 +59,7 @@ class SnapshotDownload {
     if (parts.config && !listing_.contains(kConfigFile)) {
       throw ModelError("{} has no {}: Tenon needs a model as transformers saves it", model, kConfigFile);
     }
-    if (parts.weights && !listing_.contains(kWeightsFile) && !listing_.contains(kWeightsIndexFile)) {
+    if (parts.weights && !main_weights()) {
       throw ModelError("{} has no safetensors weights ({} or {}), and Tenon reads no other format", model,
                        kWeightsFile, kWeightsIndexFile);
     }
@@ -70,13 +71,20 @@ class SnapshotDownload {
     }
   }
 
+  std::optional<std::string> main_weights() const {
+    std::vector<std::string> names;
+    for (const auto& [name, file] : listing_) names.push_back(name);
+    return main_weights_file(names);
+  }
+
   std::vector<std::string> weight_files() {
-    if (listing_.contains(kWeightsFile)) return {kWeightsFile};
-    if (!is_present(kWeightsIndexFile)) fetch(kWeightsIndexFile);
-    std::vector<std::string> shards = shard_names(folder_ / kWeightsIndexFile);
+    const std::string weights = main_weights().value_or(kWeightsFile);
+    if (!weights.ends_with(".json")) return {weights};
+    if (!is_present(weights)) fetch(weights);
+    std::vector<std::string> shards = shard_names(folder_ / weights);
     for (const std::string& shard : shards) {
       if (!listing_.contains(shard)) {
-        throw ModelError("{} has no {}, though its {} names it", repository_.name, shard, kWeightsIndexFile);
+        throw ModelError("{} has no {}, though its {} names it", repository_.name, shard, weights);
       }
     }
     return shards;
@@ -117,7 +125,9 @@ class SnapshotDownload {
     Progress progress(name, file.size, repository_.settings.progress);
     // The second round is for bytes that were damaged on the way, or on the disk since an earlier attempt.
     for (int round = 0; round < 2; ++round) {
-      with_retries([&] { receive_rest(name, file, partial, progress); }, [&] { return partial.size(); });
+      with_retries(
+          repository_.settings, [&] { receive_rest(name, file, partial, progress); },
+          [&] { return partial.size(); });
       if (partial.finish(blob)) return;
     }
     throw ModelError(

@@ -80,7 +80,8 @@ Model read_gpt2(const Config& config) {
                         .scale_by_depth = config.flag("scale_attn_by_inverse_layer_idx", false),
                         .tied_embeddings = config.flag("tie_word_embeddings", true)};
   if (width % gpt2.heads != 0) config.reject("n_head", fmt::format("it must divide n_embd, {}", width));
-  return {gpt2.vocab_size, gpt2.positions, [gpt2](const Scope& root) { return forward(root, gpt2); }};
+  return {gpt2.vocab_size, gpt2.positions, [gpt2](const Scope& root) { return forward(root, gpt2); },
+          std::nullopt, gpt2.tied_embeddings};
 }
 
 }  // namespace tenon

@@ -69,7 +69,8 @@ void assign_windows(const Config& config, int window, int first_layer, LlamaConf
 
 Model llama_model(const LlamaConfig& config) {
   return {config.vocab_size, config.rope.max_length,
-          [config](const Scope& root) { return forward(root, config); }, config.rope.short_rope_length};
+          [config](const Scope& root) { return forward(root, config); }, config.rope.short_rope_length,
+          config.tied_embeddings};
 }
 
 Model read_llama(const Config& config) {

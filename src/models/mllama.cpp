@@ -22,7 +22,8 @@ struct MllamaConfig {
   std::vector<int> cross_layers;
 };
 
-// Rows of requests without an image skip all of it, and rows before the first image skip the MLP.
+// Rows that see no image skip all of it, as in Meta's code. transformers lets those before the first see
+// every one.
 Tensor cross_layer(const Scope& layer, const LlamaConfig& config, Tensor x) {
   if (!layer.recording().has_encoder) return x;
   AttentionConfig attention = config.attention;
@@ -33,10 +34,10 @@ Tensor cross_layer(const Scope& layer, const LlamaConfig& config, Tensor x) {
   h = project(cross_attention(layer / "cross_attn", h, attention, config.width), config.width);
   x = add_gated(x, layer / "cross_attn_attn_gate", h, kRowsWithMedia);
 
-  h = pick_rows(layer, x, kRowsAfterMedia, Rows::kAfterMedia);
+  h = pick_rows(layer, x, kRowsWithMedia, Rows::kWithMedia);
   h = rms_norm(layer / "post_attention_layernorm", h, config.norm_epsilon);
   h = project(gated_mlp(layer / "mlp", h, config.mlp), config.width);
-  return add_gated(x, layer / "cross_attn_mlp_gate", h, kRowsAfterMedia);
+  return add_gated(x, layer / "cross_attn_mlp_gate", h, kRowsWithMedia);
 }
 
 Tensor forward(const Scope& root, const MllamaConfig& config) {

@@ -26,7 +26,7 @@ constexpr float kOuterNormEpsilon = 1e-5F;
 struct TowerConfig {
   VisionConfig vision;
   int global_layers = 0;
-  std::vector<int> snapshots;  // the layers whose outputs join the last one's
+  std::vector<int> snapshots;  // the layers whose inputs join the last one's output, as in Meta's code
   int tiles = 0;
   int aspect_ids = 0;  // 0 is no image
   int text_width = 0;
@@ -73,9 +73,9 @@ Tensor embed_patches(const Scope& tower, const TowerConfig& config) {
 Tensor encode(const Scope& root, const TowerConfig& config) {
   const Scope tower = root / "vision_model";
   Tensor x = pick_rows(tower, embed_patches(tower, config), kPadded, Rows::kHidden);
-  std::vector<Tensor> outputs;
+  std::vector<Tensor> inputs;
   for (int index = 0; index < config.vision.layers; ++index) {
-    x = outputs.emplace_back(encoder_layer(tower / "transformer" / "layers" / index, config.vision.layer, x));
+    x = encoder_layer(tower / "transformer" / "layers" / index, config.vision.layer, inputs.emplace_back(x));
   }
   x = layer_norm(tower / "layernorm_post", x, kOuterNormEpsilon);
   x = add_tile_embeddings(tower / "post_tile_positional_embedding", config, kTileOfHidden, x);
@@ -84,7 +84,7 @@ Tensor encode(const Scope& root, const TowerConfig& config) {
   x = encoder_layers(tower / "global_transformer" / "layers", config.global_layers, global, x);
 
   std::vector<Tensor> snapshots(config.snapshots.size());
-  std::ranges::transform(config.snapshots, snapshots.begin(), [&](int index) { return outputs[index]; });
+  std::ranges::transform(config.snapshots, snapshots.begin(), [&](int index) { return inputs[index]; });
   x = join_interleaved(root, x, snapshots, kUnpadded, Rows::kFeatures);
   return linear(root / "multi_modal_projector", x, config.text_width, {.bias = true});
 }

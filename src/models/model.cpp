@@ -6,7 +6,9 @@
 #include <array>
 
 #include "base/error.h"
+#include "base/log.h"
 #include "checkpoint/quantized/quantization_config.h"
+#include "checkpoint/stored_head.h"
 
 namespace tenon {
 namespace {
@@ -83,10 +85,17 @@ Model read_model(const Config& config) {
   return model;
 }
 
+Model read_model(const Config& config, const std::filesystem::path& folder) {
+  Model model = read_model(config);
+  if (!model.ties_embeddings || !has_own_head(Safetensors(folder))) return model;
+  log::info("The checkpoint's head differs from its embeddings, and is used despite tie_word_embeddings");
+  return read_model(config.with_flag("tie_word_embeddings", false));
+}
+
 Model read_language_model(const Config& config) {
   constexpr std::array<std::string_view, 4> kTypes{"llama", "mistral", "qwen2", "qwen3"};
   Config text = config.part("text_config");
-  if (config.flag("tie_word_embeddings", false)) text = text.with_flag("tie_word_embeddings");
+  if (config.flag("tie_word_embeddings", false)) text = text.with_flag("tie_word_embeddings", true);
   const std::string type = text.text("model_type", "llama");
   if (std::ranges::count(kTypes, type) == 0) {
     text.reject("model_type", fmt::format("the supported language models are {}", fmt::join(kTypes, ", ")));

@@ -35,8 +35,9 @@ struct Model {
   int vocab_size = 0;
   int max_length = 0;
   Forward forward;
-  // With longrope: the longest --max-model-len for which the short factors are used.
+  // With longrope: the most tokens that a sequence has while it takes the short factors.
   std::optional<int> short_rope_length;
+  bool ties_embeddings = false;
   std::string architecture;
   DType dtype = DType::kF32;  // the checkpoint's
 
@@ -54,6 +55,10 @@ struct Model {
 
 // Throws ModelError if the architecture is unsupported or the configuration is wrong.
 Model read_model(const Config& config);
+
+// The same for weights that are in `folder`. If they have a head of their own, it is used whatever the
+// configuration says.
+Model read_model(const Config& config, const std::filesystem::path& folder);
 
 // The text model that a multimodal one holds in text_config, with its weights under language_model. It takes
 // features in place of tokens.

@@ -130,7 +130,7 @@ Model read_phi3_small(const Config& config) {
   phi.tied_embeddings = config.flag("tie_word_embeddings", true);
   phi.dummy_tokens = read_dummy_tokens(config, phi.vocab_size);
   return {phi.vocab_size, phi.rope.max_length, [phi](const Scope& root) { return forward(root, phi); },
-          phi.rope.short_rope_length};
+          phi.rope.short_rope_length, phi.tied_embeddings};
 }
 
 }  // namespace tenon

@@ -106,9 +106,12 @@ Tensor features_to_fill(const Scope& scope, int width) {
 }  // namespace
 
 Tensor rope_angles(const Scope& scope, const RopeConfig& config) {
-  const Rope& rope = scope.recording().long_rope && config.long_rope ? *config.long_rope : config.rope;
-  const Tensor out = scope.builder().tensor(Rows::kTokens, 2 * static_cast<int>(rope.frequencies.size()));
-  scope.builder().record_in_every_stage(op::RopeAngles{rope, out.id});
+  const Rope& long_rope = config.long_rope ? *config.long_rope : config.rope;
+  std::vector<float> frequencies = config.rope.frequencies;
+  frequencies.insert(frequencies.end(), long_rope.frequencies.begin(), long_rope.frequencies.end());
+  const Tensor out = scope.builder().tensor(Rows::kTokens, static_cast<int>(frequencies.size()));
+  scope.builder().record_in_every_stage(
+      op::RopeAngles{frequencies, {config.rope.magnitude, long_rope.magnitude}, out.id});
   return out;
 }
 

@@ -10,7 +10,7 @@ namespace tenon {
 
 struct RopeConfig {
   Rope rope;
-  // Longrope's second set. One of the two is chosen at start-up, so that cached keys never go stale.
+  // Longrope's second set, for sequences that are longer than Model::short_rope_length.
   std::optional<Rope> long_rope;
 };
 

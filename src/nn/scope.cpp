@@ -22,7 +22,7 @@ std::vector<Program> record_programs(const Forward& forward, const Forward& enco
   std::vector<Program> programs;
   for (int index = 0; index < ranks * arrangement.stages; ++index) {
     Recording recording{Builder({index % ranks, ranks, index / ranks, arrangement.stages}),
-                        arrangement.long_rope, arrangement.has_encoder};
+                        arrangement.has_encoder};
     if (arrangement.has_encoder && arrangement.encoder_ranks == 0 && index < ranks) {
       record_encoder(encode, arrangement, recording);
     }

@@ -11,7 +11,6 @@ namespace tenon {
 // What the layers share while one rank's program is recorded.
 struct Recording {
   Builder builder;
-  bool long_rope = false;
   bool has_encoder = false;  // whether any rank has
   // Each rank's KV elements per position in this stage's layers so far.
   PerCacheGroup<std::vector<int64_t>> cached_width;
@@ -42,7 +41,6 @@ using Forward = std::function<Tensor(const Scope& root)>;
 struct Arrangement {
   int ranks = 1;  // in each stage
   int stages = 1;
-  bool long_rope = false;  // for models that have factors for long sequences
 
   bool has_encoder = false;
   bool encoder_replicas = false;  // each of its ranks holds all of it

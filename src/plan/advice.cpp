@@ -199,15 +199,8 @@ class Advisor {
     return if_it_fits(planner_.with(options), std::move(suggestion));
   }
 
-  Advice if_it_fits(const Planner& changed, Suggestion suggestion) const {
-    const Attempt attempt = changed.attempt();
-    if (!attempt.fits()) return std::nullopt;
-    const int limit = planner_.model().short_rope_length.value_or(0);
-    const bool is_long = attempt.bounds.max_length > limit;
-    if (is_long != (attempt_.bounds.max_length > limit)) {
-      suggestion.reason += fmt::format(", which switches to the {} rope factors", is_long ? "long" : "short");
-    }
-    return suggestion;
+  static Advice if_it_fits(const Planner& changed, Suggestion suggestion) {
+    return changed.attempt().fits() ? Advice(std::move(suggestion)) : std::nullopt;
   }
 
   Advice shorter_with(EngineOptions options, Suggestion suggestion) const {

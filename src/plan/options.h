@@ -63,8 +63,8 @@ struct EngineOptions {
   // configuration replaces the embedded one, and it supplies the weights that the checkpoint lacks.
   std::map<std::string, std::filesystem::path> linked_models;
   std::optional<int> max_model_len;
-  int max_logprobs = 20;  // -1: the whole vocabulary
-  uint64_t seed = 0;
+  int max_logprobs = 20;             // -1: the whole vocabulary
+  std::optional<uint64_t> seed = 0;  // none: the system seeds the requests that bring no seed
 
   Device device = Device::kCpu;
   // For --device auto, until settle_devices() has looked at the machine.
@@ -80,6 +80,7 @@ struct EngineOptions {
   std::vector<uint64_t> device_memory;
   // What request bodies and pending results may hold at once. It is part of the plan's host_bytes.
   uint64_t host_pool_bytes = uint64_t{256} << 20;
+  uint64_t tls_bytes = 0;  // of the connections that are outside that pool
   double gpu_memory_utilization = 0.9;
   std::optional<uint64_t> kv_cache_memory_bytes;  // for each rank
   std::optional<int> num_gpu_blocks_override;

@@ -107,15 +107,7 @@ bool has_fp8_inputs(const Planner& planner, const Attempt& attempt) {
 
 std::vector<std::string> notes_on(const Planner& planner, const Attempt& attempt) {
   const Bounds& bounds = attempt.bounds;
-  const int length = bounds.max_length;
   std::vector<std::string> notes;
-  if (const auto limit = planner.model().short_rope_length) {
-    notes.push_back(
-        length > *limit
-            ? fmt::format("Every request uses the long rope factors, as --max-model-len is above {}.", *limit)
-            : fmt::format("Every request uses the short rope factors, as --max-model-len is at most {}.",
-                          *limit));
-  }
   if (planner.options().device != Device::kCpu) {
     notes.emplace_back("The reserve, for the driver and graphs, is an estimate.");
   }
@@ -156,20 +148,11 @@ PlanReport report_on(const Planner& planner, const Attempt& attempt) {
           .fp8_inputs = has_fp8_inputs(planner, attempt)};
 }
 
-// The rope regime changes no size, so only with the length settled does it matter.
-std::vector<Program> programs_for(const Planner& planner, int length) {
-  const Model& model = planner.model();
-  Arrangement arrangement = arrangement_of(model, planner.options());
-  arrangement.long_rope = length > model.short_rope_length.value_or(model.max_length);
-  return arrangement.long_rope ? record(model, arrangement) : planner.programs();
-}
-
 std::shared_ptr<const Plan> plan_of_draft(const Planner& draft, const Attempt& attempt) {
   const Attempt::Rank& rank = rank_with_draft(attempt);
   const Bounds& bounds = rank.draft->bounds;
   Plan plan{.bounds = bounds, .blocks = attempt.blocks};
-  plan.ranks.push_back(
-      {programs_for(draft, bounds.max_length).front(), *rank.draft, rank.threads, rank.device});
+  plan.ranks.push_back({draft.programs().front(), *rank.draft, rank.threads, rank.device});
   // Its graphs come out of the same reserve.
   plan.report.ranks.push_back({.reserve_bytes = rank.reserve_bytes});
   return std::make_shared<const Plan>(std::move(plan));
@@ -217,7 +200,7 @@ Plan try_plan(const Model& model, const EngineOptions& options, const Host& host
     }
   }
 
-  std::vector<Program> programs = programs_for(planner, attempt.bounds.max_length);
+  std::vector<Program> programs = planner.programs();
   for (size_t i = 0; i < programs.size(); ++i) {
     plan.ranks.push_back({std::move(programs[i]), std::move(attempt.ranks[i].layout),
                           attempt.ranks[i].threads, attempt.ranks[i].device});

@@ -7,6 +7,7 @@
 
 #include "backend/gpu/sizing.h"
 #include "base/bytes.h"
+#include "checkpoint/quantized/column_cache.h"
 #include "plan/budget.h"
 #include "plan/processes.h"
 #include "plan/rank_layout.h"
@@ -178,8 +179,13 @@ Attempt Planner::without_cache(int length, int pass_rows) const {
     if (device.kind == Device::kCpu) continue;
     attempt.host_bytes += kDriverHostBytes + gpu::host_bytes(program, attempt.ranks.back().layout);
   }
-  attempt.host_bytes += options_.host_pool_bytes + (attempt.media ? attempt.media->host_bytes : 0) +
-                        kProcessBytes + kMiB * std::max(0, own_threads - kThreadsInProcessBytes);
+  // The pool is idle while weights load, so transposing them takes its place.
+  const bool transposes =
+      model_->quantization == Quantization::kAwq || model_->quantization == Quantization::kGptq;
+  const uint64_t loading_bytes = transposes ? own_threads * ColumnCache::kBytesPerThread : 0;
+  attempt.host_bytes += std::max(options_.host_pool_bytes, loading_bytes) + options_.tls_bytes +
+                        (attempt.media ? attempt.media->host_bytes : 0) + kProcessBytes +
+                        kMiB * std::max(0, own_threads - kThreadsInProcessBytes);
   return attempt;
 }
 

@@ -86,6 +86,21 @@ std::vector<Lifetime> page_lifetimes(const Program& program, const RankLayout& l
   return lifetimes;
 }
 
+// On a CPU, steps run between the slices of an encoder's pass, so the two cannot share memory.
+Arena pack_apart(std::vector<Lifetime> lifetimes, int body_begin, size_t alignment) {
+  std::vector<Lifetime> of_encoder = lifetimes;
+  for (size_t i = 0; i < lifetimes.size(); ++i)
+    (lifetimes[i].ops.begin < body_begin ? lifetimes : of_encoder)[i].bytes = 0;
+  Arena arena = pack_arena(lifetimes, alignment);
+  const Arena encoder = pack_arena(of_encoder, alignment);
+  for (size_t i = 0; i < lifetimes.size(); ++i) {
+    if (of_encoder[i].bytes > 0) arena.offsets[i] = arena.bytes + encoder.offsets[i];
+  }
+  arena.bytes += encoder.bytes;
+  arena.live_bytes += encoder.live_bytes;
+  return arena;
+}
+
 void lay_out_arena(const Program& program, bool on_gpu, RankLayout& layout) {
   const Sizing& sizing = on_gpu ? kGpuSizing : kCpuSizing;
   const Bounds& bounds = layout.bounds;
@@ -116,7 +131,9 @@ void lay_out_arena(const Program& program, bool on_gpu, RankLayout& layout) {
                    : layout.sampler_threads * host::sampler_bytes(program.tensors[program.logits].width),
           while_sampling);
 
-  const Arena arena = pack_arena(lifetimes, sizing.alignment);
+  const Arena arena = on_gpu || program.body_begin == 0
+                          ? pack_arena(lifetimes, sizing.alignment)
+                          : pack_apart(lifetimes, program.body_begin, sizing.alignment);
   for (size_t i = 0; i < program.tensors.size(); ++i) layout.tensors[i].offset = arena.offsets[i];
   const auto scratch = std::span(arena.offsets).subspan(program.tensors.size(), program.ops.size());
   layout.scratch.assign(scratch.begin(), scratch.end());

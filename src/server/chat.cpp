@@ -121,7 +121,7 @@ ApiCall read_chat_call(const Frontend& frontend, const Field& request, const Dow
   const Field last = messages.item(messages.size() - 1);
   const std::string last_role = read_short_string(last["role"]);
   std::string role = adds_generation_prompt(request) ? frontend.options().response_role : last_role;
-  std::string echoed = reply.echo && role == last_role ? text_of_message(last) : "";
+  std::string echoed = reply.echo && role == last_role ? text_of_last_message(request) : "";
   reply.id.insert(0, "chatcmpl-");
   auto format = std::make_unique<ChatFormat>(frontend, std::move(reply), std::move(role), std::move(echoed),
                                              std::move(rules), generation.n);

@@ -133,11 +133,7 @@ Writing MessageWriter::write_calls(JsonWriter& json, Events& events, size_t& cou
     }
     if (!is_new) co_yield write_text(json, event->text);
   }
-  if (begun) {
-    json.end_string().end_object().end_object().end_array();
-  } else if (!stream_) {
-    json.key("tool_calls").begin_array().end_array();
-  }
+  if (begun) json.end_string().end_object().end_object().end_array();
 }
 
 std::string MessageWriter::next_call_id() {

@@ -14,11 +14,6 @@ using Names = std::vector<std::string>;
 
 bool has(const Names& names, std::string_view name) { return std::ranges::count(names, name) > 0; }
 
-bool allows_origin(const ServerOptions& options, std::string_view origin) {
-  return origin.size() <= kMaxPhraseBytes &&
-         (has(options.allowed_origins, "*") || has(options.allowed_origins, origin));
-}
-
 // Browsers do not take a wildcard from a server that takes credentials.
 HttpHeaders origin_headers(const ServerOptions& options, std::string_view origin) {
   if (has(options.allowed_origins, "*") && !options.allow_credentials) {
@@ -49,6 +44,11 @@ bool allows_headers(Names allowed, std::string_view asked) {
 }
 
 }  // namespace
+
+bool allows_origin(const ServerOptions& options, std::string_view origin) {
+  return origin.size() <= kMaxPhraseBytes &&
+         (has(options.allowed_origins, "*") || has(options.allowed_origins, origin));
+}
 
 HttpResponse answer_preflight(const ServerOptions& options, std::string_view origin, std::string_view method,
                               std::string_view headers) {

@@ -7,6 +7,8 @@
 
 namespace tenon {
 
+bool allows_origin(const ServerOptions& options, std::string_view origin);
+
 // Which other sites' pages may call the server, by the rules that vLLM has from Starlette.
 // `origin`, `method` and `headers` are the values of Origin and of the two Access-Control-Request headers.
 HttpResponse answer_preflight(const ServerOptions& options, std::string_view origin, std::string_view method,

@@ -8,6 +8,7 @@ namespace {
 
 std::string_view type_of(int status) {
   if (status == 401) return "AuthenticationError";
+  if (status == 403) return "PermissionDeniedError";
   if (status == 404) return "NotFoundError";
   if (status == 503) return "ServiceUnavailableError";
   return status < 500 ? "BadRequestError" : "InternalServerError";

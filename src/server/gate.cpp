@@ -1,5 +1,8 @@
 #include "server/gate.h"
 
+#include <algorithm>
+#include <boost/algorithm/string/predicate.hpp>
+
 #include "frontend/limits.h"
 #include "server/cors.h"
 #include "server/errors.h"
@@ -13,6 +16,33 @@ bool is_part_of_page(std::string_view path) { return path == "/" || path.starts_
 bool is_preflight(const net::RequestParser& head) {
   return head.method() == "OPTIONS" && !head.header("Origin").empty() &&
          !head.header("Access-Control-Request-Method").empty();
+}
+
+// A page may post a form, or plain text, to any site without asking it first. A key is proof that it did ask.
+bool is_from_foreign_page(const ServerOptions& options, const net::RequestParser& head) {
+  const std::string_view origin = head.header("Origin");
+  if (origin.empty() || head.method() == "GET" || head.method() == "HEAD" || !options.api_keys.empty())
+    return false;
+  const size_t scheme_end = origin.find("://");
+  const bool is_own = head.header("Sec-Fetch-Site") == "same-origin" ||
+                      (scheme_end != std::string_view::npos &&
+                       boost::iequals(origin.substr(scheme_end + 3), head.header("Host")));
+  return !is_own && !allows_origin(options, origin);
+}
+
+// A site can point its own name at 127.0.0.1, which gives its pages this server's origin. It cannot take over
+// an address, or localhost.
+bool has_foreign_host(const ServerOptions& options, std::string_view host) {
+  const bool is_private =
+      options.uds.empty() && options.api_keys.empty() &&
+      (options.host.starts_with("127.") || options.host == "::1" || options.host == "localhost");
+  if (!is_private && options.allowed_hosts.empty()) return false;
+  const std::string_view name = host.substr(0, host.find(':'));
+  if (host.starts_with('[') || name.find_first_not_of("0123456789.") == std::string_view::npos) return false;
+  return !boost::iequals(name, "localhost") && !boost::iends_with(name, ".localhost") &&
+         std::ranges::none_of(options.allowed_hosts, [&](const std::string& allowed) {
+           return allowed == "*" || boost::iequals(allowed, name) || boost::iequals(allowed, host);
+         });
 }
 
 }  // namespace
@@ -48,9 +78,19 @@ HttpHeaders Gate::response_headers(const net::RequestParser& head, const HttpReq
 }
 
 std::optional<HttpResponse> Gate::screen(const net::RequestParser& head, const HttpRequest& request) const {
+  if (const std::string_view host = head.header("Host"); has_foreign_host(options_, host)) {
+    return error_response(
+        403,
+        fmt::format("This server does not answer to the name {:.100}; --allowed-hosts can add it", host));
+  }
   if (is_preflight(head)) {
     return answer_preflight(options_, head.header("Origin"), head.header("Access-Control-Request-Method"),
                             head.header("Access-Control-Request-Headers"));
+  }
+  if (is_from_foreign_page(options_, head)) {
+    return error_response(
+        403, fmt::format("Pages of {:.100} may not call this server; --allowed-origins can add that origin",
+                         head.header("Origin")));
   }
   // The page's links are relative, so its address has to end in a slash.
   if (!root_path_.empty() && request.path == root_path_ && options_.serve_docs) {

@@ -10,7 +10,8 @@
 
 namespace tenon {
 
-// What is decided from a request's head, before any of its body is read: CORS, --root-path and the API key.
+// What is decided from a request's head, before any of its body is read: its host and origin, --root-path and
+// the API key.
 class Gate {
  public:
   // `options` must outlive it. Throws UsageError.

@@ -35,6 +35,7 @@ void describe_media(const EngineOptions& engine, const FrontendOptions& frontend
   json["mm_encoder_cache_pieces"] = or_null(engine.mm_encoder_cache_pieces);
   json["media_pool_bytes"] = engine.media_pool_bytes;
   json["mm_processor_kwargs"] = frontend.mm_processor_kwargs;
+  json["trust_request_special_tokens"] = frontend.trust_request_special_tokens;
   json["max_media_bytes"] = frontend.max_media_bytes;
   json["allowed_local_media_path"] = frontend.allowed_local_media_path.string();
   json["allowed_media_domains"] = frontend.allowed_media_domains;
@@ -58,6 +59,7 @@ void describe_serving(const ServeOptions& options, Json& json) {
   json["ssl_certfile"] = server.ssl_certfile.string();
   json["ssl_ca_certs"] = server.ssl_ca_certs.string();
   json["ssl_cert_reqs"] = server.ssl_cert_reqs;
+  json["allowed_hosts"] = server.allowed_hosts;
   json["allowed_origins"] = server.allowed_origins;
   json["allowed_methods"] = server.allowed_methods;
   json["allowed_headers"] = server.allowed_headers;
@@ -104,7 +106,7 @@ Json describe(const ServeSettings& settings) {
   json["hf_overrides"] = engine.hf_overrides.empty() ? Json() : parse_json(engine.hf_overrides, "overrides");
   json["max_model_len"] = or_null(engine.max_model_len);
   json["max_logprobs"] = engine.max_logprobs;
-  json["seed"] = engine.seed;
+  json["seed"] = engine.seed.value_or(0);
   json["gpu_memory_utilization"] = engine.gpu_memory_utilization;
   json["kv_cache_memory_bytes"] = or_null(engine.kv_cache_memory_bytes);
   json["num_gpu_blocks_override"] = or_null(engine.num_gpu_blocks_override);

@@ -16,7 +16,7 @@ def gib(number):
     return int(Decimal(number) * 2**30)
 
 
-T4 = {"device": "cuda", "device_memory": [gib("14.58")], "device_bf16": False}
+T4 = {"device": "cuda", "device_memory": [gib("14.58")], "device_bf16": False, "device_fp8": False}
 
 
 def honoured():
@@ -98,6 +98,8 @@ EXAMPLES = {
     "ssl-keyfile": ("k.pem", "k.pem"),
     "ssl-ca-certs": ("a.pem", "a.pem"),
     "ssl-cert-reqs": ("2", 2),
+    "allowed-hosts": ('["llm.example"]', ["llm.example"]),
+    "trust-request-special-tokens": (None, True),
     "allowed-origins": ('["https://a.example", "null"]', ["https://a.example", "null"]),
     "allowed-methods": ("GET,POST", ["GET", "POST"]),
     "allowed-headers": ("[]", []),
@@ -148,8 +150,11 @@ def test_the_help_names_every_flag():
         ("-tp 2", {"tensor_parallel_size": 2}),
         ("-pp 2", {"pipeline_parallel_size": 2}),
         ("--gpu T4", T4),
-        ("--gpu mi100", {"device": "rocm", "device_memory": [gib("31.98")]}),
-        ("--gpu A10G,l20", {"device": "cuda", "device_memory": [gib("21.98"), gib("44.52")]}),
+        ("--gpu mi100", {"device": "rocm", "device_memory": [gib("31.98")], "device_fp8": False}),
+        (
+            "--gpu A10G,l20",
+            {"device": "cuda", "device_memory": [gib("21.98"), gib("44.52")], "device_fp8": False},
+        ),
         ("--gpu t4 --device-memory 1G", T4 | {"device_memory": [1 << 30]}),
         ("--device rocm --device-memory 1G --gpu t4", T4),
         ("--gpu t4 --device cpu", T4 | {"device": "cpu"}),
@@ -270,7 +275,8 @@ def test_the_environment():
         "kv_cache_memory_bytes": 1024
     }
     assert changes("--device cuda", VLLM_CPU_KVCACHE_SPACE="4") == {"device": "cuda"}
-    assert changes("", VLLM_CPU_KVCACHE_SPACE="0", VLLM_API_KEY="") == {}
+    assert changes("", VLLM_CPU_KVCACHE_SPACE="0") == {}
+    assert interpret("m", VLLM_API_KEY="") == "VLLM_API_KEY: --api-key is empty"
     for wrong in ["lots", "-1", "1e30", "nan"]:
         assert "VLLM_CPU_KVCACHE_SPACE takes" in interpret("m", VLLM_CPU_KVCACHE_SPACE=wrong)
     assert interpret("m", VLLM_API_KEY="k")["api_key"] == ["k"]

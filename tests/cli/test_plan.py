@@ -195,21 +195,6 @@ def test_auto_stops_at_the_models_own_length():
     assert plan(LLAMA_1B, "--gpu", "h100", "--max-model-len", "auto")["max_model_len"] == 131072
 
 
-def test_advice_that_changes_the_rope_regime_says_so():
-    def shorter(capacity):
-        report = plan(MEDIUM, "--device", "cuda", "--device-memory", capacity, "--gpu-memory-utilization", 1)
-        assert any("long" in note and "rope" in note.lower() for note in report["notes"])
-        (found,) = (s for s in report["suggestions"] if s["flags"][::2] == ["--max-model-len"])
-        return int(found["flags"][1]), "rope" in found["reason"].lower()
-
-    rank = plan(MEDIUM, "--gpu", "h200", "--max-model-len", 4096)["ranks"][0]
-    fixed = rank["total_bytes"] - rank["kv_cache_bytes"]
-    length, warned = shorter(fixed + 2000 * rank["kv_bytes_per_token"])
-    assert length <= 4096 and warned
-    length, warned = shorter(fixed + 20000 * rank["kv_bytes_per_token"])
-    assert length > 4096 and not warned
-
-
 def test_stages_are_suggested_when_traffic_would_dominate():
     flags = ["--gpu", "a10g", "--max-model-len", 4096]
     assert plan(LLAMA_1B, *flags)["traffic_per_token"]["bytes"] == 0
@@ -238,6 +223,8 @@ def test_the_manual_names_every_key():
     speculation = plan(MEDIUM, *FOUR_T4, "-sc.model", MEDIUM)["speculation"]
     keys |= {*speculation, *speculation["draft"]}
     section = (ROOT / "docs/memory.md").read_text().split("## JSON")[1].split("\n## ")[0]
+    # Only a server on a GPU has these, and tests/gpu reads them.
+    section = re.sub(r"\| Key of the kernels.*?\n\n", "", section, flags=re.DOTALL)
     assert set(re.findall(r"`(\w+)`", " ".join(re.findall(r"^\|[^|]*", section, re.MULTILINE)))) == keys
 
 

@@ -68,7 +68,8 @@ class MediaEngines : public Engines, public ::testing::WithParamInterface<MediaF
 
 TEST_P(MediaEngines, FullCachesOnAnyRanksGiveTheBitsOfOneRequestAtATime) {
   Album album;
-  const std::vector<Outcome> alone = run(*start({.enable_prefix_caching = false, .max_num_seqs = 1}), album);
+  const std::vector<Outcome> alone =
+      run(*start({.enable_prefix_caching = false, .max_num_seqs = 1, .mm_encoder_cache_pieces = 8}), album);
   EXPECT_EQ(album.decoded, album.contents.size());
   for (const auto& [ranks, stages, encoders] :
        {std::tuple{1, 1, 0}, {3, 1, 0}, {2, 3, 0}, {1, 2, 2}, {2, 1, 1}}) {

@@ -33,6 +33,12 @@ class Simulation {
         pages_(config.blocks[CacheGroup::kCross]) {}
 
   void add() {
+    const int count = pick(0, 3) == 0 ? pick(2, 4) : 1;
+    const int priority = pick(0, 2);
+    for (int before = 0; before < count; ++before) add(priority, {before, count - 1 - before});
+  }
+
+  void add(int priority, Siblings siblings) {
     const RequestId id = jobs_.size();
     Job& job = jobs_.emplace_back();
     job.salt = pick(0, 5) == 0 ? 1 : 0;
@@ -45,11 +51,29 @@ class Simulation {
     job.unscored = {0, pick(0, 3) == 0 ? length - 1 : 0};
     if (!slots_.empty()) place_pieces(job);
     scheduler_.add(
-        {id, pick(0, 2), job.tokens, job.unscored, root_hash(std::to_string(job.salt)), job.pieces});
+        {id, priority, job.tokens, job.unscored, root_hash(std::to_string(job.salt)), job.pieces, siblings});
   }
 
   void cancel() {
     if (!jobs_.empty()) end(pick(0, static_cast<int>(jobs_.size()) - 1));
+  }
+
+  // As for a mask that is late, or a client that does not read.
+  void delay() {
+    if (jobs_.empty()) return;
+    const RequestId id = pick(0, static_cast<int>(jobs_.size()) - 1);
+    if (jobs_[id].ended) return;
+    const auto is_it = [&](const Sequence* sequence) { return sequence->id == id; };
+    if (pick(0, 1) == 0 && std::ranges::any_of(scheduler_.running_sequences(), is_it))
+      return scheduler_.pause(id);
+    scheduler_.hold(id, true);
+  }
+
+  void end_delays() {
+    scheduler_.resume();
+    for (RequestId id = 0; id < jobs_.size(); ++id) {
+      if (!jobs_[id].ended) scheduler_.hold(id, false);
+    }
   }
 
   void guess() {
@@ -119,6 +143,15 @@ class Simulation {
       tokens.push_back(digest(job, position) % 4 == 0 ? 1 : 0);
       if (!samples) continue;
       RC_ASSERT(job.unscored.size() == 0);
+      // The mask for the token after a draft token may not be ready.
+      if (tokens.size() > 1 && scheduled.logits[tokens.size() - 2].id == id &&
+          scheduled.logits[tokens.size() - 2].samples && pick(0, 9) == 0) {
+        tokens.back() = kNone;
+        job.guessed = 0;
+        job.tokens.resize(position + 1);
+        wrong.insert(id);
+        continue;
+      }
       if (job.guessed > 0 && job.tokens[position + 1] == tokens.back()) {
         --job.guessed;
         ++right_guesses_;
@@ -137,9 +170,10 @@ class Simulation {
   }
 
   void drain() {
-    // Even if only the first in the queue advanced, by one token a step and starting over once.
+    end_delays();
+    // Even if only the first in the queue advanced, by one token a step and starting over twice.
     for (size_t steps = 0; schedule() || !outstanding_.empty() || (waits_for_encoder_ && encode()); ++steps) {
-      RC_ASSERT(steps <= jobs_.size() * 3 * kMaxLength);
+      RC_ASSERT(steps <= jobs_.size() * 4 * kMaxLength);
       while (complete()) continue;
       if (pick(0, 3) == 0) guess();
     }
@@ -180,7 +214,7 @@ class Simulation {
   uint64_t digest(const Job& job, int position) const {
     uint64_t seed = 1 + job.salt;
     for (const PieceUse& use : job.pieces) {
-      if (!pages_.empty() || use.positions.begin <= position) {
+      if (use.positions.begin <= position) {
         seed = random_at(seed, use.positions.begin * kMaxLength + use.keys);
       }
     }
@@ -208,15 +242,12 @@ class Simulation {
       }
     }
     for (int row = 0; row < std::ssize(step.rows); ++row) {
-      const auto [token, position, sequence] = step.rows[row];
-      const std::vector<PieceUse>& pieces = jobs_[scheduled.requests[sequence]].pieces;
-      const bool after = !pieces.empty() && pieces.front().positions.begin <= position;
       std::vector<int> expected;
-      for (const PieceUse& use : pieces) {
-        if (!after || use.positions.contains(position)) expected.push_back(use.keys);
+      for (const PieceUse& use : jobs_[scheduled.requests[step.rows[row].sequence]].pieces) {
+        if (use.positions.contains(step.rows[row].position)) expected.push_back(use.keys);
       }
       RC_ASSERT(seen[row] == expected);
-      RC_ASSERT(std::ranges::count(step.lists[kRowsAfterMedia], row) == (after ? 1 : 0));
+      RC_ASSERT(std::ranges::count(step.lists[kRowsWithMedia], row) == (expected.empty() ? 0 : 1));
     }
   }
 
@@ -236,13 +267,14 @@ class Simulation {
     for (const StepRow& row : step.rows) {
       const Job& job = jobs_[scheduled.requests[row.sequence]];
       check_input(job, row);
-      slot(row.sequence, row.position) = digest(job, row.position);
+      slot(row.sequence, row.position) = digest(job, row.position) + row.is_long;
     }
     for (int sequence = 0; sequence < std::ssize(step.sequences); ++sequence) {
       const Job& job = jobs_[scheduled.requests[sequence]];
-      const int last = step.rows[step.sequences[sequence].rows.end - 1].position;
-      for (int position = 0; position <= last; ++position)
-        RC_ASSERT(slot(sequence, position) == digest(job, position));
+      const StepRow& last = step.rows[step.sequences[sequence].rows.end - 1];
+      RC_ASSERT(job.ended || (last.is_long == 1) == (std::ssize(job.tokens) > config_.short_rope_length));
+      for (int position = 0; position <= last.position; ++position)
+        RC_ASSERT(slot(sequence, position) == digest(job, position) + last.is_long);
     }
   }
 
@@ -274,9 +306,11 @@ TEST(Scheduler, NothingIsMisreadLeakedOrStarved) {
          .chunked_prefill = chunked,
          .stages = pick(1, 3),
          .feature_slots = slots,
-         .slot_rows = kSlotRows});
+         .slot_rows = kSlotRows,
+         .positions_per_token = pick(0, 2) * 8,
+         .short_rope_length = pick(0, 2) == 0 ? pick(1, kMaxLength) : kMaxLength});
     for (int events = pick(1, 120); events > 0; --events) {
-      const int event = pick(0, 27);
+      const int event = pick(0, 29);
       if (event < 3) {
         simulation.add();
       } else if (event < 4) {
@@ -287,6 +321,10 @@ TEST(Scheduler, NothingIsMisreadLeakedOrStarved) {
         simulation.encode();
       } else if (event < 20) {
         simulation.guess();
+      } else if (event < 21) {
+        simulation.delay();
+      } else if (event < 22) {
+        simulation.end_delays();
       } else {
         simulation.complete();
       }

@@ -68,19 +68,29 @@ TEST(HostPool, BorrowedBytesAreReusedAndKeepingGivesThemBack) {
   EXPECT_EQ(pool.usage().used, 10);
 }
 
-TEST(HostPool, SmallRequestsDoNotPassALargeOneUntilItLeaves) {
+TEST(HostPool, RequestsPassALargeOneAsLongAsTheyLeaveItRoom) {
   HostPool pool(kTotal);
   std::vector<uint64_t> woken;
   auto running = holding(pool, {200});
   auto large = queued(pool, 250, woken);
-  const auto small = queued(pool, 10, woken);
-  const auto medium = queued(pool, 100, woken);
-  EXPECT_EQ(pool.usage().waiting, 3);
-  large.reset();
-  EXPECT_EQ(woken, (std::vector<uint64_t>{10}));
-  EXPECT_TRUE(medium->waiting());
+  const auto small = holding(pool, {40});
+  const auto medium = queued(pool, 20, woken);
+  EXPECT_EQ(pool.usage().waiting, 2);
   running.reset();
-  EXPECT_EQ(woken, (std::vector<uint64_t>{10, 100}));
+  EXPECT_EQ(woken, (std::vector<uint64_t>{250}));
+  large.reset();
+  EXPECT_EQ(woken, (std::vector<uint64_t>{250, 20}));
+}
+
+TEST(HostPool, OnlySoManyTinyRequestsPassOneThatWantsEverything) {
+  HostPool pool(kTotal);
+  std::vector<uint64_t> woken;
+  auto running = holding(pool, {200});
+  const auto large = queued(pool, 300, woken);
+  for (int i = 0; i < 64; ++i) holding(pool, {4});
+  const auto late = queued(pool, 4, woken);
+  running.reset();
+  EXPECT_EQ(woken, (std::vector<uint64_t>{300}));
 }
 
 TEST(HostPool, PreparingPassesTheQueue) {
@@ -93,17 +103,22 @@ TEST(HostPool, PreparingPassesTheQueue) {
   EXPECT_THROW(lease.add(1, ""), PoolIsBusy);
 }
 
-TEST(HostPool, OpenClaimsShareOneCapacity) {
+TEST(HostPool, OpenClaimsShareOneCapacityAndTheLaterWaits) {
+  using enum WorkLease::Draw;
   HostPool pool(kTotal);
   auto first = holding(pool, {.firm = 10, .open = 100});
-  const auto second = holding(pool, {.firm = 10, .open = 100});
+  const auto second = holding(pool, {.firm = 10, .open = 200});
   EXPECT_EQ(pool.usage().used, 170);
-  EXPECT_TRUE(first->draw(100));
-  EXPECT_TRUE(second->draw(50));
-  EXPECT_FALSE(second->draw(1));
+  int wakes = 0;
+  const auto wake = [&] { ++wakes; };
+  EXPECT_EQ(first->draw(5, wake), kDone);
+  EXPECT_EQ(second->draw(75, wake), kDone);
+  EXPECT_EQ(second->draw(1, wake), kLater);
+  EXPECT_EQ(first->draw(70, wake), kDone);
   first.reset();
-  EXPECT_TRUE(second->draw(50));
-  EXPECT_EQ(pool.usage().used, 110);
+  EXPECT_EQ(wakes, 1);
+  EXPECT_EQ(second->draw(75, wake), kDone);
+  EXPECT_EQ(second->draw(1, wake), kNever);
 }
 
 TEST(HostPool, AnOpenClaimThatWaitedNeedsNoMoreThanOneThatDidNot) {
@@ -163,7 +178,7 @@ TEST(HostPool, NeverLendsMoreThanItHasAndServesEveryone) {
       } else if (Client& client = *any_client(); !client.running) {
         retry(client);
       } else if (const auto bytes = std::min<uint64_t>(40, client.charge.open - client.drawn);
-                 client.lease.draw(bytes)) {
+                 client.lease.draw(bytes, [] {}) == WorkLease::Draw::kDone) {
         client.drawn += bytes;
       }
       uint64_t real = 0;

@@ -3,6 +3,7 @@
 set(TENON_FUZZ_CLANG "" CACHE STRING "The clang++ that builds the libFuzzer targets")
 
 add_compile_definitions(TENON_FUZZ_MODELS="${PROJECT_BINARY_DIR}/models")
+include_directories(${PROJECT_SOURCE_DIR}/tests)
 if(NOT TENON_FUZZ_CLANG)
   # Never built, but clang-tidy checks what it lists.
   file(GLOB targets CONFIGURE_DEPENDS *.cpp)
@@ -32,9 +33,12 @@ instrument(safetensors checkpoint/safetensors.cpp base/files.cpp)
 instrument(tokenizer text/tokenizer/*.cpp)
 instrument(template text/template/*.cpp)
 instrument(tools text/tools/*.cpp)
+instrument(grammar grammar/*.cpp)
+target_link_libraries(instrumented_grammar PRIVATE xgrammar)
 instrument(multipart server/multipart.cpp)
 instrument(request
   frontend/conversation.cpp frontend/document.cpp frontend/field.cpp frontend/generation_request.cpp
+  frontend/fitted_messages.cpp frontend/messages.cpp frontend/template_trial.cpp frontend/reply_outline.cpp
   frontend/prompt.cpp frontend/reasoning.cpp frontend/structured.cpp frontend/tool_*.cpp
   frontend/unsupported.cpp server/api_call.cpp server/chat.cpp server/completions.cpp server/token_routes.cpp)
 # These can be one file each, which has the standard library's templates instrumented only once.
@@ -55,3 +59,6 @@ fuzzer(template instrumented_template instrumented_json tenon_template)
 fuzzer(multipart instrumented_multipart)
 fuzzer(tool_calls instrumented_tools tenon_tokenizer)
 fuzzer(request instrumented_request instrumented_json tenon_server)
+fuzzer(schema instrumented_grammar instrumented_json tenon_grammar)
+fuzzer(regex instrumented_grammar instrumented_json tenon_grammar)
+fuzzer(grammar instrumented_grammar instrumented_json tenon_grammar)

@@ -1,12 +1,13 @@
 """Writes the fuzzers' first inputs, their dictionaries and the models that they load: seeds.py FOLDER."""
 
 import json
+import random
 import re
 import struct
 import sys
 from pathlib import Path
 
-from support import bigram, tokenizer_kinds, tool_calls
+from support import bigram, random_schemas, schemas, tokenizer_kinds, tool_calls
 from support.paths import ROOT
 
 TEMPLATES = ROOT / "tests/text/template"
@@ -88,6 +89,22 @@ def request():
     return [bytes([route]) + json.dumps(body).encode() for route, body in bodies]
 
 
+def schema():
+    generated = [random_schemas.document(random.Random(seed)) for seed in range(60)]
+    return [joined(one) for one in [*schemas.SCHEMAS.values(), schemas.RECURSIVE, *generated]]
+
+
+def regex():
+    others = [r"(\w+\s?){1,5}", r"^(?=.*\d)[^\x00-\u00e9]{2,}?$", r"(?P<a>\d{3})-|😀\."]
+    return [joined(one) for one in [*random_schemas.PATTERNS, *others]]
+
+
+def grammar():
+    ebnf = 'root ::= "(" item ("," item){0,3} ")" # list\nitem ::= [a-zé]+ | [^\\x00-z] | root'
+    lark = 'start: NAME ("+" start)?\nNAME: /[a-z]{1,4}/ | "é"\n%ignore " "'
+    return [joined(ebnf), joined(lark)]
+
+
 # Each target's seeds, and the sources whose string literals make its dictionary.
 TARGETS = {
     "safetensors": (safetensors, ["checkpoint/safetensors.cpp"]),
@@ -97,6 +114,9 @@ TARGETS = {
     "multipart": (multipart, ["server/multipart.cpp"]),
     "tool_calls": (tool_call_replies, ["text/tools/*"]),
     "request": (request, ["frontend/*.cpp", "server/chat.cpp", "server/completions.cpp"]),
+    "schema": (schema, ["grammar/schema*.cpp", "grammar/formats.cpp"]),
+    "regex": (regex, ["grammar/regex.cpp"]),
+    "grammar": (grammar, ["grammar/context_free.cpp"]),
 }
 
 

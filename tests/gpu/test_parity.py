@@ -6,8 +6,9 @@ import math
 import pytest
 import torch
 import transformers
-from support import gpu_subjects, media_oracle, pictures, speech
-from support.gpu_cards import Bank
+from safetensors.torch import load_file, save_file
+from support import gpu_subjects, media_oracle, oracle, pictures, speech
+from support.gpu_cards import LLAMA, Bank
 
 QUICK = ["llama", "llava", "ultravox"]
 OTHERS = [family for family in [*gpu_subjects.TEXT_FAMILIES, "mllama", "idefics3"] if family not in QUICK]
@@ -109,3 +110,20 @@ def test_whisper_on_1_and_3_ranks(bank, tmp_path):
     assert math.log(segment["no_speech_prob"]) == pytest.approx(truth[0].item(), abs=bound)
     assert segment["avg_logprob"] == pytest.approx(truth[1:].mean().item(), abs=bound)
     assert transcribe(tp=3) == reply
+
+
+@pytest.mark.parametrize("flags", [[], ["--kv-cache-dtype", "int8"]], ids=["float16", "int8 cache"])
+def test_a_value_that_overflows_float16_fails_its_own_request(bank, tmp_path, flags):
+    """Only token 3 has the channel that the value projection magnifies."""
+    config = transformers.LlamaConfig(**LLAMA | {"tie_word_embeddings": False})
+    weights = load_file(oracle.write_random_model(tmp_path, config, torch.float16) / "model.safetensors")
+    weights["model.embed_tokens.weight"][:, 0] = 0
+    weights["model.embed_tokens.weight"][3, 0] = 100
+    weights["model.layers.0.self_attn.v_proj.weight"][0, 0] = 60_000
+    weights["model.layers.0.self_attn.o_proj.weight"] *= 1e-4
+    save_file(weights, tmp_path / "model.safetensors")
+    with bank.serve(tmp_path, "--dtype", "float16", "--skip-tokenizer-init", *flags) as server:
+        for temperature in (0, 1):
+            with pytest.raises(AssertionError, match=r"500: .*overflowed float16"):
+                server.complete([1, 3, 2], temperature=temperature)
+        assert server.complete([1, 2, 4], max_tokens=1)["usage"]["completion_tokens"] == 1

@@ -185,3 +185,10 @@ def test_serve_takes_the_tokenizer_from_another_model(user, hub):
     (words,) = user.cache.glob("models--acme--words/snapshots/*")
     assert set(user.contents(words)) == {"config.json", "tokenizer.json", "tokenizer_config.json"}
     assert set(user.contents(user.snapshot)) == {"config.json", "generation_config.json", user.WEIGHTS}
+
+
+def test_the_files_of_autogptq_are_fetched(user):
+    own_names = {"gptq_model-4bit-128g.safetensors": b"weights", "quantize_config.json": b"{}"}
+    user.publish({user.WEIGHTS: None} | own_names)
+    assert user.has_model(user.download())
+    assert user.has_model(user.download(HF_HUB_OFFLINE=1))

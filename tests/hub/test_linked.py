@@ -106,7 +106,7 @@ def test_only_the_weights_that_the_checkpoint_lacks_are_downloaded(user, hub, te
     assert (cached(user, LLAMA), cached(user, WHISPER)) == (of_llama, of_whisper)
     hub.requests.clear()
     offline = user.run("--revision", "v2", HF_HUB_OFFLINE=1)
-    assert (offline.returncode, offline.stderr, hub.requests) == (0, "", [])
+    assert (offline.returncode, hub.requests) == (0, []) and "warning" not in offline.stderr
 
 
 @pytest.mark.parametrize(
@@ -132,6 +132,15 @@ def test_serve_refuses_what_does_not_fit_before_any_weights(user, hub, local):
     model = write_folder(user.home / "mine", ultravox()) if local else None
     assert "It fits with" in failure_of(serve(user, "--kv-cache-memory-bytes", "1KiB", model=model), status=2)
     assert user.WEIGHTS not in hub.downloads()
+
+
+def test_linked_commits_are_logged_and_can_be_pinned(user, hub):
+    pinned = hub.repositories[LLAMA].refs["main"]
+    latest = hub.publish(LLAMA, files_of(llama(LOCAL_LAYERS)))
+    assert f"Using commit {latest} of {LLAMA}" in serve(user).stderr
+    pin = ["--hf-overrides", json.dumps({"text_model_revision": pinned})]
+    assert f"Using commit {pinned} of {LLAMA}" in serve(user, *pin).stderr
+    assert (planned_layers(user), planned_layers(user, *pin)) == (LOCAL_LAYERS, LINKED_LAYERS)
 
 
 def test_another_architecture_links_to_nothing(user):

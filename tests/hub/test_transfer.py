@@ -109,6 +109,14 @@ def test_passing_server_errors_are_retried(user, hub):
     assert user.has_model(user.download())
 
 
+def test_a_rate_limit_is_waited_out(user, hub):
+    hub.faults["revision"].append(status(429, RateLimit='"api";r=0;t=4'))
+    start = time.monotonic()
+    result = user.run()
+    assert time.monotonic() - start >= 4
+    assert result.returncode == 0 and "Waiting 4 s" in result.stderr
+
+
 def test_retries_end(user, hub):
     hub.faults[user.WEIGHTS] += [status(500, X_Error_Message="on fire")] * 50
     message = failure_of(user.run())

@@ -1,8 +1,10 @@
 """A missing, damaged or unsupported model gets one clear line and a non-zero exit."""
 
 import json
+import os
 import random
 import struct
+import threading
 
 import numpy as np
 import pytest
@@ -63,13 +65,79 @@ def index(*shards):
     return json.dumps({"weight_map": dict(enumerate(shards))}).encode()
 
 
-def test_the_undamaged_model_is_served_and_extra_tensors_are_reported(tmp_path):
-    extra = {f"{LAYER}.self_attn.q_proj.bias": np.ones(8, np.float32)}
+@pytest.mark.parametrize(
+    ("extra", "is_reported"),
+    [
+        ({"value_head.weight": np.ones(8, np.float32)}, True),
+        ({f"{LAYER}.self_attn.rotary_emb.inv_freq": np.ones(2, np.float32)}, False),
+        ({f"{LAYER}.self_attn.q_proj.bias": np.zeros(8, np.float32)}, False),
+    ],
+    ids=["outside the layers", "leftover", "zero bias"],
+)
+def test_extra_tensors_that_change_nothing_pass(tmp_path, extra, is_reported):
     with serve(
         write(tmp_path, files={"model.safetensors": weights(**extra)}), "--skip-tokenizer-init"
     ) as server:
         assert server.complete([1, 2], max_tokens=1)["usage"]["completion_tokens"] == 1
-    assert "no use for 1 of the checkpoint's tensors" in server.log
+    assert ("no use for 1 of the checkpoint's tensors" in server.log) == is_reported
+
+
+@pytest.mark.parametrize(
+    "name", [f"{LAYER}.self_attn.q_proj.bias", f"{LAYER}.self_attn.q_norm.weight", "model.norm.bias"]
+)
+def test_a_tensor_that_its_layer_does_not_use_is_an_error(tmp_path, name):
+    files = {"model.safetensors": weights(**{name: np.ones(8, np.float32)})}
+    assert f"holds {name}" in refusal(write(tmp_path, files=files))
+
+
+def test_a_stored_head_is_used_though_the_configuration_ties_it(tmp_path):
+    def planned_and_chosen(head):
+        write(tmp_path, files={"model.safetensors": weights(**{"lm_head.weight": head})})
+        with serve(tmp_path, "--skip-tokenizer-init") as server:
+            (choice,) = server.complete([1], max_tokens=1, temperature=0, return_token_ids=True)["choices"]
+            return server.get("/plan")["ranks"][0]["weights_bytes"], choice["token_ids"]
+
+    head = np.ones((20, 8), np.float32)
+    tied = planned_and_chosen(None)
+    assert planned_and_chosen(head) == tied
+    head[7] = 2
+    planned, chosen = planned_and_chosen(head)
+    assert planned > tied[0] and chosen == [7] != tied[1]
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_what_is_not_finite_fails_its_own_request(tmp_path, value):
+    embeddings, head = np.ones((2, 20, 8), np.float32)
+    embeddings[3, 0] = value
+    tensors = weights(**{"model.embed_tokens.weight": embeddings, "lm_head.weight": head})
+    folder = write(tmp_path, CONFIG | {"tie_word_embeddings": False}, {"model.safetensors": tensors})
+    with serve(folder, "--skip-tokenizer-init") as server:
+        for fields in ({"temperature": 0}, {"temperature": 1}, {"max_tokens": 0, "prompt_logprobs": 1}):
+            response = server.http.post("/v1/completions", json={"prompt": [1, 3, 2]} | fields)
+            assert response.status_code == 500 and "not finite" in response.text
+        server.wait_for_log("not finite")
+        assert server.complete([1, 2], temperature=0)["usage"]["completion_tokens"] == 16
+
+
+def test_weights_that_are_rewritten_while_loading_are_an_error(tmp_path):
+    embeddings = np.ones((2**21, 8), np.float32)
+    files = {"model.safetensors": weights(**{"model.embed_tokens.weight": embeddings})}
+    folder = write(tmp_path, CONFIG | {"vocab_size": len(embeddings)}, files)
+    is_done = threading.Event()
+
+    def rewrite():
+        with (folder / "model.safetensors").open("r+b", buffering=0) as file:
+            while not is_done.wait(0.001):
+                file.seek(-4, os.SEEK_END)
+                file.write(random.randbytes(2))
+
+    writer = threading.Thread(target=rewrite)
+    writer.start()
+    try:
+        assert "changed while it was being read" in refusal(folder)
+    finally:
+        is_done.set()
+        writer.join()
 
 
 def test_dummy_weights_need_only_the_configuration(tmp_path):

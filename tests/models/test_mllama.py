@@ -1,7 +1,8 @@
-"""Llama 3.2 Vision against transformers, through HTTP."""
+"""Llama 3.2 Vision against transformers, set up to compute what Meta's code does."""
 
 import pytest
 import torch
+import transformers
 from support import media_checkpoints as checkpoints
 from support import media_oracle as oracle
 from support.pictures import picture
@@ -49,19 +50,28 @@ def test_text_only_requests_skip_cross_attention_in_a_mixed_batch(reference, ser
     oracle.assert_batch_agrees(reference, server, [["Hello"], TWO_IMAGES, [OPENING], [C, "Why?"]])
 
 
-def test_text_before_the_first_image_depends_on_the_second(reference, server):
-    turn, other = ([OPENING, B, " then ", tiled(seed, 1, 2), "Compare."] for seed in (5, 6))
-    first_block = [reference.logprobs(t, [])[: oracle.BLOCK] for t in (turn, other)]
-    assert (first_block[0] - first_block[1]).abs().mean() > 10 * oracle.TOLERANCE
-    assert oracle.assert_cache_tells_apart(reference, server, turn, other) == 0
-
-
-def test_text_is_not_answered_from_the_cache_of_an_image_request(reference, server):
-    words = "These words open both requests, and only one of them goes on to a picture. "
-    for turn in ([words, A], [words], [words, B]):
-        answer = oracle.ask(server, turn, score_prompt=False)
+def test_text_before_the_first_image_sees_none_and_is_cached_for_all(reference, server):
+    words = "These words open all requests, and only some of them go on to a picture. "
+    turns = [[words, A], [words], [words, B]]
+    first, *others = answers = [oracle.ask(server, turn, score_prompt=False) for turn in turns]
+    for turn, answer in zip(turns, answers, strict=True):
         oracle.assert_agrees(reference, turn, answer)
-        assert answer.cached_tokens == 0
+    assert first.cached_tokens == 0 and all(answer.cached_tokens >= oracle.BLOCK for answer in others)
+    first_blocks = [oracle.ask(server, turn).prompt_scores[: oracle.BLOCK] for turn in turns]
+    assert first_blocks[0] == first_blocks[1] == first_blocks[2]
+
+
+def test_the_cache_tells_later_images_apart(reference, server):
+    turn, other = ([OPENING, B, " then ", tiled(seed, 1, 2), "Compare."] for seed in (5, 6))
+    assert oracle.assert_cache_tells_apart(reference, server, turn, other) >= oracle.BLOCK
+
+
+def test_transformers_as_it_comes_is_far_off(folder, reference):
+    as_it_comes = transformers.AutoModelForImageTextToText.from_pretrained(folder).eval()
+    for turn in ([B], [OPENING, B]):
+        with torch.no_grad():
+            theirs = as_it_comes(**reference.inputs(turn)).logits[0].log_softmax(-1)
+        assert (theirs - reference.logprobs(turn, []))[-1].abs().mean() > 10 * oracle.TOLERANCE
 
 
 def test_the_image_token_has_no_logit(reference, server):

@@ -5,7 +5,8 @@ import json
 import pytest
 from support import oracle
 from support.phi3_checkpoints import VOCABULARY, rope_factors
-from support.phi3_scores import TOLERANCE, random_prompt, rope_regimes, score
+from support.phi3_scores import TOLERANCE, ask, random_prompt, score
+from support.server import serve
 from transformers import Phi3Config
 
 ORIGINAL_LENGTH = 128
@@ -69,7 +70,6 @@ def check_against_transformers(folder, prompt, *flags):
 @pytest.mark.parametrize("name", PLAIN)
 def test_without_rope_scaling(name, tmp_path):
     scores = check_against_transformers(write_model(tmp_path, PLAIN[name]), LONG_PROMPT)
-    assert rope_regimes(scores.log) == []
     rewrite_as_transformers_4(tmp_path, None)
     assert score(tmp_path, LONG_PROMPT) == scores
 
@@ -77,23 +77,29 @@ def test_without_rope_scaling(name, tmp_path):
 @pytest.mark.parametrize("regime", ["short", "long"])
 @pytest.mark.parametrize("name", LONGROPE)
 def test_longrope(name, regime, tmp_path):
-    """transformers chooses by the length of the sequence, so each prompt is on its regime's side."""
-    prompt, flags = (
-        (LONG_PROMPT, []) if regime == "long" else (SHORT_PROMPT, ["--max-model-len", ORIGINAL_LENGTH])
-    )
-    scores = check_against_transformers(write_model(tmp_path, LONGROPE[name]), prompt, *flags)
-    assert rope_regimes(scores.log) == [regime]
+    prompt = LONG_PROMPT if regime == "long" else SHORT_PROMPT
+    scores = check_against_transformers(write_model(tmp_path, LONGROPE[name]), prompt)
     saved = (tmp_path / "config.json").read_text()
     for spelling in ["su", "longrope"]:
         (tmp_path / "config.json").write_text(saved)
         rewrite_as_transformers_4(tmp_path, spelling)
-        assert score(tmp_path, prompt, *flags) == scores
+        assert score(tmp_path, prompt) == scores
 
 
-def test_the_regime_follows_max_model_len_and_not_the_request(tmp_path):
+NGRAMS = '{"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 2, "prompt_lookup_min": 1}'
+
+
+@pytest.mark.parametrize("flags", [[], ["-pp", 2], ["--speculative-config", NGRAMS]], ids=str)
+def test_a_sequence_that_passes_the_original_length_is_computed_again(tmp_path, flags):
+    """transformers chooses the factors by the length of all that it is given."""
     model = oracle.load(write_model(tmp_path, LONGROPE["medium"]))
-    scores = score(tmp_path, SHORT_PROMPT, "--max-model-len", ORIGINAL_LENGTH + 1)
-    assert rope_regimes(scores.log) == ["long"]
-    assert min(scores.errors(oracle.logprobs(model, scores.ids))) > 100 * TOLERANCE
-    # Tokens that follow change nothing before them but transformers' choice of regime.
-    assert max(scores.errors(oracle.logprobs(model, scores.ids + LONG_PROMPT))) < TOLERANCE
+    prompt = LONG_PROMPT[: ORIGINAL_LENGTH - 5]
+    with serve(tmp_path, "--skip-tokenizer-init", "--dtype", "float32", *flags) as server:
+        (scores,) = ask(server, [prompt], prompt_logprobs=None)
+        # The two share blocks' tokens, but not their keys.
+        crowded, longer = ask(server, [prompt, LONG_PROMPT], prompt_logprobs=None)
+    assert crowded == scores
+    for each in (scores, longer):
+        for (position, token), logprob in each.decode.items():
+            assert abs(oracle.logprobs(model, each.ids[: position + 1])[-1, token] - logprob) < TOLERANCE
+    assert min(scores.decode)[0] < ORIGINAL_LENGTH - 1 and max(scores.decode)[0] > ORIGINAL_LENGTH

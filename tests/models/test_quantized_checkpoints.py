@@ -2,6 +2,7 @@
 
 import json
 import random
+import shutil
 import statistics
 import subprocess
 from types import SimpleNamespace
@@ -10,7 +11,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from support import oracle, own_packers, phi3_checkpoints
-from support.command import failure_of, tenon
+from support.command import failure_of, output_of, tenon
 from support.paths import probe
 from support.quantized_checkpoints import (
     BLOCKS,
@@ -178,6 +179,26 @@ def assert_loads(source, folder, matrices, only_fp8=False):
 @pytest.mark.parametrize("case", CASES)
 def test_format(case, source, tmp_path):
     assert_loads(source, tmp_path, quantize(source, tmp_path, *CASES[case]), case.startswith("fp8"))
+
+
+def test_the_files_of_autogptq(source, tmp_path):
+    settings, packers = CASES["gptq-4"]
+    quantize(source, tmp_path, settings, packers)
+    expected = score(tmp_path)
+    (tmp_path / "model.safetensors").rename(tmp_path / "gptq_model-4bit-32g.safetensors")
+    shutil.copy(source / "config.json", tmp_path)
+    own = {name: value for name, value in settings.items() if name != "quant_method"}
+    (tmp_path / "quantize_config.json").write_text(json.dumps(own))
+    assert score(tmp_path) == expected
+
+
+def test_the_memory_for_transposing_is_in_the_plan(source, tmp_path):
+    def host_bytes(folder):
+        flags = ["--threads", 8, "--host-pool-bytes", "1MiB", "--json"]
+        return json.loads(output_of(tenon("plan", folder, *flags)))["host_bytes"]
+
+    quantize(source, tmp_path, *CASES["awq"])
+    assert host_bytes(tmp_path) - host_bytes(source) == (8 * 21 - 1) << 20
 
 
 @pytest.mark.slow

@@ -1,5 +1,6 @@
 """The wheel in use, with no GPU."""
 
+import contextlib
 import json
 import os
 import re
@@ -12,8 +13,9 @@ import pytest
 from support import media_checkpoints, pictures
 from support.hub import MockHub
 from support.installs import check_installation, make_venv, readme_example, run
-from support.loopback import self_signed
+from support.loopback import LoopbackServer, self_signed
 from support.package import files_in, reply_to, serving
+from support.server import wait_until
 
 OLDEST, RECENT = "3.9", "3.14"
 GENERATE = """
@@ -114,6 +116,9 @@ def test_it_works_on_glibc_2_28_without_root(old_system, real_model, tmp_path_fa
         # bwrap passes no signal on, so the server is sent its own.
         info = tmp_path_factory.mktemp("sandbox") / "info"
         sandbox = f"env --ignore-signal=TERM {shlex.join(trusting)} --info-fd 3 3>{info}"
-        with serving(f"{sandbox} tenon serve {name} --max-model-len 256", env, "/") as client:
+        collector = LoopbackServer(lambda request: request.reply(200), tls=tls)
+        command = f"tenon serve {name} --max-model-len 256 --otlp-traces-endpoint {collector.url}/v1/traces"
+        with contextlib.closing(collector), serving(f"{sandbox} {command}", env, "/") as client:
             reply_to(client, [{"role": "user", "content": "Hello"}])
+            wait_until(lambda: collector.requests, lambda: "no trace came over HTTPS")
             os.kill(json.loads(info.read_text())["child-pid"], signal.SIGTERM)

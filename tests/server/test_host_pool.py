@@ -38,13 +38,12 @@ def test_requests_wait_their_turn_and_those_that_leave_are_dropped(tight):
             tight.wait_for_load(host_pool_waiting=1)
             with tight.request(**LARGE) as third:
                 tight.wait_for_load(host_pool_waiting=2)
-                # There is room for this one, but it came last.
-                with tight.request(**SMALL) as small:
-                    tight.wait_for_load(host_pool_waiting=3, server_load=1)
-                    first.close()
-                    tight.wait_for_load(host_pool_waiting=2, server_load=1, running=1)
-                    third.close()
-                    assert small.getresponse().status == 200
+                # This one passes them, since it leaves them room.
+                tight.complete(**SMALL)
+                tight.wait_for_load(host_pool_waiting=2, server_load=1)
+                first.close()
+                tight.wait_for_load(host_pool_waiting=1, server_load=1, running=1)
+                third.close()
             tight.wait_for_load(host_pool_waiting=0, server_load=1, running=1)
             second.close()
 
@@ -125,6 +124,15 @@ def test_replies_without_a_limit_end_with_503_rather_than_pass_the_pool(endless_
         error = json.loads(last)["error"]
         assert error["code"] == 503 and "max_tokens" in error["message"]
         server.wait_for_load(**IDLE)
+
+
+def test_replies_without_a_limit_wait_for_each_other_and_all_finish(endless_model):
+    flags = ["--host-pool-bytes", 1 << 20, "--max-model-len", 2048]
+    body = {"prompt": [5], "max_tokens": None, "ignore_eos": True, "seed": 1, "return_token_ids": True}
+    with serve(*endless_model, *flags) as server, contextlib.ExitStack() as clients:
+        alone = server.complete(**body)["choices"]
+        for connection in [clients.enter_context(server.request(**body)) for _ in range(24)]:
+            assert json.load(connection.getresponse())["choices"] == alone
 
 
 @pytest.mark.slow

@@ -57,19 +57,22 @@ def test_llava_expands_each_image_in_place_after_the_tokenizers_start_token(llav
     assert prompt_of(llava, "hello", IMAGE, "world", OTHER, add_special_tokens=False) == bare
 
 
-def test_llava_takes_placeholders_that_are_already_expanded(llava):
-    rest = "<image>" * (IMAGE_TOKENS - 1)
-    assert scores(llava, IMAGE, rest + "hello") == scores(llava, IMAGE, "hello")
-    assert f"not in runs of {IMAGE_TOKENS}" in refusal(llava, IMAGE, "hello" + rest)
+def test_llava_takes_placeholders_that_are_already_expanded(tmp_path):
+    with serve_dummy("llava", tmp_path, "--chat-template", dummy_media.STRING_TEMPLATE) as server:
+        assert scores(server, IMAGE, RUN + "hello") == scores(server, IMAGE, "<image>hello")
+        assert "of the placeholder <image>" in refusal(server, IMAGE, RUN + "<image>hello")
 
 
 @pytest.mark.parametrize(
     ("family", "placeholder"), [("llava", "<image>"), ("mllama", "<|image|>"), ("idefics3", "<image>")]
 )
-def test_placeholders_must_match_the_images(request, family, placeholder):
+def test_a_typed_placeholder_without_an_image_is_text(request, family, placeholder):
     server = request.getfixturevalue(family)
-    assert f"has 2 of the placeholder {placeholder}" in refusal(server, IMAGE, placeholder)
-    assert "the number of image items is 0" in refusal(server, placeholder)
+    (token,) = ids_of(server, placeholder)
+    question = f"What does the {placeholder} tag do?"
+    assert token not in prompt_of(server, question)
+    assert question in server.post("/detokenize", tokens=prompt_of(server, question))["prompt"]
+    assert prompt_of(server, IMAGE, question).count(token) == prompt_of(server, IMAGE).count(token)
 
 
 def test_string_template_gets_the_missing_placeholders_first(tmp_path):
@@ -91,7 +94,6 @@ def test_mllama_has_one_start_token_after_leading_images(mllama, add_special_tok
     for parts, text in [
         ([IMAGE, OTHER, "hello"], "<|image|><|image|><s>hello"),
         (["hello", IMAGE], "<s>hello<|image|>"),
-        (["hello", IMAGE, "<s>world"], "hello<|image|><s>world"),
     ]:
         assert prompt_of(mllama, *parts, add_special_tokens=add_special_tokens) == ids_of(mllama, text)
 
@@ -137,7 +139,7 @@ def test_ultravox_takes_both_placeholders_and_joins_a_long_clips_pieces(ultravox
     expected = before + filler * 7 + between + filler * 21 + after
     assert prompt_of(ultravox, short, long, f"a<|audio|>b{RESERVED}c") == expected
     assert prompt_of(ultravox, short) == ids_of(ultravox, "<s>[") + filler * 7 + ids_of(ultravox, "]")
-    assert "has 2 of the placeholder <|audio|>" in refusal(ultravox, short, f"<|audio|>{RESERVED}")
+    assert prompt_of(ultravox, short, f"<|audio|> {RESERVED}").count(*filler) == 7
 
 
 def test_truncation_keeps_media_whole_or_refuses(llava):

@@ -149,3 +149,12 @@ def test_operators_defaults_win_and_their_length_is_a_cap(opinionated, model):
 def test_bad_defaults_are_refused_at_start_up(model, flags):
     with pytest.raises(RuntimeError, match=flags[0]), serve(model.folder, *flags):
         pass
+
+
+def test_a_server_seeds_itself_unless_it_is_given_a_seed(model):
+    def first_reply(*flags):
+        with serve(model.folder, "--threads", 1, *flags) as fresh:
+            return fresh.complete("and", temperature=100, ignore_eos=True)["choices"][0]["text"]
+
+    assert first_reply() != first_reply()
+    assert first_reply("--seed", 0) == first_reply("--seed", 0)

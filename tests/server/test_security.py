@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import re
 import signal
 import socket
@@ -106,6 +107,39 @@ def test_root_path_may_be_left_on_or_taken_off(guarded):
 def test_no_other_site_may_call_by_default(server):
     assert preflight(server).status_code == 400
     assert "allow-origin" not in cors_of(server.http.get("/version", headers={"Origin": SITE}))
+
+
+def test_an_empty_key_in_the_environment_is_refused(endless_model):
+    result = tenon("serve", *endless_model, "--port", 0, env=os.environ | {"VLLM_API_KEY": ""})
+    assert "VLLM_API_KEY" in failure_of(result, 2)
+
+
+def status_of_plain_post(server, **headers):
+    body = json.dumps({"prompt": [5], "max_tokens": 1})
+    return server.http.post(PATH, content=body, headers={"Content-Type": "text/plain"} | headers).status_code
+
+
+def test_a_foreign_page_cannot_make_the_server_work(server):
+    for origin in (SITE, "null", f"http://127.0.0.1:{server.port + 1}"):
+        assert status_of_plain_post(server, Origin=origin) == 403
+    assert status_of_plain_post(server, Origin=server.url) == status_of_plain_post(server) == 200
+
+
+def test_a_name_that_was_pointed_at_loopback_is_refused(server):
+    for name in ("app.example", "127.0.0.1.app.example", "localhost.app.example"):
+        host = f"{name}:{server.port}"
+        assert status_of_plain_post(server, Host=host, Origin=f"http://{host}") == 403
+        assert "--allowed-hosts" in server.http.get("/v1/models", headers={"Host": host}).text
+    for host in ("localhost", "LocalHost:80", "[::1]:8000", "127.0.0.1"):
+        assert status_of_plain_post(server, Host=host) == 200
+
+
+def test_a_proxy_can_be_named(endless_model):
+    flags = ["--allowed-hosts", '["llm.example"]', "--allowed-origins", json.dumps([SITE])]
+    with serve(*endless_model, *flags) as server:
+        for origin in ("https://llm.example", SITE):
+            assert status_of_plain_post(server, Host="llm.example", Origin=origin) == 200
+        assert status_of_plain_post(server, Host="other.example") == 403
 
 
 def test_a_wildcard_lets_any_site_call(endless_model):
@@ -273,6 +307,10 @@ def test_tls_connections_take_no_more_than_they_are_charged(endless_model, pki):
         growth = server.peak_bytes() - before
     print(f"{growth // count} bytes for each connection")
     assert count * 16_000 < growth <= count * charge
+
+
+def test_the_plan_counts_the_tls_of_the_first_connections(server, secure):
+    assert secure.get("/plan")["host_bytes"] - server.get("/plan")["host_bytes"] >= 1024 * (48 << 10)
 
 
 @pytest.mark.parametrize(

@@ -170,9 +170,11 @@ def test_a_stop_token_waits_for_the_end(server, model):
         assert choice["stop_reason"] == stop
 
 
-def test_the_grammar_overrules_bans_that_leave_nothing(server, model):
-    assert set(texts(server, guided_regex="[ab]c", allowed_token_ids=model.ids("a"))) == {"ac"}
-    assert set(texts(server, guided_regex="c", bad_words=["c"], temperature=0, n=1)) == {"c"}
+def test_bans_that_leave_the_format_nothing_fail_the_request(server, model):
+    assert set(texts(server, guided_regex="[ab]c?", allowed_token_ids=model.ids("a"))) == {"a"}
+    fields = {"prompt": "hello", "guided_regex": "[ab]c", "allowed_token_ids": model.ids("a")}
+    error = server.http.post("/v1/completions", json=fields).json()["error"]
+    assert error["code"] == 400 and "leave no token" in error["message"]
 
 
 def test_a_crowd_and_preemption_change_nothing(model, server):

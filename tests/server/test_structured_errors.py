@@ -42,10 +42,11 @@ def nested(depth, wrap, innermost=STRING):
         ({"guided_json": "{"}, "cannot be used"),
         ({"guided_json": 3}, "must be an object, not number"),
         ({"guided_json": False}, "nothing satisfies"),
-        ({"guided_regex": "(a"}, "parenthesis"),
-        ({"guided_regex": r"(a)\1"}, "Backreference"),
-        ({"guided_regex": "(?=a)a"}, "Lookahead"),
-        ({"guided_regex": "a^b"}, "'^'"),
+        ({"guided_regex": "(a"}, "not closed"),
+        ({"guided_regex": r"(a)\1"}, "backreferences"),
+        ({"guided_regex": "a(?=a)a"}, "lookahead"),
+        ({"guided_regex": "a^b"}, "no text matches"),
+        ({"guided_regex": "a{4294967298}"}, "count is above"),
         ({"guided_grammar": "root ::= other"}, "other"),
         ({"guided_grammar": 'root ::= "a"\0 "b"'}, "NUL"),
         ({"guided_grammar": "root ::= Token(99999999)"}, "99999999"),
@@ -62,35 +63,26 @@ def test_bad_fields(server, fields, words):
 @pytest.mark.parametrize(
     ("schema", "words"),
     [
-        ({"not": STRING}, '"not" at #/properties/p is not supported'),
-        ({"if": STRING, "then": STRING}, '"if"'),
-        ({"type": "array", "uniqueItems": True}, '"uniqueItems"'),
+        ({"type": "array", "uniqueItems": True}, '"uniqueItems" at #/properties/p'),
         ({"type": "array", "contains": STRING}, '"contains"'),
-        ({"type": "array", "items": [STRING]}, '"prefixItems"'),
-        (OBJECT | {"dependentRequired": {"a": ["b"]}}, '"dependentRequired"'),
-        (OBJECT | {"patternProperties": {"a": STRING}}, '"patternProperties"'),
-        (OBJECT | {"propertyNames": {"maxLength": 0}}, '"propertyNames"'),
-        (OBJECT | {"required": ["b"], "additionalProperties": False}, 'names "b"'),
+        ({"not": {"items": STRING}}, '"items"'),
+        (
+            OBJECT | {"required": ["b"], "additionalProperties": False},
+            "at #/properties/p/additionalProperties",
+        ),
         (OBJECT | {"required": [1]}, "array of strings"),
         ({"type": "object", "minProperties": 2}, '"minProperties"'),
-        ({"type": "number", "multipleOf": 0.5}, "multipleOf"),
-        ({"type": "integer", "multipleOf": 3, "minimum": 0}, "multipleOf"),
-        ({"type": "integer", "minimum": 2, "maximum": 1}, "minimum greater than maximum"),
-        (STRING | {"format": "regex"}, 'is "regex"'),
-        (STRING | {"format": "date", "pattern": "2.*"}, '"pattern"'),
-        (STRING | {"pattern": "a+", "maxLength": 3}, '"maxLength"'),
-        (STRING | {"pattern": 'a"b'}, "needs a quote"),
-        (STRING | {"pattern": "(?!a)."}, "Lookahead"),
+        ({"type": "number", "multipleOf": 0.12345}, "multipleOf"),
+        ({"type": "integer", "minimum": 2, "maximum": 1}, "nothing satisfies the schema at #/properties/p"),
+        (STRING | {"pattern": "(?!a)."}, "lookahead"),
         (STRING | {"pattern": 1}, "must be a string"),
-        ({"enum": ["a", "bb"], "minLength": 2}, 'beside "enum"'),
-        ({"enum": [1], "type": "string"}, "no value"),
-        ({"oneOf": [{"type": "integer"}, {"type": "number"}]}, "oneOf"),
-        ({"allOf": [OBJECT, record(b=STRING)]}, '"allOf"'),
+        ({"enum": [1], "type": "string"}, "nothing satisfies the schema at #/properties/p"),
+        ({"oneOf": [{"type": "integer"}, {"type": "number"}]}, '"integer"'),
         ({"anyOf": []}, '"anyOf"'),
         ({"$ref": "other.json"}, "into this schema"),
         ({"$ref": "#/$defs/absent"}, "there is nothing"),
         ({"$ref": "#/properties/p"}, "cannot be used"),
-        ({"$ref": "#/properties/p", "minimum": 1}, "nests more than 64"),
+        ({"$ref": "#/properties/p", "minimum": 1}, "refers to itself"),
         ({"type": "text"}, '"text"'),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -109,22 +101,15 @@ def doubling(levels):
     return {"$defs": definitions | {f"{levels}": {}}, "$ref": "#/$defs/0", "minimum": 0}
 
 
-def requires_one_more(inner):
-    return {"required": ["a"], "additionalProperties": inner}
-
-
 LIMITS = {
     "size": ({"guided_regex": "a" * 262145}, "262145 bytes, and the limit is 262144"),
     "depth": ({"guided_json": json.dumps(nested(70, lambda inner: {"items": inner}))}, "64"),
-    "members": ({"guided_json": record(**{f"p{i}": {} for i in range(1025)})}, "1025 members"),
-    "branches": ({"guided_json": doubling(25)}, "writing out"),
-    "copies": (
-        {"guided_json": record(**{f"p{i}": nested(12, requires_one_more) for i in range(100)})},
-        "writing out",
-    ),
+    "members": ({"guided_json": record(**{f"p{i}": {} for i in range(4097)})}, "4097 members"),
+    "branches": ({"guided_json": doubling(25)}, "too much"),
     "brackets": ({"guided_regex": "(" * 100000 + "a" + ")" * 100000}, "cannot be used"),
     "brackets in a pattern": ({"guided_json": {"pattern": "(" * 100000 + "a" + ")*" * 50000}}, "cannot be"),
     "states": ({"guided_json": {"pattern": "(((a{100}){100}){100}){100}"}}, "cannot be used"),
+    "counts": ({"guided_regex": "(a{9999}){9999}"}, "smaller counts"),
     "memory": (
         {"guided_grammar": "root ::= " + " ".join(f'"{i}"{{0,128}}' for i in range(15000))},
         "too much memory",
@@ -136,11 +121,6 @@ LIMITS = {
 def test_limits(server, name):
     fields, words = LIMITS[name]
     assert words in refusal(server, **fields)["message"]
-
-
-@pytest.mark.parametrize("fields", [{"guided_regex": "a{2000000000}"}, {"guided_regex": "(a{9999}){9999}"}])
-def test_huge_counts_are_not_written_out(server, fields):
-    assert set(server.complete("hello", max_tokens=9, **fields)["choices"][0]["text"]) == {"a"}
 
 
 def test_a_long_chain_of_rules_does_not_overflow_the_stack(server):

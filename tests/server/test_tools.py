@@ -2,10 +2,13 @@
 
 import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 
+import jsonschema
 import pytest
 from support import models, tokenizer_kinds
 from support.paths import ROOT
+from support.schemas import record
 from support.server import serve
 from support.tool_calls import CONVERSATION, SCRIPTS, TOOLS, WEATHER, call, save_scripted_model
 
@@ -52,6 +55,7 @@ def outcome(server, request):
     for choice in choices:
         message = choice["message"]
         assert message.get("reasoning") == message.get("reasoning_content")
+        assert message.get("tool_calls") != []
         calls = [(c["function"]["name"], c["function"]["arguments"]) for c in message.get("tool_calls", [])]
         whole = (message.get("reasoning"), message["content"], calls, choice["finish_reason"])
         assert joined(chunks, choice["index"]) == whole
@@ -79,6 +83,8 @@ def outcome(server, request):
         ("at once", {}, (None, None, [("get_time", "{}"), ("f", "{}")], "tool_calls")),
         ("at once", {"tool_choice": "none"}, (None, *SCRIPTS["hermes"]["at once"], [], "stop")),
         ("broken", {}, (None, "Try <tool_call>{oops}</tool_call>", [], "stop")),
+        ("hasty", {}, ("So ", " Done.", [("get_time", "{}")], "tool_calls")),
+        ("wrong", {}, (None, None, [("get_weather", '{"city": "Rome"}')], "tool_calls")),
         ("plain", {"tool_choice": "auto"}, (None, "Just words.", [], "stop")),
         ("", {"chat_template_kwargs": {"opened": True}}, ("Hmm…", "\n", [], "stop")),
     ],
@@ -108,6 +114,48 @@ def test_openai_client_reads_the_calls_and_can_send_them_back(hermes):
     assert again.choices[0].message.content == "Just words."
 
 
+def test_a_call_that_was_cut_off_can_be_sent_back(hermes):
+    cut = hermes.post(PATH, **asking("calls", max_tokens=8))["choices"][0]["message"]
+    assert cut["tool_calls"][0]["function"]["arguments"] == '{"ci'
+    again = asking("", messages=[cut, {"role": "user", "content": "plain"}])
+    assert outcome(hermes, again) == (None, "Just words.", [], "stop")
+
+
+def test_a_strict_tool_holds_its_arguments_to_the_schema_once_a_call_begins(hermes):
+    strict = [{"type": "function", "function": TOOLS[0]["function"] | {"strict": True}}, TOOLS[1]]
+    assert outcome(hermes, asking("plain", tools=strict)) == (None, "Just words.", [], "stop")
+    assert outcome(hermes, asking("calls", tools=strict, max_tokens=10))[2] == BOTH_CALLS[:1]
+    for seed in range(5):
+        request = asking("wrong", tools=strict, temperature=1, seed=seed, max_tokens=200)
+        (name, arguments), *_ = outcome(hermes, request)[2]
+        assert name == "get_weather"
+        jsonschema.validate(json.loads(arguments), WEATHER)
+
+
+def test_a_format_leaves_the_model_free_to_call(hermes):
+    answer = {"type": "json_schema", "json_schema": {"name": "answer", "schema": {"const": 7}}}
+    _, content, calls, _ = outcome(hermes, asking("wrong", response_format=answer, max_tokens=3))
+    assert (content, calls) == (None, [("get_weather", '{"city": "Rome"}')])
+    against_calls = dict.fromkeys(hermes.post("/tokenize", prompt=" \n\t<")["tokens"], -100)
+    request = asking("plain", response_format=answer, logit_bias=against_calls)
+    request["logit_bias"] |= {hermes.post("/tokenize", prompt="a7")["tokens"][-1]: 10}
+    assert outcome(hermes, request) == (None, "7", [], "stop")
+
+
+def test_many_clients_can_each_require_one_of_many_tools(model):
+    def calls_a_tool(client, count):
+        parameters = [record(**{f"x{client}_{i}": {"type": "boolean"}}) for i in range(count)]
+        tools = [{"function": {"name": f"f{i}", "parameters": one}} for i, one in enumerate(parameters)]
+        request = asking("hi", tools=tools, tool_choice="required", parallel_tool_calls=False)
+        (made,) = server.post(PATH, **request)["choices"][0]["message"]["tool_calls"]
+        schema = parameters[int(made["function"]["name"][1:])]
+        jsonschema.validate(json.loads(made["function"]["arguments"]), schema)
+
+    flags = ["--threads", 1, "--guided-decoding-disable-any-whitespace"]
+    with serve(model.folder, *flags) as server, ThreadPoolExecutor(64) as clients:
+        list(clients.map(calls_a_tool, range(64), [128] * 60 + [1024] * 4))
+
+
 @pytest.mark.parametrize(
     ("parser", "ids"), [("llama3_json", "chatcmpl-tool-.+"), ("mistral", "[a-zA-Z0-9]{9}")]
 )
@@ -121,7 +169,7 @@ def test_other_parsers_see_markers_that_are_special_tokens(tmp_path, parser, ids
 
 def test_format_applies_only_after_the_reasoning(hermes):
     named = {"type": "function", "function": {"name": "get_time"}}
-    reasoning, content, calls, _ = outcome(hermes, asking("calls", tool_choice=named, max_tokens=5))
+    reasoning, content, calls, _ = outcome(hermes, asking("calls", tool_choice=named, max_tokens=60))
     assert (reasoning, content) == ("Why not?", None) and calls[0][0] == "get_time"
     assert calls[0][1].startswith("{")
     chosen = outcome(hermes, asking("calls", tools=[], structured_outputs={"choice": ["hello"]}))
@@ -147,7 +195,7 @@ def test_format_applies_only_after_the_reasoning(hermes):
         ({"tool_choice": "required", "structured_outputs": {"regex": "a"}}, "tool_choice"),
         ({"parallel_tool_calls": 1}, "parallel_tool_calls"),
         ({"reasoning_effort": 3}, "reasoning_effort"),
-        ({"messages": [{"role": "assistant", "tool_calls": [call(1, "f", "{")]}]}, "messages"),
+        ({"messages": [{"role": "assistant", "tool_calls": [call(1, "f", 3)]}]}, "messages"),
     ],
 )
 def test_bad_field_is_refused_by_name(hermes, fields, field):
@@ -155,8 +203,9 @@ def test_bad_field_is_refused_by_name(hermes, fields, field):
     assert (error["code"], error["param"]) == (400, field) and field in error["message"]
 
 
-def test_auto_needs_its_flags(server):
-    error = server.http.post(PATH, json=asking("hi", tool_choice="auto")).json()["error"]
+def test_auto_needs_its_flags(tmp_path):
+    with serve(save_scripted_model(tmp_path, "hermes"), "--threads", 1) as server:
+        error = server.http.post(PATH, json=asking("hi", tool_choice="auto")).json()["error"]
     assert error["code"] == 400 and "--enable-auto-tool-choice and --tool-call-parser" in error["message"]
 
 
@@ -177,7 +226,7 @@ def test_prompts_with_tools_are_those_of_transformers(model, tmp_path):
     from transformers import AutoTokenizer
 
     source = (ROOT / "tests/text/template/templates/turns.jinja").read_text()
-    templates = {"default": "{{ tools }} {{ reasoning_effort }}", "tool_use": source}
+    templates = {"default": "{{ tools }} {{ reasoning_effort }}" + source, "tool_use": source}
     named = [{"name": name, "template": template} for name, template in templates.items()]
     tokenizer_kinds.save("llama3", tmp_path, chat_template=named)
     reference = AutoTokenizer.from_pretrained(tmp_path)

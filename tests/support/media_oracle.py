@@ -90,9 +90,13 @@ def ask(server, turn, **fields):
 
 
 def ask_in_one_batch(server, turns, seats=SEATS, **fields):
-    """The turns queue behind a request that takes all `seats` (--max-num-seqs), and start when it leaves."""
+    """The turns queue behind requests that take all `seats` (--max-num-seqs), and start when those leave."""
     with contextlib.ExitStack() as clients:
-        with server.request(prompt=[[1]] * seats, max_tokens=None, ignore_eos=True, temperature=0):
+        with contextlib.ExitStack() as seated:
+            for _ in range(seats):
+                seated.enter_context(
+                    server.request(prompt=[1], max_tokens=None, ignore_eos=True, temperature=0)
+                )
             server.wait_for_load(running=seats)
             deadline = time.monotonic() + TIMEOUT
             connections = _send(server, clients, turns, fields)
@@ -149,6 +153,27 @@ def assert_differ(reference, turn, other):
     assert (first - second).abs().mean() > 10 * TOLERANCE
 
 
+def compute_as_meta_does(model):
+    """Meta's Llama 3.2 Vision takes snapshots of layers' inputs, and text before any image sees none."""
+    encoder = model.model.vision_model.transformer
+    inputs = []
+
+    def with_inputs(_, __, output):
+        output.hidden_states = tuple(inputs)
+        inputs.clear()
+
+    def skip_rows_without_image(_, arguments, keywords, output):
+        sees_image = keywords["full_text_row_masked_out_mask"]
+        return None if sees_image is None else torch.where(sees_image[:, 0] > 0, output, arguments[0])
+
+    for layer in encoder.layers:
+        layer.input_layernorm.register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0]))
+    encoder.register_forward_hook(with_inputs)
+    for layer in model.model.language_model.layers:
+        if hasattr(layer, "cross_attn"):
+            layer.register_forward_hook(skip_rows_without_image, with_kwargs=True)
+
+
 class VisionReference:
     """A model and its processor in transformers, with Pillow's resizing."""
 
@@ -156,6 +181,8 @@ class VisionReference:
         self.processor = transformers.AutoProcessor.from_pretrained(folder, backend="pil")
         self.processor_arguments = processor_arguments
         self.model = transformers.AutoModelForImageTextToText.from_pretrained(folder, dtype=dtype).eval()
+        if self.model.config.model_type == "mllama":
+            compute_as_meta_does(self.model)
 
     def inputs(self, turn):
         content = [

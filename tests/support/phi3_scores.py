@@ -59,7 +59,3 @@ def score(folder, prompt, *flags):
     assert "no use for" not in scores.log
     assert len(scores.ids) == len(prompt) + NEW_TOKENS
     return scores
-
-
-def rope_regimes(log):
-    return [regime for regime in ("short", "long") if f"{regime} rope factors" in log]

@@ -88,7 +88,6 @@ class Scene {
         step.add_sight(Range{0, 1} + static_cast<int>(with_media.size()), seen_[position]);
       }
       with_media.push_back(row);
-      if (position % 3 > 0) step.lists[kRowsAfterMedia].push_back(row);
     }
     return step;
   }

@@ -53,6 +53,12 @@ SCRIPTS = {
         "broken": ["Try <tool_call>", "{oops", "}</tool_call>"],
         "plain": ["Just ", "words."],
         "thought": ["Hmm", "…", "</think>\n"],
+        "hasty": ["<think>So ", '<tool_call>{"name": "get_time"}</tool_call>', " </thi", "nk>Done."],
+        "wrong": [
+            '<tool_call>\n{"name": "get_weather", "arguments": ',
+            '{"city": "Rome"}}',
+            "\n</tool_call>",
+        ],
     },
     "llama3_json": {
         "calls": [
@@ -77,7 +83,12 @@ SCRIPTS = {
 SPECIAL = {"<think>", "</think>", "<tool_call>", "</tool_call>", "<|python_tag|>", "[TOOL_CALLS]", "[ARGS]"}
 SPECIAL |= {"<|hidden|>"}
 # The last message names the script. With `opened`, the prompt ends with an open thought instead.
-TEMPLATE = "{% if opened %}<think>\n{% else %}<|{{ messages[-1].content }}|>{% endif %}"
+TEMPLATE = (
+    "{{ tools | map(attribute='function.name') | join if tools }}"
+    "{% for m in messages[:-1] %}{{ m.content }}"
+    "{{ m.tool_calls | map(attribute='function.name') | join if m.tool_calls }}{% endfor %}"
+    "{% if opened %}{{ messages[-1].content }}<think>\n{% else %}<|{{ messages[-1].content }}|>{% endif %}"
+)
 
 
 def save_scripted_model(folder, parser):

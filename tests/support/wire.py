@@ -12,7 +12,7 @@ def connect(server):
 
 
 def head(*headers, length=None, version="1.1"):
-    lines = [f"POST /v1/completions HTTP/{version}", "Host: test", *headers]
+    lines = [f"POST /v1/completions HTTP/{version}", "Host: localhost", *headers]
     lines += [] if length is None else [f"Content-Length: {length}"]
     return "\r\n".join([*lines, "", ""]).encode()
 

@@ -39,6 +39,12 @@ __device__ inline Half made_finite(HalfType type, Half bits) {
   return (bits & infinity) == infinity ? static_cast<Half>((bits & 0x8000) | (infinity - 1)) : bits;
 }
 
+__device__ inline uint32_t any_not_finite(HalfType type, const Half* values, int count) {
+  uint32_t found = 0;
+  for (int i = lane(); i < count; i += kWarp) found |= values[i] ^ made_finite(type, values[i]);
+  return across_warp(found, Larger());
+}
+
 // As numeric::scale_for_cache has it. `for_each` visits the lane's elements of the head. Returns the scale.
 template <typename ForEach>
 __device__ float write_codes(const Cache& cache, const ForEach& for_each, uint8_t* out) {
@@ -65,12 +71,14 @@ __device__ inline void cache_head(const CacheWrite& op, int row, int kv_head, bo
   const Half* in =
       op.qkv.row(row) + (op.query_heads + (is_value ? op.kv_heads : 0) + kv_head) * cache.head_size;
   const int tile = cache.tile_of(place.block, kv_head, place.position);
+  const uint32_t spoils =
+      is_value ? 0 : any_not_finite(op.type, in + op.kv_heads * cache.head_size, cache.head_size);
   const auto for_each = [&](const auto& use) {
     if (is_value) {
       for (int i = lane(); i < cache.head_size; i += kWarp)
         use(i, to_float(op.type, made_finite(op.type, in[i])));
     } else {
-      prepare_head(op, row, in, op.key_gain, use);
+      prepare_head(op, row, in, op.key_gain, [&](int i, float x) { use(i, spoils != 0 ? NAN : x); });
     }
   };
   Half* out = cache.line(tile, place.position, is_value);

@@ -68,11 +68,15 @@ __global__ void __launch_bounds__(kRowThreads) add(const Add op) {
 __global__ void __launch_bounds__(kMaxHeadSize) rope_angles(const RopeAngles op) {
   follow_previous_kernel();
   float* out = op.out.row(block_x());
+  const int given = op.positions[block_x()];
+  const bool is_long = given < 0;
+  const float magnitude = is_long ? op.long_magnitude : op.magnitude;
   for (int pair = thread(); pair < op.pairs; pair += threads()) {
     // The angle is rounded to a float, as it was in training.
-    const double angle = static_cast<float>(op.positions[block_x()]) * op.frequencies[pair];
-    out[pair] = static_cast<float>(cos(angle)) * op.magnitude;
-    out[op.pairs + pair] = static_cast<float>(sin(angle)) * op.magnitude;
+    const double angle =
+        static_cast<float>(is_long ? ~given : given) * op.frequencies[(is_long ? op.pairs : 0) + pair];
+    out[pair] = static_cast<float>(cos(angle)) * magnitude;
+    out[op.pairs + pair] = static_cast<float>(sin(angle)) * magnitude;
   }
 }
 

@@ -11,6 +11,8 @@ namespace {
 using namespace sampling;
 
 constexpr int kLogitsForEachThread = 64;
+// With more, the wider warps of AMD's cards would have too few registers.
+constexpr int kMostRowThreads = kWarp == 32 ? kMostThreads : kMostThreads / 2;
 
 // Enough for a survey, a histogram and a race. Only the rank of a token so drawn is then left, if it is asked
 // for and the token is not the likeliest, which does not repay a launch in every step.
@@ -298,7 +300,7 @@ __device__ void take_up(Row& row, const SampleLaunch& launch) {
   row.alone().header().survivors = 0;
 }
 
-__global__ void __launch_bounds__(kMostThreads) sample(const SampleLaunch launch) {
+__global__ void __launch_bounds__(kMostRowThreads) sample(const SampleLaunch launch) {
   follow_previous_kernel();
   Row& row = *reinterpret_cast<Row*>(shared_memory() + kBlockScratch<Runner>);
   if (thread() == 0) take_up(row, launch);
@@ -332,7 +334,7 @@ __global__ void __launch_bounds__(kMostThreads) sample(const SampleLaunch launch
   row.drawn->logprob = row.draw.listed == DeviceDraw::kNoLogprobs ? logit : logprob_of(logit, next);
 }
 
-__global__ void __launch_bounds__(kMostThreads) adjust_logits(const AdjustLogits op) {
+__global__ void __launch_bounds__(kMostRowThreads) adjust_logits(const AdjustLogits op) {
   follow_previous_kernel();
   float* logits = op.logits.row(block_x());
 #pragma unroll 4
@@ -341,7 +343,7 @@ __global__ void __launch_bounds__(kMostThreads) adjust_logits(const AdjustLogits
   for (int i = thread(); i < op.banned_count; i += threads()) logits[op.banned[i]] = kMinusInfinity;
 }
 
-int threads_of_row(int width) { return threads_for(tiles_of(width, kLogitsForEachThread), kMostThreads); }
+int threads_of_row(int width) { return threads_for(tiles_of(width, kLogitsForEachThread), kMostRowThreads); }
 
 }  // namespace
 

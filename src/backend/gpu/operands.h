@@ -245,6 +245,8 @@ struct RopeAngles {
   int pairs = 0;
   float magnitude = 1;
   FloatRows out;  // cosines, then sines
+  // A row whose position is given as ~position takes this, and the frequencies after the first `pairs`.
+  float long_magnitude = 1;
 };
 
 struct CachePlace {
@@ -252,8 +254,9 @@ struct CachePlace {
   int position = 0;  // in the block
 };
 
-// See op::CacheWrite. Values that are not finite are cached as the largest finite one, since a product on
-// tensor cores can mask a position only by multiplying it by zero.
+// See op::CacheWrite. A product on tensor cores can mask a position only by multiplying it by zero. So a
+// value that is not finite is cached as the largest finite one, and its key as NaN, which spoils whatever
+// does see it.
 struct CacheWrite {
   HalfType type{};
   Rows qkv;

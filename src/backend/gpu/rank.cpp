@@ -41,8 +41,6 @@ int Rank::live_rows(TensorId id) const {
       return chunk_.size();
     case Kind::kWithMedia:
       return tables_->lists[kRowsWithMedia].count;
-    case Kind::kAfterMedia:
-      return tables_->lists[kRowsAfterMedia].count;
     case Kind::kInputs:
       return tables_->encoder_rows.inputs;
     case Kind::kHidden:
@@ -277,7 +275,7 @@ void Rank::queue_product(int op, Range rows) const {
 void Rank::queue(const op::RopeAngles& op, int index) const {
   compute_.launch(RopeAngles{table(tables_->positions), live_rows(op.out),
                              reinterpret_cast<const float*>(scratch(index)), width(op.out) / 2,
-                             op.rope.magnitude, tensor<float>(op.out)});
+                             op.magnitudes[0], tensor<float>(op.out), op.magnitudes[1]});
 }
 
 CacheWrite Rank::cache_write(int index) const {

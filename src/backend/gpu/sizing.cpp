@@ -111,7 +111,7 @@ size_t counter_bytes(const Program& program, const Bounds& bounds) {
 
 std::span<const std::byte> constants_of(const Op& op) {
   if (const auto* angles = std::get_if<op::RopeAngles>(&op))
-    return std::as_bytes(std::span(angles->rope.frequencies));
+    return std::as_bytes(std::span(angles->frequencies));
   if (const auto* adjust = std::get_if<op::AdjustLogits>(&op))
     return std::as_bytes(std::span(adjust->banned));
   return {};

@@ -115,6 +115,7 @@ Tables TableWriter::write(const Step& step, Bucket bucket, std::span<std::byte> 
     return CachePlace{step.block_table(row.sequence, CacheGroup::kSelf)[row.position / bounds_.block_size],
                       row.position % bounds_.block_size};
   };
+  const auto position_of = [](const StepRow& row) { return row.is_long != 0 ? ~row.position : row.position; };
   Packer packer(memory);
   Tables tables{.bucket = bucket,
                 .step_rows = static_cast<int>(step.rows.size()),
@@ -123,12 +124,12 @@ Tables TableWriter::write(const Step& step, Bucket bucket, std::span<std::byte> 
   tables.has_drawn_tokens = std::ranges::any_of(step.rows, is_drawn, &StepRow::token);
   tables.has_lone_rows = bucket.rows > 0 ? !bucket.mixed : has_lone_rows(step, bounds_.block_size);
   tables.tokens = packer.put<int>(step.rows | transform(&StepRow::token), bucket.rows);
-  tables.positions = packer.put<int>(step.rows | transform(&StepRow::position), bucket.rows);
+  tables.positions = packer.put<int>(step.rows | transform(position_of), bucket.rows);
   tables.places = packer.put<CachePlace>(step.rows | transform(place_of), bucket.rows, {kNone});
   tables.logit_rows = packer.put<int>(step.logit_rows, bucket.rows, kNone);
   tables.draws = packer.put<DeviceDraw>(step.draws, tables.logit_rows.count);
   for (ListId list = 0; list < kMaxLists; ++list) {
-    const bool padded = bucket.media && (list == kRowsWithMedia || list == kRowsAfterMedia);
+    const bool padded = bucket.media && list == kRowsWithMedia;
     tables.lists[list] = packer.put<int>(step.lists[list], padded ? bucket.rows : 0, kNone);
   }
   tables.inputs = packer.put<float>(step.inputs);

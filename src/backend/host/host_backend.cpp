@@ -26,8 +26,6 @@ int HostBackend::live_rows(Rows kind) const {
       return chunk_.size();
     case Rows::kWithMedia:
       return static_cast<int>(step_->lists[kRowsWithMedia].size());
-    case Rows::kAfterMedia:
-      return static_cast<int>(step_->lists[kRowsAfterMedia].size());
     case Rows::kInputs:
       return step_->encoder_rows.inputs;
     case Rows::kHidden:
@@ -74,11 +72,11 @@ void HostBackend::store_weight(WeightId weight, Range channels, const std::byte*
   }
 }
 
-RowsView HostBackend::run_encoder(const Step& pass) {
+RowsView HostBackend::run_encoder(const Step& pass, Range ops) {
   const auto [inputs, hidden, features] = pass.encoder_rows;
   const EncoderRows& most = layout_.bounds.encoder;
   TENON_ASSERT(inputs <= most.inputs && hidden <= most.hidden && features <= most.features);
-  replay(pass, {0, program_.body_begin});
+  replay(pass, ops);
   return tensor(program_.features);
 }
 
@@ -200,13 +198,15 @@ void HostBackend::run(const op::Linear& op) {
 
 void HostBackend::run(const op::RopeAngles& op) {
   const RowsView out = tensor(op.out);
-  const size_t pairs = op.rope.frequencies.size();
+  const size_t pairs = op.frequencies.size() / 2;
   for (int row = 0; row < out.rows; ++row) {
+    const int is_long = step_->rows[row].is_long;
     for (size_t pair = 0; pair < pairs; ++pair) {
       // The angle is rounded to a float, as it was in training.
-      const double angle = static_cast<float>(step_->rows[row].position) * op.rope.frequencies[pair];
-      out[row][pair] = static_cast<float>(std::cos(angle)) * op.rope.magnitude;
-      out[row][pairs + pair] = static_cast<float>(std::sin(angle)) * op.rope.magnitude;
+      const double angle =
+          static_cast<float>(step_->rows[row].position) * op.frequencies[is_long * pairs + pair];
+      out[row][pair] = static_cast<float>(std::cos(angle)) * op.magnitudes.at(is_long);
+      out[row][pairs + pair] = static_cast<float>(std::sin(angle)) * op.magnitudes.at(is_long);
     }
   }
 }

@@ -17,7 +17,7 @@ class HostBackend : public Backend {
 
   std::span<std::byte> host_arena() final { return {arena_, layout_.arena_bytes}; }
   void store_weight(WeightId weight, Range channels, const std::byte* rows) final;
-  RowsView run_encoder(const Step& pass) final;
+  RowsView run_encoder(const Step& pass, Range ops) final;
   void store_features(BlockId slot, RowsView features) final;
   void run_body(const Step& step) final;
   RowsView run_head(const Step& step, Range chunk) final;

@@ -10,13 +10,12 @@
 namespace tenon {
 namespace {
 
-constexpr int64_t kMostBandBytes = 8 << 20;
 constexpr int64_t kMostReadBytes = 4096;  // past which the system call is a small part of a read's cost
 constexpr int kPieceRows = 64;
 constexpr size_t kCacheLine = 64;
 
-Range band_around(const FileTensor& tensor, int column) {
-  const int64_t bytes = std::min(kMostReadBytes, kMostBandBytes / tensor.shape[0]);
+Range band_around(const FileTensor& tensor, int column, int64_t band_bytes) {
+  const int64_t bytes = std::min(kMostReadBytes, band_bytes / tensor.shape[0]);
   const int width = std::max(1, static_cast<int>(bytes / static_cast<int64_t>(tensor.element_bytes())));
   return (Range{0, width} + column / width * width) & Range{0, static_cast<int>(tensor.shape[1])};
 }
@@ -97,7 +96,7 @@ std::shared_ptr<ColumnCache::Band> ColumnCache::band_with(const FileTensor& tens
       if (band && band->holds(tensor, column)) found = band;
     }
   }
-  if (!found) found = std::make_shared<Band>(tensor, band_around(tensor, column));
+  if (!found) found = std::make_shared<Band>(tensor, band_around(tensor, column, band_bytes_));
   dropped = std::exchange(before, std::exchange(last, found));
   return found;
 }

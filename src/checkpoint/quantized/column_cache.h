@@ -18,6 +18,14 @@ class ColumnCache {
   class Band;
 
  public:
+  static constexpr int64_t kCodeBandBytes = 8 << 20;
+  static constexpr int64_t kScaleBandBytes = 1 << 20;  // for zero points too
+  // The most that a loading thread holds in the caches of a checkpoint, with a MiB for the rows that it
+  // reads.
+  static constexpr int64_t kBytesPerThread = 2 * (kCodeBandBytes + 2 * kScaleBandBytes) + (1 << 20);
+
+  explicit ColumnCache(int64_t band_bytes) : band_bytes_(band_bytes) {}
+
   // One thread's way into one tensor, whose elements have 2 or 4 bytes.
   class Cursor {
    public:
@@ -35,6 +43,7 @@ class ColumnCache {
  private:
   std::shared_ptr<Band> band_with(const FileTensor& tensor, int column);
 
+  int64_t band_bytes_;
   std::mutex mutex_;
   std::map<std::thread::id, std::array<std::shared_ptr<Band>, 2>> recent_;
 };

@@ -39,9 +39,9 @@ void check_unquantized(const Safetensors& files, const StoredTensor& matrix);
 bool holds_in_any_form(const Safetensors& files, const std::string& tensor);
 
 struct LayerCaches {
-  ColumnCache codes;
-  ColumnCache scales;
-  ColumnCache zeros;
+  ColumnCache codes{ColumnCache::kCodeBandBytes};
+  ColumnCache scales{ColumnCache::kScaleBandBytes};
+  ColumnCache zeros{ColumnCache::kScaleBandBytes};
 };
 
 // Changes no value. With an activation order, the codes come sorted by group.

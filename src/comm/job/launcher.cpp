@@ -60,9 +60,9 @@ bool is_set(const char* variable) { return std::getenv(variable) != nullptr; }
 // How long mpirun pauses after SIGCONT, and again after SIGTERM.
 int seconds_between_signals() { return number_in("OMPI_MCA_odls_base_sigkill_timeout").value_or(1); }
 
-// Open MPI 4's, which serve one job each. A script may lie between it and this process.
+// Those that serve one job each. A script may lie between it and this process.
 std::optional<pid_t> own_launcher() {
-  constexpr std::array kNames{"(mpirun", "(mpiexec", "(orterun", "(orted"};
+  constexpr std::array kNames{"(mpirun", "(mpiexec", "(orterun", "(orted", "(prterun", "(prted"};
   for (pid_t process = ::getppid(), parent = 0; process > 1; process = parent) {
     std::ifstream stat("/proc/" + std::to_string(process) + "/stat");
     std::string name;
@@ -72,6 +72,30 @@ std::optional<pid_t> own_launcher() {
       return process;
   }
   return std::nullopt;
+}
+
+bool is_bound_by_default_of_version_4() {
+  constexpr std::array kAsked{"OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_rmaps_base_mapping_policy",
+                              "OMPI_MCA_hwloc_base_cpu_list",       "OMPI_MCA_hwloc_base_cpu_set",
+                              "OMPI_MCA_rmaps_rank_file_path",      "OMPI_MCA_orte_rankfile"};
+  return is_set("OMPI_MCA_orte_bound_at_launch") && std::ranges::none_of(kAsked, is_set);
+}
+
+// Open MPI 5 does not tell a process why it is bound, which leaves the launcher's own command line.
+bool is_bound_by_default_of_version_5() {
+  constexpr std::array kVariables{"PRTE_MCA_hwloc_default_binding_policy",
+                                  "PRTE_MCA_rmaps_default_mapping_policy"};
+  constexpr std::array kEndings{"-bind-to",  "-map-by",        "-cpu-set",      "-cpu-list",
+                                "-rankfile", "binding_policy", "mapping_policy"};
+  const std::optional<pid_t> launcher = is_set("PRTE_LAUNCHED") ? own_launcher() : std::nullopt;
+  if (!launcher || std::ranges::any_of(kVariables, is_set)) return false;
+  std::ifstream command("/proc/" + std::to_string(*launcher) + "/cmdline");
+  for (std::string word; std::getline(command, word, '\0');) {
+    const std::string name = word.substr(0, word.find('='));
+    if (std::ranges::any_of(kEndings, [&](const char* ending) { return name.ends_with(ending); }))
+      return false;
+  }
+  return true;
 }
 
 }  // namespace
@@ -89,10 +113,7 @@ std::optional<Seat> seat() {
 }
 
 void undo_default_binding() {
-  constexpr std::array kAsked{"OMPI_MCA_hwloc_base_binding_policy", "OMPI_MCA_rmaps_base_mapping_policy",
-                              "OMPI_MCA_hwloc_base_cpu_list",       "OMPI_MCA_hwloc_base_cpu_set",
-                              "OMPI_MCA_rmaps_rank_file_path",      "OMPI_MCA_orte_rankfile"};
-  if (!is_set("OMPI_MCA_orte_bound_at_launch") || std::ranges::any_of(kAsked, is_set)) return;
+  if (!is_bound_by_default_of_version_4() && !is_bound_by_default_of_version_5()) return;
   cpu_set_t processors;
   if (::sched_getaffinity(::getppid(), sizeof processors, &processors) == 0) {
     ::sched_setaffinity(0, sizeof processors, &processors);

@@ -42,7 +42,7 @@ std::vector<Proof> hear_all(Job& job) {
                                  const EngineOptions& options) {
   Links& links = job.links();
   Job::Lease working = job.work();
-  const Model model = read_model(Config::read(folder, options.hf_overrides, options.linked_models));
+  const Model model = open_model(folder, options);
   const Plan plan = make_plan(model, options, this_host());
   const JobMap map(plan, options);
   const cpu::Kernels& kernels = choose_kernels(plan);

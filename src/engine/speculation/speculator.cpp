@@ -61,7 +61,7 @@ void Speculator::guess(Scheduler& scheduler) {
   if (!market) return;
   std::vector<Turn> turns;
   for (const Sequence* sequence : scheduler.running_sequences()) {
-    if (sequence->steps_outstanding > 0 || sequence->guessed > 0) continue;
+    if (sequence->steps_outstanding > 0 || sequence->guessed > 0 || sequence->is_held) continue;
     const Turn turn = turn_of(*sequence, *market);
     market->spare_rows -= turn.guesses;
     if (turn.guesses > 0) turns.push_back(turn);

@@ -4,6 +4,8 @@
 
 namespace tenon::net {
 
+static_assert((kExemptConnections + kSpareConnections) * Stream::kTlsBytes <= kTlsAllowance);
+
 bool Site::find_place() { return connections.size() - spares < places || close_idlest(false); }
 
 bool Site::find_spare_place() { return spares < kSpareConnections || close_idlest(true); }

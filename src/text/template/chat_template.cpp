@@ -14,13 +14,14 @@ namespace {
 struct Program {
   jinja::Block statements;
   bool wants_content_parts;
+  jinja::TemplateSource source;
 };
 
 Program compile(const jinja::TemplateSource& source) {
   try {
     jinja::Block statements = jinja::parse_template(source.text);
     const bool wants_content_parts = jinja::loops_over_content(statements);
-    return {std::move(statements), wants_content_parts};
+    return {std::move(statements), wants_content_parts, source};
   } catch (const jinja::TemplateError& error) {
     throw ModelError("the chat template in {} cannot be used: {}", source.origin, error.what());
   }
@@ -99,6 +100,18 @@ std::string ChatTemplate::render(const Json& variables, bool continue_final_mess
 bool ChatTemplate::wants_content_parts(bool has_tools) const {
   const Program* program = compiled_->choose(has_tools);
   return program && program->wants_content_parts;
+}
+
+bool ChatTemplate::mentions(std::string_view text) const {
+  const auto has_it = [&](const std::optional<Program>& program) {
+    return program && program->source.text.find(text) != std::string::npos;
+  };
+  return has_it(compiled_->standard) || has_it(compiled_->for_tools);
+}
+
+std::string ChatTemplate::origin(bool has_tools) const {
+  const Program* program = compiled_->choose(has_tools);
+  return program != nullptr ? std::filesystem::path(program->source.origin).filename().string() : "";
 }
 
 }  // namespace tenon

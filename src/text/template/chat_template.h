@@ -25,6 +25,11 @@ class ChatTemplate {
   // A model may have a second template for requests with tools.
   bool wants_content_parts(bool has_tools = false) const;
 
+  // Whether the source of any of the model's templates holds this text.
+  bool mentions(std::string_view text) const;
+  // Where the template came from, for errors.
+  std::string origin(bool has_tools) const;
+
  private:
   struct Compiled;
   std::shared_ptr<const Compiled> compiled_;

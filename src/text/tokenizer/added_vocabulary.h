@@ -33,6 +33,7 @@ class AddedVocabulary {
   // Null if there is none.
   const Entry* find(TokenId id) const;
   const Entry* find(std::string_view content) const;
+  std::span<const Entry> entries() const { return entries_; }
   int id_limit() const { return id_limit_; }
 
   // Appends the ids of the added tokens in `piece` and hands the text around them to `gaps`, in order. It

@@ -22,6 +22,9 @@ struct Tokenizer::Pipeline {
   std::optional<std::string_view> name(TokenId id) const;
   std::optional<TokenId> id(std::string_view name) const;
   int size() const;
+  // Appends their ids, and hands the normalized text around them to `gaps`, in order.
+  void split_at_added_tokens(std::string_view text, std::vector<TokenId>& ids,
+                             const tokenization::PreTokenizer::Sink& gaps) const;
 
   tokenization::Normalizer normalizer;
   tokenization::PreTokenizer pre_tokenizer;

@@ -7,6 +7,7 @@
 #include "text/tiktoken.h"
 #include "text/tokenizer/detokenizer.h"
 #include "text/tokenizer/pipeline.h"
+#include "text/tokenizer/shield.h"
 #include "text/tokenizer/tiktoken_file.h"
 #include "text/tokenizer/utf8.h"
 
@@ -52,6 +53,14 @@ std::optional<TokenId> Tokenizer::Pipeline::id(std::string_view name) const {
 
 int Tokenizer::Pipeline::size() const { return std::max(vocabulary.id_limit(), added.id_limit()); }
 
+void Tokenizer::Pipeline::split_at_added_tokens(std::string_view text, std::vector<TokenId>& ids,
+                                                const PreTokenizer::Sink& gaps) const {
+  added.split({text, true}, /*normalized=*/false, ids, [&](Piece raw) {
+    const std::string normalized = normalizer.apply(raw.text);
+    added.split({normalized, raw.starts_input}, /*normalized=*/true, ids, gaps);
+  });
+}
+
 Tokenizer::Tokenizer(const std::filesystem::path& folder) {
   if (tiktoken::is_used_by(folder)) {
     const TokenizerConfig config = read_tiktoken_config(folder);
@@ -79,10 +88,12 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_t
   Bpe::Scratch scratch;
   const PreTokenizer::Sink encode_words =
       stages.pre_tokenizer.feeding([&](Piece word) { stages.bpe.encode(word.text, scratch, ids); });
-  stages.added.split({text, true}, /*normalized=*/false, ids, [&](Piece raw) {
-    const std::string normalized = stages.normalizer.apply(raw.text);
-    stages.added.split({normalized, raw.starts_input}, /*normalized=*/true, ids, encode_words);
-  });
+  const PreTokenizer::Sink encode_unmarked = [&](Piece plain) {
+    if (plain.text.find(Shield::kMark) == std::string_view::npos) return encode_words(plain);
+    const std::string unmarked = Shield::without_marks(std::string(plain.text));
+    if (!unmarked.empty()) encode_words({unmarked, plain.starts_input});
+  };
+  stages.split_at_added_tokens(text, ids, encode_unmarked);
 
   const std::vector<TokenId>& after = stages.post_processor.after;
   if (add_special_tokens) ids.insert(ids.end(), after.begin(), after.end());
@@ -108,6 +119,20 @@ std::optional<TokenId> Tokenizer::token_id(std::string_view name) const { return
 bool Tokenizer::is_special(TokenId id) const {
   const auto* entry = pipeline_->added.find(id);
   return entry != nullptr && entry->token.special;
+}
+
+std::vector<Tokenizer::Added> Tokenizer::added_tokens() const {
+  std::vector<Added> tokens;
+  for (const AddedVocabulary::Entry& entry : pipeline_->added.entries()) {
+    tokens.push_back({entry.id, entry.token.content, entry.token.normalized});
+  }
+  return tokens;
+}
+
+std::vector<TokenId> Tokenizer::added_tokens_in(std::string_view text) const {
+  std::vector<TokenId> ids;
+  pipeline_->split_at_added_tokens(text, ids, [](Piece) {});
+  return ids;
 }
 
 std::span<const TokenId> Tokenizer::end_token_ids() const { return pipeline_->end_ids; }

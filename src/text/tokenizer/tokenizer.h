@@ -38,6 +38,17 @@ class Tokenizer {
   std::optional<TokenId> token_id(std::string_view name) const;
 
   bool is_special(TokenId id) const;
+
+  // A token that is found in a text as a whole, before the text is split into words.
+  struct Added {
+    TokenId id;
+    std::string_view spelling;
+    bool has_other_spellings;  // whatever the normalizer makes the same
+  };
+  std::vector<Added> added_tokens() const;
+  // Those that encode() finds in valid UTF-8, at a fraction of its cost.
+  std::vector<TokenId> added_tokens_in(std::string_view text) const;
+
   // The tokens that end a reply, eos_token first. There may be none.
   std::span<const TokenId> end_token_ids() const;
   // The highest id plus one.

@@ -16,8 +16,9 @@ Thinking thinking_after(const ReasoningSyntax& syntax, std::string_view prompt_e
                                                                            : Thinking::kClosed;
 }
 
-ReasoningParser::ReasoningParser(const ReasoningSyntax& syntax, Thinking start)
+ReasoningParser::ReasoningParser(const ReasoningSyntax& syntax, Thinking start, std::string_view call_opener)
     : syntax_(&syntax),
+      call_opener_(call_opener),
       is_open_(start == Thinking::kOpen),
       state_(start == Thinking::kClosed ? State::kAnswer : State::kOpening) {}
 
@@ -25,7 +26,7 @@ std::string ReasoningParser::push(std::string_view text, ReplyEvents& out) {
   std::string answer;
   while (!text.empty() && state_ != State::kAnswer) {
     if (state_ == State::kReasoning) {
-      read_reasoning(text.front(), out);
+      read_reasoning(text.front(), out, answer);
     } else if (!read_opening(text.front(), out, answer)) {
       continue;
     }
@@ -37,9 +38,22 @@ std::string ReasoningParser::push(std::string_view text, ReplyEvents& out) {
 std::string ReasoningParser::finish(ReplyEvents& out) {
   std::string answer;
   if (state_ == State::kOpening) end_opening(out, answer);
-  append(out, ReplyEvent::Kind::kReasoning, std::exchange(held_, {}));
+  if (state_ == State::kReasoning) append(out, ReplyEvent::Kind::kReasoning, std::exchange(held_, {}));
   state_ = State::kAnswer;
   return answer;
+}
+
+std::string ReasoningParser::without_late_closer(std::string_view content, bool is_end) {
+  std::string kept;
+  for (; awaits_closer_ && !content.empty(); content.remove_prefix(1)) {
+    for (held_ += content.front(); !syntax_->closer.starts_with(held_); held_.erase(0, 1))
+      kept += held_.front();
+    if (held_ != syntax_->closer) continue;
+    held_.clear();
+    awaits_closer_ = false;
+  }
+  if (is_end && awaits_closer_) kept += std::exchange(held_, {});
+  return kept.append(content);
 }
 
 // False if the byte is not part of the opening. A model may repeat an opener that the prompt has.
@@ -70,21 +84,18 @@ void ReasoningParser::end_opening(ReplyEvents& out, std::string& answer) {
     return;
   }
   // What began like the opener may be the start of the closer.
-  for (const char byte : text) read_reasoning(byte, out);
+  for (const char byte : text) read_reasoning(byte, out, answer);
 }
 
-void ReasoningParser::read_reasoning(char byte, ReplyEvents& out) {
-  const std::string_view closer = syntax_->closer;
-  if (byte != closer[held_.size()]) {
-    append(out, ReplyEvent::Kind::kReasoning, held_);
-    held_.clear();
-  }
-  if (byte != closer[held_.size()]) {
-    append(out, ReplyEvent::Kind::kReasoning, {&byte, 1});
-    return;
-  }
-  held_ += byte;
-  if (held_.size() < closer.size()) return;
+void ReasoningParser::read_reasoning(char byte, ReplyEvents& out, std::string& answer) {
+  const auto may_be_marker = [&] {
+    return syntax_->closer.starts_with(held_) || call_opener_.starts_with(held_);
+  };
+  for (held_ += byte; !may_be_marker(); held_.erase(0, 1))
+    append(out, ReplyEvent::Kind::kReasoning, {held_.data(), 1});
+  if (held_.empty() || (held_ != syntax_->closer && held_ != call_opener_)) return;
+  awaits_closer_ = held_ == call_opener_;
+  if (awaits_closer_) answer += held_;
   held_.clear();
   state_ = State::kAnswer;
 }

@@ -23,23 +23,30 @@ Thinking thinking_after(const ReasoningSyntax& syntax, std::string_view prompt_e
 // Takes the reasoning off the front of a reply. Markers that come after it has ended are ordinary text.
 class ReasoningParser {
  public:
-  // `syntax` must outlive the parser.
-  ReasoningParser(const ReasoningSyntax& syntax, Thinking start);
+  // `syntax` must outlive the parser. `call_opener`, unless it is empty, ends the reasoning too, and begins
+  // the answer.
+  ReasoningParser(const ReasoningSyntax& syntax, Thinking start, std::string_view call_opener = {});
 
   // These add the reasoning to `out`, and return what belongs to the answer.
   std::string push(std::string_view text, ReplyEvents& out);
   std::string finish(ReplyEvents& out);
 
+  // A call that ended the reasoning may still be followed by its closer, which this takes out of the content.
+  // `is_end` is for content after which comes a call, or nothing.
+  std::string without_late_closer(std::string_view content, bool is_end);
+
  private:
   enum class State { kOpening, kReasoning, kAnswer };
 
   bool read_opening(char byte, ReplyEvents& out, std::string& answer);
-  void read_reasoning(char byte, ReplyEvents& out);
+  void read_reasoning(char byte, ReplyEvents& out, std::string& answer);
   void end_opening(ReplyEvents& out, std::string& answer);
 
   const ReasoningSyntax* syntax_;
+  std::string_view call_opener_;
   bool is_open_;
   State state_;
+  bool awaits_closer_ = false;
   std::string held_;    // white space at the start, and then part of a marker
   size_t matched_ = 0;  // the length of that part
 };

@@ -3,7 +3,8 @@
 namespace tenon {
 
 ReplyParser::ReplyParser(const ReplyRules& rules) : rules_(&rules) {
-  if (rules.reasoning != nullptr) reasoning_.emplace(*rules.reasoning, rules.thinking);
+  if (rules.reasoning != nullptr)
+    reasoning_.emplace(*rules.reasoning, rules.thinking, rules.calls != nullptr ? rules.calls->opener : "");
   if (rules.calls != nullptr) answer_.emplace(*rules.calls, rules.tools);
 }
 
@@ -20,15 +21,20 @@ ReplyEvents ReplyParser::push(std::string_view text, bool is_last) {
   }
 
   ReplyEvents kept;
+  const auto keep_content = [&](std::string_view content, bool is_end) {
+    append(kept, Kind::kContent, reasoning_ ? reasoning_->without_late_closer(content, is_end) : content);
+  };
   for (const auto& [kind, part] : found) {
+    keep_content(kind == Kind::kContent ? part : "", kind == Kind::kCall);
     if (kind == Kind::kCall) {
       drops_call_ = calls_ > 0 && !rules_->parallel_calls;
       if (!drops_call_) ++calls_;
     }
     const bool wanted =
-        kind == Kind::kReasoning ? rules_->include_reasoning : kind == Kind::kContent || !drops_call_;
+        kind == Kind::kReasoning ? rules_->include_reasoning : kind != Kind::kContent && !drops_call_;
     if (wanted) append(kept, kind, part);
   }
+  keep_content("", is_last);
   return kept;
 }
 

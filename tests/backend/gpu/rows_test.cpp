@@ -454,7 +454,7 @@ TEST(RowKernels, CacheWriteMakesTheHostsCodes) {
   });
 }
 
-TEST(RowKernels, CacheWriteKeepsValuesFinite) {
+TEST(RowKernels, CacheWriteKeepsValuesFiniteAndSpoilsTheirKey) {
   for_random_cases(2, [](Card& card, Dice& dice) {
     const std::vector<float> values{INFINITY, -INFINITY, NAN, -NAN};
     CacheSheet cache(card, 1, 1, 4, kTile);
@@ -466,6 +466,7 @@ TEST(RowKernels, CacheWriteKeepsValuesFinite) {
     for (const double value : cache.sheet().values(cache.rows_of({}, 0).second, {0, 4})) {
       EXPECT_EQ(std::abs(value), card.dtype() == DType::kF16 ? 65504 : 0x1.fep127);
     }
+    EXPECT_TRUE(std::isnan(cache.sheet().at(cache.rows_of({}, 0).first, 0)));
     for (const DType type : {DType::kInt8, DType::kFp8}) {
       CodedCache coded(card, type, 1, 1, 4, kTile);
       card.run(CacheWrite{

@@ -145,8 +145,10 @@ TEST(ReplyParser, SeparatesReasoning) {
   ReplyRules open = rules_for("hermes", "deepseek_r1", Thinking::kOpen);
   expect_however_cut(open, "</think>b", "C«b»");
   expect_however_cut(open, "<think>a</think>b", "R«a»C«b»");
-  expect_however_cut(open, R"(<tool_call>{"name":"g"}</think> <tool_call>{"name":"f"})",
-                     R"(R«<tool_call>{"name":"g"}»F«f»A«{}»)");
+  expect_however_cut(open, R"(a<tool_call>{"name":"g"}</tool_call></think><tool_call>{"name":"f"})",
+                     "R«a»F«g»A«{}»F«f»A«{}»");
+  expect_however_cut(open, R"(<tool_call>{"name":"g","arguments":{"a":"</think>"}}</tool_call>b</thi)",
+                     R"(F«g»A«{"a":"</think>"}»C«b</thi»)");
   open.include_reasoning = false;
   expect_however_cut(open, "a</think>b", "C«b»");
 

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "frontend/template_trial.h"
+
+namespace tenon {
+
+// A conversation in a form of which the chat template drops nothing. One that the template renders whole
+// stays as it is.
+class FittedMessages {
+ public:
+  // Throws a RequestError that names the message for which there is no such form.
+  FittedMessages(const ChatTemplate& chat_template, const Json& variables, std::vector<Message> messages,
+                 const std::vector<std::string>& placeholders);
+
+  const std::vector<Message>& messages() const { return messages_; }
+  bool drops_tools() const { return trial_.drops_tools; }
+
+ private:
+  using Messages = std::vector<Message>;
+
+  // Each gives the conversation in another form, or nothing if it does not apply.
+  Messages with_short_ids();
+  Messages with_system_for_developer();
+  Messages with_lists();
+  Messages with_strings_where_lists_are_printed();
+  Messages with_calls_apart();
+  Messages with_one_text_in_each_turn();
+  Messages with_calls_as_text();
+
+  bool wants_lists_;
+  Messages messages_;
+  std::deque<std::string> own_texts_;
+  TemplateTrial trial_;
+};
+
+}  // namespace tenon
