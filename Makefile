@@ -22,7 +22,8 @@ CTEST := ctest --parallel $(shell nproc)
 
 .NOTPARALLEL:
 .PHONY: build rocm gpu-kit wheel release test-release serve test test-all test-slow test-asan test-tsan test-neon fuzz lint format bench \
-  bench-perplexity bench-ranks bench-attention bench-encoders bench-scheduler bench-tokenizer clean setup lint-tools configure build-all
+  bench-perplexity bench-ranks bench-attention bench-encoders bench-neighbours bench-scheduler bench-tokenizer \
+  clean setup lint-tools configure build-all
 
 build:
 	@scripts/install_packages.sh $(BUILD_PACKAGES)
@@ -106,6 +107,10 @@ bench-attention: configure
 bench-encoders: configure
 	cmake --build --preset release --target tenon_encoder
 	$(PYTHON) -m bench.encoders $(ARGS)
+
+bench-neighbours: configure
+	cmake --build --preset release --target tenon
+	$(PYTHON) -m bench.neighbours $(ARGS)
 
 bench-scheduler: configure
 	cmake --build --preset release --target tenon_scheduler
