@@ -72,9 +72,11 @@ def streaming(server: Server) -> Iterator[list[float]]:
 def measure_beside(load: Load, heavy: Sequence[Request], server: Server) -> Beside:
     short = load.make_short()
     short(server)
-    answers = []
+    answers: list[float] = []
+    stream: contextlib.AbstractContextManager[list[float]]
+    stream = streaming(server) if load.can_stream else contextlib.nullcontext([])
     with concurrent.futures.ThreadPoolExecutor(1) as client:
-        with streaming(server) if load.can_stream else contextlib.nullcontext([]) as times:
+        with stream as times:
             work = client.submit(seconds_for_all, heavy, server)
             deadline = time.perf_counter() + (STREAM_BESIDE_WAITER_S if load.waits_for_stream else 1e9)
             time.sleep(PAUSE_S / 10)

@@ -136,7 +136,7 @@ uint64_t available_memory(const fs::path& root) {
 
 // On Linux, each thread has a priority of its own.
 void yield_to_other_threads() {
-  constexpr int kNicer = 10;
+  constexpr int kNicer = 5;
   setpriority(PRIO_PROCESS, 0, getpriority(PRIO_PROCESS, 0) + kNicer);
 }
 

@@ -73,7 +73,7 @@ class Engine {
   // The request ends with kAbort once the current step is over. An id that has finished is ignored.
   void cancel(RequestId id);
 
-  // Lets every request whose sink has asked for a pause go on. It never waits for a sink.
+  // Lets the paused requests go on whose `may_resume` agrees. It never waits for a sink.
   void resume();
 
   EngineStats stats() const;

@@ -80,7 +80,7 @@ struct RequestUpdate {
   std::optional<std::chrono::steady_clock::time_point> started;  // when it was first in a step
 };
 
-enum class Flow { kContinue, kStop, kPause };  // a pause lasts until Engine::resume()
+enum class Flow { kContinue, kStop, kPause };
 
 // Runs on the engine's thread between steps, so it must be quick, and must not block or throw. Its last
 // call is the one whose update has `finish`, or the one that returns kStop. If the engine has failed or
@@ -132,6 +132,8 @@ struct Request {
   std::string label;                // how logs name it
   std::shared_ptr<TokenMask> mask;  // may be null
   Siblings siblings;
+  // For a sink that pauses. After Engine::resume() it is asked, on the engine's thread.
+  std::function<bool()> may_resume;
 };
 
 }  // namespace tenon

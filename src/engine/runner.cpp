@@ -139,13 +139,20 @@ void Runner::add(RequestId id, Request request) {
                     .root = root_hash(request.cache_salt),
                     .siblings = request.siblings};
   if (media_) sequence.pieces = piece_uses(request.media, *model_.encoder, sequence.root);
-  Active& active = active_[id] = Active{std::move(request.params), std::move(request.sink),      seed, length,
-                                        std::move(request.media),  std::move(request.constraint)};
+  Active& active = active_[id] = Active{
+      std::move(request.params),     std::move(request.sink),      seed, length, std::move(request.media),
+      std::move(request.constraint), std::move(request.may_resume)};
   scheduler_.add(std::move(sequence));
   if (speculator_) speculator_->add(scheduler_.sequence(id), active.params, seed);
   if (!request.mask) return;
   active.masking = std::make_shared<MaskQueue::Job>(id, std::move(request.mask));
   prepare_mask(id, active);
+}
+
+void Runner::resume() {
+  for (const auto& [id, active] : active_) {
+    if (scheduler_.sequence(id).is_paused && active.may_resume()) scheduler_.resume(id);
+  }
 }
 
 bool Runner::prepare_mask_if_quick(Active& active, std::span<const TokenId> known) {

@@ -35,7 +35,7 @@ class Runner {
   // The request has been checked, and ids ascend.
   void add(RequestId id, Request request);
   void cancel(RequestId id);
-  void resume() { scheduler_.resume(); }
+  void resume();
   // Gives the encoder a turn if a sequence waits for it, fills the pipeline, and completes its oldest step.
   // False if there is nothing to do until a request comes or `wake` is called.
   bool step();
@@ -51,6 +51,7 @@ class Runner {
     int prompt_length = 0;
     std::vector<PlacedMedia> media;
     Constraint constraint;
+    std::function<bool()> may_resume;
     std::shared_ptr<MaskQueue::Job> masking;  // null without a mask
     int masked_tokens = 0;                    // those of its output that the mask has
     std::optional<std::chrono::steady_clock::time_point> started;

@@ -31,12 +31,10 @@ void Scheduler::add(Sequence sequence) {
   enqueue(sequences_.emplace(id, std::move(sequence)).first->second);
 }
 
-void Scheduler::resume() {
-  for (Sequence* sequence : running_sequences()) sequence->is_paused = false;
-  for (const RequestId id : std::exchange(paused_, {})) {
-    sequences_.at(id).is_paused = false;
-    enqueue(sequences_.at(id));
-  }
+void Scheduler::resume(RequestId id) {
+  Sequence& sequence = sequences_.at(id);
+  sequence.is_paused = false;
+  if (paused_.erase(id) > 0) enqueue(sequence);
 }
 
 void Scheduler::enqueue(Sequence& sequence) {
@@ -226,7 +224,7 @@ void Scheduler::take_prompts(int64_t priority, std::vector<Sequence*> prompts, F
   for (Sequence* sequence : prompts) take_prompt(*sequence, filling.budget, filling);
   while (filling.budget > 0 && has_newcomer(priority, filling)) {
     Sequence& sequence = waiting_.next();
-    if (!admit(sequence, filling.budget)) return;
+    if (!admit(sequence, filling.budget)) return waiting_.keep_turn(sequence);
     take_prompt(sequence, filling.budget, filling);
   }
 }

@@ -53,9 +53,9 @@ class Scheduler {
   void guess(RequestId id, TokenId token);
   // A sequence that is held computes all but its last token.
   void hold(RequestId id, bool is_held) { sequences_.at(id).is_held = is_held; }
-  // A running sequence gives up its blocks and its place, until all are resumed.
+  // A running sequence gives up its blocks and its place, until it is resumed.
   void pause(RequestId id) { sequences_.at(id).is_paused = true; }
-  void resume();
+  void resume(RequestId id);
   void note_drafted(RequestId id, int tokens) { sequences_.at(id).drafted = tokens; }
   // `tokens` has an entry for each logit row; those of rows that sample are appended to their sequences. The
   // rows after a wrong guess are ignored. Any other that has kNone is computed again.

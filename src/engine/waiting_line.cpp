@@ -9,12 +9,14 @@ void WaitingLine::add(Sequence& sequence, int work) {
 }
 
 void WaitingLine::remove(const Sequence& sequence) {
+  if (due_ == &sequence) due_ = nullptr;
   if (const auto entry = by_order_.extract(sequence.order()))
     by_work_.erase({sequence.priority, entry.mapped().work, sequence.id});
 }
 
 void WaitingLine::count_running(const Sequence& sequence, int change) {
-  if ((running_[sequence.request()] += change) == 0) running_.erase(sequence.request());
+  running_[sequence.request()] += change;
+  if (running_of(sequence.request()) == 0) running_.erase(sequence.request());
 }
 
 int WaitingLine::running_of(RequestId request) const {
@@ -32,12 +34,17 @@ void WaitingLine::for_requests(const Visit& visit) const {
 }
 
 Sequence& WaitingLine::next() const {
+  if (due_ != nullptr && due_->priority == first().priority) return *due_;
   Sequence* best = &first();
   for_requests([&](Sequence& sequence) {
     if (running_of(sequence.request()) < running_of(best->request())) best = &sequence;
     return running_of(best->request()) > 0;
   });
   return *best;
+}
+
+void WaitingLine::keep_turn(Sequence& sequence) {
+  if (running_of(sequence.request()) == 0) due_ = &sequence;
 }
 
 Sequence* WaitingLine::smallest() const {

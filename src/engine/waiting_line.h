@@ -26,6 +26,8 @@ class WaitingLine {
 
   // The first of the request that has the fewest running.
   Sequence& next() const;
+  // Keeps it next until it starts, if it found no room and its request has nothing running.
+  void keep_turn(Sequence& sequence);
   // Of the requests' first sequences, that with the least work. It may be null.
   Sequence* smallest() const;
   // How many requests, up to `most`, wait with none running.
@@ -43,6 +45,7 @@ class WaitingLine {
   void for_requests(const Visit& visit) const;
 
   ByOrder by_order_;
+  Sequence* due_ = nullptr;
   std::map<std::tuple<int64_t, int, RequestId>, Sequence*> by_work_;
   std::unordered_map<RequestId, int> running_;
 };

@@ -55,8 +55,8 @@ Json shown_message(const Frontend& frontend, const Message& message,
       message.role == "system" || message.role == "developer" || message.role == "assistant";
   const Shield shield(placeholders);
   const auto show = [&](std::string_view text, size_t media = 0) {
-    return is_trusted ? shield.cover(text, media)
-                      : frontend.control_tokens().keep_as_text(shield.cover(text, media));
+    const std::string covered = shield.cover(Shield::keep_marks(text), media);
+    return is_trusted ? covered : frontend.control_tokens().keep_as_text(covered);
   };
   Json result = message_for_template(message, placeholders, show);
   for (auto& [key, value] : result.get_ref<Json::object_t&>()) {
@@ -84,6 +84,33 @@ Json template_arguments(const Field& arguments) {
   return variables;
 }
 
+std::string render_messages(const Frontend& frontend, const Field& request, const ChatTemplate& chat_template,
+                            Json variables, bool continues) {
+  const Field messages = request["messages"];
+  std::vector<Message> given(messages.size());
+  for (size_t i = 0; i < given.size(); ++i) given[i] = read_message(messages, i);
+  const std::vector<std::string> placeholders = placeholder_spellings(frontend);
+  const FittedMessages fitted(chat_template, variables, std::move(given), placeholders);
+  const Shield shield(placeholders);
+  if (request["tools"] && request["tools"].size() > 0) {
+    if (fitted.drops_tools() && leaves_choice_to_model(request)) {
+      request["tools"].reject(
+          "would not reach the model, since the chat template in {} leaves them out. Give one for tools with "
+          "--chat-template, or set tool_choice to \"none\", \"required\" or one function",
+          chat_template.origin(true));
+    }
+    show_strings(variables["tools"], [&](std::string_view text) {
+      return frontend.control_tokens().keep_as_text(shield.cover(Shield::keep_marks(text)));
+    });
+  }
+  Json& conversation = variables["messages"] = Json::array();
+  for (const Message& message : fitted.messages())
+    conversation.push_back(shown_message(frontend, message, placeholders));
+  std::string prompt = chat_template.render(variables, continues);
+  boost::replace_all(prompt, Shield::kEscapedMark, Shield::kMark);
+  return prompt;
+}
+
 std::string render(const Frontend& frontend, const Field& request, WorkLease& lease) {
   return render_conversation(frontend, request, frontend.chat_template_for("messages"), lease);
 }
@@ -107,35 +134,27 @@ std::string render_conversation(const Frontend& frontend, const Field& request,
                    (tools.empty() ? 0 : bytes_to_render(request["tools"].json())),
                "messages");
   Json variables = template_arguments(arguments);
-  if (!tools.empty()) variables["tools"] = tools_for_template(tools);
   if (const Field effort = request["reasoning_effort"]) {
     variables["reasoning_effort"] = read_short_string(effort);
     variables.emplace("enable_thinking", effort.text() != "none");
   }
   variables["add_generation_prompt"] = opens_reply;
 
-  std::vector<Message> given;
-  for (size_t i = 0; i < messages.size(); ++i) given.push_back(read_message(messages, i));
-  const std::vector<std::string> placeholders = placeholder_spellings(frontend);
-  const FittedMessages fitted(chat_template, variables, std::move(given), placeholders);
-  if (!tools.empty() && fitted.drops_tools() && leaves_choice_to_model(request)) {
-    request["tools"].reject(
-        "would not reach the model, since the chat template in {} leaves them out. Give one for tools with "
-        "--chat-template, or set tool_choice to \"none\", \"required\" or one function",
-        chat_template.origin(true));
+  if (tools.empty()) return render_messages(frontend, request, chat_template, variables, continues);
+
+  variables["tools"] = tools_for_template(tools);
+  try {
+    return render_messages(frontend, request, chat_template, variables, continues);
+  } catch (const RequestError&) {
+    // Some templates insist on what OpenAI's API leaves optional.
+    if (std::ranges::all_of(tools, [](const Tool& tool) { return tool.description && tool.parameters; }))
+      throw;
   }
-  if (!tools.empty()) {
-    const Shield shield(placeholders);
-    show_strings(variables["tools"], [&](std::string_view text) {
-      return frontend.control_tokens().keep_as_text(shield.cover(text));
-    });
+  for (Json& tool : variables["tools"]) {
+    tool["function"].emplace("description", "");
+    tool["function"].emplace("parameters", Json{{"type", "object"}, {"properties", Json::object()}});
   }
-  Json& conversation = variables["messages"] = Json::array();
-  for (const Message& message : fitted.messages())
-    conversation.push_back(shown_message(frontend, message, placeholders));
-  std::string prompt = chat_template.render(variables, continues);
-  boost::replace_all(prompt, Shield::kEscapedMark, Shield::kMark);
-  return prompt;
+  return render_messages(frontend, request, chat_template, std::move(variables), continues);
 }
 
 uint64_t bytes_to_render(const Json& value) {

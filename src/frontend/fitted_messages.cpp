@@ -65,17 +65,30 @@ FittedMessages::FittedMessages(const ChatTemplate& chat_template, const Json& va
       messages_(first_form(chat_template, std::move(messages), wants_lists_)),
       trial_(chat_template, variables, messages_, placeholders) {
   using Self = FittedMessages;
-  for (const auto change : {&Self::with_short_ids, &Self::with_system_for_developer, &Self::with_lists,
-                            &Self::with_strings_where_lists_are_printed, &Self::with_calls_as_text,
-                            &Self::with_calls_apart, &Self::with_one_text_in_each_turn}) {
-    if (trial_.faults() == 0) return;
-    Messages changed = (this->*change)();
-    if (changed.empty()) continue;
-    TemplateTrial trial(chat_template, variables, changed, placeholders);
-    // A template that raises may have several reasons, of which this change was one.
-    if (trial.faults() >= trial_.faults() && !trial_.raises) continue;
-    messages_ = std::move(changed);
-    trial_ = std::move(trial);
+  constexpr std::array kChanges{&Self::with_short_ids,
+                                &Self::with_system_for_developer,
+                                &Self::with_systems_joined,
+                                &Self::with_later_systems_as_user,
+                                &Self::with_lists,
+                                &Self::with_strings_where_lists_are_printed,
+                                &Self::with_one_call_at_a_time,
+                                &Self::with_calls_as_text,
+                                &Self::with_text_before_calls,
+                                &Self::with_one_text_in_each_turn,
+                                &Self::with_arguments_as_text,
+                                &Self::with_all_systems_as_user};
+  // A template that raises does not say why. First each change must help by itself. Then they pile up while
+  // it raises, since it may have several reasons.
+  for (const bool piles_up : {false, true}) {
+    for (const auto change : kChanges) {
+      if (trial_.faults() == 0) return;
+      Messages changed = (this->*change)();
+      if (changed.empty()) continue;
+      TemplateTrial trial(chat_template, variables, changed, placeholders);
+      if (trial.faults() >= trial_.faults() && !(piles_up && trial_.raises)) continue;
+      messages_ = std::move(changed);
+      trial_ = std::move(trial);
+    }
   }
   for (size_t i = 0; i < messages_.size(); ++i) {
     const TemplateTrial::Outcome& outcome = trial_.outcomes[i];
@@ -113,11 +126,49 @@ Messages FittedMessages::with_system_for_developer() {
   return has_developer(messages_) ? developers_as_system(messages_) : Messages();
 }
 
+Messages FittedMessages::with_systems_joined() {
+  Messages result;
+  for (const Message& message : messages_) {
+    if (message.role == "system" && !result.empty() && result.back().role == "system") {
+      append_parts(message, result.back());
+    } else {
+      result.push_back(message);
+    }
+  }
+  return result.size() < messages_.size() ? std::move(result) : Messages();
+}
+
+// Many templates take a system message only at the start.
+Messages FittedMessages::with_later_systems_as_user() { return with_systems_as_user(1); }
+
+// Gemma 2's takes none, and Mistral's show it only while the last message is the user's.
+Messages FittedMessages::with_all_systems_as_user() { return with_systems_as_user(0); }
+
+// Roles may have to alternate, so it joins a user's message beside it.
+Messages FittedMessages::with_systems_as_user(size_t from) const {
+  Messages result;
+  bool has_changed = false;
+  bool follows_changed = false;
+  for (size_t i = 0; i < messages_.size(); ++i) {
+    Message message = messages_[i];
+    const bool changes = i >= from && message.role == "system" && may_lose(i);
+    if (changes) message.role = "user";
+    if ((changes || follows_changed) && message.role == "user" && !result.empty() &&
+        result.back().role == "user") {
+      append_parts(message, result.back());
+      result.back().is_list |= message.is_list;
+    } else {
+      result.push_back(std::move(message));
+    }
+    has_changed |= follows_changed = changes;
+  }
+  return has_changed ? std::move(result) : Messages();
+}
+
 Messages FittedMessages::with_lists() {
   if (!wants_lists_) return {};
   Messages result = messages_;
-  for (size_t i = 0; i < result.size(); ++i)
-    result[i].is_list |= trial_.raises || trial_.outcomes[i].drops_text;
+  for (size_t i = 0; i < result.size(); ++i) result[i].is_list |= may_lose(i);
   return result;
 }
 
@@ -149,21 +200,55 @@ Messages FittedMessages::with_calls_as_text() {
   return result;
 }
 
-// Llama's templates show a message's calls or its text, and raise if it has several calls.
-Messages FittedMessages::with_calls_apart() {
+// DeepSeek V3's add them to a string.
+Messages FittedMessages::with_arguments_as_text() {
+  if (!trial_.raises) return {};
+  Messages result = messages_;
+  bool has_changed = false;
+  for (Message& message : result) {
+    for (Json& call : message.calls) {
+      Json& arguments = call["function"]["arguments"];
+      has_changed = true;
+      if (!arguments.is_string()) arguments = arguments.dump();
+    }
+  }
+  return has_changed ? std::move(result) : Messages();
+}
+
+// Llama's templates raise on a second call, and gpt-oss's drops it. Each call is followed by its result,
+// which they take for that of the call before it.
+Messages FittedMessages::with_one_call_at_a_time() {
   Messages result;
-  for (size_t i = 0; i < messages_.size(); ++i) {
+  for (size_t i = 0; i < messages_.size();) {
     Message message = messages_[i];
-    if (!message.calls.empty() && message.has_text() && (trial_.raises || trial_.outcomes[i].drops_text))
-      result.push_back(take_text(message));
-    if (!trial_.raises || message.calls.size() < 2) {
+    const bool is_split = message.calls.size() > 1 && (trial_.raises || trial_.outcomes[i].drops_calls);
+    ++i;
+    if (!is_split) {
       result.push_back(std::move(message));
       continue;
     }
+    std::multimap<std::string, const Message*> results;
+    for (; i < messages_.size() && messages_[i].role == "tool"; ++i)
+      results.emplace(messages_[i].other_fields.value("tool_call_id", ""), &messages_[i]);
     for (Json& call : std::exchange(message.calls, Json::array())) {
+      const std::string id = call.value("id", "");
+      const auto answer = results.lower_bound(id);
       result.emplace_back(message).calls.push_back(std::move(call));
-      message.other_fields = Json::object();
+      message = {.index = message.index, .role = message.role};
+      if (answer != results.end() && answer->first == id) result.push_back(*results.extract(answer).mapped());
     }
+    for (const auto& [id, unasked] : results) result.push_back(*unasked);
+  }
+  return result.size() > messages_.size() ? std::move(result) : Messages();
+}
+
+// Llama's show a message's calls or its text.
+Messages FittedMessages::with_text_before_calls() {
+  Messages result;
+  for (size_t i = 0; i < messages_.size(); ++i) {
+    Message message = messages_[i];
+    if (!message.calls.empty() && message.has_text() && may_lose(i)) result.push_back(take_text(message));
+    result.push_back(std::move(message));
   }
   return result.size() > messages_.size() ? std::move(result) : Messages();
 }

@@ -25,11 +25,19 @@ class FittedMessages {
   // Each gives the conversation in another form, or nothing if it does not apply.
   Messages with_short_ids();
   Messages with_system_for_developer();
+  Messages with_systems_joined();
+  Messages with_later_systems_as_user();
   Messages with_lists();
   Messages with_strings_where_lists_are_printed();
-  Messages with_calls_apart();
+  Messages with_arguments_as_text();
+  Messages with_one_call_at_a_time();
+  Messages with_text_before_calls();
   Messages with_one_text_in_each_turn();
   Messages with_calls_as_text();
+  Messages with_all_systems_as_user();
+
+  bool may_lose(size_t index) const { return trial_.raises || trial_.outcomes[index].drops_text; }
+  Messages with_systems_as_user(size_t from) const;
 
   bool wants_lists_;
   Messages messages_;

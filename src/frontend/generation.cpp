@@ -71,7 +71,9 @@ struct Generation::Shared {
     event.started = started;
     // Before the reader can take it, so that whoever has a reply finds it in the metrics.
     if (meter) meter->note(index, event);
+    const bool has_ended = failed || finished == outputs.size();
     wake_if_new(was_ready, lock);
+    if (has_ended && open_bytes_per_token > 0) lease->end_drawing();
     return event.finish ? Flow::kStop : paid == WorkLease::Draw::kLater ? Flow::kPause : Flow::kContinue;
   }
 
@@ -211,6 +213,7 @@ Generation::Generation(const Frontend& frontend, GenerationRequest request, Deli
                            counted_media(prompt, shared_->lease),
                            asked.make_constraint ? asked.make_constraint() : Constraint(), asked.label});
       sequences.back().siblings = {index, static_cast<int>(unfinished_) - 1 - index};
+      sequences.back().may_resume = [lease = shared_->lease] { return !lease->waits_to_draw(); };
       if (asked.format_rules) grammar::constrain(sequences.back(), asked.format_rules);
     }
   }

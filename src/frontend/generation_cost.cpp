@@ -73,12 +73,13 @@ GenerationCost cost_of(const GenerationRequest& request, const EngineLimits& lim
   const uint64_t per_output_token =
       per_prompt_token + kGrowth * sizeof(TokenId) +
       (request.format_rules ? grammar::bytes_per_token(*request.format_rules) : 0);
-  // Log-probabilities would use up the open capacity within the length of ordinary replies, so those of an
-  // ordinary reply are charged firmly.
+  // A short reply never pauses. Log-probabilities would use up the open capacity within the length of
+  // ordinary replies, so those of an ordinary reply are charged firmly.
+  constexpr uint64_t kShortReply = 256;
   const uint64_t choices = n * request.prompts.size();
-  const uint64_t firm_tokens = request.open_ended
-                                   ? std::min(output_tokens, params.logprobs ? choices * kOrdinaryReply : 0)
-                                   : output_tokens;
+  const uint64_t firm_tokens =
+      request.open_ended ? std::min(output_tokens, choices * (params.logprobs ? kOrdinaryReply : kShortReply))
+                         : output_tokens;
   const auto bytes_of_output = [&](uint64_t tokens) {
     return tokens * per_output_token + bytes_of_logprobs(params.logprobs, tokens, kGrowth);
   };

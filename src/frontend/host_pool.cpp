@@ -63,6 +63,25 @@ bool HostPool::may_pass(const WorkLease& lease, Charge wanted) {
          (footprint(wanted) <= work_capacity() / kSmallPasses && first.passed_++ < kSmallPasses);
 }
 
+uint64_t HostPool::room_to_draw(const WorkLease& lease) const {
+  const WorkLease& first = *drawers_.front();
+  const uint64_t half = open_capacity() / 2;
+  const uint64_t taken = drawn_ + (&first == &lease ? 0 : half - std::min(half, first.drawn_));
+  return open_capacity() - std::min(taken, open_capacity());
+}
+
+// A reply that has paused is computed again, which is worth it only if it has room to double.
+void HostPool::wake_drawers() {
+  uint64_t promised = 0;
+  for (WorkLease* lease : drawers_) {
+    if (lease->refused_ == 0) continue;
+    promised += std::max(lease->refused_, std::min(lease->drawn_, lease->held_.open - lease->drawn_));
+    if (lease != drawers_.front() && promised > room_to_draw(*lease)) return;
+    lease->refused_ = 0;
+    lease->wake_();
+  }
+}
+
 void HostPool::admit_waiting() {
   for (auto next = queue_.begin(); next != queue_.end();) {
     WorkLease& lease = *next->second;
@@ -119,12 +138,10 @@ void WorkLease::release() {
 void WorkLease::give_back() {
   pool_.try_replace(held_, {});
   pool_.kept_.erase(ticket_);
-  pool_.drawn_ -= std::exchange(drawn_, 0);
   added_ = 0;
-  if (pool_.drawers_.remove(this) == 0) return;
-  for (WorkLease* drawer : pool_.drawers_) {
-    if (drawer->wake_) std::exchange(drawer->wake_, nullptr)();
-  }
+  const uint64_t drawn = std::exchange(drawn_, 0);
+  pool_.drawn_ -= drawn;
+  if (pool_.drawers_.remove(this) > 0 || drawn > 0) pool_.wake_drawers();
 }
 
 void WorkLease::want(Charge charge, std::string_view field) {
@@ -185,19 +202,31 @@ bool WorkLease::waiting() const {
 
 WorkLease::Draw WorkLease::draw(uint64_t bytes, const std::function<void()>& wake) {
   const std::scoped_lock lock(pool_.mutex_);
-  if (drawn_ == 0 && std::ranges::count(pool_.drawers_, this) == 0) pool_.drawers_.push_back(this);
+  if (std::ranges::count(pool_.drawers_, this) == 0) pool_.drawers_.push_back(this);
   bytes = std::min(bytes, held_.open - drawn_);
-  const WorkLease& first = *pool_.drawers_.front();
-  const uint64_t kept_for_first = &first == this ? 0 : pool_.open_capacity() / 2;
-  if (pool_.drawn_ + bytes + kept_for_first - std::min(kept_for_first, first.drawn_) >
-      pool_.open_capacity()) {
+  if (bytes > pool_.room_to_draw(*this)) {
+    uint64_t of_unfinished = 0;
+    for (const WorkLease* lease : pool_.drawers_) of_unfinished += lease->drawn_;
+    if (pool_.drawers_.front() == this && of_unfinished == pool_.drawn_) return Draw::kNever;
+    refused_ = bytes;
     wake_ = wake;
-    return &first == this ? Draw::kNever : Draw::kLater;
+    return Draw::kLater;
   }
-  wake_ = nullptr;
+  // Another of its sequences may have paused.
+  if (std::exchange(refused_, 0) > 0) wake();
   pool_.drawn_ += bytes;
   drawn_ += bytes;
   return Draw::kDone;
+}
+
+bool WorkLease::waits_to_draw() const {
+  const std::scoped_lock lock(pool_.mutex_);
+  return refused_ > 0;
+}
+
+void WorkLease::end_drawing() {
+  const std::scoped_lock lock(pool_.mutex_);
+  if (pool_.drawers_.remove(this) > 0) pool_.wake_drawers();
 }
 
 }  // namespace tenon

@@ -50,10 +50,12 @@ class HostPool {
   friend class WorkLease;
 
   uint64_t footprint(Charge charge) const;
-  // Call these three with the mutex held.
+  // Call these five with the mutex held.
   bool may_pass(const WorkLease& lease, Charge wanted);
   bool try_replace(Charge& held, Charge wanted);
   void admit_waiting();
+  uint64_t room_to_draw(const WorkLease& lease) const;
+  void wake_drawers();
   // Call this without it, before counting the bytes as free.
   void note_freed(uint64_t bytes);
 
@@ -136,6 +138,9 @@ class WorkLease {
   // wait().
   enum class Draw : uint8_t { kDone, kLater, kNever };
   Draw draw(uint64_t bytes, const std::function<void()>& wake);
+  bool waits_to_draw() const;
+  // Passes on that half, though the reply may lie unread for long.
+  void end_drawing();
 
   // When the request arrived.
   std::chrono::steady_clock::time_point created() const { return created_; }
@@ -152,6 +157,7 @@ class WorkLease {
   uint64_t added_ = 0;
   Charge wanted_;
   uint64_t drawn_ = 0;
+  uint64_t refused_ = 0;  // the draw that it waits for
   // While the lease is queued, these belong to the pool.
   Charge held_;
   bool has_waited_ = false;

@@ -291,7 +291,7 @@ Automaton::State Automaton::next_between_members(const Node& node, uint8_t byte)
     for (const Item& item : items) values.push_back(shape_of(item).members[item.index].value);
     return expect(values, state_of({Phase::kInMember, 0, node.items, node.below}), spaces_after_separator());
   }
-  if (byte == (shape_of(items.front()).kind == Kind::kArray ? ']' : '}')) {
+  if (byte == (shape_of(items.front()).kind == Kind::kArray ? uint8_t{']'} : uint8_t{'}'})) {
     Items finished;
     std::ranges::copy_if(items, std::back_inserter(finished), [&](const Item& item) {
       return item.count >= shape_of(item).least && shape_of(item).required_from(item.index + 1) == 0;

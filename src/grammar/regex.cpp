@@ -279,9 +279,9 @@ class Parser {
 
   char32_t read_hexadecimal(size_t digits) {
     uint32_t code = 0;
-    const char* end = rest_.data() + std::min(digits, rest_.size());
-    const auto [stop, error] = std::from_chars(rest_.data(), end, code, 16);
-    if (digits > rest_.size() || stop != end || error != std::errc() || code > 0x10FFFF)
+    const std::string_view text = rest_.substr(0, digits);
+    const auto [stop, error] = std::from_chars(text.data(), text.data() + text.size(), code, 16);
+    if (digits > rest_.size() || stop != text.data() + text.size() || error != std::errc() || code > 0x10FFFF)
       fail("a hexadecimal escape names no character");
     rest_.remove_prefix(digits);
     return code;

@@ -54,7 +54,7 @@ std::string way_out(const char* id_key) {
 }  // namespace
 
 LinkedModels::LinkedModels(const std::string& model, const fs::path& folder, std::string_view overrides,
-                           HubOptions options)
+                           const HubOptions& options)
     : folder_(folder) {
   static constexpr std::array<Part, 2> kParts{{
       {"text_model_id",

@@ -19,7 +19,7 @@ class LinkedModels {
   // Finds their configurations, given the folder that `model` led to and --hf-overrides. Where one cannot be
   // had, the one that config.json embeds is used. Throws ModelError if there is neither.
   LinkedModels(const std::string& model, const std::filesystem::path& folder, std::string_view overrides,
-               HubOptions options);
+               const HubOptions& options);
 
   // As EngineOptions::linked_models holds them.
   std::map<std::string, std::filesystem::path> folders() const;

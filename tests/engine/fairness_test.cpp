@@ -108,6 +108,14 @@ TEST(Fairness, LargeWorkEndsThoughSmallWorkNeverDoes) {
   });
 }
 
+TEST(Fairness, APromptThatNeedsTheWholeCacheDoesNotWaitForAllOfAnOlderRequest) {
+  Traffic traffic({64, 16, kBlockSize, {{66}}});
+  const RequestId last = traffic.add(3, 14, 120) + 119;
+  traffic.step();
+  EXPECT_LE(traffic.steps_until_done(traffic.add(260, 1), 1000), 30);
+  EXPECT_LE(traffic.steps_until_done(last, 2000), 150);
+}
+
 TEST(Fairness, PrioritiesRuleOverSize) {
   Traffic traffic({8, 4, kBlockSize, {{100}}});
   const RequestId small = traffic.add(2, 1, 1, 1);

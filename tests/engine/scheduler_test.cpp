@@ -70,9 +70,10 @@ class Simulation {
   }
 
   void end_delays() {
-    scheduler_.resume();
     for (RequestId id = 0; id < jobs_.size(); ++id) {
-      if (!jobs_[id].ended) scheduler_.hold(id, false);
+      if (jobs_[id].ended) continue;
+      scheduler_.resume(id);
+      scheduler_.hold(id, false);
     }
   }
 

@@ -121,6 +121,25 @@ TEST(HostPool, OpenClaimsShareOneCapacityAndTheLaterWaits) {
   EXPECT_EQ(second->draw(1, wake), kNever);
 }
 
+TEST(HostPool, OnlyTheFirstAndThoseWithRoomToDoubleAreWoken) {
+  using enum WorkLease::Draw;
+  HostPool pool(kTotal);
+  std::vector<std::unique_ptr<WorkLease>> leases;
+  for (const uint64_t bytes : {10, 25, 25, 25}) {
+    leases.push_back(holding(pool, {.firm = 1, .open = 1000}));
+    EXPECT_EQ(leases.back()->draw(bytes, [] {}), kDone);
+  }
+  for (const int index : {1, 2, 3}) EXPECT_EQ(leases[index]->draw(1, [] {}), kLater);
+  // Its reply is still unread.
+  leases[0]->end_drawing();
+  EXPECT_FALSE(leases[1]->waits_to_draw());
+  EXPECT_TRUE(leases[2]->waits_to_draw());
+  EXPECT_EQ(leases[1]->draw(70, [] {}), kLater);
+  leases[0].reset();
+  EXPECT_FALSE(leases[1]->waits_to_draw());
+  EXPECT_TRUE(leases[3]->waits_to_draw());
+}
+
 TEST(HostPool, AnOpenClaimThatWaitedNeedsNoMoreThanOneThatDidNot) {
   HostPool pool(kTotal);
   const auto chat = holding(pool, {.firm = 10, .open = 1000});

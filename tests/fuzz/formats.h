@@ -1,5 +1,7 @@
 #pragma once
 
+#include <nlohmann/json.hpp>
+
 #include "base/json.h"
 #include "fuzz.h"
 #include "support/grammar_walk.h"

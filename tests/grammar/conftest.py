@@ -8,7 +8,7 @@ from support import paths, tokenizer_kinds
 
 @pytest.fixture(scope="session")
 def follow(tmp_path_factory):
-    """Says which `texts` a schema or a regex lets a model write, and what random walks through its masks write."""
+    """Says which `texts` a schema or a regex lets a model write, and what random walks write."""
     folder = tmp_path_factory.mktemp("tokenizer")
     tokenizer_kinds.save("llama3", folder)
     command = [paths.probe("grammar_probe"), folder]

@@ -10,7 +10,7 @@ from support import random_schemas
 
 
 def compare_schema(follow, seed):
-    """Returns how many valid and invalid instances were tried and how many were written; None for a refusal."""
+    """Counts the valid and the invalid instances tried, and those written. None is a refusal."""
     rng = random.Random(seed)
     schema = random_schemas.document(rng)
     is_valid = Draft202012Validator(schema).is_valid

@@ -22,12 +22,23 @@ PICKY = {
         "{% for m in messages %}{% if m.role in ['system', 'user', 'assistant'] %}"
         "<|turn|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endif %}{% endfor %}"
     ),
+}
+OTHERS = {
     "one system message": (
         "{{ tools | tojson if tools }}{{ messages[0].content if messages[0].role == 'system' }}"
         "{% for m in messages if m.role != 'system' %}[ASK]{{ m.content }}[/ASK]{% endfor %}"
     ),
-}
-OTHERS = {
+    "system with the last question": (
+        "{{ tools | tojson if tools }}{% for m in messages if m.role != 'system' %}"
+        "[ASK]{{ messages[0].content if loop.last and m.role == 'user' and messages[0].role == 'system' }}"
+        "{{ m.content }}[/ASK]{% endfor %}"
+    ),
+    "first call, as text": (
+        "{% for t in tools or [] %}{{ t.function.name + t.function.description }}"
+        "{{ t.function.parameters.type }}{% endfor %}"
+        "{% for m in messages %}<|turn|>{{ m.content }}{% if m.tool_calls %}"
+        "{{ m.tool_calls[0].function.name + m.tool_calls[0].function.arguments }}{% endif %}{% endfor %}"
+    ),
     "text with tools": (
         "{% if tools %}{{ tools | tojson }}{{ messages[0].content | trim }}<|end|>"
         "{% set messages = messages[1:] %}{% endif %}"
@@ -233,6 +244,18 @@ def test_ids_are_shortened_for_a_template_that_insists(renderer):
     first, second, *results = re.findall(r"\((\w{9})\)", renderer("nine characters").text(messages))
     assert first != second and results == [first, second]
     assert "(call00001)" in renderer("nine characters").text(CONVERSATION)
+
+
+def test_parallel_calls_are_taken_in_turn_by_a_template_that_shows_one(renderer):
+    *start, weather, time = CONVERSATION
+    prompt = renderer("first call, as text").text([*start, time, weather], tools=TOOLS)
+    assert prompt.endswith('<|turn|>get_weather{"city":"Zürich"}<|turn|>Rain<|turn|>get_time{}<|turn|>Noon')
+
+
+@pytest.mark.parametrize("name", ["turns", "headers"])
+def test_text_that_looks_like_the_mark_for_control_tokens_is_kept(renderer, name):
+    for text in ("a \ufdd0\ufdef b", r"a \ufdd0\ufdef b"):
+        assert text in renderer(name).text([said("user", text)])
 
 
 def test_what_clients_of_openai_add_is_taken(server):

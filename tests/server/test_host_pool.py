@@ -115,7 +115,7 @@ def test_text_too_long_to_tokenize_in_the_pool_is_refused(model):
 
 
 @pytest.mark.parametrize(
-    ("stream", "fields"), [(False, {"n": 64}), (True, {"n": 64}), (False, {"logprobs": 1})]
+    ("stream", "fields"), [(False, {"n": 32}), (True, {"n": 32}), (False, {"logprobs": 1})]
 )
 def test_replies_without_a_limit_end_with_503_rather_than_pass_the_pool(endless_model, stream, fields):
     with serve(*endless_model, "--host-pool-bytes", 1 << 20) as server:

@@ -56,7 +56,11 @@ using LargeTiles = Shape<Weights, 1, 2, 4, 4, 2>;
 
 // For weights that multiply 16-bit inputs. Their `read` gives a warp `kTilesAtOnce` operands of each panel.
 template <typename Weights>
-struct HalfInputs {
+class HalfInputs {
+  HalfInputs() = default;
+  friend Weights;
+
+ public:
   static constexpr bool kFp8Inputs = false;
   static constexpr int kBlocks = 1;
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <boost/algorithm/string/erase.hpp>
+#include <boost/algorithm/string/replace.hpp>
 #include <span>
 
 #include "text/tokenizer/utf8.h"
@@ -61,6 +62,15 @@ std::string Shield::cover(std::string_view text, size_t spared) const {
     done = end;
   }
   return covered.append(text.substr(done));
+}
+
+std::string Shield::keep_marks(std::string_view text) {
+  std::string kept(text);
+  for (const std::string_view mark : {kMark, kEscapedMark}) {
+    const size_t first = first_character(mark).size;
+    boost::replace_all(kept, mark, std::string(mark).insert(first, kMark));
+  }
+  return kept;
 }
 
 std::string Shield::without_marks(std::string text) {

@@ -23,6 +23,8 @@ class Shield {
   // one at the end of the text is marked too, since the next text could complete it.
   std::string cover(std::string_view text, size_t spared = 0) const;
 
+  // Covers what looks like a mark in a text that has none yet.
+  static std::string keep_marks(std::string_view text);
   static std::string without_marks(std::string text);
 
  private:

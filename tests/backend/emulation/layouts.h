@@ -19,9 +19,9 @@ constexpr uint32_t swizzle(uint32_t address, uint32_t span) {
 // A matrix descriptor's fields, in bytes.
 struct Descriptor {
   constexpr explicit Descriptor(uint64_t bits)
-      : start((bits & 0x3fff) << 4),
-        leading((bits >> 16 & 0x3fff) << 4),
-        stride((bits >> 32 & 0x3fff) << 4),
+      : start(static_cast<uint32_t>(bits & 0x3fff) << 4),
+        leading(static_cast<uint32_t>(bits >> 16 & 0x3fff) << 4),
+        stride(static_cast<uint32_t>(bits >> 32 & 0x3fff) << 4),
         base_offset(bits >> 49 & 7),
         span(bits >> 62 == 0 ? kPieceBytes : 256 >> (bits >> 62)) {}
 

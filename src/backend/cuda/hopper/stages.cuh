@@ -58,8 +58,9 @@ class Waiter {
       const auto now = static_cast<uint32_t>(ptx::nanoseconds() >> 20);
       if (now == last) continue;
       last = now;
+      ++seen;
       // The flag is across the bus, and a short wait may see two milliseconds.
-      if (++seen > 2 && (seen > kMostMilliseconds || *timed_out_ != 0)) {
+      if (seen > 2 && (seen > kMostMilliseconds || *timed_out_ != 0)) {
         *timed_out_ = 1;
         has_given_up_ = true;
         return;
