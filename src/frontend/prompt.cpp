@@ -18,7 +18,8 @@ constexpr uint64_t kTokenizingBytesPerByte = 72;
 std::vector<TokenId> tokenize(const Tokenizer& tokenizer, std::string_view text, bool add_special_tokens,
                               WorkLease& lease, std::string_view field) {
   lease.borrow(kTokenizingBytesPerByte * text.size(), field);
-  std::vector<TokenId> ids = tokenizer.encode(text, add_special_tokens);
+  // The text of messages is what render_conversation made of them.
+  std::vector<TokenId> ids = tokenizer.encode(text, add_special_tokens, field == "messages");
   lease.add(ids.capacity() * sizeof(TokenId), field);
   return ids;
 }

@@ -256,6 +256,8 @@ def test_parallel_calls_are_taken_in_turn_by_a_template_that_shows_one(renderer)
 def test_text_that_looks_like_the_mark_for_control_tokens_is_kept(renderer, name):
     for text in ("a \ufdd0\ufdef b", r"a \ufdd0\ufdef b"):
         assert text in renderer(name).text([said("user", text)])
+        ids = renderer(name).server.post("/tokenize", prompt=text, add_special_tokens=False)["tokens"]
+        assert renderer(name).server.post("/detokenize", tokens=ids)["prompt"] == text
 
 
 def test_what_clients_of_openai_add_is_taken(server):

@@ -77,7 +77,8 @@ Tokenizer::Tokenizer(const std::filesystem::path& folder) {
 
 Tokenizer::~Tokenizer() = default;
 
-std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
+std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens,
+                                       bool is_shielded) const {
   if (const size_t valid = valid_prefix_size(text); valid < text.size()) {
     throw RequestError("prompt", "the text is not valid UTF-8 at byte {}", valid);
   }
@@ -93,7 +94,7 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_t
     const std::string unmarked = Shield::without_marks(std::string(plain.text));
     if (!unmarked.empty()) encode_words({unmarked, plain.starts_input});
   };
-  stages.split_at_added_tokens(text, ids, encode_unmarked);
+  stages.split_at_added_tokens(text, ids, is_shielded ? encode_unmarked : encode_words);
 
   const std::vector<TokenId>& after = stages.post_processor.after;
   if (add_special_tokens) ids.insert(ids.end(), after.begin(), after.end());

@@ -24,8 +24,8 @@ class Tokenizer {
   explicit Tokenizer(const std::filesystem::path& folder);
   ~Tokenizer();
 
-  // Throws RequestError if `text` is not valid UTF-8.
-  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const;
+  // Throws RequestError if `text` is not valid UTF-8. A shielded text loses its Shield's marks.
+  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens, bool is_shielded = false) const;
 
   // Always valid UTF-8. Ids that the tokenizer does not have decode to nothing.
   std::string decode(std::span<const TokenId> ids, DecodeOptions options) const;
