@@ -75,8 +75,14 @@ void SchemaStore::add_member_failures(const Schema& schema, Schemas& ways) {
   }
   for (const std::string& name : schema.required)
     ways.push_back(&add({.types = kObject, .all_of = {without_property(name)}}));
-  for (const auto& [name, property] : schema.properties)
-    ways.push_back(&add({.types = kObject, .properties = {{name, failing(property)}}, .required = {name}}));
+  // The properties before the wrong one are listed too, which keeps their order.
+  const Schema* anything = &add({.is_true = true});
+  decltype(schema.properties) listed;
+  for (const auto& [name, property] : schema.properties) {
+    listed.emplace_back(name, failing(property));
+    ways.push_back(&add({.types = kObject, .properties = listed, .required = {name}}));
+    listed.back().second = anything;
+  }
 
   const auto refuse_if = [&](const Schema* member, Types types, std::string_view keyword) {
     if (!asserts_nothing(member))

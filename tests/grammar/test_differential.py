@@ -3,10 +3,17 @@
 import json
 import random
 import re
+from decimal import Decimal
 
 import pytest
 from jsonschema import Draft202012Validator
 from support import random_schemas
+
+
+def exactly(number):
+    """A float would round a long whole number to one that is no longer a multiple."""
+    value = float(number)
+    return int(Decimal(number)) if 2**53 < abs(value) < 1e100 else value
 
 
 def compare_schema(follow, seed):
@@ -31,7 +38,9 @@ def compare_schema(follow, seed):
         if valid != got
     ]
     assert not wrong, context
-    assert [text for text in reply.written if not is_valid(json.loads(text))] == [], context
+    assert [text for text in reply.written if not is_valid(json.loads(text, parse_float=exactly))] == [], (
+        context
+    )
     return sum(expected), len(texts) - sum(expected), len(reply.written)
 
 

@@ -22,12 +22,19 @@ BOOLEAN = {"type": "boolean"}
 # Each allows only short values, so that even a model that babbles reaches the end.
 SCHEMAS = {
     "person": record(name=short(12), age=whole(0, 120)) | {"additionalProperties": False},
-    "optional": {"properties": {"a": BOOLEAN, "b": {"type": "null"}, "c": whole(-5, 5)}, "required": ["b"]},
+    "optional": {
+        "type": "object",
+        "properties": {"a": BOOLEAN, "b": {"type": "null"}, "c": whole(-5, 5)},
+        "required": ["b"],
+    },
     "enum": {"enum": ["red", 'a "b" \\ /', "née 😀", "tab\t", 3, 2.5, None, [1], {"a": True}]},
     "typed enum": {"type": "string", "enum": ["yes", "no", 7]},
     "const": record(version={"const": {"major": 1}}, ok=BOOLEAN),
     "lengths": {"type": "string", "minLength": 3, "maxLength": 9},
-    "pattern": record(code={"type": "string", "pattern": r"^[A-Z]{2}-\d{3}$"}, any={"pattern": "^é.{2,4}$"}),
+    "pattern": record(
+        code={"type": "string", "pattern": r"^[A-Z]{2}-\d{3}$"},
+        any={"type": "string", "pattern": "^é.{2,4}$"},
+    ),
     "formats": record(**{name: {"type": "string", "format": name} for name in ["uuid", "ipv4"]}),
     "numbers": record(
         share={"type": "number", "exclusiveMinimum": 0, "exclusiveMaximum": 1},
@@ -38,7 +45,11 @@ SCHEMAS = {
     "tuple": {"type": "array", "prefixItems": [BOOLEAN, short(4)], "items": False, "minItems": 2},
     "nested": record(rows={"type": "array", "items": record(at=record(x=whole(0, 9))), "maxItems": 2}),
     "types": {"type": "array", "items": {"type": ["string", "null"], "maxLength": 3}, "maxItems": 3},
-    "any of": {"properties": {"a": BOOLEAN, "b": short(3)}, "anyOf": [{"required": [key]} for key in "ab"]},
+    "any of": {
+        "type": "object",
+        "properties": {"a": BOOLEAN, "b": short(3)},
+        "anyOf": [{"required": [key]} for key in "ab"],
+    },
     "tagged union": {
         "$defs": {"Cat": pet("cat", lives=whole(1, 9)), "Dog": pet("dog", barks=BOOLEAN)},
         "oneOf": [{"$ref": "#/$defs/Cat"}, {"$ref": "#/$defs/Dog"}],
@@ -57,6 +68,7 @@ SCHEMAS = {
         "maxProperties": 3,
     },
     "undeclared": {
+        "type": "object",
         "required": ["id"],
         "additionalProperties": whole(0, 99),
         "maxProperties": 1,
