@@ -71,7 +71,7 @@ def test_a_draft_on_the_hub_is_downloaded_only_once_it_is_known_to_suit(model, t
     with MockHub() as hub:
         hub.publish("acme/draft", files)
         hub.publish("acme/other", files | {"config.json": other})
-        env = hub.environment(tmp_path)
+        env = hub.environment(tmp_path, XDG_CACHE_HOME=tmp_path)
         message = failure_of(tenon("serve", model.folder, "-sc", draft_of("acme/other"), env=env), 2)
         assert f"the draft acme/other has a vocabulary of {model.vocab_size + 1} tokens" in message
         assert not list(tmp_path.rglob("*.safetensors"))
