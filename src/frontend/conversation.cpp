@@ -47,16 +47,20 @@ void show_strings(Json& value, const std::function<std::string(std::string_view)
   value = std::move(members);
 }
 
-// What the application and the model wrote may hold control tokens on purpose. A placeholder with no media is
-// text whoever wrote it.
+// A placeholder with no media is text whoever wrote it.
+std::string shown_text(const Frontend& frontend, const Shield& placeholders, bool is_trusted,
+                       std::string_view text, size_t media = 0) {
+  const std::string covered = placeholders.cover(Shield::keep_marks(text), media);
+  return is_trusted ? covered : frontend.control_tokens().keep_as_text(covered);
+}
+
+// What the application and the model wrote may hold control tokens on purpose.
 Json shown_message(const Frontend& frontend, const Message& message,
-                   const std::vector<std::string>& placeholders) {
+                   const std::vector<std::string>& placeholders, const Shield& shield) {
   const bool is_trusted =
       message.role == "system" || message.role == "developer" || message.role == "assistant";
-  const Shield shield(placeholders);
   const auto show = [&](std::string_view text, size_t media = 0) {
-    const std::string covered = shield.cover(Shield::keep_marks(text), media);
-    return is_trusted ? covered : frontend.control_tokens().keep_as_text(covered);
+    return shown_text(frontend, shield, is_trusted, text, media);
   };
   Json result = message_for_template(message, placeholders, show);
   for (auto& [key, value] : result.get_ref<Json::object_t&>()) {
@@ -100,12 +104,12 @@ std::string render_messages(const Frontend& frontend, const Field& request, cons
           chat_template.origin(true));
     }
     show_strings(variables["tools"], [&](std::string_view text) {
-      return frontend.control_tokens().keep_as_text(shield.cover(Shield::keep_marks(text)));
+      return shown_text(frontend, shield, /*is_trusted=*/false, text);
     });
   }
   Json& conversation = variables["messages"] = Json::array();
   for (const Message& message : fitted.messages())
-    conversation.push_back(shown_message(frontend, message, placeholders));
+    conversation.push_back(shown_message(frontend, message, placeholders, shield));
   std::string prompt = chat_template.render(variables, continues);
   boost::replace_all(prompt, Shield::kEscapedMark, Shield::kMark);
   return prompt;
@@ -150,9 +154,10 @@ std::string render_conversation(const Frontend& frontend, const Field& request,
     if (std::ranges::all_of(tools, [](const Tool& tool) { return tool.description && tool.parameters; }))
       throw;
   }
-  for (Json& tool : variables["tools"]) {
-    tool["function"].emplace("description", "");
-    tool["function"].emplace("parameters", Json{{"type", "object"}, {"properties", Json::object()}});
+  for (size_t i = 0; i < tools.size(); ++i) {
+    Json& function = variables["tools"][i]["function"];
+    function.emplace("description", "");
+    if (!tools[i].parameters) function["parameters"] = arguments_schema(tools[i]);
   }
   return render_messages(frontend, request, chat_template, std::move(variables), continues);
 }

@@ -64,11 +64,7 @@ std::string content_as_string(const Message& message, const std::vector<std::str
 
 bool Message::has_media() const { return !std::ranges::all_of(parts, &Part::is_text); }
 
-bool Message::has_text() const {
-  return std::ranges::any_of(parts, [](const Part& part) {
-    return part.text.find_first_not_of(" \t\r\n") != std::string_view::npos;
-  });
-}
+bool Message::has_text() const { return !std::ranges::all_of(parts, is_blank, &Part::text); }
 
 std::string Message::text() const {
   std::string joined;

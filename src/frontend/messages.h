@@ -32,6 +32,10 @@ struct Message {
   std::string text() const;
 };
 
+inline bool is_blank(std::string_view text) {
+  return text.find_first_not_of(" \t\r\n") == std::string_view::npos;
+}
+
 // It points into the request.
 Message read_message(const Field& messages, size_t index);
 

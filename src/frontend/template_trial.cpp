@@ -61,7 +61,7 @@ TemplateTrial::TemplateTrial(const ChatTemplate& chat_template, Json variables,
   }
   const size_t tool_tags = tags.count();
   const auto tag_text = [&](std::string_view text, size_t /*media*/) {
-    return text.find_first_not_of(" \t\r\n") == std::string_view::npos ? std::string() : tags.next();
+    return is_blank(text) ? std::string() : tags.next();
   };
   std::vector<TagsOfMessage> places;
   Json& tagged = variables["messages"] = Json::array();
