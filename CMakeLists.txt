@@ -19,7 +19,7 @@ find_package(PkgConfig REQUIRED)
 include(cmake/precompiled_headers.cmake)
 
 # Each layer depends only on those before it.
-set(TENON_LAYERS base checkpoint graph comm backend nn models plan engine)
+set(TENON_LAYERS base checkpoint graph comm backend nn models plan sampling ranks engine)
 if(NOT TENON_CORE_ONLY)
   list(APPEND TENON_LAYERS text grammar media hub frontend server cli)
 endif()

@@ -10,9 +10,9 @@
 #include "base/machine.h"
 #include "base/random.h"
 #include "checkpoint/dummy_weights.h"
-#include "engine/host_ranks.h"
-#include "engine/self_check.h"
 #include "flags.h"
+#include "ranks/host_ranks.h"
+#include "ranks/self_check.h"
 
 namespace tenon::bench {
 namespace {

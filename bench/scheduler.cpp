@@ -27,7 +27,7 @@ constexpr int kRequestsInATurn = 3000;
 class IdleRanks final : public Ranks {
  public:
   void start(const Step& step) override { rows_ = static_cast<int>(step.logit_rows.size()); }
-  std::span<const Drawn> finish(const UseLogits& use) override {
+  std::span<const Sampled> finish(const UseLogits& use) override {
     use({logits_.data(), 0, rows_, kVocabulary}, {0, rows_});
     return {};
   }

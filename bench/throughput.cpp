@@ -12,9 +12,9 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "base/random.h"
-#include "engine/devices.h"
 #include "engine/engine.h"
 #include "flags.h"
+#include "ranks/devices.h"
 
 namespace tenon::bench {
 namespace {
@@ -45,10 +45,10 @@ Rates measure(Engine& engine, const Work& work, uint64_t seed) {
   std::latch finished(work.streams);
 
   std::vector<Request> requests(work.streams);
-  uint64_t drawn = 0;
+  uint64_t sampled = 0;
   for (Request& request : requests) {
     for (int i = 0; i < work.prompt; ++i) {
-      request.prompt.push_back(static_cast<TokenId>(random_at(seed, drawn++) % engine.limits().vocab_size));
+      request.prompt.push_back(static_cast<TokenId>(random_at(seed, sampled++) % engine.limits().vocab_size));
     }
     request.params = {.temperature = 0, .max_tokens = work.generate == 0 ? 1 : engine.limits().max_model_len};
     request.sink = [&, first = true](const RequestUpdate& update) mutable {

@@ -122,8 +122,8 @@ void time_attention(Rig& rig, const Shape& shape, int most_rows, int longest) {
 }
 
 void time_sampler(Rig& rig, const Shape& shape, int most_rows) {
-  constexpr auto kSample = DeviceDraw::Kind::kSample;
-  const std::pair<const char*, DeviceDraw> kinds[] = {
+  constexpr auto kSample = DeviceSample::Kind::kSample;
+  const std::pair<const char*, DeviceSample> kinds[] = {
       {"greedy", {.kind = kSample}},
       {"temperature 1", {.kind = kSample, .temperature = 1}},
       {"top-p 0.9", {.kind = kSample, .temperature = 1, .top_p = 0.9F}},
@@ -140,12 +140,12 @@ void time_sampler(Rig& rig, const Shape& shape, int most_rows) {
       logits[i] = static_cast<float>((bits & 0xffffff) + (bits >> 40)) * 0x1p-20F;
     }
     gpu::Sample sample{{rig.upload(logits), stride}, rows, shape.vocabulary};
-    sample.drawn = rig.allocate<Drawn>(rows);
+    sample.sampled = rig.allocate<Sampled>(rows);
     const int most_parts = rows <= gpu::kMostSpreadRows ? gpu::most_sample_parts(shape.vocabulary) : 1;
     sample.scratch = rig.allocate<std::byte>(gpu::sample_scratch_bytes(rows, shape.vocabulary, most_parts));
     sample.counters = rig.upload(std::vector<int>(rows));
-    for (const auto& [name, draw] : kinds) {
-      sample.draws = rig.upload(std::vector(rows, draw));
+    for (const auto& [name, request] : kinds) {
+      sample.samples = rig.upload(std::vector(rows, request));
       for (sample.parts = most_parts; sample.parts > 0; sample.parts /= 4) {
         const double seconds = rig.seconds([&](int) { rig.runtime().launch(rig.stream(), sample); });
         fmt::print("{{\"name\": \"{}\", \"rows\": {}, \"parts\": {}, \"seconds\": {:.4g}}}\n", name, rows,

@@ -20,7 +20,7 @@ set(sources
     base/dtype.cpp base/error.cpp base/files.cpp base/json.cpp base/log.cpp base/machine.cpp base/plugins.cpp base/region.cpp
     base/thread_pool.cpp checkpoint/*.cpp graph/*.cpp comm/threads/*.cpp
     backend/*.cpp nn/*.cpp models/*.cpp plan/*.cpp
-    engine/host_ranks.cpp engine/self_check.cpp engine/stage.cpp engine/weight_loader.cpp)
+    ranks/host_ranks.cpp ranks/self_check.cpp ranks/stage.cpp ranks/load/weight_loader.cpp)
 list(TRANSFORM sources PREPEND ${root}/src/)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${sources})
 list(FILTER sources EXCLUDE REGEX "/plan/report[^/]*$")

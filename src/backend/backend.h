@@ -25,8 +25,8 @@ class WeightSink {
   // it.
   virtual std::span<std::byte> host_arena() = 0;
 
-  // Packs whole panels of a weight, given as channels x inputs in its stored type, or as CodeRows if it is
-  // quantized. Threads may store different channels at once.
+  // Packs whole panels of a weight, given as channels x inputs in its stored type, or as QuantizedRows if it
+  // is quantized. Threads may store different channels at once.
   virtual void store_weight(WeightId weight, Range channels, const std::byte* rows) = 0;
 };
 

@@ -91,11 +91,11 @@ struct RankLayout {
   // While weights are loaded the arena is their staging: this many bytes for each of this many threads.
   size_t staging_bytes = 0;
   int staging_threads = 0;
-  // A GPU has no staging in its arena. It has the tables that describe a step, what the sampler draws, and
+  // A GPU has no staging in its arena. It has the tables that describe a step, what the sampler gives, and
   // the counters by which blocks of threads learn that they are the last to finish.
   size_t tables_offset = 0;
   size_t tables_bytes = 0;
-  size_t drawn_offset = 0;
+  size_t sampled_offset = 0;
   size_t counters_offset = 0;
   size_t counters_bytes = 0;
 

@@ -13,7 +13,7 @@ using Code = WeightFormat::Code;
 // The vectors that every processor has, so that the sums have one order everywhere. Weight i is in lane i
 // mod 4.
 using Quad = float __attribute__((vector_size(16)));
-using Block = std::array<Quad, kCodeBlock / 4>;
+using Block = std::array<Quad, kQuantBlock / 4>;
 
 // Below this, the squares of a group's weights would underflow. It is stored as zeros.
 constexpr float kLeastWeight = 1e-12F;
@@ -34,7 +34,7 @@ Quad nearest(Quad x, Quad least, Quad most) {
 // Zeros fill it.
 Block block_at(std::span<const float> weights, size_t first) {
   Block block;
-  if (first + kCodeBlock <= weights.size()) {
+  if (first + kQuantBlock <= weights.size()) {
     std::memcpy(block.data(), &weights[first], sizeof block);
   } else {
     block = {};
@@ -60,7 +60,7 @@ struct Extent {
 Extent extent_of(std::span<const float> group) {
   Quad least{};
   Quad most{};
-  for (size_t first = 0; first < group.size(); first += kCodeBlock) {
+  for (size_t first = 0; first < group.size(); first += kQuantBlock) {
     for (const Quad x : block_at(group, first)) {
       least = lesser(x, least);
       most = greater(x, most);
@@ -111,7 +111,7 @@ float scale_for(const WeightFormat& format, std::span<const float> group, Extent
   if (format.code == Code::kFp8) return magnitude / kMostFp8;
   if (format.has_zeros) return (extent.most - extent.least) / (2 * middle - 1);
   if (format.bounded) return bounded_scale(block_at(group, 0), magnitude);
-  if (format.code == Code::kInt4 && format.group == kCodeBlock) {
+  if (format.code == Code::kInt4 && format.group == kQuantBlock) {
     return fitted_scale(block_at(group, 0), extent.extreme(), middle);
   }
   return magnitude / (middle - 1);
@@ -120,17 +120,17 @@ float scale_for(const WeightFormat& format, std::span<const float> group, Extent
 void round_block(const WeightFormat& format, Block block, float inverse, float origin, uint8_t* codes) {
   const Quad most = all(static_cast<float>(2 * format.middle() - 1));
   for (Quad& x : block) x = format.is_integer() ? nearest(x * inverse + origin, all(0), most) : x * inverse;
-  const auto values = std::bit_cast<std::array<float, kCodeBlock>>(block);
+  const auto values = std::bit_cast<std::array<float, kQuantBlock>>(block);
   if (format.is_integer()) {
-    for (int i = 0; i < kCodeBlock; ++i) codes[i] = static_cast<uint8_t>(values[i]);
+    for (int i = 0; i < kQuantBlock; ++i) codes[i] = static_cast<uint8_t>(values[i]);
   } else {
-    for (int i = 0; i < kCodeBlock; ++i) codes[i] = float_to_fp8(values[i]);
+    for (int i = 0; i < kQuantBlock; ++i) codes[i] = float_to_fp8(values[i]);
   }
 }
 
 }  // namespace
 
-void quantize_channel(std::span<const float> weights, const CodeRows& out) {
+void quantize_channel(std::span<const float> weights, const QuantizedRows& out) {
   const WeightFormat format = out.format;
   const auto middle = static_cast<float>(format.middle());
   const std::span<float> scales = out.scales(0);
@@ -145,7 +145,7 @@ void quantize_channel(std::span<const float> weights, const CodeRows& out) {
         format.has_zeros ? nearest(all(-extent.least * inverse), all(0), all(2 * middle - 1))[0] : middle;
     scales[index] = scale;
     zeros[index] = origin - middle;
-    for (size_t first = 0; first < group.size(); first += kCodeBlock) {
+    for (size_t first = 0; first < group.size(); first += kQuantBlock) {
       round_block(format, block_at(group, first), inverse, origin, &codes[start + first]);
     }
   }

@@ -10,7 +10,7 @@ std::string_view name_of(Quantization quantization) {
   return kNames.at(static_cast<size_t>(quantization));
 }
 
-void CodeRows::clear(int rows) const {
+void QuantizedRows::clear(int rows) const {
   for (int row = 0; row < rows; ++row) {
     std::ranges::fill(scales(row), 0.0F);
     std::ranges::fill(zeros(row), 0.0F);

@@ -16,7 +16,7 @@ enum class Quantization : uint8_t { kOff, kInt8, kInt4, kFp8, kAwq, kGptq, kComp
 std::string_view name_of(Quantization quantization);
 
 // Quantized inputs go in blocks of this many, the last of which is filled with zeros.
-constexpr int kCodeBlock = 32;
+constexpr int kQuantBlock = 32;
 
 // How a matrix is stored. An integer code stands for scale * (code - middle() - zero), and an 8-bit float for
 // scale * its value. Each channel has a scale, and perhaps a zero, for each group of inputs.
@@ -24,7 +24,7 @@ struct WeightFormat {
   enum class Code : uint8_t { kPlain, kInt8, kInt4, kFp8 };
 
   Code code = Code::kPlain;  // which is the model's dtype
-  int group = kCodeBlock;    // a multiple of that
+  int group = kQuantBlock;   // a multiple of that
   DType scale_type = DType::kBF16;
   bool has_zeros = false;  // whole numbers from -128 to 127
   // Whether the inputs are stored in another order, which the tensor NAME + kOrderSuffix gives.
@@ -39,9 +39,9 @@ struct WeightFormat {
 
   // For one channel: a group's scale and zero, a block's codes, and all of it.
   size_t header_bytes() const { return size_of(scale_type) + (has_zeros ? size_of(DType::kBF16) : 0); }
-  size_t block_bytes() const { return code == Code::kInt4 ? kCodeBlock / 2 : kCodeBlock; }
+  size_t block_bytes() const { return code == Code::kInt4 ? kQuantBlock / 2 : kQuantBlock; }
   size_t channel_bytes(int inputs) const {
-    return header_bytes() * groups(inputs) + block_bytes() * ceil_div(inputs, kCodeBlock);
+    return header_bytes() * groups(inputs) + block_bytes() * ceil_div(inputs, kQuantBlock);
   }
 
   bool operator==(const WeightFormat&) const = default;
@@ -60,16 +60,16 @@ static_assert(kMostWeightNorm * kMostInputNorm < (1 << 15));
 constexpr std::string_view kOrderSuffix = ".input_order";
 
 // Channels of a quantized matrix on their way to a back end, unpacked: a byte for each code.
-struct CodeRows {
+struct QuantizedRows {
   WeightFormat format;
   int inputs = 0;
   std::byte* data = nullptr;
 
   size_t row_bytes() const {
-    return 2 * sizeof(float) * format.groups(inputs) + round_up(inputs, kCodeBlock);
+    return 2 * sizeof(float) * format.groups(inputs) + round_up(inputs, kQuantBlock);
   }
   // The same rows, from `row` on.
-  CodeRows from(int row) const { return {format, inputs, data + row_bytes() * row}; }
+  QuantizedRows from(int row) const { return {format, inputs, data + row_bytes() * row}; }
 
   // Each scale is a value of format.scale_type.
   std::span<float> scales(int row) const {
@@ -83,7 +83,7 @@ struct CodeRows {
   std::span<uint8_t> codes(int row) const {
     const std::span<float> before = zeros(row);
     return {reinterpret_cast<uint8_t*>(before.data() + before.size()),
-            static_cast<size_t>(round_up(inputs, kCodeBlock))};
+            static_cast<size_t>(round_up(inputs, kQuantBlock))};
   }
 
   // Makes every weight of the first `rows` rows zero.

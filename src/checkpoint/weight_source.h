@@ -50,8 +50,8 @@ class WeightSource {
   };
 
   // If the source holds the matrix quantized, writes some channels as they are, and returns true.
-  virtual bool read_codes(const StoredTensor& /*tensor*/, Channels /*channels*/,
-                          const CodeRows& /*out*/) const {
+  virtual bool read_quantized(const StoredTensor& /*tensor*/, Channels /*channels*/,
+                              const QuantizedRows& /*out*/) const {
     return false;
   }
 };

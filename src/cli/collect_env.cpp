@@ -18,7 +18,7 @@
 #include "base/bytes.h"
 #include "base/machine.h"
 #include "base/version.h"
-#include "engine/devices.h"
+#include "ranks/devices.h"
 
 namespace tenon::cli {
 namespace {

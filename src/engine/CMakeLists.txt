@@ -1,2 +1,1 @@
-pkg_check_modules(HWLOC REQUIRED IMPORTED_TARGET hwloc)
-tenon_library(engine PUBLIC tenon_plan PRIVATE PkgConfig::HWLOC)
+tenon_library(engine PUBLIC tenon_ranks)

@@ -28,8 +28,8 @@ struct EngineLimits {
 };
 
 struct SpeculationStats {
-  uint64_t drafts = 0;  // runs of guessed tokens that the model has checked
-  uint64_t guessed_tokens = 0;
+  uint64_t drafts = 0;  // runs of draft tokens that the model has checked
+  uint64_t draft_tokens = 0;
   uint64_t accepted_tokens = 0;
   std::array<uint64_t, SpeculationOptions::kMostTokens> accepted_at{};  // by place in the run
 };

@@ -10,10 +10,10 @@
 #include <thread>
 #include <vector>
 
-#include "engine/ranks.h"
 #include "media/item.h"
 #include "models/model.h"
 #include "plan/plan.h"
+#include "ranks/ranks.h"
 
 namespace tenon {
 

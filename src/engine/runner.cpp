@@ -8,7 +8,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/random.h"
-#include "engine/piece_uses.h"
+#include "engine/schedule/piece_uses.h"
 
 namespace tenon {
 namespace {
@@ -240,9 +240,9 @@ void Runner::take_answers() {
 void Runner::fill_pipeline() {
   while (std::ssize(outstanding_) < plan_.stages() && start_step()) {
   }
-  // A lone stage would idle between steps. If the device draws every token of this one, the next can be
+  // A lone stage would idle between steps. If the device samples every token of this one, the next can be
   // queued behind it; a sequence that turns out to have stopped has then run one position in vain.
-  if (ranks_->draws() && plan_.stages() == 1 && outstanding_.size() == 1 &&
+  if (ranks_->samples_on_device() && plan_.stages() == 1 && outstanding_.size() == 1 &&
       !outstanding_.front().step.wants_logits() && !(speculator_ && speculator_->needs_tokens(scheduler_))) {
     const std::vector<ScheduledStep::LogitUse>& uses = outstanding_.front().logits;
     for (int row = 0; row < std::ssize(uses); ++row) {
@@ -257,29 +257,29 @@ void Runner::fill_pipeline() {
 }
 
 bool Runner::start_step() {
-  if (speculator_) speculator_->guess(scheduler_);
+  if (speculator_) speculator_->draft(scheduler_);
   ScheduledStep next = scheduler_.schedule();
   waits_for_encoder_ = next.waits_for_encoder;
   if (next.step.empty()) return false;
   for (const RequestId id : next.newcomers) active_.at(id).started = std::chrono::steady_clock::now();
-  if (ranks_->draws()) add_draws(next);
+  if (ranks_->samples_on_device()) add_samples(next);
   ranks_->start(outstanding_.emplace_back(std::move(next)).step);
   return true;
 }
 
-void Runner::add_draws(ScheduledStep& scheduled) {
-  DeviceDraws with_guesses;  // a copy, since it counts tokens that may be taken back
+void Runner::add_samples(ScheduledStep& scheduled) {
+  DeviceSampling with_drafts;  // a copy, since it counts tokens that may be taken back
   for (int row = 0; row < std::ssize(scheduled.logits); ++row) {
     const auto [id, position, samples] = scheduled.logits[row];
     Active& active = active_.at(id);
     const std::span<const TokenId> known = scheduler_.sequence(id).tokens;
     if (samples) {
-      const bool is_guess = scheduled.is_guess(row);
-      if (is_guess && !scheduled.is_guess(row - 1)) with_guesses = active.device_draws;
-      DeviceDraws& draws = is_guess ? with_guesses : active.device_draws;
-      draws.add_sample(active.draw_after(known.first(position + 1)), model_.vocab_size, scheduled.step);
+      const bool is_draft_token = scheduled.is_draft_token(row);
+      if (is_draft_token && !scheduled.is_draft_token(row - 1)) with_drafts = active.device_sampling;
+      DeviceSampling& sampling = is_draft_token ? with_drafts : active.device_sampling;
+      sampling.add_sample(active.inputs_after(known.first(position + 1)), model_.vocab_size, scheduled.step);
     } else {
-      DeviceDraws::add_score(known[position + 1], *active.params.prompt_logprobs, scheduled.step);
+      DeviceSampling::add_score(known[position + 1], *active.params.prompt_logprobs, scheduled.step);
     }
   }
 }
@@ -288,13 +288,13 @@ bool Runner::is_complete(const Active& active, int known) const {
   return known - active.prompt_length >= active.params.max_tokens || known >= plan_.bounds.max_length;
 }
 
-void Runner::take_draws(const Step& step, std::span<const Drawn> drawn) {
-  for (int row = 0; row < std::ssize(drawn); ++row) {
+void Runner::take_samples(const Step& step, std::span<const Sampled> sampled) {
+  for (int row = 0; row < std::ssize(sampled); ++row) {
     if (step.wants_logits(row)) continue;
-    tokens_[row] = drawn[row].token;
-    overflowed_[row] = drawn[row].logprob < std::numeric_limits<float>::infinity() ? 0 : 1;
-    if (const int listed = step.draws[row].listed; listed != DeviceDraw::kNoLogprobs) {
-      logprobs_[row] = logprobs_of(drawn[row], listed, model_.vocab_size);
+    tokens_[row] = sampled[row].token;
+    overflowed_[row] = sampled[row].logprob < std::numeric_limits<float>::infinity() ? 0 : 1;
+    if (const int listed = step.samples[row].listed; listed != DeviceSample::kNoLogprobs) {
+      logprobs_[row] = logprobs_of(sampled[row], listed, model_.vocab_size);
     }
   }
 }
@@ -305,11 +305,11 @@ void Runner::complete_oldest() {
   tokens_.assign(scheduled.logits.size(), 0);
   overflowed_.assign(scheduled.logits.size(), 0);
   logprobs_.assign(scheduled.logits.size(), {});
-  take_draws(scheduled.step,
-             ranks_->finish([&](RowsView logits, Range chunk) { use_logits(scheduled, logits, chunk); }));
+  take_samples(scheduled.step,
+               ranks_->finish([&](RowsView logits, Range chunk) { use_logits(scheduled, logits, chunk); }));
   if (speculator_) {
     for (int row = 1; row < std::ssize(tokens_); ++row) {
-      if (scheduled.is_guess(row) && scheduled.input_of(row) != tokens_[row - 1]) tokens_[row] = kNone;
+      if (scheduled.is_draft_token(row) && scheduled.input_of(row) != tokens_[row - 1]) tokens_[row] = kNone;
     }
     speculator_->review(scheduled, tokens_);
   }
@@ -333,7 +333,7 @@ void Runner::complete_oldest() {
   }
   for (int row = 0; row < std::ssize(scheduled.logits); ++row) {
     const ScheduledStep::LogitUse& use = scheduled.logits[row];
-    const auto found = use.samples && !scheduled.is_guess(row) ? active_.find(use.id) : active_.end();
+    const auto found = use.samples && !scheduled.is_draft_token(row) ? active_.find(use.id) : active_.end();
     if (found != active_.end() && found->second.masking) prepare_mask(use.id, found->second);
   }
   hooks_.in_step({});
@@ -345,9 +345,9 @@ void Runner::use_logits(const ScheduledStep& scheduled, RowsView logits, Range c
   const int lanes = std::min(static_cast<int>(samplers_.size()), logits.rows);
   ranks_->sampler_pool().run(lanes, [&](int lane, int /*thread*/) {
     for (int i = next++; i < logits.rows; i = next++) {
-      // A sequence's guesses go to the lane that has the row before them, to be checked in order.
-      if (i > 0 && scheduled.is_guess(chunk.begin + i)) continue;
-      for (int j = i; j == i || (j < logits.rows && scheduled.is_guess(chunk.begin + j)); ++j) {
+      // A sequence's draft tokens go to the lane that has the row before them, to be checked in order.
+      if (i > 0 && scheduled.is_draft_token(chunk.begin + i)) continue;
+      for (int j = i; j == i || (j < logits.rows && scheduled.is_draft_token(chunk.begin + j)); ++j) {
         use_row(scheduled, chunk.begin + j, logits[j], samplers_[lane]);
       }
     }
@@ -356,8 +356,8 @@ void Runner::use_logits(const ScheduledStep& scheduled, RowsView logits, Range c
 
 void Runner::use_row(const ScheduledStep& scheduled, int row, std::span<const float> logits,
                      Sampler& sampler) {
-  // A constraint must never see a wrong guess. Its rows all come here; a device's tokens come later.
-  if (scheduled.is_guess(row) && scheduled.step.wants_logits(row - 1) &&
+  // A constraint must never see a rejected draft token. Its rows all come here; a device's tokens come later.
+  if (scheduled.is_draft_token(row) && scheduled.step.wants_logits(row - 1) &&
       scheduled.input_of(row) != tokens_[row - 1]) {
     tokens_[row] = kNone;
     return;
@@ -375,7 +375,7 @@ void Runner::use_row(const ScheduledStep& scheduled, int row, std::span<const fl
     tokens_[row] = kNone;
     return;
   }
-  tokens_[row] = use.samples ? sampler.sample(logits, active.draw_after(known.first(use.position + 1)))
+  tokens_[row] = use.samples ? sampler.sample(logits, active.inputs_after(known.first(use.position + 1)))
                              : known[use.position + 1];
   if (const auto count = use.samples ? active.params.logprobs : active.params.prompt_logprobs) {
     logprobs_[row] = sampler.logprobs(logits, tokens_[row], *count);

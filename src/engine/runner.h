@@ -4,14 +4,14 @@
 #include <unordered_map>
 #include <vector>
 
-#include "engine/device_draws.h"
 #include "engine/engine.h"
 #include "engine/mask_queue.h"
 #include "engine/media_queue.h"
-#include "engine/ranks.h"
-#include "engine/sampler.h"
-#include "engine/scheduler.h"
+#include "engine/schedule/scheduler.h"
 #include "engine/speculation/speculator.h"
+#include "ranks/ranks.h"
+#include "sampling/device_sampling.h"
+#include "sampling/sampler.h"
 
 namespace tenon {
 
@@ -56,9 +56,9 @@ class Runner {
     int masked_tokens = 0;                    // those of its output that the mask has
     std::optional<std::chrono::steady_clock::time_point> started;
     std::vector<PositionLogprobs> prompt_logprobs;
-    DeviceDraws device_draws;
+    DeviceSampling device_sampling;
 
-    Draw draw_after(std::span<const TokenId> known) const {
+    SampleInputs inputs_after(std::span<const TokenId> known) const {
       return {params, seed, known, static_cast<size_t>(prompt_length), constraint ? &constraint : nullptr};
     }
   };
@@ -71,10 +71,10 @@ class Runner {
   void take_answers();
   void fill_pipeline();
   bool start_step();
-  void add_draws(ScheduledStep& scheduled);
+  void add_samples(ScheduledStep& scheduled);
   bool is_complete(const Active& active, int known) const;
   void complete_oldest();
-  void take_draws(const Step& step, std::span<const Drawn> drawn);
+  void take_samples(const Step& step, std::span<const Sampled> sampled);
   void use_logits(const ScheduledStep& scheduled, RowsView logits, Range chunk);
   void use_row(const ScheduledStep& scheduled, int row, std::span<const float> logits, Sampler& sampler);
   void deliver(const ScheduledStep::LogitUse& use, TokenId token, PositionLogprobs logprobs);
@@ -102,7 +102,7 @@ class Runner {
   uint64_t encoded_pieces_ = 0;
 
   // For each logit row of the current step.
-  std::vector<TokenId> tokens_;  // kNone after a wrong guess, or if its mask was late
+  std::vector<TokenId> tokens_;  // kNone after a rejected draft token, or if its mask was late
   std::vector<uint8_t> overflowed_;
   std::vector<PositionLogprobs> logprobs_;
 };

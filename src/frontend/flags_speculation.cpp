@@ -20,11 +20,12 @@ struct ForeignKey {
   std::string_view reason;
 };
 
-constexpr std::string_view kExact = "a guess is accepted only if it is the token that the model samples";
-constexpr std::string_view kChain = "guesses form one chain, which is made a token at a time";
+constexpr std::string_view kExact =
+    "a draft token is accepted only if it is the token that the model samples";
+constexpr std::string_view kChain = "draft tokens form one chain, which is made a token at a time";
 constexpr auto kForeignKeys = std::to_array<ForeignKey>({
     {"draft_tensor_parallel_size", "1", "a draft model runs on one rank"},
-    {"max_model_len", "", "a draft model guesses up to its own length or --max-model-len"},
+    {"max_model_len", "", "a draft model drafts up to its own length or --max-model-len"},
     {"enforce_eager", "", "--enforce-eager applies to the draft model too"},
     {"code_revision", "", "Tenon runs no code from a model's repository"},
     {"disable_logprobs", "false", "log-probabilities are those that a request gets without speculation"},
@@ -34,7 +35,7 @@ constexpr auto kForeignKeys = std::to_array<ForeignKey>({
     {"posterior_alpha", "", kExact},
     {"speculative_token_tree", "", kChain},
     {"parallel_drafting", "false", kChain},
-    {"disable_mqa_scorer", "false", "a sequence's guesses are always checked together"},
+    {"disable_mqa_scorer", "false", "a sequence's draft tokens are always checked together"},
     {"disable_padded_drafter_batch", "true", "a draft model's batch is never padded"},
 });
 

@@ -164,7 +164,7 @@ Flags batching_flags() {
          s.serve.engine.scheduling_policy = fcfs ? SchedulingPolicy::kFcfs : SchedulingPolicy::kPriority;
        }},
       {"speculative-config", kOne, "JSON", "",
-       "Guess tokens ahead and check them in one step, with the same output: "
+       "Draft tokens ahead and check them in one step, with the same output: "
        R"(`{"method": "ngram"}`, or `{"model": "DRAFT", "num_speculative_tokens": 5}`)",
        [](S s, V v) { if (!v.is_none()) s.serve.engine.speculation = speculation_options(v); }, "-sc"},
       {"stall-timeout", kOne, "SECONDS", "120",

@@ -8,10 +8,10 @@
 #include "base/log.h"
 #include "base/version.h"
 #include "comm/job/launcher.h"
-#include "engine/job/start_up.h"
 #include "frontend/flags_value.h"
 #include "hub/linked_models.h"
 #include "plan/processes.h"
+#include "ranks/job/start_up.h"
 
 namespace tenon {
 namespace {

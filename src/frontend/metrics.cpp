@@ -136,14 +136,13 @@ struct Metrics::State {
   void add_speculation(const SpeculationStats& stats, Exposition& out) const {
     const auto& speculation = engine.plan().speculation;
     if (!speculation) return;
-    out.counter("vllm:spec_decode_num_drafts_total", "Runs of guessed tokens that were checked",
-                stats.drafts);
-    out.counter("vllm:spec_decode_num_draft_tokens_total", "Tokens guessed", stats.guessed_tokens);
-    out.counter("vllm:spec_decode_num_accepted_tokens_total", "Guesses that were right",
+    out.counter("vllm:spec_decode_num_drafts_total", "Runs of draft tokens that were checked", stats.drafts);
+    out.counter("vllm:spec_decode_num_draft_tokens_total", "Draft tokens", stats.draft_tokens);
+    out.counter("vllm:spec_decode_num_accepted_tokens_total", "Draft tokens that were accepted",
                 stats.accepted_tokens);
     for (int place = 0; place < speculation->tokens; ++place) {
       out.counter("vllm:spec_decode_num_accepted_tokens_per_pos_total",
-                  "Right guesses, by place in their run", stats.accepted_at[place],
+                  "Accepted draft tokens, by place in their run", stats.accepted_at[place],
                   {{"position", std::to_string(place)}});
     }
   }

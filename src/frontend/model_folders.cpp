@@ -4,10 +4,10 @@
 
 #include "base/error.h"
 #include "base/log.h"
-#include "engine/devices.h"
 #include "frontend/job_launch.h"
 #include "hub/hub.h"
 #include "hub/linked_models.h"
+#include "ranks/devices.h"
 
 namespace tenon {
 namespace {

@@ -29,10 +29,10 @@ void log_interval(const Metrics::Totals& before, const Metrics::Totals& now, Sec
     fields.emplace_back("preemptions", preemptions);
   }
   const SpeculationStats& earlier = before.engine.speculation;
-  if (const uint64_t guessed = now.engine.speculation.guessed_tokens - earlier.guessed_tokens; guessed > 0) {
+  if (const uint64_t drafted = now.engine.speculation.draft_tokens - earlier.draft_tokens; drafted > 0) {
     fields.emplace_back(
         "draft_acceptance_rate",
-        rate(now.engine.speculation.accepted_tokens - earlier.accepted_tokens) / rate(guessed));
+        rate(now.engine.speculation.accepted_tokens - earlier.accepted_tokens) / rate(drafted));
   }
   log::write(log::Level::kInfo, "Engine", fields);
 }

@@ -131,7 +131,7 @@ struct CacheWrite {
 };
 
 // Attention of the queries that CacheWrite left in `qkv`: causal over a sequence's own cache, and over pages
-// as the step's sights say.
+// as the step's masks say.
 struct Attention {
   TensorId qkv = kNone;
   CacheId cache = kNone;

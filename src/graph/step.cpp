@@ -13,10 +13,10 @@ void for_each_array(AnyStep& step, const Visit& visit) {
   visit(step.sequences);
   visit(step.blocks);
   visit(step.logit_rows);
-  visit(step.draws);
+  visit(step.samples);
   visit(step.edits);
   for (auto& list : step.lists) visit(list);
-  visit(step.sights);
+  visit(step.masks);
   visit(step.seen);
   visit(step.inputs);
 }

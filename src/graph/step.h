@@ -9,7 +9,7 @@
 
 #include "base/range.h"
 #include "base/token.h"
-#include "graph/draw.h"
+#include "graph/sampling.h"
 
 namespace tenon {
 
@@ -36,7 +36,7 @@ struct PerCacheGroup {
 
 // One position of one sequence.
 struct StepRow {
-  TokenId token = 0;  // or embedded_row(i), or drawn_token(i)
+  TokenId token = 0;  // or embedded_row(i), or sampled_token(i)
   int position = 0;
   int sequence = 0;
   int is_long = 0;  // 1 if its sequence has outgrown the short rotary factors
@@ -47,9 +47,9 @@ struct StepRow {
 // Stands in place of a token for a row whose input is row `index` of the encoder cache. Its own inverse.
 constexpr int embedded_row(int index) { return -1 - index; }
 
-// Stands in place of the token that the device draws for logit row `index` of the step before.
-constexpr int drawn_token(int index) { return (1 << 30) + index; }
-constexpr bool is_drawn(TokenId token) { return token >= drawn_token(0); }
+// Stands in place of the token that the device samples for logit row `index` of the step before.
+constexpr int sampled_token(int index) { return (1 << 30) + index; }
+constexpr bool is_sampled(TokenId token) { return token >= sampled_token(0); }
 
 struct StepSequence {
   Range rows;                       // consecutive positions
@@ -59,19 +59,19 @@ struct StepSequence {
 };
 
 // The first `length` positions of a page.
-struct SeenPage {
+struct VisiblePage {
   BlockId page = 0;
   int length = 0;
 
-  bool operator==(const SeenPage&) const = default;
+  bool operator==(const VisiblePage&) const = default;
 };
 
 // Rows that all see the same keys, with no causal order.
-struct Sight {
+struct AttentionMask {
   Range rows;
   Range pages;  // in Step::seen
 
-  bool operator==(const Sight&) const = default;
+  bool operator==(const AttentionMask&) const = default;
 };
 
 // The rows at each of an encoder's levels, for one piece.
@@ -95,7 +95,7 @@ struct PageFill {
 using ListId = int;
 constexpr int kMaxLists = 8;
 // A decoder's one. An encoder numbers its own.
-constexpr ListId kRowsWithMedia = 0;  // those that see a cross page; Sight::rows counts these
+constexpr ListId kRowsWithMedia = 0;  // those that see a cross page; AttentionMask::rows counts these
 
 // All that the ranks need to run one step of the decoder, or one pass of the encoder. It holds no pointers,
 // so it can be sent anywhere.
@@ -103,13 +103,13 @@ struct Step {
   std::vector<StepRow> rows;
   std::vector<StepSequence> sequences;
   std::vector<BlockId> blocks;
-  std::vector<int> logit_rows;    // the rows whose logits are wanted; any number for each sequence
-  std::vector<DeviceDraw> draws;  // one for each of those, or none if the host wants them all
+  std::vector<int> logit_rows;        // the rows whose logits are wanted; any number for each sequence
+  std::vector<DeviceSample> samples;  // one for each of those, or none if the host wants them all
   std::vector<LogitEdit> edits;
 
   std::array<std::vector<int>, kMaxLists> lists;
-  std::vector<Sight> sights;
-  std::vector<SeenPage> seen;
+  std::vector<AttentionMask> masks;
+  std::vector<VisiblePage> seen;
   PageFill fill;
   EncoderRows encoder_rows;
   std::vector<float> inputs;  // the encoder's
@@ -118,20 +118,21 @@ struct Step {
 
   // Whether the host is to see one of its logit rows, and any of them.
   bool wants_logits(int logit_row) const {
-    return draws.empty() || draws[logit_row].kind == DeviceDraw::Kind::kOnHost;
+    return samples.empty() || samples[logit_row].kind == DeviceSample::Kind::kOnHost;
   }
   bool wants_logits() const {
-    return draws.empty() ? !logit_rows.empty()
-                         : std::ranges::count(draws, DeviceDraw::Kind::kOnHost, &DeviceDraw::kind) > 0;
+    return samples.empty()
+               ? !logit_rows.empty()
+               : std::ranges::count(samples, DeviceSample::Kind::kOnHost, &DeviceSample::kind) > 0;
   }
 
-  // Has `seeing`, which follow the rows of earlier sights, see `pages`.
-  void add_sight(Range seeing, std::span<const SeenPage> pages) {
-    sights.push_back({seeing, Range{0, static_cast<int>(pages.size())} + static_cast<int>(seen.size())});
+  // Has `seeing`, which follow the rows of earlier masks, see `pages`.
+  void add_mask(Range seeing, std::span<const VisiblePage> pages) {
+    masks.push_back({seeing, Range{0, static_cast<int>(pages.size())} + static_cast<int>(seen.size())});
     seen.insert(seen.end(), pages.begin(), pages.end());
   }
-  std::span<const SeenPage> pages_of(const Sight& sight) const {
-    return std::span(seen).subspan(sight.pages.begin, sight.pages.size());
+  std::span<const VisiblePage> pages_of(const AttentionMask& mask) const {
+    return std::span(seen).subspan(mask.pages.begin, mask.pages.size());
   }
 
   const BlockId* block_table(int sequence, CacheGroup group) const {

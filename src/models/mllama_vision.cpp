@@ -90,14 +90,14 @@ Tensor encode(const Scope& root, const TowerConfig& config) {
 }
 
 // A score is masked only where query and key are both padding, be it an unused tile or the end of a tile.
-// With all of the padding moved to the end, that is two sights.
+// With all of the padding moved to the end, that is two masks.
 Step arrange(const TowerConfig& config, Piece piece, std::span<const float> values) {
   const PatchGrid& grid = config.vision.grid;
   const EncoderRows rows = config.rows();
   const int real = piece.length * config.positions();
   Step pass{.encoder_rows = rows};
-  pass.add_sight({0, real}, std::array{SeenPage{0, rows.hidden}});
-  pass.add_sight({real, rows.hidden}, std::array{SeenPage{0, real}});
+  pass.add_mask({0, real}, std::array{VisiblePage{0, rows.hidden}});
+  pass.add_mask({real, rows.hidden}, std::array{VisiblePage{0, real}});
 
   auto& lists = pass.lists;
   pass.inputs.reserve(static_cast<size_t>(rows.inputs) * grid.patch_values());

@@ -19,7 +19,7 @@ inline std::vector<int> list_of(Range range) {
 inline Step unmasked_pass(EncoderRows rows, int input_width) {
   Step pass{.encoder_rows = rows};
   pass.inputs.reserve(static_cast<size_t>(rows.inputs) * input_width);
-  pass.add_sight({0, rows.hidden}, std::array{SeenPage{0, rows.hidden}});
+  pass.add_mask({0, rows.hidden}, std::array{VisiblePage{0, rows.hidden}});
   return pass;
 }
 

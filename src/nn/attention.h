@@ -41,7 +41,7 @@ struct AttentionConfig {
 // Causal self-attention over the paged cache. Without `angles` nothing is rotated.
 Projection self_attention(const Scope& scope, Tensor x, const AttentionConfig& config, Tensor angles = {});
 
-// An encoder's self-attention, which sees what the pass's sights say and caches nothing.
+// An encoder's self-attention, which sees what the pass's masks say and caches nothing.
 Projection encoder_attention(const Scope& scope, Tensor x, const AttentionConfig& config);
 
 // Attention over the pages of the cross cache, for the rows with media. It first fills the step's page, if

@@ -32,10 +32,10 @@ struct SpeculationOptions {
   static constexpr int kMostTokens = 32;
 
   Method method = Method::kOff;
-  int tokens = 0;      // the most that are guessed for a sequence in a step
+  int tokens = 0;      // the most that are drafted for a sequence in a step
   int lookup_min = 2;  // the shortest and the longest n-gram that is looked up
   int lookup_max = 4;
-  std::optional<int> disable_by_batch_size;  // nothing is guessed while this many sequences run
+  std::optional<int> disable_by_batch_size;  // nothing is drafted while this many sequences run
 
   std::string model;  // the draft, as the user named it
   std::string revision = "main";

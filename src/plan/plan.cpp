@@ -192,10 +192,10 @@ Plan try_plan(const Model& model, const EngineOptions& options, const Host& host
   if (draft) {
     plan.draft = plan_of_draft(*planner.draft(), attempt);
     if (const float cost = cost_of_draft(plan.report);
-        cost + price_of_row(options.device, 1) >= kDearestGuess) {
+        cost + price_of_row(options.device, 1) >= kHighestDraftCost) {
       plan.report.notes.push_back(fmt::format(
           "A step of the draft model would take {:.0f}% of the time of the model's, which cannot pay, so it "
-          "will make no guesses. Name a smaller draft, or use the method ngram.",
+          "will draft nothing. Name a smaller draft, or use the method ngram.",
           100 * cost));
     }
   }

@@ -124,7 +124,7 @@ void lay_out_arena(const Program& program, bool on_gpu, RankLayout& layout) {
   const bool samples = program.logits != kNone;
   const size_t tables = add(layout.tables_bytes, always);
   const size_t counters = add(layout.counters_bytes, always);
-  const size_t drawn = add(samples && on_gpu ? sizeof(Drawn) * bounds.logit_rows : 0, while_sampling);
+  const size_t sampled = add(samples && on_gpu ? sizeof(Sampled) * bounds.logit_rows : 0, while_sampling);
   const size_t sampler =
       add(!samples ? 0
           : on_gpu ? gpu::sampler_scratch_bytes(program, bounds)
@@ -140,7 +140,7 @@ void lay_out_arena(const Program& program, bool on_gpu, RankLayout& layout) {
   for (size_t i = 0; i < layout.caches.size(); ++i) layout.caches[i].offset = arena.offsets[first_page + i];
   layout.tables_offset = arena.offsets[tables];
   layout.counters_offset = arena.offsets[counters];
-  layout.drawn_offset = arena.offsets[drawn];
+  layout.sampled_offset = arena.offsets[sampled];
   layout.sampler_offset = arena.offsets[sampler];
   layout.arena_bytes = arena.bytes;
   layout.live_bytes = arena.live_bytes;

@@ -259,13 +259,13 @@ std::string media_in_words(const PlanReport::Media& media) {
   return words;
 }
 
-std::string guesses_in_words(const PlanReport& report) {
+std::string speculation_in_words(const PlanReport& report) {
   const PlanReport::Speculation& speculation = *report.speculation;
-  const std::string guesses = fmt::format("up to {} ahead, from", counted(speculation.tokens, "token"));
-  if (speculation.weights_bytes == 0) return guesses + " n-grams of the request's own text";
+  const std::string draft_tokens = fmt::format("up to {} ahead, from", counted(speculation.tokens, "token"));
+  if (speculation.weights_bytes == 0) return draft_tokens + " n-grams of the request's own text";
   return fmt::format(
       "{} a draft {}; rank {}'s figures include its {} of weights, {} of KV cache and {} of activations",
-      guesses, speculation.architecture,
+      draft_tokens, speculation.architecture,
       std::ranges::max_element(report.ranks, {}, &Rank::draft_bytes) - report.ranks.begin(),
       size_of(speculation.weights_bytes), size_of(speculation.kv_cache_bytes),
       size_of(speculation.activation_bytes));
@@ -298,7 +298,7 @@ std::string facts(const PlanReport& report) {
     text += paragraph("  Media", kIndent, media_in_words(*report.media));
   }
   text += paragraph("  Steps", kIndent, "up to " + counted(report.max_num_batched_tokens, "token"));
-  if (report.speculation) text += paragraph("  Guesses", kIndent, guesses_in_words(report));
+  if (report.speculation) text += paragraph("  Drafts", kIndent, speculation_in_words(report));
   text += paragraph("  Host", kIndent, fmt::format("up to {} outside the ranks", size_of(report.host_bytes)));
   if (report.traffic.bytes > 0) text += paragraph("  Traffic", kIndent, traffic_in_words(report));
   if (report.network) text += paragraph("  Network", kIndent, network_in_words(*report.network));

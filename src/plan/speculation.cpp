@@ -68,8 +68,8 @@ void check_speculation(const EngineOptions& options, const Model& model, const s
 float rows_for_a_step(Device device) { return device == Device::kCpu ? 5 : 100; }
 
 // A step takes the time of its rows and of the weights, and gives a token for each row. The margin is for
-// chances that are only estimates, and the floor for what a step with guesses loses on a GPU: the next step
-// queued behind it.
+// chances that are only estimates, and the floor for what a step with draft tokens loses on a GPU: the next
+// step queued behind it.
 float price_of_row(Device device, int rows) {
   constexpr float kMargin = 1.25F;
   constexpr float kFloor = 0.2F;

@@ -6,7 +6,7 @@
 #include "plan/options.h"
 #include "plan/report.h"
 
-// A draft model's place in a plan, and when a guess is worth its cost.
+// A draft model's place in a plan, and when a draft token is worth its cost.
 namespace tenon {
 
 // The model in options.speculation.folder, if that is the method. Throws ModelError.
@@ -21,9 +21,9 @@ EngineOptions options_of_draft(EngineOptions options);
 // Throws UsageError.
 void check_speculation(const EngineOptions& options, const Model& model, const std::optional<Model>& draft);
 
-// Costs are shares of what a token costs without speculation, so a guess pays if its chance is higher. No
-// drafter is trusted to do better than this.
-constexpr float kDearestGuess = 0.9F;
+// Costs are shares of what a token costs without speculation, so a draft token pays if its chance is higher.
+// No drafter is trusted to do better than this.
+constexpr float kHighestDraftCost = 0.9F;
 
 // How many rows' arithmetic takes as long as reading the weights, which every step does once.
 float rows_for_a_step(Device device);

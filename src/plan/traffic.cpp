@@ -159,7 +159,7 @@ std::optional<PlanReport::Network> network_of(std::span<const Program> programs,
       network.generated_bytes += bytes;
       if (!in_head) prompt_bytes_by_host[crossings.host_of(rank)] += bytes;
     });
-    // A GPU draws the token itself. From a CPU, the logits go to the first process.
+    // A GPU samples the token itself. From a CPU, the logits go to the first process.
     if (on_cpu && program.logits != kNone && crossings.host_of(rank) != hosts.front()) {
       network.generated_bytes += sizeof(float) * program.tensors[program.logits].width;
     }

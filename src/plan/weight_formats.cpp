@@ -16,7 +16,7 @@ WeightFormat format_made_at_load(Quantization quantization, bool is_vocabulary, 
   if (quantization == Quantization::kInt4) return is_vocabulary ? kOwnInt8 : kOwnInt4;
   if (quantization == Quantization::kInt8) return kOwnInt8;
   if (quantization != Quantization::kFp8 || is_vocabulary) return {};
-  return {.code = Code::kFp8, .group = round_up(inputs, kCodeBlock), .scale_type = DType::kF32};
+  return {.code = Code::kFp8, .group = round_up(inputs, kQuantBlock), .scale_type = DType::kF32};
 }
 
 WeightFormat stored_format(const Model& model, const Weight& weight) {

@@ -7,7 +7,7 @@
 #include "backend/activations.h"
 #include "backend/numeric.h"
 #include "backend/reference/rows.h"
-#include "engine/self_check.h"
+#include "ranks/self_check.h"
 #include "support/conformance.h"
 
 namespace tenon {

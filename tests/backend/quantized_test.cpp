@@ -3,10 +3,10 @@
 
 #include <gtest/gtest.h>
 
-#include "backend/cpu/code_panels.h"
-#include "backend/reference/codes.h"
+#include "backend/cpu/quantized_panels.h"
+#include "backend/reference/quantized.h"
 #include "checkpoint/quantize.h"
-#include "engine/self_check.h"
+#include "ranks/self_check.h"
 #include "support/conformance.h"
 #include "support/formats.h"
 
@@ -45,14 +45,14 @@ class Product {
   // Every channel has these weights.
   Product(const WeightFormat& format, std::span<const float> weights)
       : inputs_(static_cast<int>(weights.size())),
-        staged_(CodeRows{format, inputs_}.row_bytes() * kPanel / sizeof(float)),
+        staged_(QuantizedRows{format, inputs_}.row_bytes() * kPanel / sizeof(float)),
         packed_(format.channel_bytes(inputs_) * kPanel),
         plain_(packed_.size()),
         panel_{packed_.data(), DType::kF32, kPanel, inputs_, format},
         rows_{plain_.data(), DType::kF32, kPanel, inputs_, format} {
-    const CodeRows codes{format, inputs_, reinterpret_cast<std::byte*>(staged_.data())};
+    const QuantizedRows codes{format, inputs_, reinterpret_cast<std::byte*>(staged_.data())};
     for (int channel = 0; channel < kPanel; ++channel) quantize_channel(weights, codes.from(channel));
-    cpu::pack_code_panels(panel_, {0, kPanel}, codes);
+    cpu::pack_quantized_panels(panel_, {0, kPanel}, codes);
     reference::pack_codes(rows_, {0, kPanel}, codes);
   }
 
@@ -69,7 +69,7 @@ class Product {
   // The last channel's result for each row.
   std::vector<float> of_rows(const cpu::Kernels& kernels, std::vector<float> inputs) const {
     const int rows = static_cast<int>(inputs.size()) / inputs_;
-    std::vector<numeric::InputBlock> blocks(static_cast<size_t>(rows) * ceil_div(inputs_, kCodeBlock));
+    std::vector<numeric::InputBlock> blocks(static_cast<size_t>(rows) * ceil_div(inputs_, kQuantBlock));
     std::vector<float> out(static_cast<size_t>(rows) * kPanel);
     const LinearOperands operands{.in = {inputs.data(), static_cast<size_t>(inputs_), rows, inputs_},
                                   .weight = panel_,
@@ -98,7 +98,7 @@ class Product {
 
 // A block in which `count` values have about one size, and the rest are small or zero.
 std::vector<float> spikes(int count, float size, Dice& dice) {
-  std::vector<float> values(kCodeBlock, dice.one_of({0.0F, size / 100}));
+  std::vector<float> values(kQuantBlock, dice.one_of({0.0F, size / 100}));
   const float spread = dice.one_of({0.0F, 0.02F, 0.5F});
   const bool one_sign = dice.coin();
   for (int i = 0; i < count; ++i)
@@ -110,7 +110,7 @@ std::vector<float> spikes(int count, float size, Dice& dice) {
 TEST(QuantizedProduct, SixteenBitSumsHoldWhenInputsLineUpWithWeights) {
   Dice dice(1);
   for (int round = 0; round < 1500; ++round) {
-    const std::vector<float> weights = spikes(1 + round % kCodeBlock, dice.real(-3, 3), dice);
+    const std::vector<float> weights = spikes(1 + round % kQuantBlock, dice.real(-3, 3), dice);
     std::vector<float> row = weights;
     const float factor = dice.one_of({1.0F, -1.0F, 1e-9F, 3e7F}) * dice.real(1, 2);
     for (float& x : row) x *= factor;
@@ -187,9 +187,9 @@ TEST(Quantizer, KeepsWeightsToTheirGrid) {
 
   // The largest weight of each block becomes -8, and the others round to nearest.
   std::vector<float> rounded = weights;
-  for (size_t first = 0; first < rounded.size(); first += kCodeBlock) {
+  for (size_t first = 0; first < rounded.size(); first += kQuantBlock) {
     const auto block =
-        std::span(rounded).subspan(first, std::min<size_t>(kCodeBlock, rounded.size() - first));
+        std::span(rounded).subspan(first, std::min<size_t>(kQuantBlock, rounded.size() - first));
     const float scale = std::ranges::max(block, {}, [](float x) { return std::abs(x); }) / -8;
     for (float& x : block) x = scale * std::min(7.0F, std::round(x / scale));
   }

@@ -6,8 +6,8 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "engine/job/proof.h"
-#include "engine/open_weights.h"
+#include "ranks/job/proof.h"
+#include "ranks/load/open_weights.h"
 
 namespace tenon {
 namespace {
@@ -37,9 +37,9 @@ void write_values(const WeightSource& source, const Weight& weight, const Weight
   }
   const WeightSource::Channels channels{slice.channels.begin * slice.step + slice.phase,
                                         slice.channels.size(), slice.step};
-  std::vector<std::byte> staging(CodeRows{format, inputs}.row_bytes() * channels.count, std::byte{0xff});
-  const CodeRows rows{format, inputs, staging.data()};
-  TENON_ASSERT(source.read_codes(slice.tensor, channels, rows));
+  std::vector<std::byte> staging(QuantizedRows{format, inputs}.row_bytes() * channels.count, std::byte{0xff});
+  const QuantizedRows rows{format, inputs, staging.data()};
+  TENON_ASSERT(source.read_quantized(slice.tensor, channels, rows));
 
   fmt::print("{} {} {} {} {}\n", slice.tensor.name, channels.first, channels.count, channels.step, inputs);
   std::vector<float> values(inputs);

@@ -12,13 +12,13 @@ using testing::ElementsAre;
 
 constexpr double kPatience = 8;
 
-// Process 0's view of four. Each second, `beat` gives what a process says, if anything.
+// Process 0's view of four. Each second, `heartbeat` gives what a process says, if anything.
 std::optional<Liveness::Verdict> watch(int seconds,
-                                       const std::function<std::optional<Beat>(int, int)>& beat) {
+                                       const std::function<std::optional<Heartbeat>(int, int)>& heartbeat) {
   Liveness liveness(0, 4, kPatience);
   for (int second = 0; second < seconds; ++second) {
     for (int process = 0; process < 4; ++process) {
-      if (const auto said = beat(process, second)) liveness.hear(process, *said);
+      if (const auto said = heartbeat(process, second)) liveness.hear(process, *said);
     }
     if (auto verdict = liveness.after(1)) return verdict;
   }
@@ -26,20 +26,20 @@ std::optional<Liveness::Verdict> watch(int seconds,
 }
 
 TEST(Liveness, IdleProcessesMayStayStillForEver) {
-  EXPECT_FALSE(watch(100, [](int, int) { return Beat(); }));
+  EXPECT_FALSE(watch(100, [](int, int) { return Heartbeat(); }));
 }
 
 TEST(Liveness, OthersMayWaitAnyTimeForOneThatMoves) {
   EXPECT_FALSE(watch(100, [](int process, int second) {
-    return process == 2 ? Beat{.moves = static_cast<uint64_t>(second / 5), .working = true}
-                        : Beat{.working = true, .blocked_on = {2}};
+    return process == 2 ? Heartbeat{.moves = static_cast<uint64_t>(second / 5), .working = true}
+                        : Heartbeat{.working = true, .blocked_on = {2}};
   }));
 }
 
 TEST(Liveness, BlamesTheSilentAndNotThoseThatWaitForThem) {
   const auto verdict = watch(10, [](int process, int second) {
     return process == 3 && second > 0 ? std::nullopt
-                                      : std::optional(Beat{.working = true, .blocked_on = {3}});
+                                      : std::optional(Heartbeat{.working = true, .blocked_on = {3}});
   });
   ASSERT_TRUE(verdict);
   EXPECT_EQ(verdict->fault, kSilent);
@@ -48,7 +48,7 @@ TEST(Liveness, BlamesTheSilentAndNotThoseThatWaitForThem) {
 
 TEST(Liveness, OneThatHearsNobodyBlamesItself) {
   const auto verdict = watch(10, [](int process, int second) {
-    return process > 0 && second >= process ? std::nullopt : std::optional(Beat());
+    return process > 0 && second >= process ? std::nullopt : std::optional(Heartbeat());
   });
   ASSERT_TRUE(verdict);
   EXPECT_EQ(verdict->fault, kCutOff);
@@ -57,7 +57,7 @@ TEST(Liveness, OneThatHearsNobodyBlamesItself) {
 
 TEST(Liveness, FindsOneThatHangsWhileOthersMove) {
   const auto verdict = watch(10, [](int process, int second) {
-    return Beat{.moves = static_cast<uint64_t>(process == 1 ? 0 : second), .working = true};
+    return Heartbeat{.moves = static_cast<uint64_t>(process == 1 ? 0 : second), .working = true};
   });
   ASSERT_TRUE(verdict);
   EXPECT_EQ(verdict->fault, kHung);
@@ -65,9 +65,9 @@ TEST(Liveness, FindsOneThatHangsWhileOthersMove) {
 }
 
 TEST(Liveness, FollowsAChainOfWaitsToOneThatNeverTookItsOrder) {
-  const std::vector<Beat> beats{
+  const std::vector<Heartbeat> heartbeats{
       {.expects = {3}}, {}, {.working = true, .blocked_on = {1}}, {.working = true, .blocked_on = {2}}};
-  const auto verdict = watch(10, [&](int process, int) { return beats[process]; });
+  const auto verdict = watch(10, [&](int process, int) { return heartbeats[process]; });
   ASSERT_TRUE(verdict);
   EXPECT_EQ(verdict->fault, kHung);
   EXPECT_THAT(verdict->processes, ElementsAre(1));

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "engine/scheduler.h"
+#include "engine/schedule/scheduler.h"
 #include "support/property.h"
 
 namespace tenon {

@@ -1,4 +1,4 @@
-#include "engine/sampler.h"
+#include "sampling/sampler.h"
 
 #include <gtest/gtest.h>
 
@@ -59,7 +59,7 @@ std::vector<double> expected_distribution(const std::vector<float>& logits, cons
 }
 
 TEST(Sampler, DrawsFollowTheTruncatedDistribution) {
-  constexpr int kDraws = 4000;
+  constexpr int kSamples = 4000;
   for (int round = 0; round < 30; ++round) {
     testing::Dice dice(round);
     std::vector<float> values(dice.between(2, 70));
@@ -70,12 +70,13 @@ TEST(Sampler, DrawsFollowTheTruncatedDistribution) {
                                 .min_p = dice.one_of({0.0F, 0.0F, 0.2F})};
     Logits logits(values);
     std::vector<int> counts(values.size());
-    // Neighbouring seeds and neighbouring output positions must both give independent draws.
-    for (int i = 0; i < kDraws; ++i) ++counts[logits.sample(params, std::vector<TokenId>(i % 50), 0, i / 50)];
+    // Neighbouring seeds and neighbouring output positions must both give independent samples.
+    for (int i = 0; i < kSamples; ++i)
+      ++counts[logits.sample(params, std::vector<TokenId>(i % 50), 0, i / 50)];
 
     const std::vector<double> shares = expected_distribution(values, params);
     for (size_t token = 0; token < values.size(); ++token) {
-      const double mean = kDraws * shares[token];
+      const double mean = kSamples * shares[token];
       EXPECT_NEAR(counts[token], mean, mean == 0 ? 0 : 4.5 * std::sqrt(mean) + 2) << "round " << round;
     }
   }

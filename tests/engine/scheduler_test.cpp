@@ -1,6 +1,6 @@
 // The scheduler and the block pool, without a model.
 
-#include "engine/scheduler.h"
+#include "engine/schedule/scheduler.h"
 
 #include <deque>
 #include <numeric>
@@ -77,27 +77,27 @@ class Simulation {
     }
   }
 
-  void guess() {
+  void draft() {
     for (const Sequence* sequence : scheduler_.running_sequences()) {
       Job& job = jobs_[sequence->id];
       if (sequence->steps_outstanding > 0 || sequence->scheduled + 1 != sequence->certain()) continue;
       while (std::ssize(job.tokens) + 1 < job.final_length && pick(0, 3) > 0 &&
              scheduler_.make_room(sequence->id)) {
-        scheduler_.guess(sequence->id, job.tokens.emplace_back(pick(0, 3) == 0 ? 1 : 0));
-        ++job.guessed;
+        scheduler_.add_draft_token(sequence->id, job.tokens.emplace_back(pick(0, 3) == 0 ? 1 : 0));
+        ++job.unverified;
       }
     }
   }
 
   bool schedule() {
     ScheduledStep scheduled = scheduler_.schedule();
-    // The budget and preemption may take guesses back.
+    // The budget and preemption may take draft tokens back.
     for (RequestId id = 0; id < jobs_.size(); ++id) {
       Job& job = jobs_[id];
       if (job.ended) continue;
-      const int kept = scheduler_.sequence(id).guessed;
-      RC_ASSERT(kept <= job.guessed);
-      job.tokens.resize(job.tokens.size() - (std::exchange(job.guessed, kept) - kept));
+      const int kept = scheduler_.sequence(id).unverified;
+      RC_ASSERT(kept <= job.unverified);
+      job.tokens.resize(job.tokens.size() - (std::exchange(job.unverified, kept) - kept));
     }
     RC_ASSERT(std::ssize(scheduled.step.rows) <= config_.token_budget);
     RC_ASSERT(scheduler_.running() <= config_.max_sequences);
@@ -140,7 +140,7 @@ class Simulation {
         tokens.push_back(pick(0, 1));
         continue;
       }
-      RC_ASSERT(position == (samples ? std::ssize(job.tokens) - job.guessed - 1 : job.unscored.begin++));
+      RC_ASSERT(position == (samples ? std::ssize(job.tokens) - job.unverified - 1 : job.unscored.begin++));
       tokens.push_back(digest(job, position) % 4 == 0 ? 1 : 0);
       if (!samples) continue;
       RC_ASSERT(job.unscored.size() == 0);
@@ -148,17 +148,17 @@ class Simulation {
       if (tokens.size() > 1 && scheduled.logits[tokens.size() - 2].id == id &&
           scheduled.logits[tokens.size() - 2].samples && pick(0, 9) == 0) {
         tokens.back() = kNone;
-        job.guessed = 0;
+        job.unverified = 0;
         job.tokens.resize(position + 1);
         wrong.insert(id);
         continue;
       }
-      if (job.guessed > 0 && job.tokens[position + 1] == tokens.back()) {
-        --job.guessed;
-        ++right_guesses_;
+      if (job.unverified > 0 && job.tokens[position + 1] == tokens.back()) {
+        --job.unverified;
+        ++accepted_drafts_;
         continue;
       }
-      if (std::exchange(job.guessed, 0) > 0) wrong.insert(id);
+      if (std::exchange(job.unverified, 0) > 0) wrong.insert(id);
       job.tokens.resize(position + 1);
       job.tokens.push_back(tokens.back());
     }
@@ -176,7 +176,7 @@ class Simulation {
     for (size_t steps = 0; schedule() || !outstanding_.empty() || (waits_for_encoder_ && encode()); ++steps) {
       RC_ASSERT(steps <= jobs_.size() * 4 * kMaxLength);
       while (complete()) continue;
-      if (pick(0, 3) == 0) guess();
+      if (pick(0, 3) == 0) draft();
     }
     while (encode()) continue;
     RC_ASSERT(scheduler_.media_held() == 0);
@@ -185,7 +185,7 @@ class Simulation {
   }
 
   uint64_t preemptions() const { return scheduler_.preemptions(); }
-  int right_guesses() const { return right_guesses_; }
+  int accepted_drafts() const { return accepted_drafts_; }
 
  private:
   struct Job {
@@ -194,7 +194,7 @@ class Simulation {
     int final_length = 0;
     Range unscored;
     std::vector<PieceUse> pieces;  // `keys` is the content
-    int guessed = 0;               // of the last tokens
+    int unverified = 0;            // of the last tokens
     bool ended = false;
   };
 
@@ -232,12 +232,12 @@ class Simulation {
     RC_ASSERT(row.token == job.tokens.at(row.position));
   }
 
-  void check_sights(const ScheduledStep& scheduled) const {
+  void check_masks(const ScheduledStep& scheduled) const {
     const Step& step = scheduled.step;
     std::vector<std::vector<int>> seen(step.rows.size());
-    for (const Sight& sight : step.sights) {
-      for (int i = sight.rows.begin; i < sight.rows.end; ++i) {
-        for (const SeenPage& page : step.pages_of(sight)) {
+    for (const AttentionMask& mask : step.masks) {
+      for (int i = mask.rows.begin; i < mask.rows.end; ++i) {
+        for (const VisiblePage& page : step.pages_of(mask)) {
           seen.at(step.lists[kRowsWithMedia].at(i)).push_back(pages_.at(page.page));
         }
       }
@@ -264,7 +264,7 @@ class Simulation {
       return cache_.at(block * kBlockSize + position % kBlockSize);
     };
     if (step.fill.page != kNone) pages_.at(step.fill.page) = slots_.at(step.fill.slot);
-    if (!pages_.empty()) check_sights(scheduled);
+    if (!pages_.empty()) check_masks(scheduled);
     for (const StepRow& row : step.rows) {
       const Job& job = jobs_[scheduled.requests[row.sequence]];
       check_input(job, row);
@@ -287,14 +287,14 @@ class Simulation {
   std::vector<EncoderJob> orders_;
   std::set<BlockId> abandoned_;
   bool waits_for_encoder_ = false;
-  int right_guesses_ = 0;
+  int accepted_drafts_ = 0;
   std::vector<Job> jobs_;
   std::deque<ScheduledStep> outstanding_;
 };
 
 TEST(Scheduler, NothingIsMisreadLeakedOrStarved) {
   uint64_t preemptions = 0;
-  int right_guesses = 0;
+  int accepted_drafts = 0;
   check_property(900, [&] {
     const bool chunked = pick(0, 4) > 0;
     const int slots = pick(0, 2) == 0 ? 0 : pick(1, 4);
@@ -321,7 +321,7 @@ TEST(Scheduler, NothingIsMisreadLeakedOrStarved) {
       } else if (event < 16) {
         simulation.encode();
       } else if (event < 20) {
-        simulation.guess();
+        simulation.draft();
       } else if (event < 21) {
         simulation.delay();
       } else if (event < 22) {
@@ -332,10 +332,10 @@ TEST(Scheduler, NothingIsMisreadLeakedOrStarved) {
     }
     simulation.drain();
     preemptions += simulation.preemptions();
-    right_guesses += simulation.right_guesses();
+    accepted_drafts += simulation.accepted_drafts();
   });
   EXPECT_GT(preemptions, 100);
-  EXPECT_GT(right_guesses, 1000);
+  EXPECT_GT(accepted_drafts, 1000);
 }
 
 TEST(BlockPool, AgreesWithAPlainModel) {

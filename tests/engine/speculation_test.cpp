@@ -107,15 +107,15 @@ TEST_F(Speculation, ChangesNoBitOfAnyRequest) {
       // The second time, from whatever the first left in the prefix cache.
       EXPECT_TRUE(run(*engine) == plain && run(*engine) == plain) << "seed " << seed;
       const EngineStats stats = engine->stats();
-      const auto& [drafts, guessed, accepted, accepted_at] = stats.speculation;
+      const auto& [drafts, unverified, accepted, accepted_at] = stats.speculation;
       EXPECT_EQ(std::accumulate(accepted_at.begin(), accepted_at.end(), uint64_t{0}), accepted);
       totals.preemptions += stats.preemptions;
-      totals.speculation.guessed_tokens += guessed;
+      totals.speculation.draft_tokens += unverified;
       totals.speculation.accepted_tokens += accepted;
     }
     EXPECT_GT(totals.preemptions, 0);
     EXPECT_GT(totals.speculation.accepted_tokens, 500);
-    EXPECT_GT(totals.speculation.guessed_tokens - totals.speculation.accepted_tokens, 100);
+    EXPECT_GT(totals.speculation.draft_tokens - totals.speculation.accepted_tokens, 100);
   }
 }
 
@@ -142,7 +142,7 @@ TEST_F(Speculation, ChangesNoBitOfRequestsWithMedia) {
   }
 }
 
-TEST_F(Speculation, CancellingWithGuessesUnderWayHarmsNoOtherRequest) {
+TEST_F(Speculation, CancellingWithDraftTokensUnderWayHarmsNoOtherRequest) {
   for (const Method method : kMethods) {
     const auto engine = start({.speculation = guessing(method), .pipeline_parallel_size = 3});
     Traffic whole(3);
@@ -166,14 +166,14 @@ TEST_F(Speculation, CancellingWithGuessesUnderWayHarmsNoOtherRequest) {
 }
 
 TEST_F(Speculation, ADraftThatSharesTheNoiseAgreesOnSampledTokens) {
-  // With noise of its own, one guess in about 90 would be right.
+  // With noise of its own, one draft token in about 90 would be right.
   const EngineStats stats =
       stats_of({.speculation = guessing(Method::kDraftModel)}, 1, {.temperature = 5, .max_tokens = 190});
-  EXPECT_GT(stats.speculation.accepted_tokens, 0.6 * static_cast<double>(stats.speculation.guessed_tokens));
+  EXPECT_GT(stats.speculation.accepted_tokens, 0.6 * static_cast<double>(stats.speculation.draft_tokens));
   EXPECT_LT(stats.steps, 190 / 2);
 }
 
-TEST_F(Speculation, BacksOffFromGuessesThatFail) {
+TEST_F(Speculation, BacksOffFromDraftsThatFail) {
   // The draft knows nothing of the constraint, and no pair of these tokens is followed as it was before.
   const Constraint contrary = [](std::span<const TokenId> output, std::span<float> logits) {
     logits[output.size() % 3 == 2 ? 10 + output.size() / 3 : output.size() % 3] = 1000;
@@ -184,7 +184,7 @@ TEST_F(Speculation, BacksOffFromGuessesThatFail) {
         stats_of({.speculation = options}, 1, {.logit_bias = {{89, 100}}, .max_tokens = 190}, contrary)
             .speculation;
     EXPECT_EQ(stats.accepted_tokens, 0);
-    EXPECT_THAT(stats.guessed_tokens, ::testing::AllOf(::testing::Gt(0), ::testing::Lt(20)));
+    EXPECT_THAT(stats.draft_tokens, ::testing::AllOf(::testing::Gt(0), ::testing::Lt(20)));
   }
 }
 

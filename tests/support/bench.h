@@ -8,8 +8,8 @@
 
 #include "base/bytes.h"
 #include "checkpoint/dummy_weights.h"
-#include "engine/host_ranks.h"
 #include "nn/encoder.h"
+#include "ranks/host_ranks.h"
 #include "support/dice.h"
 
 namespace tenon::testing {

@@ -17,7 +17,7 @@ class Scene {
       const Piece piece = random_piece(encoder.spec, dice);
       passes_.push_back({slot, encoder.arrange(piece, random_values(encoder.spec.values_of(piece), dice))});
     }
-    for (std::vector<SeenPage> pages; std::ssize(seen_) < kRows; seen_.push_back(pages)) {
+    for (std::vector<VisiblePage> pages; std::ssize(seen_) < kRows; seen_.push_back(pages)) {
       const EncoderPass& source = passes_[dice.between(0, kPieces - 1)];
       const int feature = dice.between(0, source.step.encoder_rows.features - 1);
       const bool embeds = !encoder.cross_attended && dice.coin();
@@ -25,7 +25,7 @@ class Scene {
                                : dice.between(0, 89));
       if (!encoder.cross_attended || (!seen_.empty() && dice.between(0, 5) > 0)) continue;
       pages.resize(dice.between(encoder.spec.family == MediaFamily::kWhisper || seen_.empty() ? 1 : 0, 3));
-      for (SeenPage& seen : pages)
+      for (VisiblePage& seen : pages)
         seen = {dice.between(0, kPieces - 1), dice.between(1, encoder.rows.features)};
     }
   }
@@ -83,9 +83,9 @@ class Scene {
       if (seen_[position].empty()) continue;
       std::vector<int>& with_media = step.lists[kRowsWithMedia];
       if (row > 0 && seen_[position] == seen_[position - 1]) {
-        ++step.sights.back().rows.end;
+        ++step.masks.back().rows.end;
       } else {
-        step.add_sight(Range{0, 1} + static_cast<int>(with_media.size()), seen_[position]);
+        step.add_mask(Range{0, 1} + static_cast<int>(with_media.size()), seen_[position]);
       }
       with_media.push_back(row);
     }
@@ -95,7 +95,7 @@ class Scene {
   const Encoder& encoder_;
   std::vector<EncoderPass> passes_;
   std::vector<TokenId> tokens_;
-  std::vector<std::vector<SeenPage>> seen_;  // by position
+  std::vector<std::vector<VisiblePage>> seen_;  // by position
 };
 
 }  // namespace tenon::testing

@@ -11,10 +11,10 @@ namespace {
 // Enough tasks that the last to finish leaves the other threads idle only briefly.
 constexpr int64_t kTasksPerThread = 12;
 
-// Rows whose tasks are cut alike: a sequence's, or a sight's.
+// Rows whose tasks are cut alike: a sequence's, or a mask's.
 struct Run {
   Range rows;
-  std::span<const SeenPage> pages;
+  std::span<const VisiblePage> pages;
 };
 
 template <typename Visit>
@@ -23,7 +23,7 @@ void for_each_run(const AttentionOperands& operands, const Visit& visit) {
   if (operands.is_causal()) {
     for (const StepSequence& sequence : step.sequences) visit(Run{sequence.rows});
   } else {
-    for (const Sight& sight : step.sights) visit(Run{sight.rows, step.pages_of(sight)});
+    for (const AttentionMask& mask : step.masks) visit(Run{mask.rows, step.pages_of(mask)});
   }
 }
 

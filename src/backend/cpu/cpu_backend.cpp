@@ -1,7 +1,7 @@
 #include "backend/cpu/cpu_backend.h"
 
-#include "backend/cpu/code_panels.h"
 #include "backend/cpu/panels.h"
+#include "backend/cpu/quantized_panels.h"
 
 namespace tenon {
 namespace {
@@ -15,14 +15,14 @@ constexpr int kLeastBlockTiles = 4;
 
 void CpuBackend::pack(MatrixView matrix, Range channels, const std::byte* rows) {
   if (matrix.format.is_quantized()) {
-    cpu::pack_code_panels(matrix, channels, code_rows(matrix, rows));
+    cpu::pack_quantized_panels(matrix, channels, quantized_rows(matrix, rows));
   } else {
     cpu::pack_panels(matrix, channels, rows);
   }
 }
 
 void CpuBackend::unpack(MatrixView matrix, int channel, float* out) {
-  (matrix.format.is_quantized() ? cpu::unpack_code_channel : cpu::unpack_channel)(matrix, channel, out);
+  (matrix.format.is_quantized() ? cpu::unpack_quantized_channel : cpu::unpack_channel)(matrix, channel, out);
 }
 
 // Fewer than `least_rows` are not worth handing to another thread.
@@ -45,7 +45,7 @@ void CpuBackend::linear(const LinearOperands& operands) {
   size_t tile_bytes = sizeof(float) * cpu::kTileRows * static_cast<size_t>(operands.in.width);
   if (format.is_integer()) {
     for_row_ranges(operands.out.rows, 4, [&](Range rows) { kernels_.quantize_inputs(operands, rows); });
-    tile_bytes = sizeof(numeric::InputBlock) * cpu::kTileRows * ceil_div(operands.in.width, kCodeBlock);
+    tile_bytes = sizeof(numeric::InputBlock) * cpu::kTileRows * ceil_div(operands.in.width, kQuantBlock);
   }
   const auto kernel = format.is_quantized() ? kernels_.code_linear : kernels_.linear;
   const int tiles = ceil_div(operands.out.rows, cpu::kTileRows);

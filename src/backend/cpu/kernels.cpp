@@ -11,8 +11,8 @@
 #include <sys/auxv.h>
 #endif
 
-#include "backend/cpu/code_panels.h"
 #include "backend/cpu/panels.h"
+#include "backend/cpu/quantized_panels.h"
 #include "backend/cpu/visibility.h"
 #include "backend/host/sizing.h"
 #include "backend/numeric.h"
@@ -42,7 +42,7 @@ namespace {
 #include "backend/cpu/simd/linear.inl"
 #include "backend/cpu/simd/quantize_inputs.inl"
 
-#include "backend/cpu/simd/code_linear.inl"
+#include "backend/cpu/simd/quantized_linear.inl"
 
 #include "backend/cpu/simd/widened_linear.inl"
 

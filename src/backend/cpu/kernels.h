@@ -22,7 +22,7 @@ struct LinearTask {
 
 constexpr int kMaxTaskQueries = 8 * kTileRows;
 
-// Some queries of one sequence, or of one sight, that share a KV head. Query q is row q / heads.size(), and
+// Some queries of one sequence, or of one mask, that share a KV head. Query q is row q / heads.size(), and
 // head q % heads.size() of `heads`.
 struct AttentionTask {
   Range heads;
@@ -31,7 +31,7 @@ struct AttentionTask {
   // If set, each segment's results are left here, [segment - segments.begin][query], to be merged later.
   float* partials = nullptr;
   // What the queries see, unless they are causal. The segments count through these, one page after another.
-  std::span<const SeenPage> pages;
+  std::span<const VisiblePage> pages;
 };
 
 struct Kernels {

@@ -258,7 +258,7 @@ __device__ AttentionTask task_at(const Attention& op, int index) {
   return task;
 }
 
-template <HalfType kType, int kChunks, bool kCoded>
+template <HalfType kType, int kChunks, bool kQuantized>
 __device__ void attend(const Attention& op) {
   const Assignment own(op, task_at(op, block_x() / blocks_for_task(op)));
   const AttentionTask& task = own.task();
@@ -270,7 +270,7 @@ __device__ void attend(const Attention& op) {
     cache_own_row(op, own);
     __syncthreads();
   }
-  Ring<kType, kChunks, kCoded> ring(op, own, memory + kChunks * kTaskQueries * kDepth);
+  Ring<kType, kChunks, kQuantized> ring(op, own, memory + kChunks * kTaskQueries * kDepth);
   if (writes) {
     prepare_queries(op, own, memory);
   } else {
@@ -291,44 +291,45 @@ __device__ void attend(const Attention& op) {
   }
 }
 
-template <HalfType kType, int kChunks, bool kCoded>
+template <HalfType kType, int kChunks, bool kQuantized>
 __global__ void __launch_bounds__(kAttentionThreads, 1) attention(const Attention op) {
   follow_previous_kernel();
   if constexpr (kType == HalfType::kF16 || kHasBf16) {
-    attend<kType, kChunks, kCoded>(op);
+    attend<kType, kChunks, kQuantized>(op);
   } else {
     trap();
   }
 }
 
-template <int kChunks, bool kCoded>
+template <int kChunks, bool kQuantized>
 int shared_bytes(const Target& target) {
-  return 2 * (kChunks * kTaskQueries * kDepth + RingShape<kCoded>::halves(target.async_copies));
+  return 2 * (kChunks * kTaskQueries * kDepth + RingShape<kQuantized>::halves(target.async_copies));
 }
 
-template <int kChunks, bool kCoded>
+template <int kChunks, bool kQuantized>
 Status enqueue_as(const Queue& queue, const Attention& op) {
   const int blocks = (2 * op.wide_count + op.task_count) * blocks_for_task(op);
   return launch(queue,
-                op.type == HalfType::kF16 ? attention<HalfType::kF16, kChunks, kCoded>
-                                          : attention<HalfType::kBF16, kChunks, kCoded>,
+                op.type == HalfType::kF16 ? attention<HalfType::kF16, kChunks, kQuantized>
+                                          : attention<HalfType::kBF16, kChunks, kQuantized>,
                 dim3(blocks, kChunks / kValueChunks<kChunks>), kAttentionThreads,
-                shared_bytes<kChunks, kCoded>(queue.target), op);
+                shared_bytes<kChunks, kQuantized>(queue.target), op);
 }
 
-template <bool kCoded>
+template <bool kQuantized>
 Status enqueue_for(const Queue& queue, const Attention& op) {
   const int size = op.cache.padded_size;
-  return size <= kDepth       ? enqueue_as<1, kCoded>(queue, op)
-         : size <= 2 * kDepth ? enqueue_as<2, kCoded>(queue, op)
-                              : enqueue_as<4, kCoded>(queue, op);
+  return size <= kDepth       ? enqueue_as<1, kQuantized>(queue, op)
+         : size <= 2 * kDepth ? enqueue_as<2, kQuantized>(queue, op)
+                              : enqueue_as<4, kQuantized>(queue, op);
 }
 
-template <bool kCoded, int... kChunks>
+template <bool kQuantized, int... kChunks>
 Status prepare(const Target& target) {
-  return first_failure(
-      {load_kernel(attention<HalfType::kF16, kChunks, kCoded>, shared_bytes<kChunks, kCoded>(target))...,
-       load_kernel(attention<HalfType::kBF16, kChunks, kCoded>, shared_bytes<kChunks, kCoded>(target))...});
+  return first_failure({load_kernel(attention<HalfType::kF16, kChunks, kQuantized>,
+                                    shared_bytes<kChunks, kQuantized>(target))...,
+                        load_kernel(attention<HalfType::kBF16, kChunks, kQuantized>,
+                                    shared_bytes<kChunks, kQuantized>(target))...});
 }
 
 }  // namespace

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cuda/codes.cuh"
+#include "backend/cuda/dequantize.cuh"
 #include "backend/cuda/visibility.cuh"
 
 // How keys and values come from the cache to a block of the attention kernel.
@@ -18,18 +18,18 @@ __device__ inline int first_value() { return block_y() * 2 * kDepth; }
 
 // A stage of codes ends in their scales. It is decoded into a chunk that lies before the ring, and is then
 // free at once.
-template <bool kCoded>
+template <bool kQuantized>
 struct RingShape {
-  static constexpr int kLineHalves = kCoded ? kDepth / 2 : kDepth;
-  static constexpr int kStageHalves = kSegment * (kLineHalves + (kCoded ? 2 : 0));
-  static constexpr int kFirstStage = kCoded ? kChunkHalves : 0;
+  static constexpr int kLineHalves = kQuantized ? kDepth / 2 : kDepth;
+  static constexpr int kStageHalves = kSegment * (kLineHalves + (kQuantized ? 2 : 0));
+  static constexpr int kFirstStage = kQuantized ? kChunkHalves : 0;
 
-  TENON_PORTABLE static constexpr int stages(bool async) { return async ? 3 : kCoded ? 1 : 2; }
+  TENON_PORTABLE static constexpr int stages(bool async) { return async ? 3 : kQuantized ? 1 : 2; }
   static constexpr int halves(bool async) { return kFirstStage + stages(async) * kStageHalves; }
 };
 
 // Brings the block each seen segment's chunks of keys and then of values, some stages ahead of their use.
-template <HalfType kType, int kChunks, bool kCoded>
+template <HalfType kType, int kChunks, bool kQuantized>
 class Ring {
  public:
   __device__ Ring(const Attention& op, const Assignment& own, Half* memory)
@@ -48,7 +48,7 @@ class Ring {
   __device__ void with_next_chunk(const Use& use) {
     wait_for_fetches<kAhead - 1>();
     __syncthreads();
-    if constexpr (kCoded) {
+    if constexpr (kQuantized) {
       if (op_.cache.code == Code::kFp8) {
         decode_stage<Code::kFp8>(stage(reading_));
       } else {
@@ -61,15 +61,15 @@ class Ring {
     const bool fetching = begin(writing, fetches);
 
     if (fetching && !kLeavesRegisters) end(writing, fetches);
-    use(kCoded ? memory_ : stage(reading_));
+    use(kQuantized ? memory_ : stage(reading_));
     if (fetching && kLeavesRegisters) end(writing, fetches);
     reading_ = (reading_ + 1) % kStages;
   }
 
  private:
-  using Shape = RingShape<kCoded>;
+  using Shape = RingShape<kQuantized>;
   static constexpr int kStages = Shape::stages(kAsyncCopies);
-  static constexpr int kAhead = kCoded ? kStages : kStages - 1;
+  static constexpr int kAhead = kQuantized ? kStages : kStages - 1;
   static constexpr int kLinePieces = Shape::kLineHalves / kPieceHalves;
   static constexpr int kLineStep = kAttentionThreads / kLinePieces;
   static constexpr int kPieces = kSegment / kLineStep;
@@ -88,7 +88,7 @@ class Ring {
   }
   __device__ static int place(int piece) {
     return piece * kLineStep * Shape::kLineHalves +
-           (kCoded ? thread() * kPieceHalves : swizzled(first_key(), column()));
+           (kQuantized ? thread() * kPieceHalves : swizzled(first_key(), column()));
   }
 
   // Of the threads that have the keys of one piece of scales, each of the first takes another such piece.
@@ -111,7 +111,7 @@ class Ring {
     if (more) {
       Cache cache = op_.cache;
       // So that the compiler knows its strides.
-      cache.code = kCoded ? Code::kInt8 : Code::kPlain;
+      cache.code = kQuantized ? Code::kInt8 : Code::kPlain;
       const bool of_value = chunk_ >= kChunks;
       const int along =
           ((of_value ? first_value() / kDepth : 0) + chunk_ % kChunks) * Shape::kLineHalves + column();
@@ -122,7 +122,7 @@ class Ring {
         const Half* from = first + int64_t{max(tiles_[i], 0)} * cache.tile_halves();
         begin_fetch(fetches.lines[i], to + place(i), from, tiles_[i] >= 0 ? halves : 0);
       }
-      if (kCoded && scale_piece() < kPieces) begin_scales(cache, of_value, to, fetches.scales);
+      if (kQuantized && scale_piece() < kPieces) begin_scales(cache, of_value, to, fetches.scales);
       ++chunk_;
     }
     commit_fetches();
@@ -141,7 +141,7 @@ class Ring {
   __device__ static void end(Half* to, const Fetches& fetches) {
 #pragma unroll
     for (int i = 0; i < kPieces; ++i) end_fetch(fetches.lines[i], to + place(i));
-    if (kCoded && scale_piece() < kPieces) end_fetch(fetches.scales, to + scale_place(scale_key()));
+    if (kQuantized && scale_piece() < kPieces) end_fetch(fetches.scales, to + scale_place(scale_key()));
   }
 
   template <Code kCode>

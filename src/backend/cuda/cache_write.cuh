@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cuda/codes.cuh"
+#include "backend/cuda/dequantize.cuh"
 #include "backend/numeric.h"
 
 // What CacheWrite does with one head of one row, whether in its own kernel or in attention's. Each takes a

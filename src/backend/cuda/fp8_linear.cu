@@ -1,6 +1,6 @@
 // Products of FP8 weights and FP8 inputs on mma.sync, from sm_89 on.
 
-#include "backend/cuda/codes.cuh"
+#include "backend/cuda/dequantize.cuh"
 #include "backend/cuda/linear.cuh"
 
 namespace tenon::gpu {

@@ -35,7 +35,7 @@ struct Queue {
 
 // Each loads its file's kernels onto the current device.
 Status prepare_linear(const Target& target);
-Status prepare_code_linear(const Target& target);
+Status prepare_quantized_linear(const Target& target);
 Status prepare_fp8_linear(const Target& target);
 Status prepare_attention(const Target& target);
 Status prepare_rows();
@@ -74,7 +74,7 @@ Status enqueue_wide_tasks(const Queue& queue, const Attention& op);
 }  // namespace hopper
 
 Status enqueue(const Queue& queue, const Linear& op);
-Status enqueue_with_codes(const Queue& queue, const Linear& op);
+Status enqueue_quantized(const Queue& queue, const Linear& op);
 Status enqueue_with_fp8(const Queue& queue, const Linear& op);
 Status enqueue_fp8_rows(const Queue& queue, const Linear& op);
 Status enqueue(const Queue& queue, const Attention& op);

@@ -75,7 +75,7 @@ Status enqueue(const Queue& queue, const Linear& operands) {
     if (op.variant >= hopper::kFirstVariant) return hopper::enqueue(queue, op);
   }
   if (op.fp8.scales != nullptr) return enqueue_with_fp8(queue, op);
-  if (op.weight.codes.code != Code::kPlain) return enqueue_with_codes(queue, op);
+  if (op.weight.codes.code != Code::kPlain) return enqueue_quantized(queue, op);
   return product::enqueue_with<PlainWeights>(queue, op);
 }
 

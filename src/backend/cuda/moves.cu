@@ -1,6 +1,6 @@
 // Kernels that only move data: within a device, between devices, and to and from the host.
 
-#include "backend/cuda/codes.cuh"
+#include "backend/cuda/dequantize.cuh"
 #include "backend/cuda/kernels.cuh"
 
 namespace tenon::gpu {
@@ -69,8 +69,8 @@ __global__ void __launch_bounds__(kThreads) convert(const Convert op) {
 __global__ void __launch_bounds__(kThreads) carry_tokens(const CarryTokens op) {
   follow_previous_kernel();
   const int row = block_x() * threads() + thread();
-  if (row < op.rows && op.keys[row] >= op.first_drawn)
-    op.keys[row] = op.drawn[op.keys[row] - op.first_drawn].token;
+  if (row < op.rows && op.keys[row] >= op.first_sampled)
+    op.keys[row] = op.sampled[op.keys[row] - op.first_sampled].token;
 }
 
 // Columns from `first` on, `count` Units of each row.

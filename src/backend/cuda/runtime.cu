@@ -56,7 +56,7 @@ class VendorRuntime final : public Runtime {
       }
     }
     prepared_[device] = succeeded(
-        first_failure({prepare_linear(target), prepare_code_linear(target),
+        first_failure({prepare_linear(target), prepare_quantized_linear(target),
                        card.has_fp8 ? prepare_fp8_linear(target) : kSuccess, prepare_attention(target),
                        prepare_rows(), prepare_moves(), prepare_sample(), prepare_checks()}),
         "FuncSetAttribute");

@@ -1,6 +1,6 @@
-// Draws tokens and finds log-probabilities, in rounds. In a round each part of a row goes over its own slice,
-// and the last to finish combines what all have found. A launch is one round, except that in the last launch
-// that block goes on alone until the row is done.
+// Samples tokens and finds log-probabilities, in rounds. In a round each part of a row goes over its own
+// slice, and the last to finish combines what all have found. A launch is one round, except that in the last
+// launch that block goes on alone until the row is done.
 
 #include "backend/cuda/kernels.cuh"
 #include "backend/cuda/sample_team.cuh"
@@ -14,8 +14,8 @@ constexpr int kLogitsForEachThread = 64;
 // With more, the wider warps of AMD's cards would have too few registers.
 constexpr int kMostRowThreads = kWarp == 32 ? kMostThreads : kMostThreads / 2;
 
-// Enough for a survey, a histogram and a race. Only the rank of a token so drawn is then left, if it is asked
-// for and the token is not the likeliest, which does not repay a launch in every step.
+// Enough for a survey, a histogram and a race. Only the rank of a token so sampled is then left, if it is
+// asked for and the token is not the likeliest, which does not repay a launch in every step.
 constexpr int kSpreadLaunches = 3;
 
 struct SampleLaunch {
@@ -26,12 +26,12 @@ struct SampleLaunch {
 
 // What a block knows of its row. It is kept in shared memory, which leaves the registers to the passes.
 struct Row {
-  DeviceDraw draw;
+  DeviceSample request;
   float* logits;
   int width;
-  TokenId own_token;  // if the draw counts it
+  TokenId own_token;  // if the sample counts it
   const LogitEdit* edits;
-  Drawn* drawn;
+  Sampled* sampled;
   Team team;
   // A round reads `now`, and its first thread writes `next`.
   Progress now;
@@ -46,15 +46,15 @@ struct Row {
 
   __device__ Team alone() { return {own_scratch, {width, 1}}; }
   __device__ Slice slice() const { return team.slice_of(logits); }
-  __device__ bool has_top_k() const { return draw.top_k > 0 && draw.top_k < width; }
-  __device__ bool has_cut_off() const { return has_top_k() || draw.top_p < 1; }
-  __device__ int listed() const { return min(draw.listed, width); }
+  __device__ bool has_top_k() const { return request.top_k > 0 && request.top_k < width; }
+  __device__ bool has_cut_off() const { return has_top_k() || request.top_p < 1; }
+  __device__ int listed() const { return min(request.listed, width); }
   // A prompt may hold a token that has no logit.
   __device__ float logit_at(TokenId token) const { return token < width ? logits[token] : kMinusInfinity; }
 
   template <typename Use>
   __device__ void while_edited(const Slice& tokens, const Use& use) {
-    with_edits(draw, edits, own_token, now.bans, tokens, originals, use);
+    with_edits(request, edits, own_token, now.bans, tokens, originals, use);
   }
 };
 
@@ -98,7 +98,7 @@ struct Survivors {
 
 __device__ void tally_histogram(Row& row) {
   const Extent& extent = row.now.edited;
-  const Weights weights(row.draw, extent.best.logit);
+  const Weights weights(row.request, extent.best.logit);
   const bool counts = row.has_top_k();
   Histogram& own = row.histogram;
   own.fill(row.slice(), EvenBins(extent), [&](float logit) { return counts ? 1 : mass_of(weights(logit)); });
@@ -120,15 +120,15 @@ __device__ void tally_race(const Row& row) {
     const EvenBins bins(now.edited);
     const auto end = static_cast<int>(now.crossing.bin);
     winner = race(filter(row.slice(), [&](float logit) { return bins(logit) < end; }),
-                  Weights(row.draw, now.edited.best.logit), row.draw.stream, now.edited.best.token);
+                  Weights(row.request, now.edited.best.logit), row.request.stream, now.edited.best.token);
   }
   team.report(&Tally::winner, winner);
 }
 
-__device__ void tally_draw(Row& row) {
+__device__ void tally_sample(Row& row) {
   const Progress& now = row.now;
   // The survey for the log-probabilities has served for both.
-  if (now.pass == Pass::kDrawn || (now.needs_best && !has_edits(row.draw))) return;
+  if (now.pass == Pass::kSampled || (now.needs_best && !has_edits(row.request))) return;
   row.while_edited(row.slice(), [&] {
     if (now.pass == Pass::kSurvey) {
       row.team.report(&Tally::edited, extent_of(row.slice()));
@@ -179,18 +179,18 @@ __device__ void conclude_survey(Row& row) {
   next.token = best.token;
   if (best.logit == kMinusInfinity && next.bans) {
     next.bans = false;
-  } else if (row.draw.temperature < kGreedyBelow || !(fabsf(best.logit) <= FLT_MAX)) {
-    next.pass = Pass::kDrawn;
+  } else if (row.request.temperature < kGreedyBelow || !(fabsf(best.logit) <= FLT_MAX)) {
+    next.pass = Pass::kSampled;
   } else {
     next.pass = row.has_cut_off() ? Pass::kHistogram : Pass::kRace;
   }
 }
 
 __device__ void conclude_histogram(Row& row) {
-  const DeviceDraw& draw = row.draw;
+  const DeviceSample& request = row.request;
   if (row.team.is_spread()) row.histogram.copy(row.team.histogram());
-  const Crossing crossing = row.histogram.crossing(row.has_top_k() ? Quota{static_cast<uint64_t>(draw.top_k)}
-                                                                   : Quota{0, draw.top_p});
+  const Crossing crossing = row.histogram.crossing(
+      row.has_top_k() ? Quota{static_cast<uint64_t>(request.top_k)} : Quota{0, request.top_p});
   if (thread() != 0) return;
   row.next.crossing = crossing;
   row.next.pass = Pass::kRace;
@@ -199,19 +199,19 @@ __device__ void conclude_histogram(Row& row) {
 // Finds the exact cut-off among the survivors, and races those above it.
 __device__ Runner race_survivors(Row& row) {
   const Survivors tokens{row};
-  const DeviceDraw& draw = row.draw;
+  const DeviceSample& request = row.request;
   const Progress& now = row.now;
-  Weights weights(draw, now.edited.best.logit);
+  Weights weights(request, now.edited.best.logit);
   if (row.has_top_k()) {
     weights.least_logit = cut_off(
-        tokens, {static_cast<uint64_t>(draw.top_k)}, [](float /*logit*/) { return 1; }, row.histogram);
+        tokens, {static_cast<uint64_t>(request.top_k)}, [](float /*logit*/) { return 1; }, row.histogram);
   }
-  if (draw.top_p < 1) {
+  if (request.top_p < 1) {
     weights.least_logit = cut_off(
-        tokens, row.has_top_k() ? Quota{0, draw.top_p} : Quota{now.crossing.missing},
+        tokens, row.has_top_k() ? Quota{0, request.top_p} : Quota{now.crossing.missing},
         [&](float logit) { return mass_of(weights(logit)); }, row.histogram);
   }
-  return race(tokens, weights, draw.stream, now.edited.best.token);
+  return race(tokens, weights, request.stream, now.edited.best.token);
 }
 
 __device__ void conclude_race(Row& row) {
@@ -225,10 +225,10 @@ __device__ void conclude_race(Row& row) {
   if (thread() != 0) return;
   // Otherwise the favourite stays, as it does on the host when min-p rules out every token.
   if (winner.token != kNoToken) row.next.token = static_cast<TokenId>(winner.token);
-  row.next.pass = Pass::kDrawn;
+  row.next.pass = Pass::kSampled;
 }
 
-__device__ void conclude_draw(Row& row) {
+__device__ void conclude_sample(Row& row) {
   const Progress& now = row.now;
   if (now.pass == Pass::kSurvey) {
     conclude_survey(row);
@@ -264,22 +264,24 @@ __device__ void conclude_logprobs(Row& row) {
     if (const int listed = row.listed(); listed > 0) {
       const Candidate placed =
           list_likeliest(List{team.likeliest(), team.layout.parts * listed}, listed, row.shortlist).or_nan();
-      if (thread() < listed) row.drawn->likeliest[thread()] = {placed.token, logprob_of(placed.logit, next)};
+      if (thread() < listed)
+        row.sampled->likeliest[thread()] = {placed.token, logprob_of(placed.logit, next)};
     }
   }
   // The likeliest token needs no round for its rank.
   const int likelier = now.ranks() ? team.combined(&Tally::likelier) : 0;
   if (thread() == 0 && next.ranks() && (now.ranks() || next.token == next.given_best.token)) {
-    row.drawn->rank = likelier + 1;
+    row.sampled->rank = likelier + 1;
     next.needs_rank = false;
   }
 }
 
-__device__ Progress first_progress(const DeviceDraw& draw) {
+__device__ Progress first_progress(const DeviceSample& request) {
   Progress progress;
-  progress.pass = draw.kind == DeviceDraw::Kind::kScore ? Pass::kDrawn : Pass::kSurvey;
-  progress.token = draw.token;
-  progress.needs_best = progress.needs_sum = progress.needs_rank = draw.listed != DeviceDraw::kNoLogprobs;
+  progress.pass = request.kind == DeviceSample::Kind::kScore ? Pass::kSampled : Pass::kSurvey;
+  progress.token = request.token;
+  progress.needs_best = progress.needs_sum = progress.needs_rank =
+      request.listed != DeviceSample::kNoLogprobs;
   return progress;
 }
 
@@ -289,14 +291,14 @@ __device__ void take_up(Row& row, const SampleLaunch& launch) {
   row.width = op.width;
   const Team team =
       op.parts > 1 ? Team{op.scratch + int64_t{layout.row_bytes()} * block_x(), layout} : row.alone();
-  const DeviceDraw draw = op.draws[block_x()];
-  row.now = row.next = launch.is_first ? first_progress(draw) : team.header().progress;
-  row.draw = draw;
+  const DeviceSample request = op.samples[block_x()];
+  row.now = row.next = launch.is_first ? first_progress(request) : team.header().progress;
+  row.request = request;
   row.team = team;
   row.logits = op.logits.row(block_x());
-  row.own_token = draw.counts_own_token != 0 ? op.tokens[op.token_rows[block_x()]] : kNoToken;
-  row.edits = op.edits + draw.first_edit;
-  row.drawn = op.drawn + block_x();
+  row.own_token = request.counts_own_token != 0 ? op.tokens[op.token_rows[block_x()]] : kNoToken;
+  row.edits = op.edits + request.first_edit;
+  row.sampled = op.sampled + block_x();
   row.alone().header().survivors = 0;
 }
 
@@ -305,7 +307,7 @@ __global__ void __launch_bounds__(kMostRowThreads) sample(const SampleLaunch lau
   Row& row = *reinterpret_cast<Row*>(shared_memory() + kBlockScratch<Runner>);
   if (thread() == 0) take_up(row, launch);
   __syncthreads();
-  if (row.draw.kind == DeviceDraw::Kind::kOnHost || (!launch.is_first && row.now.is_done())) return;
+  if (row.request.kind == DeviceSample::Kind::kOnHost || (!launch.is_first && row.now.is_done())) return;
   // No part adds to either before the next launch.
   if (launch.is_first && row.team.is_spread() && block_y() == 0) {
     if (row.has_cut_off()) row.team.histogram().clear();
@@ -314,9 +316,9 @@ __global__ void __launch_bounds__(kMostRowThreads) sample(const SampleLaunch lau
   const Progress& next = row.next;
   while (true) {
     tally_logprobs(row);
-    tally_draw(row);
+    tally_sample(row);
     if (!row.team.arrives_last(launch.op.counters)) return;
-    conclude_draw(row);
+    conclude_sample(row);
     conclude_logprobs(row);
     __syncthreads();
     if (next.is_done() || !launch.is_last) break;
@@ -330,8 +332,8 @@ __global__ void __launch_bounds__(kMostRowThreads) sample(const SampleLaunch lau
   row.team.header().progress = next;
   if (!next.is_done()) return;
   const float logit = row.logit_at(next.token);
-  row.drawn->token = next.token;
-  row.drawn->logprob = row.draw.listed == DeviceDraw::kNoLogprobs ? logit : logprob_of(logit, next);
+  row.sampled->token = next.token;
+  row.sampled->logprob = row.request.listed == DeviceSample::kNoLogprobs ? logit : logprob_of(logit, next);
 }
 
 __global__ void __launch_bounds__(kMostRowThreads) adjust_logits(const AdjustLogits op) {

@@ -8,21 +8,21 @@
 // The host sampler's edits, weights and race, for any set of a row's tokens.
 namespace tenon::gpu::sampling {
 
-__device__ inline bool has_edits(const DeviceDraw& draw) {
-  return draw.edits > 0 || draw.counts_own_token != 0;
+__device__ inline bool has_edits(const DeviceSample& request) {
+  return request.edits > 0 || request.counts_own_token != 0;
 }
 
 // Calls `use` while the slice is as the row's edits leave it, and then undoes them.
 template <typename Use>
-__device__ void with_edits(const DeviceDraw& draw, const LogitEdit* edits, TokenId own, bool bans,
+__device__ void with_edits(const DeviceSample& request, const LogitEdit* edits, TokenId own, bool bans,
                            const Slice& slice, float* originals, const Use& use) {
-  const bool changes = has_edits(draw) && slice.first < slice.end;
+  const bool changes = has_edits(request) && slice.first < slice.end;
   // The row's own token comes last, unless it has an edit already.
   bool adds_own = false;
   const auto for_edits = [&](const auto& visit) {
     __syncthreads();
-    for (int i = thread(); i < draw.edits + (adds_own ? 1 : 0); i += threads()) {
-      const LogitEdit edit = i < draw.edits ? edits[i] : LogitEdit{own};
+    for (int i = thread(); i < request.edits + (adds_own ? 1 : 0); i += threads()) {
+      const LogitEdit edit = i < request.edits ? edits[i] : LogitEdit{own};
       if (slice.contains(edit.token)) visit(edit, edit.token == own, slice.logits[edit.token], originals[i]);
     }
     __syncthreads();
@@ -30,14 +30,14 @@ __device__ void with_edits(const DeviceDraw& draw, const LogitEdit* edits, Token
   if (changes) {
     if (slice.contains(own)) {
       int listed = 0;
-      for (int i = thread(); i < draw.edits; i += threads()) listed += edits[i].token == own ? 1 : 0;
+      for (int i = thread(); i < request.edits; i += threads()) listed += edits[i].token == own ? 1 : 0;
       adds_own = across_block(listed, Plus(), 0) == 0;
     }
     for_edits([&](const LogitEdit& edit, bool is_own, float& logit, float& original) {
       original = logit;
       const int seen = is_own ? max(edit.count, 0) + 1 : edit.count;
       float edited = logit + edit.bias;
-      if (seen != LogitEdit::kUnseen) edited = draw.penalties.apply(edited, static_cast<float>(seen));
+      if (seen != LogitEdit::kUnseen) edited = request.penalties.apply(edited, static_cast<float>(seen));
       logit = bans && edit.banned != 0 ? kMinusInfinity : edited;
     });
   }
@@ -55,8 +55,8 @@ struct Weights {
   float floor;
   float least_logit = kMinusInfinity;
 
-  __device__ Weights(const DeviceDraw& draw, float best_logit)
-      : best(best_logit), scale(1 / draw.temperature), floor(fmaxf(draw.min_p, FLT_MIN)) {}
+  __device__ Weights(const DeviceSample& request, float best_logit)
+      : best(best_logit), scale(1 / request.temperature), floor(fmaxf(request.min_p, FLT_MIN)) {}
 
   __device__ float operator()(float logit) const {
     const float weight = logit >= least_logit ? numeric::exp((logit - best) * scale) : 0;

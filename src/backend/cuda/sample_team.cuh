@@ -6,12 +6,12 @@
 // The blocks that share a row of logits, and what they leave for each other.
 namespace tenon::gpu::sampling {
 
-// The draw's passes over the edited logits, in their order.
+// The sample's passes over the edited logits, in their order.
 enum class Pass : uint8_t {
   kSurvey,
   kHistogram,  // for top-k, or else for top-p
   kRace,
-  kDrawn,
+  kSampled,
 };
 
 // What is known of a row between two rounds.
@@ -29,8 +29,8 @@ struct Progress {
   float log_sum = 0;
 
   __device__ bool sums() const { return needs_sum && !needs_best; }
-  __device__ bool ranks() const { return needs_rank && pass == Pass::kDrawn; }
-  __device__ bool is_done() const { return pass == Pass::kDrawn && !needs_sum && !needs_rank; }
+  __device__ bool ranks() const { return needs_rank && pass == Pass::kSampled; }
+  __device__ bool is_done() const { return pass == Pass::kSampled && !needs_sum && !needs_rank; }
 };
 
 struct Sum {

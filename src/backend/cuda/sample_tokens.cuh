@@ -100,7 +100,7 @@ struct Extent {
 template <typename Tokens>
 __device__ Extent extent_of(const Tokens& tokens) {
   Extent extent;
-  // A NaN counts as the best of all, so that it is drawn and the host learns of it.
+  // A NaN counts as the best of all, so that it is sampled and the host learns of it.
   tokens.for_own([&](TokenId token, float logit) {
     extent = extent +
              Extent{{logit <= INFINITY ? logit : INFINITY, token}, logit > kMinusInfinity ? logit : INFINITY};

@@ -20,12 +20,12 @@ struct AttentionKind {
   bool operator==(const AttentionKind&) const = default;
 };
 
-// Consecutive rows with the same keys: a sequence's, or a sight's.
+// Consecutive rows with the same keys: a sequence's, or a mask's.
 struct Run {
   Range rows;
   int position = 0;  // of the first, in a sequence
   int table = 0;     // see AttentionTask
-  int segments = 0;  // of a sight's pages
+  int segments = 0;  // of a mask's pages
 };
 
 struct AttentionWork {

@@ -5,7 +5,7 @@
 
 #include "checkpoint/weight_format.h"
 #include "graph/activation.h"
-#include "graph/draw.h"
+#include "graph/sampling.h"
 
 // What each kernel is given. Every pointer is one that the device can follow. Rows begin on 16 bytes and are
 // padded to whole panels, as are vectors; a kernel may read and write the padding, which may hold anything.
@@ -53,7 +53,7 @@ using Code = WeightFormat::Code;
 // fp32 scale, the bottom, and its zero in bf16.
 struct Codes {
   Code code = Code::kPlain;
-  int group = kCodeBlock;
+  int group = kQuantBlock;
   int planes = 0;  // those left out are zero
 
   static constexpr int kMostPlanes = 3;
@@ -339,13 +339,13 @@ struct AdjustLogits {
   int banned_count = 0;
 };
 
-// Leaves the logits as they are. `drawn` may be in pinned memory.
+// Leaves the logits as they are. `sampled` may be in pinned memory.
 struct Sample {
   FloatRows logits;
   int rows = 0;
   int width = 0;
-  const DeviceDraw* draws = nullptr;
-  Drawn* drawn = nullptr;
+  const DeviceSample* samples = nullptr;
+  Sampled* sampled = nullptr;
   const LogitEdit* edits = nullptr;
   // Row r's own token is tokens[token_rows[r]].
   const int* tokens = nullptr;
@@ -355,12 +355,12 @@ struct Sample {
   int* counters = nullptr;  // one for each row; zero before and after
 };
 
-// Replaces each drawn_token(i) among the keys with drawn[i].token.
+// Replaces each sampled_token(i) among the keys with sampled[i].token.
 struct CarryTokens {
   int* keys = nullptr;
   int rows = 0;
-  int first_drawn = 0;  // drawn_token(0)
-  const Drawn* drawn = nullptr;
+  int first_sampled = 0;  // sampled_token(0)
+  const Sampled* sampled = nullptr;
 };
 
 // Copies rows between any memories that the device can reach. Sizes are counted in Halfs, and nothing needs

@@ -22,7 +22,7 @@ void pack_words(std::span<const uint8_t> codes, int channel, std::byte* panel) {
   }
 }
 
-void pack_headers(const CodeRows& rows, const Matrix& shape, int channel, std::byte* panel) {
+void pack_headers(const QuantizedRows& rows, const Matrix& shape, int channel, std::byte* panel) {
   for (int group = 0; group < std::ssize(rows.scales(0)); ++group) {
     const auto scale = std::bit_cast<uint32_t>(rows.scales(0)[group]);
     const std::array planes{static_cast<Half>(scale >> 16), static_cast<Half>(scale),
@@ -48,7 +48,7 @@ void pack_halves(const std::byte* rows, const Matrix& shape, std::byte* packed) 
   }
 }
 
-void pack_codes(const CodeRows& rows, const Matrix& shape, std::byte* packed) {
+void pack_codes(const QuantizedRows& rows, const Matrix& shape, std::byte* packed) {
   std::memset(packed, 0, sizeof(Half) * shape.panel_offset(shape.channels / kTile));
   const auto pack = shape.codes.bits() == 4 ? pack_words<Code::kInt4> : pack_words<Code::kInt8>;
   for (int channel = 0; channel < shape.channels; ++channel) {
@@ -58,7 +58,7 @@ void pack_codes(const CodeRows& rows, const Matrix& shape, std::byte* packed) {
   }
 }
 
-bool decodes_in_halves(const CodeRows& rows, int channels, HalfType type) {
+bool decodes_in_halves(const QuantizedRows& rows, int channels, HalfType type) {
   const auto holds = [type](float x) {
     return x == (type == HalfType::kF16 ? f16_to_float(float_to_f16(x)) : bf16_to_float(float_to_bf16(x)));
   };

@@ -10,9 +10,9 @@ namespace tenon::gpu {
 // From channels x inputs Halfs.
 void pack_halves(const std::byte* rows, const Matrix& shape, std::byte* packed);
 
-void pack_codes(const CodeRows& rows, const Matrix& shape, std::byte* packed);
+void pack_codes(const QuantizedRows& rows, const Matrix& shape, std::byte* packed);
 
 // Whether these are 4-bit codes of which `type` holds every scale, and every zero added to 136.
-bool decodes_in_halves(const CodeRows& rows, int channels, HalfType type);
+bool decodes_in_halves(const QuantizedRows& rows, int channels, HalfType type);
 
 }  // namespace tenon::gpu

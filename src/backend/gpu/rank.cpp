@@ -111,11 +111,11 @@ void Rank::upload_tables() const {
   compute_.transfer(arena_ + layout_.tables_offset, tables_->bytes.data(), tables_->bytes.size());
 }
 
-void Rank::carry_tokens(const Drawn* drawn) const {
-  compute_.launch(CarryTokens{table(tables_->tokens), tables_->tokens.count, drawn_token(0), drawn});
+void Rank::carry_tokens(const Sampled* sampled) const {
+  compute_.launch(CarryTokens{table(tables_->tokens), tables_->tokens.count, sampled_token(0), sampled});
 }
 
-Sample Rank::draws() const {
+Sample Rank::samples() const {
   const int rows = chunk_.size();
   int parts = sampler_choices_.for_rows(rows);
   if (parts == kUsualVariant) {
@@ -126,8 +126,8 @@ Sample Rank::draws() const {
   return {.logits = tensor<float>(program_.logits),
           .rows = rows,
           .width = width(program_.logits),
-          .draws = table(tables_->draws) + chunk_.begin,
-          .drawn = drawn(),
+          .samples = table(tables_->samples) + chunk_.begin,
+          .sampled = sampled(),
           .edits = table(tables_->edits),
           .tokens = table(tables_->tokens),
           .token_rows = table(tables_->logit_rows) + chunk_.begin,
@@ -136,7 +136,9 @@ Sample Rank::draws() const {
           .counters = counters()};
 }
 
-void Rank::copy_drawn(Drawn* to) const { compute_.transfer(to, drawn(), sizeof(Drawn) * chunk_.size()); }
+void Rank::copy_sampled(Sampled* to) const {
+  compute_.transfer(to, sampled(), sizeof(Sampled) * chunk_.size());
+}
 
 RowsView Rank::copy_logits(Range rows_of_chunk, float* to) const {
   const FloatRows logits = tensor<float>(program_.logits, rows_of_chunk.begin);

@@ -51,22 +51,22 @@ class Rank {
     chunk_ = chunk;
   }
   void upload_tables() const;
-  // `drawn` is the step before's, in pinned memory.
-  void carry_tokens(const Drawn* drawn) const;
+  // `sampled` is the step before's, in pinned memory.
+  void carry_tokens(const Sampled* sampled) const;
 
   void queue(int op) const;
   // Some rows of an op that is a Linear.
   void queue_product(int op, Range rows) const;
-  void queue_draws() const { compute_.launch(draws()); }
+  void queue_sampling() const { compute_.launch(samples()); }
 
   // What those give their kernels.
   Linear product(int index, Range rows) const;
   Attention attention(int index) const;
-  Sample draws() const;
-  Drawn* drawn() const { return reinterpret_cast<Drawn*>(arena_ + layout_.drawn_offset); }
+  Sample samples() const;
+  Sampled* sampled() const { return reinterpret_cast<Sampled*>(arena_ + layout_.sampled_offset); }
 
   // Into pinned memory.
-  void copy_drawn(Drawn* to) const;
+  void copy_sampled(Sampled* to) const;
   RowsView copy_logits(Range rows_of_chunk, float* to) const;
   RowsView copy_features(Range rows, float* to) const;
 

@@ -3,7 +3,7 @@
 #include <cstddef>
 
 #include "base/portable.h"
-#include "graph/draw.h"
+#include "graph/sampling.h"
 
 // The memory in which the blocks of threads that share a row of logits leave each other their results.
 namespace tenon::gpu {

@@ -125,7 +125,7 @@ bool is_exchange(const Op& op) {
 size_t step_table_bytes(const Bounds& bounds) {
   // A key, a position, a logit row and two lists; and the pages that it sees.
   const size_t row =
-      5 * sizeof(int) + sizeof(CachePlace) + sizeof(DeviceDraw) + sizeof(SeenPage) * bounds.items;
+      5 * sizeof(int) + sizeof(CachePlace) + sizeof(DeviceSample) + sizeof(VisiblePage) * bounds.items;
   return row * bounds.tokens + kMostTaskLists * task_list_bytes(bounds.tokens) +
          (sizeof(BlockId) * ceil_div(bounds.max_length, bounds.block_size) + sizeof(LogitEdit) * kMostEdits) *
              bounds.sequences +
@@ -180,7 +180,7 @@ size_t host_bytes(const Program& program, const RankLayout& layout) {
   }
   if (program.seat.rank == 0) bytes += 2 * exchange_bytes(program, layout);
   if (program.logits == kNone) return bytes;
-  return bytes + (program.seat.stages + 1) * (step_table_bytes(bounds) + sizeof(Drawn) * bounds.tokens) +
+  return bytes + (program.seat.stages + 1) * (step_table_bytes(bounds) + sizeof(Sampled) * bounds.tokens) +
          sizeof(float) * kHostLogitRows * layout.tensors[program.logits].stride +
          layout.sampler_threads * host::sampler_bytes(program.tensors[program.logits].width);
 }

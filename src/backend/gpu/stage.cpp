@@ -113,7 +113,7 @@ void Stage::run_exchange(std::span<const int> ops) {
 void Stage::queue_head_ops(const Tables& tables, Range chunk) {
   enter(tables, chunk);
   replay(Part::kHead);
-  if (ranks_.front().program().logits != kNone) ranks_.front().queue_draws();
+  if (ranks_.front().program().logits != kNone) ranks_.front().queue_sampling();
 }
 
 void Stage::capture(const Tables& tables) {
@@ -130,13 +130,13 @@ void Stage::capture(const Tables& tables) {
   check(runtime_);
 }
 
-void Stage::queue_body(const Tables& tables, const Stage* previous, const Drawn* drawn) {
+void Stage::queue_body(const Tables& tables, const Stage* previous, const Sampled* sampled) {
   enter(tables);
-  // The first rank's stream is the one that brings the draws to the host.
-  if (tables.has_drawn_tokens) exchange_->fan_out();
+  // The first rank's stream is the one that brings the samples to the host.
+  if (tables.has_sampled_tokens) exchange_->fan_out();
   for (const Rank& rank : ranks_) {
     rank.upload_tables();
-    if (tables.has_drawn_tokens) rank.carry_tokens(drawn);
+    if (tables.has_sampled_tokens) rank.carry_tokens(sampled);
   }
   if (previous != nullptr) previous->exchange_->hand_over(ranks_);
   if (bridge_ != nullptr) bridge_->receive(ranks_);
@@ -152,10 +152,10 @@ void Stage::queue_body(const Tables& tables, const Stage* previous, const Drawn*
   exchange_->fan_in();
 }
 
-void Stage::queue_head(const Tables& tables, Range chunk, Drawn* drawn) {
+void Stage::queue_head(const Tables& tables, Range chunk, Sampled* sampled) {
   if (!tables.bucket.has_head()) queue_head_ops(tables, chunk);
   enter(tables, chunk);
-  if (ranks_.front().program().logits != kNone) ranks_.front().copy_drawn(drawn + chunk.begin);
+  if (ranks_.front().program().logits != kNone) ranks_.front().copy_sampled(sampled + chunk.begin);
 }
 
 void Stage::queue_pass(int replica, std::span<const Step* const> pieces) {

@@ -40,14 +40,14 @@ class Stage {
   // Throws if a kernel that has ended gave up a wait.
   void check_waits() const;
 
-  // Keeps a graph for tables.bucket: of the body, and in the last stage of the head and the draws, if the
+  // Keeps a graph for tables.bucket: of the body, and in the last stage of the head and the samples, if the
   // bucket has them.
   void capture(const Tables& tables);
 
-  // `previous` is the stage before, which has queued this step. `drawn` is what the step before draws.
-  void queue_body(const Tables& tables, const Stage* previous, const Drawn* drawn);
-  // If the head has been queued with the body, this only copies the draws.
-  void queue_head(const Tables& tables, Range chunk, Drawn* drawn);
+  // `previous` is the stage before, which has queued this step. `sampled` is what the step before samples.
+  void queue_body(const Tables& tables, const Stage* previous, const Sampled* sampled);
+  // If the head has been queued with the body, this only copies the samples.
+  void queue_head(const Tables& tables, Range chunk, Sampled* sampled);
 
   // One pass on all of the ranks, or if they are replicas one on each, to which the pieces are dealt in turn.
   // It fills the slots of `readers`, and also brings each output to the host if there is a `use`. Blocks.

@@ -101,10 +101,10 @@ std::vector<Run> TableWriter::runs_of(const Step& step, CacheGroup group, int fi
     return runs;
   }
   const int page_segments = page_geometry({group}, bounds_).block_size / numeric::kSegment;
-  for (const Sight& sight : step.sights) {
+  for (const AttentionMask& mask : step.masks) {
     runs.push_back(
-        {sight.rows, 0, first_entry + static_cast<int>(blocks.size()), sight.pages.size() * page_segments});
-    for (const auto [page, length] : step.pages_of(sight)) blocks.insert(blocks.end(), {page, length});
+        {mask.rows, 0, first_entry + static_cast<int>(blocks.size()), mask.pages.size() * page_segments});
+    for (const auto [page, length] : step.pages_of(mask)) blocks.insert(blocks.end(), {page, length});
   }
   return runs;
 }
@@ -121,13 +121,13 @@ Tables TableWriter::write(const Step& step, Bucket bucket, std::span<std::byte> 
                 .step_rows = static_cast<int>(step.rows.size()),
                 .fill = step.fill,
                 .encoder_rows = step.encoder_rows};
-  tables.has_drawn_tokens = std::ranges::any_of(step.rows, is_drawn, &StepRow::token);
+  tables.has_sampled_tokens = std::ranges::any_of(step.rows, is_sampled, &StepRow::token);
   tables.has_lone_rows = bucket.rows > 0 ? !bucket.mixed : has_lone_rows(step, bounds_.block_size);
   tables.tokens = packer.put<int>(step.rows | transform(&StepRow::token), bucket.rows);
   tables.positions = packer.put<int>(step.rows | transform(position_of), bucket.rows);
   tables.places = packer.put<CachePlace>(step.rows | transform(place_of), bucket.rows, {kNone});
   tables.logit_rows = packer.put<int>(step.logit_rows, bucket.rows, kNone);
-  tables.draws = packer.put<DeviceDraw>(step.draws, tables.logit_rows.count);
+  tables.samples = packer.put<DeviceSample>(step.samples, tables.logit_rows.count);
   for (ListId list = 0; list < kMaxLists; ++list) {
     const bool padded = bucket.media && list == kRowsWithMedia;
     tables.lists[list] = packer.put<int>(step.lists[list], padded ? bucket.rows : 0, kNone);
@@ -160,20 +160,20 @@ Tables TableWriter::write(const Step& step, Bucket bucket, std::span<std::byte> 
 Tables TableWriter::write_pass(std::span<const Step* const> pieces, std::span<std::byte> memory) const {
   using std::views::transform;
   const auto count = static_cast<int>(pieces.size());
-  Step sights;
+  Step masks;
   std::vector<EncoderRows> firsts;
   for (int index = 0; index < count; ++index) {
     const Step& piece = *pieces[index];
-    const EncoderRows first = firsts.emplace_back(sights.encoder_rows);
-    for (const Sight& sight : piece.sights) {
-      TENON_ASSERT(sight.pages.size() == 1);
-      sights.add_sight(sight.rows + first.hidden,
-                       std::array{SeenPage{index, piece.pages_of(sight).front().length}});
+    const EncoderRows first = firsts.emplace_back(masks.encoder_rows);
+    for (const AttentionMask& mask : piece.masks) {
+      TENON_ASSERT(mask.pages.size() == 1);
+      masks.add_mask(mask.rows + first.hidden,
+                     std::array{VisiblePage{index, piece.pages_of(mask).front().length}});
     }
     const auto [inputs, hidden, features] = piece.encoder_rows;
-    sights.encoder_rows = {first.inputs + inputs, first.hidden + hidden, first.features + features};
+    masks.encoder_rows = {first.inputs + inputs, first.hidden + hidden, first.features + features};
   }
-  Tables tables = write(sights, {}, memory);
+  Tables tables = write(masks, {}, memory);
 
   // The long arrays go straight from the pieces to `memory`.
   Packer packer(memory, tables.bytes.size());

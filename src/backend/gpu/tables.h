@@ -41,7 +41,7 @@ struct Tables {
   std::span<const std::byte> bytes;
   Bucket bucket;
   int step_rows = 0;  // without padding
-  bool has_drawn_tokens = false;
+  bool has_sampled_tokens = false;
   bool has_lone_rows = false;
   PageFill fill;
   EncoderRows encoder_rows;
@@ -50,7 +50,7 @@ struct Tables {
   Section<int> positions;
   Section<CachePlace> places;  // a pass has them only if it has several pieces
   Section<int> logit_rows;
-  Section<DeviceDraw> draws;
+  Section<DeviceSample> samples;
   std::array<Section<int>, kMaxLists> lists;
   Section<float> inputs;
   std::vector<Tasks> attention;

@@ -136,7 +136,7 @@ class AttentionTrial final : public Trial {
       std::iota(step.blocks.rbegin(), step.blocks.rend(), 0);
       for (int position = length - rows; position < length; ++position) step.rows.push_back({0, position});
     } else {
-      step.add_sight({0, rows}, std::array{SeenPage{0, cache.block_size - 1}});
+      step.add_mask({0, rows}, std::array{VisiblePage{0, cache.block_size - 1}});
     }
     step_.enter(step, rows);
     const HalfType type = rank().half_type();
@@ -189,9 +189,9 @@ class SamplerTrial final : public Trial {
   void fill_inputs(int rows, bool /*sparse*/) override {
     Step step;
     for (int row = 0; row < rows; ++row) {
-      DeviceDraw& draw = step.draws.emplace_back(kDraws.at(row % kDraws.size()));
-      draw.kind = DeviceDraw::Kind::kSample;
-      draw.stream = row;
+      DeviceSample& request = step.samples.emplace_back(kSamples.at(row % kSamples.size()));
+      request.kind = DeviceSample::Kind::kSample;
+      request.stream = row;
       step.logit_rows.push_back(row);
     }
     step_.enter(step, rows);
@@ -201,23 +201,24 @@ class SamplerTrial final : public Trial {
   }
 
   void queue(int variant, int /*rows*/, std::optional<int> /*copy*/) const override {
-    Sample op = rank().draws();
+    Sample op = rank().samples();
     op.parts = variant;
     rank().compute().launch(op);
   }
 
   Digest output(int rows) const override {
-    return {
-        {reinterpret_cast<Half*>(rank().drawn())}, 1, static_cast<int>(rows * sizeof(Drawn) / sizeof(Half))};
+    return {{reinterpret_cast<Half*>(rank().sampled())},
+            1,
+            static_cast<int>(rows * sizeof(Sampled) / sizeof(Half))};
   }
 
  private:
   static constexpr float kLargestLogit = 16;
   // One of each way through the kernel. The commonest is first, and so is what one stream is timed with.
-  static constexpr std::array kDraws{DeviceDraw{.temperature = 0.7F, .top_p = 0.9F}, DeviceDraw{},
-                                     DeviceDraw{.temperature = 1},
-                                     DeviceDraw{.temperature = 1, .top_p = 0.9F, .top_k = 20},
-                                     DeviceDraw{.temperature = 1, .min_p = 0.1F, .listed = 5}};
+  static constexpr std::array kSamples{DeviceSample{.temperature = 0.7F, .top_p = 0.9F}, DeviceSample{},
+                                       DeviceSample{.temperature = 1},
+                                       DeviceSample{.temperature = 1, .top_p = 0.9F, .top_k = 20},
+                                       DeviceSample{.temperature = 1, .min_p = 0.1F, .listed = 5}};
 
   static Variants variants_of(const Rank& rank) {
     Variants variants;

@@ -51,7 +51,7 @@ void WeightUpload::store_weight(WeightId id, Range channels, const std::byte* ro
   const size_t panel_bytes = sizeof(Half) * part.panel_offset(1);
   const int together = static_cast<int>(upload_bytes(rank_.layout()) / panel_bytes) * kTile;
   TENON_ASSERT(together > 0);
-  const CodeRows codes{weight.format, weight.inputs, const_cast<std::byte*>(rows)};
+  const QuantizedRows codes{weight.format, weight.inputs, const_cast<std::byte*>(rows)};
   if (weight.format.code == Code::kInt4 && !decodes_in_halves(codes, channels.size(), rank_.half_type())) {
     const std::lock_guard lock(mutex_);
     rank_.rule_out_decoding_in_halves(id);

@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <span>
 
-#include "backend/codes.h"
 #include "backend/layout.h"
+#include "backend/quantized.h"
 #include "base/view.h"
 #include "graph/step.h"
 
@@ -25,7 +25,7 @@ struct MatrixView {
 };
 
 // What WeightSink::store_weight is given for a quantized matrix.
-inline CodeRows code_rows(const MatrixView& matrix, const std::byte* rows) {
+inline QuantizedRows quantized_rows(const MatrixView& matrix, const std::byte* rows) {
   return {matrix.format, matrix.inputs, const_cast<std::byte*>(rows)};
 }
 
@@ -65,7 +65,7 @@ struct LinearOperands {
   numeric::InputBlock* blocks = nullptr;  // scratch, for a weight of integers
 
   numeric::InputBlock* blocks_of(int row) const {
-    return blocks + static_cast<size_t>(row) * ceil_div(in.width, kCodeBlock);
+    return blocks + static_cast<size_t>(row) * ceil_div(in.width, kQuantBlock);
   }
 };
 

@@ -1,7 +1,7 @@
 #include "backend/host/sizing.h"
 
-#include "backend/codes.h"
 #include "backend/numeric.h"
+#include "backend/quantized.h"
 #include "base/bytes.h"
 #include "base/error.h"
 
@@ -39,7 +39,7 @@ size_t scratch_bytes(const Program& program, const Op& op, const Bounds& bounds)
   if (const auto* linear = std::get_if<op::Linear>(&op)) {
     if (!program.weights[linear->weight].format.is_integer()) return 0;
     const auto [rows, width] = program.tensors[linear->in];
-    return sizeof(numeric::InputBlock) * bounds.rows(rows) * ceil_div(width, kCodeBlock);
+    return sizeof(numeric::InputBlock) * bounds.rows(rows) * ceil_div(width, kQuantBlock);
   }
   const auto* attention = std::get_if<op::Attention>(&op);
   if (attention == nullptr) return 0;
@@ -64,8 +64,9 @@ PageGeometry page_geometry(const CacheShape& shape, const Bounds& bounds) {
 
 size_t staged_channel_bytes(const Weight& weight) {
   const size_t floats = sizeof(float) * weight.inputs;
-  return weight.format.is_quantized() ? std::max(floats, CodeRows{weight.format, weight.inputs}.row_bytes())
-                                      : floats;
+  return weight.format.is_quantized()
+             ? std::max(floats, QuantizedRows{weight.format, weight.inputs}.row_bytes())
+             : floats;
 }
 
 size_t staging_bytes(const Program& program) {

@@ -7,7 +7,7 @@
 
 #include "backend/activations.h"
 #include "backend/numeric.h"
-#include "backend/reference/codes.h"
+#include "backend/reference/quantized.h"
 #include "backend/reference/rows.h"
 
 namespace tenon {
@@ -125,7 +125,7 @@ class Query {
     }
   }
 
-  void see_page(const SeenPage& seen) {
+  void see_page(const VisiblePage& seen) {
     for (int first = 0; first < seen.length; first += numeric::kSegment) {
       std::vector<int> positions(std::min(numeric::kSegment, seen.length - first));
       std::iota(positions.begin(), positions.end(), first);
@@ -157,7 +157,7 @@ class Query {
 
 void ReferenceBackend::pack(MatrixView matrix, Range channels, const std::byte* rows) {
   if (matrix.format.is_quantized()) {
-    reference::pack_codes(matrix, channels, code_rows(matrix, rows));
+    reference::pack_codes(matrix, channels, quantized_rows(matrix, rows));
     return;
   }
   const size_t row_bytes = matrix.panel_bytes() / kPanel;
@@ -237,9 +237,9 @@ void ReferenceBackend::attend(const AttentionOperands& operands) {
     for (int head = 0; head < operands.query_heads; ++head) {
       Query query(operands, row, head);
       if (operands.is_causal()) query.see_own_sequence();
-      for (const Sight& sight : operands.step->sights) {
-        if (operands.is_causal() || !sight.rows.contains(row)) continue;
-        for (const SeenPage& seen : operands.step->pages_of(sight)) query.see_page(seen);
+      for (const AttentionMask& mask : operands.step->masks) {
+        if (operands.is_causal() || !mask.rows.contains(row)) continue;
+        for (const VisiblePage& seen : operands.step->pages_of(mask)) query.see_page(seen);
       }
       query.finish();
     }

@@ -50,15 +50,16 @@ Code integer_code(const Config& config, const std::string& key, std::optional<in
 int group_size(const Config& config, const std::string& key, std::optional<int> fallback = {}) {
   if (config.number(key, 0) == -1) return Packing::kWholeChannel;
   const int group = config.count(key, fallback);
-  if (group % kCodeBlock != 0)
-    config.reject(key, fmt::format("it must be -1 or a multiple of {}", kCodeBlock));
+  if (group % kQuantBlock != 0)
+    config.reject(key, fmt::format("it must be -1 or a multiple of {}", kQuantBlock));
   return group;
 }
 
 void read_block(const Config& config, const std::string& key, Packing& packing) {
   const std::vector<int> sides = config.indices(key, kLargestBlock);
-  if (sides.size() != 2 || sides[0] == 0 || sides[1] == 0 || sides[1] % kCodeBlock != 0) {
-    config.reject(key, fmt::format("it must be [outputs, inputs], with a multiple of {} inputs", kCodeBlock));
+  if (sides.size() != 2 || sides[0] == 0 || sides[1] == 0 || sides[1] % kQuantBlock != 0) {
+    config.reject(key,
+                  fmt::format("it must be [outputs, inputs], with a multiple of {} inputs", kQuantBlock));
   }
   packing.block_channels = sides[0];
   packing.group = sides[1];

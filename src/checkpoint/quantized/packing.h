@@ -30,7 +30,7 @@ struct Packing {
     const bool has_groups = group != kWholeChannel && group < inputs;
     // No method's configuration says what type its scales have, and fp32 holds them all.
     return {.code = code,
-            .group = has_groups ? group : round_up(inputs, kCodeBlock),
+            .group = has_groups ? group : round_up(inputs, kQuantBlock),
             .scale_type = DType::kF32,
             .has_zeros = has_zeros,
             .reordered = reordered && has_groups};

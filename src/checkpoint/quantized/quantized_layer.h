@@ -46,6 +46,6 @@ struct LayerCaches {
 
 // Changes no value. With an activation order, the codes come sorted by group.
 void unpack(const QuantizedLayer& layer, WeightSource::Channels channels, LayerCaches& caches,
-            const CodeRows& out);
+            const QuantizedRows& out);
 
 }  // namespace tenon

@@ -8,7 +8,7 @@
 
 namespace tenon {
 
-// A checkpoint in which some matrices are quantized. Those are read with read_codes, and their activation
+// A checkpoint in which some matrices are quantized. Those are read with read_quantized, and their activation
 // orders as vectors.
 class QuantizedWeights final : public WeightSource {
  public:
@@ -40,7 +40,8 @@ class QuantizedWeights final : public WeightSource {
     }
   }
 
-  bool read_codes(const StoredTensor& tensor, Channels channels, const CodeRows& out) const override {
+  bool read_quantized(const StoredTensor& tensor, Channels channels,
+                      const QuantizedRows& out) const override {
     const QuantizedLayer* found = layer(tensor.name);
     if (found == nullptr) return false;
     TENON_ASSERT(out.format == found->format && out.inputs == found->inputs);

@@ -85,7 +85,7 @@ class Lines {
 }  // namespace
 
 void unpack(const QuantizedLayer& layer, WeightSource::Channels channels, LayerCaches& caches,
-            const CodeRows& out) {
+            const QuantizedRows& out) {
   if (channels.count == 0) return;
   const Range span{channels.first, channels.first + (channels.count - 1) * channels.step + 1};
   const int per_word = layer.codes_per_word();

@@ -21,14 +21,14 @@ using Seconds = std::chrono::duration<double>;
 constexpr Seconds kTick(0.05);
 // A longer gap between two ticks means that the whole job was suspended, and does not count.
 constexpr Seconds kLongestTick(0.25);
-constexpr double kBeatsPerTimeout = 16;
-constexpr Seconds kLongestBetweenBeats(1);
+constexpr double kHeartbeatsPerTimeout = 16;
+constexpr Seconds kLongestBetweenHeartbeats(1);
 // The rest of the timeout is for the news to reach the clients.
 constexpr double kPatience = 0.8;
 // For error replies to be written. The others wait longer, since a launcher ends the job when one exits.
 constexpr double kLastWordsSeconds = 1;
 constexpr double kFollowersLastWordsSeconds = 1.5;
-// So that a beat is always sent in one piece.
+// So that a heartbeat is always sent in one piece.
 constexpr size_t kLongestFailure = 1000;
 
 std::atomic<Job*>& current_job() {
@@ -68,8 +68,8 @@ class Slot {
 
 }  // namespace
 
-// Two threads. The pump starts MPI, trades beats and finishes it. The monitor keeps the deadlines, and never
-// calls MPI, which may itself be what hangs.
+// Two threads. The pump starts MPI, trades heartbeats and finishes it. The monitor keeps the deadlines, and
+// never calls MPI, which may itself be what hangs.
 class Job::Core {
  public:
   Core(std::string_view version, double timeout_seconds)
@@ -101,7 +101,7 @@ class Job::Core {
       return joined_.set_exception(std::current_exception());
     }
     joined_.set_value();
-    while (!trade_beats(stop.stop_requested())) std::this_thread::sleep_for(kTick);
+    while (!trade_heartbeats(stop.stop_requested())) std::this_thread::sleep_for(kTick);
 
     enter(Phase::kLeaving);
     links_->halt();
@@ -139,32 +139,32 @@ class Job::Core {
     in_phase_ = 0;
   }
 
-  Beat own_beat(bool leaves) {
-    Beat beat{.moves = moves_ + links_->waits_ended(),
-              .working = working_ > 0,
-              .blocked_on = links_->awaited(Waiting::kForPeer),
-              .expects = links_->awaited(Waiting::kForResult),
-              .asks_to_stop = launcher::is_asked_to_stop()};
-    report_.use([&](const auto& report) { beat.report = report(); });
+  Heartbeat own_heartbeat(bool leaves) {
+    Heartbeat heartbeat{.moves = moves_ + links_->waits_ended(),
+                        .working = working_ > 0,
+                        .blocked_on = links_->awaited(Waiting::kForPeer),
+                        .expects = links_->awaited(Waiting::kForResult),
+                        .asks_to_stop = launcher::is_asked_to_stop()};
+    report_.use([&](const auto& report) { heartbeat.report = report(); });
     const std::lock_guard lock(mutex_);
-    beat.calls_roll = liveness_->is_calling_roll();
-    beat.failure = failure_.substr(0, kLongestFailure);
-    beat.leaves = leaves && failure_.empty();
-    return beat;
+    heartbeat.calls_roll = liveness_->is_calling_roll();
+    heartbeat.failure = failure_.substr(0, kLongestFailure);
+    heartbeat.leaves = leaves && failure_.empty();
+    return heartbeat;
   }
 
   // True when it is time to finish: the first process has told every other so, or this one has heard it.
-  bool trade_beats(bool leaves) {
-    const Beat own = own_beat(leaves);
+  bool trade_heartbeats(bool leaves) {
+    const Heartbeat own = own_heartbeat(leaves);
     bool all_told = own.leaves;
     bool first_leaves = false;
     for (int peer = 0; peer < std::ssize(outgoing_); ++peer) {
       if (peer == links_->process()) continue;
       bool asked = false;
-      while (std::optional<Beat> beat = next_beat(peer)) {
-        asked |= beat->calls_roll;
-        first_leaves |= peer == 0 && beat->leaves;
-        hear(peer, std::move(*beat));
+      while (std::optional<Heartbeat> heartbeat = next_heartbeat(peer)) {
+        asked |= heartbeat->calls_roll;
+        first_leaves |= peer == 0 && heartbeat->leaves;
+        hear(peer, std::move(*heartbeat));
       }
       all_told &= tell(peer, own, asked);
     }
@@ -172,9 +172,9 @@ class Job::Core {
     return own.failure.empty() && (all_told || first_leaves);
   }
 
-  std::optional<Beat> next_beat(int peer) {
-    return links_->with_transport([&](mpi::Transport& transport) -> std::optional<Beat> {
-      const int tag = Links::tag_of({peer, Line::Topic::kBeats});
+  std::optional<Heartbeat> next_heartbeat(int peer) {
+    return links_->with_transport([&](mpi::Transport& transport) -> std::optional<Heartbeat> {
+      const int tag = Links::tag_of({peer, Line::Topic::kHeartbeats});
       size_t size = 0;
       // The first look reads the sockets.
       transport.probe(peer, tag, &size);
@@ -184,31 +184,31 @@ class Job::Core {
       while (!transport.is_complete(&request)) {
         if (transport.failure() != nullptr) return std::nullopt;
       }
-      return wire::unpack<Beat>(bytes);
+      return wire::unpack<Heartbeat>(bytes);
     });
   }
 
   // Returns whether the peer has been sent the last word, be it of failure or of leaving.
-  bool tell(int peer, const Beat& beat, bool asked) {
+  bool tell(int peer, const Heartbeat& heartbeat, bool asked) {
     Outgoing& out = outgoing_[peer];
     return links_->with_transport([&](mpi::Transport& transport) {
       if (!transport.is_complete(&out.request)) return false;
       if (out.told_the_end) return true;
-      const bool ends = beat.leaves || !beat.failure.empty();
-      const Seconds interval = std::min(Seconds(timeout_ / kBeatsPerTimeout), kLongestBetweenBeats);
-      if (!ends && !asked && !beat.calls_roll && Clock::now() - out.sent < interval) return false;
-      out = {.bytes = wire::pack(beat), .sent = Clock::now(), .told_the_end = ends};
-      out.request = transport.send(peer, Links::tag_of({peer, Line::Topic::kBeats}), out.bytes.data(),
+      const bool ends = heartbeat.leaves || !heartbeat.failure.empty();
+      const Seconds interval = std::min(Seconds(timeout_ / kHeartbeatsPerTimeout), kLongestBetweenHeartbeats);
+      if (!ends && !asked && !heartbeat.calls_roll && Clock::now() - out.sent < interval) return false;
+      out = {.bytes = wire::pack(heartbeat), .sent = Clock::now(), .told_the_end = ends};
+      out.request = transport.send(peer, Links::tag_of({peer, Line::Topic::kHeartbeats}), out.bytes.data(),
                                    out.bytes.size());
       return false;
     });
   }
 
-  void hear(int peer, Beat beat) {
+  void hear(int peer, Heartbeat heartbeat) {
     const std::lock_guard lock(mutex_);
-    if (!beat.failure.empty()) declare(beat.failure, links_->process() == 0);
-    stop_requested_ |= beat.asks_to_stop;
-    liveness_->hear(peer, std::move(beat));
+    if (!heartbeat.failure.empty()) declare(heartbeat.failure, links_->process() == 0);
+    stop_requested_ |= heartbeat.asks_to_stop;
+    liveness_->hear(peer, std::move(heartbeat));
   }
 
   // With the mutex held. Only the first failure counts.

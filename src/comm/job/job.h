@@ -56,7 +56,7 @@ class Job {
   // While this is held, the process counts as hung if it stops moving and waits for no other.
   [[nodiscard]] Lease work();
   void moved();
-  // Has each beat carry what `report` gives. A change in it is a move.
+  // Has each heartbeat carry what `report` gives. A change in it is a move.
   [[nodiscard]] Lease report(std::function<wire::Bytes()> report);
   wire::Bytes report_of(int process) const;
 

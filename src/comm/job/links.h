@@ -19,7 +19,7 @@ namespace tenon {
 struct Line {
   enum class Topic {
     kHello,
-    kBeats,
+    kHeartbeats,
     kConfiguration,
     kProof,
     kCircles,

@@ -7,11 +7,12 @@ namespace tenon {
 Liveness::Liveness(int own, int processes, double patience_seconds)
     : own_(own), patience_(patience_seconds), peers_(processes) {}
 
-void Liveness::hear(int process, Beat beat) {
+void Liveness::hear(int process, Heartbeat heartbeat) {
   Peer& peer = peers_[process];
   peer.silent = 0;
-  if (beat.moves != peer.beat.moves || beat.report != peer.beat.report) peer.still = all_still_ = 0;
-  peer.beat = std::move(beat);
+  if (heartbeat.moves != peer.heartbeat.moves || heartbeat.report != peer.heartbeat.report)
+    peer.still = all_still_ = 0;
+  peer.heartbeat = std::move(heartbeat);
 }
 
 void Liveness::call_roll() {
@@ -28,9 +29,9 @@ std::vector<int> Liveness::silent_for(double seconds) const {
 
 // In a chain of processes that wait for one another, the one at the end.
 int Liveness::holder_up() const {
-  for (const auto awaited : {&Beat::blocked_on, &Beat::expects}) {
+  for (const auto awaited : {&Heartbeat::blocked_on, &Heartbeat::expects}) {
     for (const Peer& peer : peers_) {
-      for (const int process : peer.beat.*awaited) {
+      for (const int process : peer.heartbeat.*awaited) {
         if (latest(process).blocked_on.empty()) return process;
       }
     }
@@ -41,8 +42,8 @@ int Liveness::holder_up() const {
 std::vector<int> Liveness::hung() const {
   std::vector<int> stuck;
   for (int process = 0; process < std::ssize(peers_); ++process) {
-    const auto& [beat, silent, still] = peers_[process];
-    if (beat.working && beat.blocked_on.empty() && still >= patience_) stuck.push_back(process);
+    const auto& [heartbeat, silent, still] = peers_[process];
+    if (heartbeat.working && heartbeat.blocked_on.empty() && still >= patience_) stuck.push_back(process);
   }
   if (stuck.empty() && all_still_ >= patience_) stuck.push_back(holder_up());
   return stuck;
@@ -50,17 +51,17 @@ std::vector<int> Liveness::hung() const {
 
 std::optional<Liveness::Verdict> Liveness::after(double seconds) {
   bool has_work = false;
-  for (auto& [beat, silent, still] : peers_) {
+  for (auto& [heartbeat, silent, still] : peers_) {
     silent += seconds;
     still += seconds;
-    has_work |= beat.working || !beat.blocked_on.empty() || !beat.expects.empty();
+    has_work |= heartbeat.working || !heartbeat.blocked_on.empty() || !heartbeat.expects.empty();
   }
   all_still_ = has_work ? all_still_ + seconds : 0;
 
   if (roll_call_) *roll_call_ += seconds;
   if (roll_call_ >= kRollCallSeconds) {
     roll_call_.reset();
-    // One that died in the middle of a beat may have been heard just after the call.
+    // One that died in the middle of a heartbeat may have been heard just after the call.
     if (auto gone = silent_for(kRollCallSeconds * 3 / 4); !gone.empty()) return Verdict{Fault::kGone, gone};
   }
   std::vector<int> stuck = hung();

@@ -9,7 +9,7 @@
 namespace tenon {
 
 // What each process tells every other, about once a second.
-struct Beat {
+struct Heartbeat {
   uint64_t moves = 0;           // grows whenever it gets anything done outside an op
   wire::Bytes report;           // changes with every op
   bool working = false;         // it is loading, or in a step or a pass
@@ -26,7 +26,7 @@ struct Beat {
   }
 };
 
-// Decides from the beats whether a job is lost, and by whose fault. Time passes only when it is told so.
+// Decides from the heartbeats whether a job is lost, and by whose fault. Time passes only when it is told so.
 class Liveness {
  public:
   // Long enough for a live process to answer, and over well before mpirun sends SIGKILL.
@@ -45,9 +45,9 @@ class Liveness {
 
   Liveness(int own, int processes, double patience_seconds);
 
-  // This process's own beats count too.
-  void hear(int process, Beat beat);
-  const Beat& latest(int process) const { return peers_[process].beat; }
+  // This process's own heartbeats count too.
+  void hear(int process, Heartbeat heartbeat);
+  const Heartbeat& latest(int process) const { return peers_[process].heartbeat; }
 
   // Has every process answer at once, when there is reason to think that one has died.
   void call_roll();
@@ -57,7 +57,7 @@ class Liveness {
 
  private:
   struct Peer {
-    Beat beat;
+    Heartbeat heartbeat;
     double silent = 0;
     double still = 0;
   };

@@ -2,45 +2,45 @@
 
 #include <span>
 
-#include "engine/sampler.h"
-#include "engine/scheduler.h"
+#include "engine/schedule/scheduler.h"
+#include "sampling/sampler.h"
 
 namespace tenon {
 
-// One sequence's turn to have its next tokens guessed.
+// One sequence's turn to have its next tokens drafted.
 struct Turn {
   const Sequence* sequence = nullptr;
   const SamplingParams* params = nullptr;
   uint64_t seed = 0;
   int prompt_length = 0;
-  int end = 0;      // the length at which the sequence is complete
-  int guesses = 0;  // how many more it may have
+  int end = 0;           // the length at which the sequence is complete
+  int draft_tokens = 0;  // how many more it may have
 
-  // Whether a guess is still wanted, and has room in the cache.
-  bool is_open(Scheduler& scheduler) const { return guesses > 0 && scheduler.make_room(sequence->id); }
+  // Whether a draft token is still wanted, and has room in the cache.
+  bool is_open(Scheduler& scheduler) const { return draft_tokens > 0 && scheduler.make_room(sequence->id); }
 
   // A stop token ends the turn instead: nothing is sampled after one, so its row would be of no use.
-  void add(TokenId guess, Scheduler& scheduler) {
-    if (std::ranges::count(params->stop_token_ids, guess) > 0) {
-      guesses = 0;
+  void add(TokenId draft_token, Scheduler& scheduler) {
+    if (std::ranges::count(params->stop_token_ids, draft_token) > 0) {
+      draft_tokens = 0;
       return;
     }
-    scheduler.guess(sequence->id, guess);
-    --guesses;
+    scheduler.add_draft_token(sequence->id, draft_token);
+    --draft_tokens;
   }
 };
 
-// A source of guesses. The model checks every one, so a drafter decides speed and never output.
+// A source of draft tokens. The model checks every one, so a drafter decides speed and never output.
 class Drafter {
  public:
   virtual ~Drafter() = default;
 
-  // How many of turn.guesses are worth making, if each one's row costs the share `price` of a token.
+  // How many of turn.draft_tokens are worth making, if each one's row costs the share `price` of a token.
   virtual int offer(const Turn& turn, float price) = 0;
-  // Makes guesses while the turns are open.
+  // Makes draft tokens while the turns are open.
   virtual void draft(std::span<Turn> turns, Scheduler& scheduler) = 0;
-  // The model has checked a sequence's guesses, and the first `accepted` were right.
-  virtual void review(RequestId /*id*/, int /*guessed*/, int /*accepted*/) {}
+  // The model has checked a sequence's draft tokens, and the first `accepted` were right.
+  virtual void review(RequestId /*id*/, int /*unverified*/, int /*accepted*/) {}
   virtual void forget(RequestId id) = 0;
 
   // Grows while it works. Any thread may ask.

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/device_draws.h"
 #include "plan/speculation.h"
+#include "sampling/device_sampling.h"
 
 namespace tenon {
 namespace {
@@ -14,7 +14,7 @@ constexpr int kLongestPause = 256;
 int vocabulary_of(const Program& program) { return program.tensors[program.logits].width; }
 
 // Without the request's constraint, which may see only tokens that are certain.
-Draw draw_of(const Turn& turn) {
+SampleInputs inputs_of(const Turn& turn) {
   return {*turn.params, turn.seed, turn.sequence->tokens, static_cast<size_t>(turn.prompt_length)};
 }
 
@@ -35,8 +35,8 @@ int ModelDrafter::offer(const Turn& turn, float price) {
   Record& record = entry->second;
   if (is_new) record.is_readable = sequence.pieces.empty() && std::ranges::max(sequence.tokens) < vocab_size_;
   const float cost = price + cost_;
-  const int most = std::min(turn.guesses, bounds_.max_length - known);
-  if (!record.is_readable || most <= 0 || cost >= kDearestGuess) return 0;
+  const int most = std::min(turn.draft_tokens, bounds_.max_length - known);
+  if (!record.is_readable || most <= 0 || cost >= kHighestDraftCost) return 0;
   // Reading a long prompt would take more than a short reply can give back.
   const float reading = cost_ * static_cast<float>(known - resume_at(sequence)) / rows_for_a_step_;
   if (reading > static_cast<float>(turn.end - known)) return 0;
@@ -49,10 +49,10 @@ int ModelDrafter::offer(const Turn& turn, float price) {
   return count;
 }
 
-void ModelDrafter::review(RequestId id, int guessed, int accepted) {
+void ModelDrafter::review(RequestId id, int unverified, int accepted) {
   Record& record = records_.at(id);
-  for (int guess = 0; guess < accepted; ++guess) observe(record.chance, true);
-  if (accepted == guessed) return;
+  for (int draft_token = 0; draft_token < accepted; ++draft_token) observe(record.chance, true);
+  if (accepted == unverified) return;
   observe(record.chance, false);
   record.paused_until = record.last_offer + record.pause;
   record.pause = std::min(2 * record.pause, kLongestPause);
@@ -60,12 +60,12 @@ void ModelDrafter::review(RequestId id, int guessed, int accepted) {
 
 // The first position that the draft has to compute.
 int ModelDrafter::resume_at(const Sequence& sequence) const {
-  size_t block = sequence.drafted / bounds_.block_size;
+  size_t block = sequence.in_draft_cache / bounds_.block_size;
   for (; block < sequence.hashes.size(); ++block) {
     const auto found = full_blocks_.find(sequence.blocks[block]);
     if (found == full_blocks_.end() || found->second != sequence.hashes[block]) break;
   }
-  const int cached = std::max(sequence.drafted, static_cast<int>(block) * bounds_.block_size);
+  const int cached = std::max(sequence.in_draft_cache, static_cast<int>(block) * bounds_.block_size);
   return std::min(cached, sequence.known() - 1);
 }
 
@@ -83,18 +83,18 @@ void ModelDrafter::add_rows(const Sequence& sequence, Range positions, Step& ste
 
 // Returns a token for each of `turns`, whose logit rows the step has.
 std::vector<TokenId> ModelDrafter::run(Step& step, std::span<Turn* const> turns) {
-  if (ranks_->draws()) {
-    for (const Turn* turn : turns) DeviceDraws().add_sample(draw_of(*turn), vocab_size_, step);
+  if (ranks_->samples_on_device()) {
+    for (const Turn* turn : turns) DeviceSampling().add_sample(inputs_of(*turn), vocab_size_, step);
   }
   std::vector<TokenId> tokens(turns.size());
   ranks_->start(step);
-  const std::span<const Drawn> drawn = ranks_->finish([&](RowsView logits, Range rows) {
+  const std::span<const Sampled> sampled = ranks_->finish([&](RowsView logits, Range rows) {
     for (int row = rows.begin; row < rows.end; ++row) {
-      tokens[row] = sampler_.sample(logits[row - rows.begin], draw_of(*turns[row]));
+      tokens[row] = sampler_.sample(logits[row - rows.begin], inputs_of(*turns[row]));
     }
   });
-  for (int row = 0; row < std::ssize(drawn); ++row) {
-    if (!step.wants_logits(row)) tokens[row] = drawn[row].token;
+  for (int row = 0; row < std::ssize(sampled); ++row) {
+    if (!step.wants_logits(row)) tokens[row] = sampled[row].token;
   }
   return tokens;
 }
@@ -108,15 +108,15 @@ void ModelDrafter::draft(std::span<Turn> turns, Scheduler& scheduler) {
       const Sequence& sequence = *turn.sequence;
       const int room = bounds_.tokens - static_cast<int>(step.rows.size());
       if (room == 0 || !turn.is_open(scheduler)) {
-        turn.guesses = 0;
+        turn.draft_tokens = 0;
         continue;
       }
       const int begin = resume_at(sequence);
       const Range positions{begin, std::min(sequence.known(), begin + room)};
       add_rows(sequence, positions, step);
-      scheduler.note_drafted(sequence.id, positions.end);
+      scheduler.note_draft_cache(sequence.id, positions.end);
       if (positions.end < sequence.known()) {
-        turn.guesses = 0;
+        turn.draft_tokens = 0;
         continue;
       }
       step.logit_rows.push_back(static_cast<int>(step.rows.size()) - 1);

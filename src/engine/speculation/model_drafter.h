@@ -3,15 +3,15 @@
 #include <memory>
 #include <unordered_map>
 
-#include "engine/ranks.h"
 #include "engine/speculation/drafter.h"
 #include "plan/plan.h"
+#include "ranks/ranks.h"
 
 namespace tenon {
 
-// Guesses with a smaller model, which samples by the request's own rules and noise: where the two models
-// nearly agree on the probabilities, they draw the same token. Its cache has the blocks of the model's, and
-// is filled only for sequences that it guesses for.
+// Drafts with a smaller model, which samples by the request's own rules and noise: where the two models
+// nearly agree on the probabilities, they sample the same token. Its cache has the blocks of the model's, and
+// is filled only for sequences that it drafts for.
 class ModelDrafter final : public Drafter {
  public:
   // `ranks` run plan.draft. `plan` and `kernels` must outlive it.
@@ -19,7 +19,7 @@ class ModelDrafter final : public Drafter {
 
   int offer(const Turn& turn, float price) override;
   void draft(std::span<Turn> turns, Scheduler& scheduler) override;
-  void review(RequestId id, int guessed, int accepted) override;
+  void review(RequestId id, int unverified, int accepted) override;
   void forget(RequestId id) override { records_.erase(id); }
   uint64_t ops_done() const override { return ranks_->progress().front().ops_done; }
 
@@ -28,8 +28,8 @@ class ModelDrafter final : public Drafter {
 
   struct Record {
     bool is_readable = false;  // whether the draft can take the prompt
-    float chance = 0.75F;      // that a guess is right
-    // Once guessing does not pay, it is tried again after pauses that double.
+    float chance = 0.75F;      // that a draft token is right
+    // Once drafting does not pay, it is tried again after pauses that double.
     int pause = kFirstPause;
     int paused_until = 0;  // a length
     int last_offer = 0;    // likewise

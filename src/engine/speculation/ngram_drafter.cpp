@@ -41,7 +41,7 @@ void NgramDrafter::look_up(std::span<const TokenId> tokens, Match& match) const 
 
 void NgramDrafter::follow(std::span<const TokenId> tokens, Match& match) const {
   const auto known = static_cast<int>(tokens.size());
-  // More than a step can add: the sequence is new, or has been in a batch too large to guess for.
+  // More than a step can add: the sequence is new, or has been in a batch too large to draft for.
   if (match.seen == 0 || known - match.seen > SpeculationOptions::kMostTokens + 1) {
     match.seen = known - 1;
     match.length = 0;
@@ -61,16 +61,16 @@ int NgramDrafter::offer(const Turn& turn, float price) {
   follow(turn.sequence->tokens, match);
   if (match.length == 0) return 0;
   float chance = 1;
-  for (int count = 0; count < turn.guesses; ++count) {
+  for (int count = 0; count < turn.draft_tokens; ++count) {
     chance *= match.chance_after(match.length + count);
     if (chance < price) return count;
   }
-  return turn.guesses;
+  return turn.draft_tokens;
 }
 
 void NgramDrafter::draft(std::span<Turn> turns, Scheduler& scheduler) {
   for (Turn& turn : turns) {
-    // The source may run on into the guesses themselves, which is how a short cycle repeats.
+    // The source may run on into the draft tokens themselves, which is how a short cycle repeats.
     const std::vector<TokenId>& tokens = turn.sequence->tokens;
     int source = matches_.at(turn.sequence->id).source;
     while (turn.is_open(scheduler) && tokens[source] < vocab_size_) turn.add(tokens[source++], scheduler);

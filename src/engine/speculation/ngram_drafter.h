@@ -7,8 +7,8 @@
 
 namespace tenon {
 
-// Guesses that a sequence goes on as it did the last time that it had its latest tokens. It keeps score of
-// what it would have guessed, so it learns when to guess without spending a row.
+// Proposes that a sequence goes on as it did the last time that it had its latest tokens. It keeps score of
+// what it would have drafted, so it learns when to draft without spending a row.
 class NgramDrafter final : public Drafter {
  public:
   // Matches have at least `shortest` tokens, and one of `longest` ends the search.

@@ -12,7 +12,7 @@ namespace tenon {
 Speculator::Speculator(const Plan& plan, const SpeculationOptions& options, int vocab_size,
                        std::unique_ptr<Ranks> draft, const cpu::Kernels& kernels)
     : plan_(plan),
-      most_guesses_(options.tokens),
+      most_draft_tokens_(options.tokens),
       most_sequences_(options.disable_by_batch_size.value_or(std::numeric_limits<int>::max()) - 1) {
   if (draft) {
     drafter_ = std::make_unique<ModelDrafter>(plan, std::move(draft), kernels);
@@ -32,39 +32,39 @@ void Speculator::remove(RequestId id) {
   drafter_->forget(id);
 }
 
-// Empty if no guess can pay. Guesses get only the rows that no known token wants.
+// Empty if no draft token can pay. Draft tokens get only the rows that no known token wants.
 std::optional<Speculator::Market> Speculator::market_of(const Scheduler& scheduler) const {
   const auto price_at = [&](int rows) {
     return price_of_row(plan_.sampling_rank().device.kind, ceil_div(rows, plan_.stages()));
   };
-  if (scheduler.running() > most_sequences_ || price_at(scheduler.running()) >= kDearestGuess) return {};
+  if (scheduler.running() > most_sequences_ || price_at(scheduler.running()) >= kHighestDraftCost) return {};
   int rows = 0;
   for (const Sequence* sequence : scheduler.running_sequences()) {
     rows += std::max(1, sequence->known() - sequence->scheduled);
     if (rows >= plan_.bounds.tokens) return {};
   }
   const float price = price_at(rows);
-  return price < kDearestGuess ? std::optional(Market{price, plan_.bounds.tokens - rows}) : std::nullopt;
+  return price < kHighestDraftCost ? std::optional(Market{price, plan_.bounds.tokens - rows}) : std::nullopt;
 }
 
 Turn Speculator::turn_of(const Sequence& sequence, const Market& market) {
   Turn turn = requests_.at(sequence.id);
   // The step samples one token more than it checks.
-  turn.guesses = std::min({most_guesses_, market.spare_rows, turn.end - sequence.known() - 1});
+  turn.draft_tokens = std::min({most_draft_tokens_, market.spare_rows, turn.end - sequence.known() - 1});
   const bool decodes = sequence.known() > turn.prompt_length && sequence.known() - sequence.scheduled <= 1;
-  turn.guesses = decodes && turn.guesses > 0 ? drafter_->offer(turn, market.price) : 0;
+  turn.draft_tokens = decodes && turn.draft_tokens > 0 ? drafter_->offer(turn, market.price) : 0;
   return turn;
 }
 
-void Speculator::guess(Scheduler& scheduler) {
+void Speculator::draft(Scheduler& scheduler) {
   std::optional<Market> market = market_of(scheduler);
   if (!market) return;
   std::vector<Turn> turns;
   for (const Sequence* sequence : scheduler.running_sequences()) {
-    if (sequence->steps_outstanding > 0 || sequence->guessed > 0 || sequence->is_held) continue;
+    if (sequence->steps_outstanding > 0 || sequence->unverified > 0 || sequence->is_held) continue;
     const Turn turn = turn_of(*sequence, *market);
-    market->spare_rows -= turn.guesses;
-    if (turn.guesses > 0) turns.push_back(turn);
+    market->spare_rows -= turn.draft_tokens;
+    if (turn.draft_tokens > 0) turns.push_back(turn);
   }
   drafter_->draft(turns, scheduler);
 }
@@ -72,7 +72,7 @@ void Speculator::guess(Scheduler& scheduler) {
 bool Speculator::needs_tokens(const Scheduler& scheduler) {
   const std::optional<Market> market = market_of(scheduler);
   return std::ranges::any_of(scheduler.running_sequences(), [&](const Sequence* sequence) {
-    return sequence->guessed > 0 || (market && turn_of(*sequence, *market).guesses > 0);
+    return sequence->unverified > 0 || (market && turn_of(*sequence, *market).draft_tokens > 0);
   });
 }
 
@@ -80,16 +80,16 @@ void Speculator::review(const ScheduledStep& scheduled, std::span<const TokenId>
   const auto rows = static_cast<int>(scheduled.logits.size());
   for (int row = 0; row < rows;) {
     const RequestId id = scheduled.logits[row].id;
-    int guessed = 0;
+    int unverified = 0;
     int accepted = 0;
-    for (++row; row < rows && scheduled.is_guess(row); ++row) {
-      ++guessed;
+    for (++row; row < rows && scheduled.is_draft_token(row); ++row) {
+      ++unverified;
       if (tokens[row] != kNone) ++accepted;
     }
-    if (guessed == 0 || !requests_.contains(id)) continue;
-    drafter_->review(id, guessed, accepted);
+    if (unverified == 0 || !requests_.contains(id)) continue;
+    drafter_->review(id, unverified, accepted);
     ++stats_.drafts;
-    stats_.guessed_tokens += guessed;
+    stats_.draft_tokens += unverified;
     stats_.accepted_tokens += accepted;
     for (int place = 0; place < accepted; ++place) ++stats_.accepted_at[place];
   }

@@ -5,13 +5,13 @@
 #include <unordered_map>
 
 #include "engine/engine.h"
-#include "engine/ranks.h"
 #include "engine/speculation/drafter.h"
 #include "plan/plan.h"
+#include "ranks/ranks.h"
 
 namespace tenon {
 
-// Decides, before each step, which sequences have their next tokens guessed, and how many.
+// Decides, before each step, which sequences have their next tokens drafted, and how many.
 class Speculator {
  public:
   // `draft` runs plan.draft, if there is one. `plan` and `kernels` must outlive it.
@@ -22,12 +22,12 @@ class Speculator {
   void add(const Sequence& sequence, const SamplingParams& params, uint64_t seed);
   void remove(RequestId id);
 
-  // Adds guesses to sequences that are ready to decode.
-  void guess(Scheduler& scheduler);
-  // Whether the step under way has guesses, or the one after it is likely to. That one must then wait for
-  // this one's tokens.
+  // Adds draft tokens to sequences that are ready to decode.
+  void draft(Scheduler& scheduler);
+  // Whether the step under way has draft tokens, or the one after it is likely to. That one must then wait
+  // for this one's tokens.
   bool needs_tokens(const Scheduler& scheduler);
-  // `tokens` has an entry for each logit row, which is kNone after a wrong guess.
+  // `tokens` has an entry for each logit row, which is kNone after a rejected draft token.
   void review(const ScheduledStep& scheduled, std::span<const TokenId> tokens);
 
   const SpeculationStats& stats() const { return stats_; }
@@ -44,7 +44,7 @@ class Speculator {
   Turn turn_of(const Sequence& sequence, const Market& market);
 
   const Plan& plan_;
-  int most_guesses_;
+  int most_draft_tokens_;
   int most_sequences_;
   std::unique_ptr<Drafter> drafter_;
   std::unordered_map<RequestId, Turn> requests_;

@@ -59,7 +59,7 @@ class Problem {
   }
 
   // Without pages, it is causal.
-  void add_run(int rows, std::vector<SeenPage> pages, Dice& dice) {
+  void add_run(int rows, std::vector<VisiblePage> pages, Dice& dice) {
     const int position = pages.empty() ? keys_[runs_.size()].rows() - rows : 0;
     runs_.push_back({Sheet::random(card_, rows, shape_.query_heads() * shape_.size, dice),
                      Range{0, rows} + rows_, position, std::move(pages)});
@@ -105,7 +105,7 @@ class Problem {
     Sheet queries;
     Range rows;
     int position = 0;
-    std::vector<SeenPage> pages;
+    std::vector<VisiblePage> pages;
   };
 
   struct Work {
@@ -116,12 +116,12 @@ class Problem {
   };
 
   // Leaves the values of the codes in the sheet, and returns those of each position's heads in turn.
-  std::vector<CodedHead> quantize(Sheet& sheet) const {
+  std::vector<QuantizedHead> quantize(Sheet& sheet) const {
     const DType type = shape_.code_type.value_or(DType::kInt8);
-    std::vector<CodedHead> heads;
+    std::vector<QuantizedHead> heads;
     for (int position = 0; position < sheet.rows(); ++position) {
       for (int head = 0; head < shape_.kv_heads; ++head) {
-        heads.push_back(CodedHead::of(sheet.values(position, shape_.columns_of(head)), type));
+        heads.push_back(QuantizedHead::of(sheet.values(position, shape_.columns_of(head)), type));
         for (int i = 0; i < shape_.size; ++i)
           sheet.set(position, head * shape_.size + i, heads.back().at(i, type));
       }
@@ -158,7 +158,7 @@ class Problem {
     std::vector<std::vector<double>> values;
     double largest = 0;  // of the sums of a score's terms' magnitudes
     for (const auto [context, length] :
-         causal() ? std::vector{SeenPage{index, keys_[index].rows()}} : run.pages) {
+         causal() ? std::vector{VisiblePage{index, keys_[index].rows()}} : run.pages) {
       for (int position = 0; position < length; ++position) {
         if (causal() && !shape_.sees(head, run.position + row, position)) continue;
         const auto [score, magnitude] = dot(query, keys_[context].values(position, columns));
@@ -186,7 +186,7 @@ class Problem {
     }
   }
 
-  void write(CacheSheet& cache, CodedCache& coded, int context, int length, const int* table) const {
+  void write(CacheSheet& cache, QuantizedCache& coded, int context, int length, const int* table) const {
     for (int position = 0; position < length; ++position) {
       for (int head = 0; head < shape_.kv_heads; ++head) {
         const CachePlace place{table[position / cache.block_size()], position % cache.block_size()};
@@ -230,8 +230,8 @@ class Problem {
     std::iota(work.blocks.begin(), work.blocks.end(), 0);
     dice.shuffle(work.blocks);
     CacheSheet cache(card_, static_cast<int>(work.blocks.size()), shape_.kv_heads, shape_.size, block_size);
-    CodedCache coded(card_, shape_.code_type.value_or(DType::kInt8), static_cast<int>(work.blocks.size()),
-                     shape_.kv_heads, shape_.size, block_size);
+    QuantizedCache coded(card_, shape_.code_type.value_or(DType::kInt8), static_cast<int>(work.blocks.size()),
+                         shape_.kv_heads, shape_.size, block_size);
     for (int page = 0; page < std::ssize(keys_) && !causal(); ++page) {
       write(cache, coded, page, keys_[page].rows(), &work.blocks[page]);
     }
@@ -293,7 +293,7 @@ class Problem {
   Shape shape_;
   std::vector<Sheet> keys_;
   std::vector<Sheet> values_;
-  std::vector<std::array<std::vector<CodedHead>, 2>> codes_;  // each context's keys and values
+  std::vector<std::array<std::vector<QuantizedHead>, 2>> codes_;  // each context's keys and values
   std::vector<Run> runs_;
   int rows_ = 0;
 };
@@ -456,7 +456,7 @@ TEST(AttentionKernel, Pages) {
                                    dice.between(129, 270)};
     Problem problem(card, shape, lengths, dice);
     for (const int rows : {dice.between(1, 70 / shape.group), 1}) {
-      std::vector<SeenPage> pages(dice.between(1, 3));
+      std::vector<VisiblePage> pages(dice.between(1, 3));
       for (auto& [page, length] : pages) {
         page = dice.between(0, 2);
         length = dice.one_of({lengths[page], dice.between(1, lengths[page])});

@@ -3,10 +3,10 @@
 #include <cstring>
 #include <numeric>
 
-#include "backend/codes.h"
 #include "backend/gpu/packing.h"
 #include "backend/layout.h"
-#include "backend/reference/codes.h"
+#include "backend/quantized.h"
+#include "backend/reference/quantized.h"
 #include "checkpoint/quantize.h"
 
 namespace tenon::gpu::test {
@@ -14,7 +14,7 @@ namespace tenon::gpu::test {
 namespace {
 
 // Quantizes one channel into the first of `rows`, and leaves the values of its codes.
-void round_to_codes(std::span<float> values, const CodeRows& rows) {
+void round_to_codes(std::span<float> values, const QuantizedRows& rows) {
   std::vector<std::byte> on_host(rows.format.channel_bytes(rows.inputs));
   const MatrixView reference{on_host.data(), DType::kF32, 1, rows.inputs, rows.format};
   quantize_channel(values, rows);
@@ -39,7 +39,7 @@ void DecodedWeights::read(const StoredTensor& tensor, Runs runs, std::byte* out)
     source_.read({tensor.name + std::string(kOrderSuffix), {inputs}}, {0, inputs},
                  reinterpret_cast<std::byte*>(order.data()));
   }
-  std::vector<float> staged(CodeRows{format, inputs}.row_bytes() / sizeof(float));
+  std::vector<float> staged(QuantizedRows{format, inputs}.row_bytes() / sizeof(float));
   for (int64_t first = 0; first < count; first += inputs) {
     float* channel = reinterpret_cast<float*>(out) + first;
     std::vector<float> values(channel, channel + inputs);
@@ -51,8 +51,8 @@ void DecodedWeights::read(const StoredTensor& tensor, Runs runs, std::byte* out)
 Matrix put_codes(Card& card, Sheet& channels, const WeightFormat& format) {
   const int inputs = channels.width();
   Matrix matrix{nullptr, round_up(channels.rows(), kTile), inputs, Codes::of(format)};
-  std::vector<float> staged(CodeRows{format, inputs}.row_bytes() * matrix.channels / sizeof(float));
-  const CodeRows rows{format, inputs, reinterpret_cast<std::byte*>(staged.data())};
+  std::vector<float> staged(QuantizedRows{format, inputs}.row_bytes() * matrix.channels / sizeof(float));
+  const QuantizedRows rows{format, inputs, reinterpret_cast<std::byte*>(staged.data())};
   rows.clear(matrix.channels);
   for (int channel = 0; channel < channels.rows(); ++channel) {
     const std::vector<double> given = channels.values(channel, {0, inputs});
@@ -67,22 +67,22 @@ Matrix put_codes(Card& card, Sheet& channels, const WeightFormat& format) {
   return matrix;
 }
 
-CodedHead CodedHead::of(const std::vector<double>& values, DType type) {
+QuantizedHead QuantizedHead::of(const std::vector<double>& values, DType type) {
   std::vector<float> head(values.begin(), values.end());
-  CodedHead coded{std::vector<std::byte>(round_up(head.size(), size_t{kTile})),
-                  numeric::scale_for_cache(type, head)};
+  QuantizedHead coded{std::vector<std::byte>(round_up(head.size(), size_t{kTile})),
+                      numeric::scale_for_cache(type, head)};
   for (size_t i = 0; i < head.size(); ++i) store_element(type, coded.codes.data(), i, head[i]);
   return coded;
 }
 
-CodedCache::CodedCache(Card& card, DType type, int blocks, int heads, int head_size, int block_size)
+QuantizedCache::QuantizedCache(Card& card, DType type, int blocks, int heads, int head_size, int block_size)
     : card_(card),
       shape_{nullptr,    heads,
              head_size,  round_up(head_size, kTile),
              block_size, type == DType::kFp8 ? Code::kFp8 : Code::kInt8},
       host_(offsets({blocks, 0}, 0, false).first / sizeof(Half), kPoison) {}
 
-std::pair<size_t, size_t> CodedCache::offsets(CachePlace place, int head, bool of_value) const {
+std::pair<size_t, size_t> QuantizedCache::offsets(CachePlace place, int head, bool of_value) const {
   const PageGeometry page{
       {CacheGroup::kSelf, shape_.heads, shape_.padded_size}, DType::kInt8, shape_.block_size};
   const size_t tile =
@@ -91,21 +91,21 @@ std::pair<size_t, size_t> CodedCache::offsets(CachePlace place, int head, bool o
   return {tile + line * shape_.padded_size, tile + page.scales_offset() + line * sizeof(float)};
 }
 
-void CodedCache::set(CachePlace place, int head, bool of_value, const CodedHead& coded) {
+void QuantizedCache::set(CachePlace place, int head, bool of_value, const QuantizedHead& coded) {
   const auto [codes, scale] = offsets(place, head, of_value);
   std::memcpy(&host_[codes / sizeof(Half)], coded.codes.data(), coded.codes.size());
   std::memcpy(&host_[scale / sizeof(Half)], &coded.scale, sizeof(float));
 }
 
-CodedHead CodedCache::get(CachePlace place, int head, bool of_value) const {
+QuantizedHead QuantizedCache::get(CachePlace place, int head, bool of_value) const {
   const auto [codes, scale] = offsets(place, head, of_value);
-  CodedHead coded{std::vector<std::byte>(shape_.padded_size)};
+  QuantizedHead coded{std::vector<std::byte>(shape_.padded_size)};
   std::memcpy(coded.codes.data(), &host_[codes / sizeof(Half)], coded.codes.size());
   std::memcpy(&coded.scale, &host_[scale / sizeof(Half)], sizeof(float));
   return coded;
 }
 
-Cache CodedCache::on_device() {
+Cache QuantizedCache::on_device() {
   shape_.data = card_.put(host_);
   return shape_;
 }

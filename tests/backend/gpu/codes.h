@@ -27,22 +27,22 @@ class DecodedWeights final : public WeightSource {
 Matrix put_codes(Card& card, Sheet& channels, const WeightFormat& format);
 
 // A key or a value in an 8-bit cache.
-struct CodedHead {
+struct QuantizedHead {
   std::vector<std::byte> codes;
   float scale = 0;
 
-  static CodedHead of(const std::vector<double>& values, DType type);
+  static QuantizedHead of(const std::vector<double>& values, DType type);
   float at(int index, DType type) const { return load_element(type, codes.data(), index) * scale; }
 };
 
 // One layer's 8-bit cache, which begins as poison.
-class CodedCache {
+class QuantizedCache {
  public:
-  CodedCache(Card& card, DType type, int blocks, int heads, int head_size, int block_size);
+  QuantizedCache(Card& card, DType type, int blocks, int heads, int head_size, int block_size);
 
   // Both include the padding, as zeros.
-  void set(CachePlace place, int head, bool of_value, const CodedHead& coded);
-  CodedHead get(CachePlace place, int head, bool of_value) const;
+  void set(CachePlace place, int head, bool of_value, const QuantizedHead& coded);
+  QuantizedHead get(CachePlace place, int head, bool of_value) const;
 
   Cache on_device();
   void fetch() { card_.get(host_, shape_.data); }

@@ -1,4 +1,4 @@
-// The whole engine on GPUs, where tokens are drawn on the device and a step is queued before the last is
+// The whole engine on GPUs, where tokens are sampled on the device and a step is queued before the last is
 // back.
 
 #include <spawn.h>
@@ -8,9 +8,9 @@
 
 #include "base/bytes.h"
 #include "checkpoint/dummy_weights.h"
-#include "engine/open_ranks.h"
 #include "graph/step.h"
 #include "machine.h"
+#include "ranks/open_ranks.h"
 #include "support/engines.h"
 
 namespace tenon::gpu::test {
@@ -46,7 +46,7 @@ class GpuEngines : public testing::Engines {
   }
 };
 
-// Short enough to emulate. Some requests' tokens are drawn on the device, and some on the host.
+// Short enough to emulate. Some requests' tokens are sampled on the device, and some on the host.
 struct MixedTraffic : Traffic {
   MixedTraffic() : Traffic(kRequests) {
     for (size_t i = 0; i < requests.size(); ++i) {

@@ -290,7 +290,7 @@ TEST(LinearKernel, Fp8InputsAreWithinTheirBoundAndTheSameInEveryVariant) {
     const Epilogue epilogue = next % 4 == 0 ? Epilogue{.logits = true} : decoders_epilogue(next, dice);
     Product product = ragged_product(card, inputs, epilogue, dice);
     // With scales by block, and by channel.
-    product.use_fp8_inputs({Code::kFp8, next++ % 2 == 0 ? kPairDepth : round_up(inputs, kCodeBlock),
+    product.use_fp8_inputs({Code::kFp8, next++ % 2 == 0 ? kPairDepth : round_up(inputs, kQuantBlock),
                             dice.one_of({DType::kF32, DType::kBF16})},
                            dice);
     ASSERT_NO_FATAL_FAILURE(product.check_whole());
@@ -333,7 +333,7 @@ TEST(LinearKernel, CodesGiveTheBitsOfTheirValuesInEveryFormat) {
   for_random_cases(120, [](Card& card, Dice& dice) {
     const int inputs = dice.one_of({1, 32, 33, 64, 96, 257, dice.between(300, 1700)});
     WeightFormat format = testing::random_format(dice);
-    if (dice.between(0, 4) == 0) format.group = round_up(inputs, kCodeBlock);
+    if (dice.between(0, 4) == 0) format.group = round_up(inputs, kQuantBlock);
     Product product(card, dice.between(1, 20), dice.between(1, 50), inputs, {.logits = true}, dice);
     product.quantize(format);
     product.check_whole();
@@ -342,9 +342,9 @@ TEST(LinearKernel, CodesGiveTheBitsOfTheirValuesInEveryFormat) {
 
 TEST(LinearKernel, DecodesInHalvesOnlyWhatThatKeepsExact) {
   const auto does = [](HalfType type, float scale, float zero, Code code = Code::kInt4) {
-    const WeightFormat format{code, kCodeBlock, DType::kF32, true};
-    std::vector<float> staged(CodeRows{format, kCodeBlock}.row_bytes() / sizeof(float));
-    const CodeRows rows{format, kCodeBlock, reinterpret_cast<std::byte*>(staged.data())};
+    const WeightFormat format{code, kQuantBlock, DType::kF32, true};
+    std::vector<float> staged(QuantizedRows{format, kQuantBlock}.row_bytes() / sizeof(float));
+    const QuantizedRows rows{format, kQuantBlock, reinterpret_cast<std::byte*>(staged.data())};
     rows.scales(0)[0] = scale;
     rows.zeros(0)[0] = zero;
     return decodes_in_halves(rows, 1, type);

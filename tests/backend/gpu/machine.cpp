@@ -5,7 +5,7 @@
 #include <cstdlib>
 
 #include "base/bytes.h"
-#include "engine/devices.h"
+#include "ranks/devices.h"
 
 namespace tenon::gpu::test {
 

@@ -2,7 +2,7 @@
 
 #include "backend/gpu/tables.h"
 #include "codes.h"
-#include "engine/open_ranks.h"
+#include "ranks/open_ranks.h"
 #include "support/formats.h"
 #include "support/scene.h"
 

@@ -280,18 +280,18 @@ TEST(RowKernels, AdjustLogits) {
 TEST(RowKernels, CarryTokens) {
   for_random_cases(6, [](Card& card, Dice& dice) {
     const int rows = dice.one_of({1, 33, 1100});
-    std::vector<Drawn> drawn(40);
-    for (Drawn& entry : drawn) entry.token = dice.between(0, 130000);
+    std::vector<Sampled> sampled(40);
+    for (Sampled& entry : sampled) entry.token = dice.between(0, 130000);
     std::vector<int> keys;
     std::vector<int> expected;
     for (int row = 0; row < rows; ++row) {
       const int index = dice.one_of({0, dice.between(0, 39)});
-      keys.push_back(dice.one_of({index, embedded_row(index), drawn_token(index)}));
-      expected.push_back(keys.back() == drawn_token(index) ? drawn[index].token : keys.back());
+      keys.push_back(dice.one_of({index, embedded_row(index), sampled_token(index)}));
+      expected.push_back(keys.back() == sampled_token(index) ? sampled[index].token : keys.back());
     }
-    expected.push_back(keys.emplace_back(drawn_token(0)));  // past the end
+    expected.push_back(keys.emplace_back(sampled_token(0)));  // past the end
     int* on_device = card.put(keys);
-    card.run(CarryTokens{on_device, rows, drawn_token(0), card.put(drawn)});
+    card.run(CarryTokens{on_device, rows, sampled_token(0), card.put(sampled)});
     card.get(keys, on_device);
     ASSERT_EQ(keys, expected);
   });
@@ -422,8 +422,8 @@ TEST(RowKernels, CacheWriteMakesTheHostsCodes) {
     const DType type = dice.one_of({DType::kInt8, DType::kFp8});
     const int size = dice.one_of({1, 6, 16, 33, 80, 128, kMaxHeadSize});
     const int heads = dice.between(1, 3);
-    CodedCache found(card, type, 2, heads, size, kBlockSize);
-    CodedCache expected = found;
+    QuantizedCache found(card, type, 2, heads, size, kBlockSize);
+    QuantizedCache expected = found;
     Sheet qkv = Sheet::random(card, 4, 2 * heads * size, dice, dice.one_of({0.0F, 1e-3F, 2.0F, 6e4F}));
     // Quarter turns, which are exact.
     const int pairs = size / dice.between(2, 3);
@@ -447,7 +447,7 @@ TEST(RowKernels, CacheWriteMakesTheHostsCodes) {
         std::vector<double> x = qkv.values(row, Range{head, head + 1} * size);
         for (int i = 0; i < pairs && head < heads; ++i)
           std::tie(x[i], x[pairs + i]) = std::pair(x[i] * 0 - x[pairs + i], x[pairs + i] * 0 + x[i]);
-        expected.set(places[row], head % heads, head >= heads, CodedHead::of(x, type));
+        expected.set(places[row], head % heads, head >= heads, QuantizedHead::of(x, type));
       }
     }
     ASSERT_EQ(found.bits(), expected.bits());
@@ -468,7 +468,7 @@ TEST(RowKernels, CacheWriteKeepsValuesFiniteAndSpoilsTheirKey) {
     }
     EXPECT_TRUE(std::isnan(cache.sheet().at(cache.rows_of({}, 0).first, 0)));
     for (const DType type : {DType::kInt8, DType::kFp8}) {
-      CodedCache coded(card, type, 1, 1, 4, kTile);
+      QuantizedCache coded(card, type, 1, 1, 4, kTile);
       card.run(CacheWrite{
           .type = card.type(), .qkv = qkv.halves(), .rows = 1, .kv_heads = 1, .cache = coded.on_device()});
       coded.fetch();

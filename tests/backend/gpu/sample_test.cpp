@@ -1,4 +1,4 @@
-// The device must draw the tokens that the host's sampler draws from the same logits, and give the same
+// The device must sample the tokens that the host's sampler gives from the same logits, and give the same
 // bits however many blocks share a row.
 
 #include <fmt/core.h>
@@ -9,12 +9,12 @@
 #include "backend/gpu/sample_scratch.h"
 #include "backend/host/sizing.h"
 #include "card.h"
-#include "engine/device_draws.h"
+#include "sampling/device_sampling.h"
 
 namespace tenon::gpu::test {
 namespace {
 
-constexpr Drawn kUntouched{.token = -7};
+constexpr Sampled kUntouched{.token = -7};
 
 std::vector<float> random_logits(int width, Dice& dice) {
   const float reach = dice.one_of({0.0F, 0.01F, 2.0F, 12.0F, 200.0F});
@@ -39,9 +39,9 @@ struct Case {
   SamplingParams params;
   std::vector<TokenId> tokens;
   size_t prompt_length = 0;
-  std::optional<TokenId> scored;  // in place of a draw
+  std::optional<TokenId> scored;  // in place of a sample
 
-  Draw draw() const { return {params, *params.seed, tokens, prompt_length}; }
+  SampleInputs request() const { return {params, *params.seed, tokens, prompt_length}; }
 };
 
 // They favour the likeliest tokens, on which they have an effect.
@@ -84,14 +84,16 @@ Case random_case(int width, Dice& dice) {
 }
 
 // With the fields that the kernel leaves alone.
-auto bits_of(const Drawn& drawn) { return std::bit_cast<std::array<uint32_t, sizeof(Drawn) / 4>>(drawn); }
+auto bits_of(const Sampled& sampled) {
+  return std::bit_cast<std::array<uint32_t, sizeof(Sampled) / 4>>(sampled);
+}
 
-std::vector<Drawn> run_in_parts(Card& card, Sample op, const Sheet& given, int parts) {
+std::vector<Sampled> run_in_parts(Card& card, Sample op, const Sheet& given, int parts) {
   Sheet logits = given;
-  std::vector<Drawn> drawn(op.rows + 1, kUntouched);
+  std::vector<Sampled> sampled(op.rows + 1, kUntouched);
   const std::vector<int> zeros(parts > 1 ? op.rows : 0);
   op.logits = logits.floats();
-  op.drawn = card.put(drawn);
+  op.sampled = card.put(sampled);
   op.parts = parts;
   // All ones is NaN and negative, and the other filling is a large logit and a large count.
   const uint32_t poison = parts % 2 == 0 ? ~0U : 0x7e7e7e7eU;
@@ -100,7 +102,7 @@ std::vector<Drawn> run_in_parts(Card& card, Sample op, const Sheet& given, int p
   op.counters = card.put(zeros);
   card.run(op);
 
-  card.get(drawn, op.drawn);
+  card.get(sampled, op.sampled);
   logits.fetch();
   for (int row = 0; row < op.rows; ++row) {
     EXPECT_TRUE(logits.bits(row, {0, op.width}) == given.bits(row, {0, op.width}))
@@ -111,40 +113,40 @@ std::vector<Drawn> run_in_parts(Card& card, Sample op, const Sheet& given, int p
     card.get(counters, op.counters);
     EXPECT_EQ(counters, zeros);
   }
-  EXPECT_EQ(drawn.back().token, kUntouched.token);
-  drawn.pop_back();
-  return drawn;
+  EXPECT_EQ(sampled.back().token, kUntouched.token);
+  sampled.pop_back();
+  return sampled;
 }
 
 // With one block for each row, which each of the splits must agree with.
-std::vector<Drawn> draw_on(Card& card, const std::vector<Case>& rows, const std::vector<int>& splits) {
+std::vector<Sampled> draw_on(Card& card, const std::vector<Case>& rows, const std::vector<int>& splits) {
   Sheet given(card, DType::kF32, static_cast<int>(rows.size()), static_cast<int>(rows[0].logits.size()));
   Step step;
   std::vector<int> tokens;
   for (int row = 0; row < given.rows(); ++row) {
     for (int token = 0; token < given.width(); ++token) given.set(row, token, rows[row].logits[token]);
     if (rows[row].scored) {
-      DeviceDraws::add_score(*rows[row].scored, *rows[row].params.logprobs, step);
+      DeviceSampling::add_score(*rows[row].scored, *rows[row].params.logprobs, step);
     } else {
-      DeviceDraws().add_sample(rows[row].draw(), given.width(), step);
+      DeviceSampling().add_sample(rows[row].request(), given.width(), step);
     }
     tokens.insert(tokens.end(), {0, rows[row].tokens.back()});
     step.logit_rows.push_back(2 * row + 1);
   }
   const Sample op{.rows = given.rows(),
                   .width = given.width(),
-                  .draws = card.put(step.draws),
+                  .samples = card.put(step.samples),
                   .edits = card.put(step.edits),
                   .tokens = card.put(tokens),
                   .token_rows = card.put(step.logit_rows)};
-  std::vector<Drawn> drawn = run_in_parts(card, op, given, 1);
+  std::vector<Sampled> sampled = run_in_parts(card, op, given, 1);
   for (const int parts : splits) {
     SCOPED_TRACE(fmt::format("in {} parts", parts));
-    const std::vector<Drawn> spread = run_in_parts(card, op, given, parts);
+    const std::vector<Sampled> spread = run_in_parts(card, op, given, parts);
     for (int row = 0; row < op.rows; ++row)
-      EXPECT_EQ(bits_of(spread[row]), bits_of(drawn[row])) << "row " << row;
+      EXPECT_EQ(bits_of(spread[row]), bits_of(sampled[row])) << "row " << row;
   }
-  return drawn;
+  return sampled;
 }
 
 // The host adds the weights in chains of floats, which lose more than the device's sum. Both then round
@@ -165,32 +167,32 @@ std::vector<Case> random_cases(int count, int width, Dice& dice) {
 
 void check_against_host(Card& card, std::vector<Case> rows, const std::vector<int>& splits) {
   const auto width = static_cast<int>(rows[0].logits.size());
-  const std::vector<Drawn> all_drawn = draw_on(card, rows, splits);
+  const std::vector<Sampled> all_sampled = draw_on(card, rows, splits);
 
   std::vector<float> scratch(host::sampler_bytes(width) / sizeof(float));
   Sampler sampler(*cpu::supported_kernels().front(), width, scratch.data());
   for (size_t index = 0; index < rows.size(); ++index) {
     Case& row = rows[index];
-    const Drawn& drawn = all_drawn[index];
+    const Sampled& sampled = all_sampled[index];
     const SamplingParams& params = row.params;
     SCOPED_TRACE(fmt::format(
         "row {} of width {}: temperature {}, top_p {}, top_k {}, min_p {}, after {} tokens", index, width,
         params.temperature, params.top_p, params.top_k, params.min_p, row.tokens.size()));
     if (params.logprobs > kMostListed) {
-      ASSERT_EQ(drawn.token, kUntouched.token) << "the row is the host's";
+      ASSERT_EQ(sampled.token, kUntouched.token) << "the row is the host's";
       continue;
     }
     row.logits.resize(round_up(width, kTile));
     const std::span<const float> logits(row.logits.data(), width);
-    const TokenId token = row.scored ? *row.scored : sampler.sample(logits, row.draw());
-    ASSERT_EQ(drawn.token, token);
+    const TokenId token = row.scored ? *row.scored : sampler.sample(logits, row.request());
+    ASSERT_EQ(sampled.token, token);
     if (!params.logprobs) continue;
     const auto [chosen, top] = sampler.logprobs(logits, token, *params.logprobs);
-    EXPECT_EQ(drawn.rank, chosen.rank);
-    expect_logprob(drawn.logprob, chosen.logprob, width);
+    EXPECT_EQ(sampled.rank, chosen.rank);
+    expect_logprob(sampled.logprob, chosen.logprob, width);
     for (size_t i = 0; i < top.size(); ++i) {
-      ASSERT_EQ(drawn.likeliest[i].token, top[i].token) << "at rank " << top[i].rank;
-      expect_logprob(drawn.likeliest[i].logprob, top[i].logprob, width);
+      ASSERT_EQ(sampled.likeliest[i].token, top[i].token) << "at rank " << top[i].rank;
+      expect_logprob(sampled.likeliest[i].logprob, top[i].logprob, width);
     }
   }
 }
@@ -247,7 +249,7 @@ TEST(SampleKernel, DrawsAsTheHostDoesFromFlatCrowdedAndPeakedRows) {
   });
 }
 
-// The second survey takes a launch, so one block is left to finish the draw.
+// The second survey takes a launch, so one block is left to finish the sample.
 TEST(SampleKernel, LiftsBansThatLeaveNoToken) {
   for_random_cases(1, [](Card& card, Dice& dice) {
     std::vector<Case> rows;
@@ -276,16 +278,16 @@ TEST(SampleKernel, GivesATokenOfTheVocabularyWhateverTheLogits) {
         row.scored.reset();
       }
     }
-    const std::vector<Drawn> drawn = draw_on(card, rows, {dice.between(2, 5)});
+    const std::vector<Sampled> sampled = draw_on(card, rows, {dice.between(2, 5)});
     const Range vocabulary{0, width};
-    for (size_t row = 0; row < drawn.size(); ++row) {
-      EXPECT_TRUE(vocabulary.contains(drawn[row].token)) << row << " gives " << drawn[row].token;
+    for (size_t row = 0; row < sampled.size(); ++row) {
+      EXPECT_TRUE(vocabulary.contains(sampled[row].token)) << row << " gives " << sampled[row].token;
       // That is how an overflow in the model comes to light.
       if (std::ranges::any_of(rows[row].logits, [](float logit) { return !(logit < INFINITY); })) {
-        EXPECT_TRUE(std::isnan(drawn[row].logprob)) << row;
+        EXPECT_TRUE(std::isnan(sampled[row].logprob)) << row;
       }
       for (int i = 0; i < 3; ++i) {
-        EXPECT_TRUE(vocabulary.contains(drawn[row].likeliest[i].token)) << row << " at rank " << i + 1;
+        EXPECT_TRUE(vocabulary.contains(sampled[row].likeliest[i].token)) << row << " at rank " << i + 1;
       }
     }
   });

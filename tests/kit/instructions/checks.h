@@ -11,11 +11,11 @@ namespace tenon::kit {
 
 class Random {
  public:
-  uint32_t bits() { return static_cast<uint32_t>(random_at(1, drawn_++)); }
+  uint32_t bits() { return static_cast<uint32_t>(random_at(1, sampled_++)); }
   int between(int least, int most) { return least + static_cast<int>(bits() % (most - least + 1)); }
 
  private:
-  uint64_t drawn_ = 0;
+  uint64_t sampled_ = 0;
 };
 
 // Counts a check's comparisons, and keeps the first that went wrong.

@@ -258,7 +258,7 @@ SegmentTiles tiles_of(const AttentionOperands& operands, const AttentionTask& ta
     last = row.position;
   } else {
     const int page_size = operands.cache.page.block_size;
-    const SeenPage& seen = task.pages[std::min<size_t>(first / page_size, task.pages.size() - 1)];
+    const VisiblePage& seen = task.pages[std::min<size_t>(first / page_size, task.pages.size() - 1)];
     table = &seen.page;
     first %= page_size;
     last = seen.length - 1;

@@ -3,14 +3,14 @@
 HWY_INLINE float scale_of_block(const float* x) {
   auto widest = hn::Zero(kFloats);
 #pragma GCC unroll 8
-  for (int i = 0; i < kCodeBlock; i += kWidth) {
+  for (int i = 0; i < kQuantBlock; i += kWidth) {
     const Vector size = hn::Abs(load(x + i));
     widest = hn::Max(hn::Add(size, hn::Shuffle2301(size)), widest);
   }
   constexpr hn::FixedTag<float, kQuad> kQuads;
   auto squares = hn::Zero(kQuads);
 #pragma GCC unroll 8
-  for (int i = 0; i < kCodeBlock; i += kQuad) {
+  for (int i = 0; i < kQuantBlock; i += kQuad) {
     const auto quad = hn::LoadU(kQuads, x + i);
     squares = hn::MulAdd(quad, quad, squares);
   }
@@ -31,7 +31,7 @@ HWY_INLINE void round_block(const float* x, int middle, numeric::InputBlock& blo
   const Vector rounder = splat(numeric::kCodeRounder);
   IntVector sums = hn::Zero(kInts);
 #pragma GCC unroll 8
-  for (int i = 0; i < kCodeBlock; i += kWidth) {
+  for (int i = 0; i < kQuantBlock; i += kWidth) {
     const Vector rounded = hn::MulAdd(load(x + i), inverse, rounder);
     const IntVector codes = hn::Sub(hn::BitCast(kInts, rounded), hn::BitCast(kInts, rounder));
     hn::StoreU(hn::DemoteTo(kBytes, codes), kBytes, block.codes.data() + i);
@@ -49,8 +49,8 @@ HWY_INLINE void round_block(const float* x, int middle, numeric::InputBlock& blo
 
 // In two passes, since each is a long chain, and the processor overlaps only blocks that are short.
 HWY_INLINE void quantize_blocks(const float* x, int count, int middle, numeric::InputBlock* blocks) {
-  for (int i = 0; i < count; ++i) blocks[i].scale = scale_of_block(x + i * kCodeBlock);
-  for (int i = 0; i < count; ++i) round_block(x + i * kCodeBlock, middle, blocks[i]);
+  for (int i = 0; i < count; ++i) blocks[i].scale = scale_of_block(x + i * kQuantBlock);
+  for (int i = 0; i < count; ++i) round_block(x + i * kQuantBlock, middle, blocks[i]);
 }
 
 void quantize_inputs(const LinearOperands& operands, Range rows) {
@@ -60,14 +60,14 @@ void quantize_inputs(const LinearOperands& operands, Range rows) {
   for (int row = rows.begin; row < rows.end; ++row) {
     const float* x = operands.in.row(row);
     numeric::InputBlock* blocks = operands.blocks_of(row);
-    const int in_place = operands.order == nullptr ? width / kCodeBlock : 0;
+    const int in_place = operands.order == nullptr ? width / kQuantBlock : 0;
     quantize_blocks(x, in_place, middle, blocks);
-    for (int first = in_place * kCodeBlock; first < width; first += kCodeBlock) {
-      std::array<float, kCodeBlock> picked{};
-      for (int k = first; k < std::min(width, first + kCodeBlock); ++k) {
+    for (int first = in_place * kQuantBlock; first < width; first += kQuantBlock) {
+      std::array<float, kQuantBlock> picked{};
+      for (int k = first; k < std::min(width, first + kQuantBlock); ++k) {
         picked[k - first] = x[operands.order != nullptr ? static_cast<int>(operands.order[k]) : k];
       }
-      quantize_blocks(picked.data(), 1, middle, blocks + first / kCodeBlock);
+      quantize_blocks(picked.data(), 1, middle, blocks + first / kQuantBlock);
     }
   }
 }

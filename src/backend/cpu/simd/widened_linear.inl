@@ -17,7 +17,7 @@ struct alignas(kCacheLine) WidenedBlock {
 
 HWY_INLINE void widen(const WeightFormat& format, const std::byte* panel, Range blocks, WidenedBlock* out) {
   const size_t header_bytes = kPanel * format.header_bytes();
-  const int blocks_in_group = ceil_div(format.group, kCodeBlock);
+  const int blocks_in_group = ceil_div(format.group, kQuantBlock);
   for (int block = blocks.begin; block < blocks.end; ++block, ++out) {
     const int group = block / blocks_in_group;
     const std::byte* header = panel + (header_bytes + kBlockBytes<Code::kInt4> * blocks_in_group) * group;
@@ -73,7 +73,7 @@ void widened_linear(const LinearOperands& operands, const LinearTask& task) {
   constexpr std::array kByRows{widened_tile<kDot, 4>, widened_tile<kDot, 5>, widened_tile<kDot, 6>};
   const WeightFormat& format = operands.weight.format;
   const TaskPanels panels(operands, task, task.tiles.begin, 0);
-  const int blocks = ceil_div(operands.weight.inputs, kCodeBlock);
+  const int blocks = ceil_div(operands.weight.inputs, kQuantBlock);
   const int batches = ceil_div(task.tiles.size(), kWidenedTiles);
   const auto rows_of = [&](int tile) { return share_of(operands.out.rows, task.tile_count, tile); };
 

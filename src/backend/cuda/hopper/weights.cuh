@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backend/cuda/codes.cuh"
+#include "backend/cuda/dequantize.cuh"
 #include "backend/cuda/hopper/stages.cuh"
 
 // For each way that a matrix is stored: how one step of it reaches shared memory, and from there the tensor
@@ -88,15 +88,15 @@ struct DecodedWeights : QuantizedWeights {
   template <HalfType kType, int kCount, typename Release>
   __device__ static void multiply(const Product& p, uint32_t weights, int /*group*/, uint64_t rows,
                                   float (&sums)[kCount], const Release& release) {
-    constexpr int kCodeBlocks = kPairDepth / kCodeBlock;
+    constexpr int kQuantBlocks = kPairDepth / kQuantBlock;
     const int planes = p.op.weight.codes.planes;
     Operand left[kPairDepth / kTile];
     with_decoding(p.op.weight, [&](auto decoding) {
       using How = decltype(decoding);
 #pragma unroll
-      for (int block = 0; block < kCodeBlocks; ++block) {
-        const Half* header = own_headers(p, weights) + block * p.step_groups / kCodeBlocks * planes * kTile;
-        decode_tiles<kType, How::kCode, How::kInHalves>(own_codes(p, weights), block * kCodeBlock, header,
+      for (int block = 0; block < kQuantBlocks; ++block) {
+        const Half* header = own_headers(p, weights) + block * p.step_groups / kQuantBlocks * planes * kTile;
+        decode_tiles<kType, How::kCode, How::kInHalves>(own_codes(p, weights), block * kQuantBlock, header,
                                                         planes, left + block * kBlockTiles);
       }
     });

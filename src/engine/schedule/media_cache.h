@@ -1,0 +1,83 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "engine/schedule/block_pool.h"
+#include "engine/schedule/scheduled_step.h"
+#include "engine/schedule/sequence.h"
+
+namespace tenon {
+
+struct MediaCacheConfig {
+  int slots = 0;      // of the encoder cache, each for one piece's output
+  int slot_rows = 0;  // the rows of the largest output
+  int pages = 0;      // of the cross cache; none if outputs take the place of tokens
+};
+
+// A piece that is to be encoded into a slot.
+struct EncoderJob {
+  BlockId slot = kNone;
+  RequestId request = 0;
+  int item = 0;
+  int piece = 0;
+};
+
+// What the encoder is to start, and what it need no longer finish. Each job is answered either way.
+struct EncoderOrders {
+  std::vector<EncoderJob> jobs;
+  std::vector<BlockId> abandoned;
+};
+
+// The scheduler's books for media: which outputs and pages exist or are on their way, and who holds them.
+// Both are found again by content. A sequence asks for its outputs in order and gives each back once it is
+// used, so whoever holds a slot can advance, and one slot is enough for any prompt.
+class MediaCache {
+ public:
+  explicit MediaCache(const MediaCacheConfig& config);
+
+  int held() const;
+
+  // A sequence holds all of its pages for as long as it runs.
+  bool has_pages_for(const Sequence& sequence) const;
+  void take_pages(Sequence& sequence);
+  void release(Sequence& sequence);
+
+  // Finds the outputs that a running sequence needs next, or orders them, as far as there are slots.
+  void prepare(Sequence& sequence);
+  // How far, up to `limit`, the sequence's tokens are known and its media is ready. It may have the step fill
+  // one of the sequence's pages.
+  int reach(Sequence& sequence, int limit, ScheduledStep& scheduled);
+  // Adds the media of the step's last rows, which are the sequence's `positions`.
+  void attach(Sequence& sequence, Range positions, ScheduledStep& scheduled);
+  void complete(const ScheduledStep& scheduled);
+
+  EncoderOrders take_orders() { return std::exchange(orders_, {}); }
+  // Ends a job. Those who hold a slot that was not filled must be removed.
+  void answer(BlockId slot, bool filled);
+
+  // For the prefix cache: the pieces on which a block depends, and no block before it.
+  std::string pieces_new_in(const Sequence& sequence, Range positions) const;
+
+ private:
+  enum class Slot : uint8_t { kOrdered, kAbandoned, kFilled };
+
+  bool is_cross() const { return pages_.capacity() > 0; }
+  bool needs_output(const Sequence& sequence, const PieceUse& use) const;
+  bool is_ready(const PieceUse& use) const {
+    return use.slot != kNone && slot_states_[use.slot] == Slot::kFilled;
+  }
+  bool take_slot(const Sequence& sequence, PieceUse& use);
+  void release_slot(PieceUse& use);
+  void hold_for_step(BlockId slot, ScheduledStep& scheduled);
+  void attach_masks(const Sequence& sequence, Range positions, Step& step) const;
+
+  int slot_rows_;
+  BlockPool slots_;
+  BlockPool pages_;
+  std::vector<Slot> slot_states_;
+  std::vector<bool> page_is_filled_;  // or will be by a step that has been scheduled
+  EncoderOrders orders_;
+};
+
+}  // namespace tenon

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "engine/request.h"
+#include "engine/schedule/block_hash.h"
+#include "graph/step.h"
+
+namespace tenon {
+
+// One piece of a sequence's images or clips.
+struct PieceUse {
+  Digest digest{};  // names the encoder's output
+  int item = 0;     // in the request
+  int piece = 0;    // in the item
+  // The positions that the output's rows stand in, or with cross-attention those that attend to it.
+  Range positions;
+  int keys = 0;  // with cross-attention, how many of its rows they see
+
+  BlockId slot = kNone;  // in the encoder cache, while it is needed
+  BlockId page = kNone;  // in the cross cache, while the sequence runs
+};
+
+// One request as the scheduler sees it: ids and counts.
+struct Sequence {
+  using Order = std::pair<int64_t, RequestId>;
+
+  RequestId id = 0;  // in order of arrival
+  int64_t priority = 0;
+  std::vector<TokenId> tokens;  // known so far: the prompt, then the output, which may end in a sampled_token
+  // The positions whose logits are still wanted to score the prompt. They cannot come from the cache.
+  Range unscored;
+  BlockHash root{};
+  std::vector<PieceUse> pieces;  // in the order of the prompt
+  Siblings siblings;
+
+  int scheduled = 0;       // tokens in the cache, or in a step that is under way
+  int unverified = 0;      // how many of its last tokens the model has yet to confirm
+  int in_draft_cache = 0;  // tokens in a draft model's cache, which has the same blocks
+  int steps_outstanding = 0;
+  bool has_run = false;
+  bool removed = false;
+  bool is_held = false;  // whether it must not yet sample
+  bool is_paused = false;
+  bool is_long = false;  // see StepRow
+  int passed = 0;        // how often smaller work has started while it was next
+  bool was_preempted = false;
+  int cached_tokens = 0;  // before that
+  std::vector<BlockId> blocks;
+  std::vector<BlockHash> hashes;  // of its full blocks, as far as they have been needed
+
+  int known() const { return static_cast<int>(tokens.size()); }
+  int certain() const { return known() - unverified; }
+  RequestId request() const { return id - siblings.before; }
+  // Lower goes first, and is preempted last.
+  Order order() const { return {priority, id}; }
+};
+
+// Makes some of a sequence's positions the next rows of a step.
+inline void append_rows(const Sequence& sequence, Range positions, int block_size, Step& step) {
+  const auto index = static_cast<int>(step.sequences.size());
+  StepSequence& entry = step.sequences.emplace_back();
+  entry.rows = Range{0, positions.size()} + static_cast<int>(step.rows.size());
+  entry.block_tables[CacheGroup::kSelf] = static_cast<int>(step.blocks.size());
+  step.blocks.insert(step.blocks.end(), sequence.blocks.begin(),
+                     sequence.blocks.begin() + ceil_div(positions.end, block_size));
+  for (int position = positions.begin; position < positions.end; ++position) {
+    step.rows.push_back({sequence.tokens[position], position, index, sequence.is_long ? 1 : 0});
+  }
+}
+
+}  // namespace tenon

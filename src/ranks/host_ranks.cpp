@@ -1,0 +1,97 @@
+#include "ranks/host_ranks.h"
+
+#include <future>
+
+#include "backend/host/sizing.h"
+#include "base/machine.h"
+
+namespace tenon {
+
+HostRanks::HostRanks(const Plan& plan, const WeightSource& weights, const cpu::Kernels* kernels,
+                     const PlaceThread& place)
+    : plan_(plan) {
+  const Cores cores = plan.threads() > usable_processors() ? Cores::kShared : Cores::kOwn;
+  for (int index = 0; index < plan.stages(); ++index) {
+    stages_.emplace_back(plan, plan.ranks_of_stage(index), cores, place,
+                         index == 0 ? nullptr : &stages_.back());
+  }
+  // On other threads, so that the caller's is not left bound to a node.
+  std::vector<std::future<void>> loads;
+  const auto start_loading = [&](Stage& stage) {
+    loads.push_back(std::async(std::launch::async, [&] { stage.load(weights, kernels); }));
+  };
+  for (Stage& stage : stages_) start_loading(stage);
+  if (!plan.encoder_ranks().empty())
+    start_loading(encoder_.emplace(plan, plan.encoder_ranks(), cores, place, nullptr));
+  for (std::future<void>& load : loads) load.get();
+
+  for (int index = 0; index + 1 < plan.stages(); ++index) {
+    drivers_.emplace_back([this, index](const std::stop_token& stop) { drive(stages_[index], stop); });
+  }
+}
+
+HostRanks::~HostRanks() {
+  while (!steps_.empty()) finish([](RowsView /*logits*/, Range /*chunk*/) {});
+}
+
+void HostRanks::drive(Stage& stage, const std::stop_token& stop) {
+  for (size_t done = 0;; ++done) {
+    std::unique_lock lock(mutex_);
+    if (!started_.wait(lock, stop, [&] { return done < finished_ + steps_.size(); })) return;
+    const Step& step = *steps_[done - finished_];
+    lock.unlock();
+    stage.run_body(step);
+  }
+}
+
+void HostRanks::start(const Step& step) {
+  const std::lock_guard lock(mutex_);
+  steps_.push_back(&step);
+  started_.notify_all();
+}
+
+std::span<const Sampled> HostRanks::finish(const UseLogits& use) {
+  const Step& step = *steps_.front();
+  Stage& last = stages_.back();
+  last.run_body(step);
+  {
+    const std::lock_guard lock(mutex_);
+    steps_.pop_front();
+    ++finished_;
+  }
+  const auto rows = static_cast<int>(step.logit_rows.size());
+  const int chunks = ceil_div(rows, plan_.bounds.logit_rows);
+  for (int index = 0; index < chunks; ++index) {
+    const Range chunk = share_of(rows, chunks, index);
+    use(last.run_head(step, chunk), chunk);
+  }
+  return {};
+}
+
+void HostRanks::encode(std::span<const EncoderPass> passes) {
+  for (int slice = 0; slice < encoder_slices(); ++slice) encode_slice(passes, slice);
+}
+
+void HostRanks::encode_slice(std::span<const EncoderPass> passes, int slice) {
+  const auto store = [&](BlockId slot, RowsView features) {
+    for (Stage& stage : stages_) stage.store_features(slot, features);
+  };
+  if (encoder_) return encoder_->encode(passes, store);
+  stages_.front().encode(passes, store, slice);
+}
+
+std::vector<RankProgress> HostRanks::progress() const {
+  std::vector<RankProgress> ranks;
+  for (const Stage& stage : stages_) stage.append_progress(ranks);
+  if (encoder_) encoder_->append_progress(ranks);
+  return ranks;
+}
+
+float* HostRanks::sampler_scratch(int lane) {
+  const auto& [program, layout, threads, device] = plan_.sampling_rank();
+  const size_t offset =
+      layout.sampler_offset + lane * host::sampler_bytes(program.tensors[program.logits].width);
+  return reinterpret_cast<float*>(stages_.back().host_arena().data() + offset);
+}
+
+}  // namespace tenon

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "ranks/ranks.h"
+#include "ranks/stage.h"
+
+namespace tenon {
+
+// Ranks on this machine's processors. The caller's thread runs the last stage, where the logits are; each
+// earlier stage has a thread of its own, so as many steps as there are stages can be under way.
+class HostRanks final : public Ranks {
+ public:
+  // `plan` must outlive it. Without `kernels`, the reference back end does the work.
+  HostRanks(const Plan& plan, const WeightSource& weights, const cpu::Kernels* kernels,
+            const PlaceThread& place = {});
+  ~HostRanks() override;
+  HostRanks(const HostRanks&) = delete;
+  HostRanks& operator=(const HostRanks&) = delete;
+
+  void start(const Step& step) override;
+  std::span<const Sampled> finish(const UseLogits& use) override;
+  void encode(std::span<const EncoderPass> passes) override;
+  int encoder_slices() const override { return encoder_ ? 1 : stages_.front().encoder_slices(); }
+  void encode_slice(std::span<const EncoderPass> passes, int slice) override;
+  std::vector<RankProgress> progress() const override;
+  ThreadPool& sampler_pool() override { return stages_.back().pool(); }
+  float* sampler_scratch(int lane) override;
+
+ private:
+  void drive(Stage& stage, const std::stop_token& stop);
+
+  const Plan& plan_;
+  std::deque<Stage> stages_;
+  std::optional<Stage> encoder_;
+
+  std::mutex mutex_;
+  std::condition_variable_any started_;
+  std::deque<const Step*> steps_;  // started and not finished
+  size_t finished_ = 0;
+  std::vector<std::jthread> drivers_;
+};
+
+}  // namespace tenon

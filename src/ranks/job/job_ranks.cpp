@@ -1,0 +1,118 @@
+#include "ranks/job/job_ranks.h"
+
+#include <algorithm>
+
+#include "backend/host/sizing.h"
+#include "ranks/job/orders.h"
+
+namespace tenon {
+
+using enum Line::Topic;
+
+JobRanks::JobRanks(Job& job, const Plan& plan, const EngineOptions& options, const WeightSource& weights,
+                   const cpu::Kernels& kernels)
+    : job_(job),
+      links_(job.links()),
+      map_(plan, options),
+      on_gpus_(options.device != Device::kCpu),
+      vocabulary_(plan.sampling_rank().program.tensors[plan.sampling_rank().program.logits].width),
+      logits_stride_(plan.sampling_rank().layout.tensors[plan.sampling_rank().program.logits].stride),
+      logits_(sizeof(float) * logits_stride_ * plan.bounds.logit_rows),
+      sampler_scratch_(plan.sampling_rank().layout.sampler_threads * host::sampler_bytes(vocabulary_)),
+      sampler_pool_(std::min(plan.sampling_rank().layout.sampler_threads, plan.ranks.front().threads),
+                    Cores::kShared),
+      share_(job, {map_, options, weights, kernels, links_}) {
+  for (int stage = plan.stages() - 1; stage >= 0; --stage) {
+    for (int process = 0; process < map_.processes(); ++process) {
+      if (!map_.held(process, stage).empty()) parts_.push_back({process, kResults, stage});
+    }
+  }
+}
+
+JobRanks::~JobRanks() {
+  while (!flights_.empty()) finish([](RowsView /*logits*/, Range /*rows*/) {});
+}
+
+void JobRanks::send(Flight& flight, const Step& step) {
+  flight.order = serialize(step);
+  for (const Line part : parts_) {
+    flight.sends.push_back(links_.send({part.peer, kSteps, part.stage}, flight.order));
+  }
+}
+
+// Only this process learns what is sampled, so a step that continues from it waits here.
+void JobRanks::start(const Step& step) {
+  Flight& flight = flights_.emplace_back(Flight{&step});
+  if (std::ranges::none_of(step.rows, is_sampled, &StepRow::token)) send(flight, step);
+}
+
+void JobRanks::take_results(Line part, const UseLogits& use) {
+  while (true) {
+    auto [rows, sampled] = wire::unpack<StepResult>(links_.take(part, Waiting::kForResult));
+    if (!sampled.empty()) sampled_ = std::move(sampled);
+    if (rows.empty()) return;
+    links_.take(part, {logits_.data(), sizeof(float) * logits_stride_ * rows.size()}, Waiting::kForPeer);
+    use({reinterpret_cast<float*>(logits_.data()), logits_stride_, rows.size(), vocabulary_}, rows);
+  }
+}
+
+// Every part answers, so that the step's blocks and slots are free everywhere once it is finished.
+std::span<const Sampled> JobRanks::finish(const UseLogits& use) {
+  sampled_.clear();
+  for (size_t index = 0; index < parts_.size(); ++index) {
+    take_results(parts_[index], use);
+    links_.complete(flights_.front().sends[index], parts_[index].peer, Waiting::kForResult);
+  }
+  flights_.pop_front();
+  if (!flights_.empty() && flights_.front().sends.empty()) {
+    Step step = *flights_.front().step;
+    for (StepRow& row : step.rows) {
+      if (is_sampled(row.token)) row.token = sampled_[row.token - sampled_token(0)].token;
+    }
+    send(flights_.front(), step);
+  }
+  return sampled_;
+}
+
+void JobRanks::encode(std::span<const EncoderPass> passes) {
+  struct Errand {
+    int process = 0;
+    wire::Bytes order;
+    Links::Request send;
+  };
+  std::deque<Errand> errands;
+  for (int process = 0; process < map_.processes(); ++process) {
+    PieceOrder order;
+    bool concerned = map_.reads_features(process);
+    for (int pass = 0; pass < std::ssize(passes); ++pass) {
+      const bool computes = map_.computes(process, pass);
+      concerned |= computes;
+      order.slots.push_back(passes[pass].slot);
+      order.passes.push_back(computes ? serialize(passes[pass].step) : wire::Bytes());
+    }
+    if (!concerned) continue;
+    Errand& errand = errands.emplace_back(Errand{process, wire::pack(order)});
+    errand.send = links_.send({process, kPieces}, errand.order);
+  }
+  for (Errand& errand : errands) links_.complete(errand.send, errand.process, Waiting::kForResult);
+  for (const Errand& errand : errands) links_.take({errand.process, kEncoded}, Waiting::kForResult);
+}
+
+std::vector<RankProgress> JobRanks::progress() const {
+  std::vector<RankProgress> ranks = share_.progress();
+  for (int process = 1; process < map_.processes(); ++process) {
+    if (const wire::Bytes report = job_.report_of(process); !report.empty()) {
+      for (const RankReport rank : wire::unpack<std::vector<RankReport>>(report)) {
+        ranks.push_back({rank.ops_done, static_cast<int>(rank.op)});
+      }
+    }
+    ranks.resize(map_.share(process).end);
+  }
+  return ranks;
+}
+
+float* JobRanks::sampler_scratch(int lane) {
+  return reinterpret_cast<float*>(sampler_scratch_.data() + lane * host::sampler_bytes(vocabulary_));
+}
+
+}  // namespace tenon

@@ -1,0 +1,149 @@
+#include "ranks/job/share.h"
+
+#include <pthread.h>
+
+#include <algorithm>
+#include <future>
+#include <ranges>
+
+#include "ranks/job/orders.h"
+
+namespace tenon {
+
+using enum Line::Topic;
+
+template <typename Obey>
+void Share::start_worker(Line orders, Obey obey) {
+  workers_.emplace_back([this, orders, obey](const std::stop_token& stop) {
+    const std::string name = orders.topic == kSteps ? fmt::format("stage {}", orders.stage) : "media";
+    ::pthread_setname_np(::pthread_self(), name.c_str());
+    try {
+      while (const std::optional<wire::Bytes> order = links_.take_order(orders, stop)) {
+        const Job::Lease working = job_.work();
+        obey(*order);
+      }
+    } catch (const std::exception& error) {
+      job_.fail(error.what());
+    }
+  });
+}
+
+Share::Share(Job& job, const PartSite& site) : job_(job), links_(job.links()), map_(site.map) {
+  const Plan& plan = map_.plan();
+  {
+    const Job::Lease working = job.work();
+    std::map<int, std::future<std::unique_ptr<Part>>> loads;
+    for (int stage = 0; stage <= plan.stages(); ++stage) {
+      const Range held = map_.held(job.process(), stage);
+      if (held.empty()) continue;
+      const auto open = plan.ranks[held.begin].device.kind == Device::kCpu ? open_cpu_part : open_gpu_part;
+      loads.emplace(stage, std::async(std::launch::async, open, std::cref(site), stage));
+    }
+    for (auto& [stage, load] : loads) parts_.emplace(stage, load.get());
+  }
+  report_ = job.report([this] {
+    std::vector<RankReport> ranks;
+    for (const RankProgress rank : progress()) ranks.push_back({rank.ops_done, rank.op});
+    return wire::pack(ranks);
+  });
+  for (const auto& [stage, part] : parts_) {
+    if (stage == plan.stages()) continue;
+    start_worker({0, kSteps, stage},
+                 [this, index = stage](const wire::Bytes& order) { run_step(index, order); });
+  }
+  if (plan.media) start_worker({0, kPieces}, [this](const wire::Bytes& order) { encode(order); });
+}
+
+std::vector<RankProgress> Share::progress() const {
+  std::vector<RankProgress> ranks;
+  for (const auto& [stage, part] : parts_) part->append_progress(ranks);
+  return ranks;
+}
+
+std::vector<KernelReport> Share::kernel_reports() const {
+  std::vector<KernelReport> reports;
+  for (const auto& [stage, part] : parts_)
+    std::ranges::move(part->kernel_reports(), std::back_inserter(reports));
+  return reports;
+}
+
+void Share::run_step(int stage, std::span<const std::byte> order) {
+  const Line results{0, kResults, stage};
+  const std::span sampled = parts_.at(stage)->run(deserialize_step(order), [&](RowsView logits, Range rows) {
+    links_.give(results, wire::pack(StepResult{rows}), Waiting::kForPeer);
+    links_.give(results, std::as_bytes(std::span(logits.data, logits.stride * logits.rows)),
+                Waiting::kForPeer);
+  });
+  links_.give(results, wire::pack(StepResult{.sampled = {sampled.begin(), sampled.end()}}),
+              Waiting::kForPeer);
+}
+
+// Whether this process owes another the output of a piece that it computes.
+bool Share::is_sent(int pass, int process) const {
+  return map_.source_of(pass) == links_.process() && map_.reads_features(process) &&
+         !map_.computes(process, pass);
+}
+
+// Whether the output has to leave the part that computes it.
+bool Share::has_readers_elsewhere(int pass) const {
+  for (int process = 0; process < map_.processes(); ++process) {
+    if (is_sent(pass, process)) return true;
+  }
+  return std::ranges::any_of(parts_ | std::views::keys, [&](int stage) {
+    return stage != map_.encoding_stage() && map_.reads_features(map_.held(links_.process(), stage));
+  });
+}
+
+void Share::store_features(BlockId slot, std::span<float> features, int except_stage) {
+  const int width = map_.plan().bounds.feature_width;
+  const RowsView rows{features.data(), static_cast<size_t>(width), static_cast<int>(features.size()) / width,
+                      width};
+  for (const auto& [stage, part] : parts_) {
+    if (stage != except_stage) part->store_features(slot, rows);
+  }
+}
+
+void Share::encode(std::span<const std::byte> order) {
+  const int own = links_.process();
+  const auto pieces = wire::unpack<PieceOrder>(order);
+  std::vector<EncoderPass> passes;
+  std::vector<int> numbers;  // of those, in the order
+  for (int pass = 0; pass < std::ssize(pieces.slots); ++pass) {
+    if (!map_.computes(own, pass)) continue;
+    numbers.push_back(pass);
+    passes.push_back({pieces.slots[pass], deserialize_step(pieces.passes[pass])});
+  }
+  if (made_.size() < passes.size()) made_.resize(passes.size());
+  const bool to_host = std::ranges::any_of(numbers, [&](int pass) { return has_readers_elsewhere(pass); });
+  if (!passes.empty()) {
+    const Part::UseFeatures keep = [&](BlockId slot, RowsView features) {
+      std::vector<float>& made = made_[std::ranges::find(passes, slot, &EncoderPass::slot) - passes.begin()];
+      made.resize(static_cast<size_t>(features.rows) * features.width);
+      for (int row = 0; row < features.rows; ++row) {
+        std::ranges::copy(features[row], &made[static_cast<size_t>(row) * features.width]);
+      }
+    };
+    parts_.at(map_.encoding_stage())->encode(passes, to_host ? keep : nullptr);
+  }
+
+  // All that it sends is under way before it waits for anything, since replicas send to one another.
+  std::vector<std::pair<int, Links::Request>> sends;
+  for (int index = 0; index < std::ssize(passes) && to_host; ++index) {
+    for (int process = 0; process < map_.processes(); ++process) {
+      if (!is_sent(numbers[index], process)) continue;
+      sends.emplace_back(process, links_.send({process, kFeatures}, std::as_bytes(std::span(made_[index]))));
+    }
+    store_features(passes[index].slot, made_[index], map_.encoding_stage());
+  }
+  for (int pass = 0; pass < std::ssize(pieces.slots) && map_.reads_features(own); ++pass) {
+    if (map_.computes(own, pass)) continue;
+    const Line line{map_.source_of(pass), kFeatures};
+    received_.resize(links_.await(line, Waiting::kForPeer) / sizeof(float));
+    links_.take(line, std::as_writable_bytes(std::span(received_)), Waiting::kForPeer);
+    store_features(pieces.slots[pass], received_);
+  }
+  for (auto& [process, request] : sends) links_.complete(request, process, Waiting::kForPeer);
+  links_.give({0, kEncoded}, {}, Waiting::kForPeer);
+}
+
+}  // namespace tenon

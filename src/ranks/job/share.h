@@ -1,0 +1,41 @@
+#pragma once
+
+#include <map>
+#include <thread>
+
+#include "comm/job/job.h"
+#include "ranks/job/part.h"
+
+namespace tenon {
+
+// The ranks that this process holds, carrying out the first process's orders; that one sends itself orders
+// too. Each stage has a thread, and so has the encoder, so all of them can be at work at once.
+class Share {
+ public:
+  // Loads the weights.
+  Share(Job& job, const PartSite& site);
+
+  // Any thread may ask.
+  std::vector<RankProgress> progress() const;
+  std::vector<KernelReport> kernel_reports() const;
+
+ private:
+  template <typename Obey>
+  void start_worker(Line orders, Obey obey);
+  void run_step(int stage, std::span<const std::byte> order);
+  void encode(std::span<const std::byte> order);
+  bool has_readers_elsewhere(int pass) const;
+  bool is_sent(int pass, int process) const;
+  void store_features(BlockId slot, std::span<float> features, int except_stage = kNone);
+
+  Job& job_;
+  Links& links_;
+  const JobMap& map_;
+  std::map<int, std::unique_ptr<Part>> parts_;  // by stage
+  std::vector<std::vector<float>> made_;        // the features of each piece that it encodes at once
+  std::vector<float> received_;
+  Job::Lease report_;
+  std::vector<std::jthread> workers_;
+};
+
+}  // namespace tenon

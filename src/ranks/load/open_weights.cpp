@@ -1,0 +1,158 @@
+#include "ranks/load/open_weights.h"
+
+#include <algorithm>
+#include <array>
+#include <set>
+
+#include "base/log.h"
+#include "checkpoint/dummy_weights.h"
+#include "checkpoint/quantized/quantization_config.h"
+#include "checkpoint/quantized/quantized_weights.h"
+
+namespace tenon {
+namespace {
+
+// "model.layers.3." for all of that layer's tensors, and "lm_head." for the head's.
+std::string layer_with(const std::string& name) {
+  for (size_t dot = name.find('.'); dot != std::string::npos; dot = name.find('.', dot + 1)) {
+    const size_t end = name.find_first_not_of("0123456789", dot + 1);
+    if (end > dot + 1 && end != std::string::npos && name[end] == '.') return name.substr(0, end + 1);
+  }
+  return name.substr(0, name.rfind('.') + 1);
+}
+
+// AutoGPTQ gives every layer a bias, whether the model has one or not.
+bool is_zero_bias(const FileTensor& tensor) {
+  constexpr uint64_t kLongestBias = 1 << 22;
+  if (!tensor.name.ends_with(".bias") || tensor.bytes > kLongestBias) return false;
+  std::vector<std::byte> bytes(tensor.bytes);
+  tensor.read(0, bytes);
+  return std::ranges::all_of(bytes, [](std::byte byte) { return byte == std::byte{0}; });
+}
+
+// A layer without one of its tensors computes something else. One that is left out whole was asked to be.
+void check_unused(const Safetensors& files, const std::vector<StoredTensor>& used, const Model& model,
+                  bool warns) {
+  // Buffers that older checkpoints saved, and the second copy of a tied embedding.
+  constexpr std::array kRedundant{".inv_freq", ".attn.bias", ".attn.masked_bias", "lm_head.weight"};
+  // Tenon finds the scales of activations and of the cache as it runs.
+  constexpr std::array kCalibration{
+      ".input_scale",  ".input_zero_point", ".output_scale", ".output_zero_point", ".activation_scale",
+      ".q_scale",      ".k_scale",          ".v_scale",      ".kv_scale",          ".prob_scale",
+      ".q_zero_point", ".k_zero_point",     ".v_zero_point"};
+  std::vector<std::string> unused = files.others_than(used);
+  std::erase_if(unused, [&](const std::string& name) {
+    const auto ends = [&](const char* ending) { return name.ends_with(ending); };
+    return std::ranges::any_of(kRedundant, ends) || std::ranges::any_of(kCalibration, ends) ||
+           std::ranges::any_of(model.unused,
+                               [&](const std::string& part) { return name.find(part) != name.npos; });
+  });
+  std::set<std::string> layers;
+  for (const StoredTensor& tensor : used) layers.insert(layer_with(files.find(tensor.name).name));
+  std::erase_if(unused, [&](const std::string& name) { return is_zero_bias(files.find(name)); });
+  for (const std::string& name : unused) {
+    if (!layers.contains(layer_with(name))) continue;
+    throw ModelError(
+        "{} holds {}, and config.json describes a layer that has no use for it; the two do not match",
+        files.find(name).path(), name);
+  }
+  if (warns && !unused.empty()) {
+    log::warning("config.json has no use for {} of the checkpoint's tensors, such as {}", unused.size(),
+                 unused.front());
+  }
+}
+
+// Finds and checks each tensor that the plan's weights are made of.
+class Inventory {
+ public:
+  Inventory(const std::filesystem::path& folder, const EngineOptions& options, const Model& model)
+      : options_(options),
+        model_(model),
+        files_(std::make_unique<LinkedWeights>(Safetensors(folder, model.aliases))) {}
+
+  void add(const Weight& weight) {
+    for (const WeightSlice& slice : weight.slices) {
+      const StoredTensor& tensor = slice.tensor;
+      if (tensor.name.empty() || tensor.name.ends_with(kOrderSuffix)) continue;
+      if (model_.quantization_config && weight.format.is_quantized()) {
+        add_quantized(tensor, weight.inputs);
+        check_same_order(weight.slices.front().tensor.name, tensor.name);
+      } else {
+        add_plain(tensor);
+      }
+    }
+  }
+
+  void check_rest(bool warns) const { check_unused(files_->own(), own_, model_, warns); }
+
+  std::unique_ptr<WeightSource> take() {
+    if (layers_.empty()) return std::move(files_);
+    return std::make_unique<QuantizedWeights>(std::move(files_), std::move(layers_));
+  }
+
+ private:
+  // Links only now, since the other model's weights are not downloaded unless they are needed.
+  const Safetensors& holder_of(const StoredTensor& tensor) {
+    if (holds_in_any_form(files_->own(), tensor.name)) return files_->own();
+    for (const auto& [key, aliases] : model_.linked_parts) {
+      const auto linked = options_.linked_models.find(key);
+      if (linked != options_.linked_models.end() && tensor.name.starts_with(aliases.front().prefix)) {
+        files_->link(linked->second, aliases);
+      }
+    }
+    return files_->holder_of(tensor);
+  }
+
+  void add_plain(const StoredTensor& tensor) {
+    const Safetensors& holder = holder_of(tensor);
+    check_unquantized(holder, tensor);
+    holder.type_of(tensor);
+    if (&holder == &files_->own()) own_.push_back(tensor);
+  }
+
+  void add_quantized(const StoredTensor& tensor, int inputs) {
+    if (layers_.contains(tensor.name)) return;
+    const Safetensors& holder = holder_of(tensor);
+    QuantizedLayer layer =
+        find_quantized_layer(holder, tensor, inputs, model_.quantization_config->packing_of(tensor));
+    if (&holder == &files_->own()) {
+      for (const std::string& name : layer.tensors) own_.push_back({name});
+    }
+    layers_.emplace(tensor.name, std::move(layer));
+  }
+
+  void check_same_order(const std::string& first, const std::string& other) const {
+    if (layers_.at(first).order == layers_.at(other).order) return;
+    throw ModelError(
+        "{} and {} have different activation orders (g_idx), and Tenon computes them as one product",
+        layer_of(first), layer_of(other));
+  }
+
+  const EngineOptions& options_;
+  const Model& model_;
+  std::unique_ptr<LinkedWeights> files_;
+  QuantizedWeights::Layers layers_;
+  std::vector<StoredTensor> own_;
+};
+
+}  // namespace
+
+Model open_model(const std::filesystem::path& folder, const EngineOptions& options) {
+  const Config config = Config::read(folder, options.hf_overrides, options.linked_models);
+  return options.load_format == LoadFormat::kDummy ? read_model(config) : read_model(config, folder);
+}
+
+std::unique_ptr<WeightSource> open_weights(const std::filesystem::path& folder, const EngineOptions& options,
+                                           const Model& model, const Plan& plan) {
+  if (options.load_format == LoadFormat::kDummy)
+    return std::make_unique<DummyWeights>(options.seed.value_or(0));
+
+  Inventory inventory(folder, options, model);
+  for (const Plan::Rank& rank : plan.ranks) {
+    for (const Weight& weight : rank.program.weights) inventory.add(weight);
+  }
+  inventory.check_rest(!model.encoder || plan.media);
+  return inventory.take();
+}
+
+}  // namespace tenon

@@ -1,0 +1,119 @@
+#include "ranks/self_check.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "base/bytes.h"
+#include "base/error.h"
+#include "base/log.h"
+#include "checkpoint/dummy_weights.h"
+#include "nn/attention.h"
+#include "nn/embedding.h"
+#include "nn/layers.h"
+#include "nn/mlp.h"
+#include "nn/norm.h"
+#include "ranks/host_ranks.h"
+
+namespace tenon {
+namespace {
+
+constexpr int kVocabulary = 21;
+constexpr int kWidth = 20;
+// Steps of every tile height, one that crosses into a second attention segment, and a token whose segments
+// are spread over threads.
+constexpr std::array kStepRows{1, 2, 3, 4, 5, 6, 110, 1};
+constexpr int kLength = std::accumulate(kStepRows.begin(), kStepRows.end(), 0);
+
+Tensor tiny_forward(const Scope& root) {
+  const Table tokens{root / "tokens", kVocabulary, kWidth};
+  const Tensor angles = rope_angles(root, {.rope = {{1, 0.1F, 0.01F}}});
+  const AttentionConfig dense{.query_heads = 1, .kv_heads = 1, .head_size = 6, .head_norm_epsilon = 1e-5F};
+  const AttentionConfig sparse{.query_heads = 2, .kv_heads = 1, .head_size = 72, .sparse = {8, 1, 4, 1}};
+  // The planner may try it in stages.
+  const Tensor out =
+      through_layers(root, 1, embed_tokens(tokens), [&](const Scope& /*layer*/, int /*index*/, Tensor x) {
+        x = x + self_attention(root / "dense", rms_norm(root / "first", x, 1e-5F), dense, angles);
+        x = x + gated_mlp(root / "silu", layer_norm(root / "second", x, 1e-5F), {.width = kWidth});
+        x = x + self_attention(root / "sparse", x, sparse, angles);
+        x = x +
+            gated_mlp(root / "gegelu", x, {.width = kWidth, .activation = Activation::kGegelu, .limit = 1});
+        return x + plain_mlp(root / "up", root / "down", x, kWidth, Activation::kGeluTanh, {.bias = true});
+      });
+  return logits(tokens, logit_rows(root, out));
+}
+
+std::vector<uint32_t> logit_bits(const Plan& plan, const cpu::Kernels* kernels) {
+  HostRanks ranks(plan, DummyWeights(0), kernels);
+  std::vector<uint32_t> bits;
+  run_tiny_model(ranks, [&](std::span<const float> logits) {
+    for (const float logit : logits) bits.push_back(std::bit_cast<uint32_t>(logit));
+    bits.push_back(static_cast<uint32_t>(
+        kernels != nullptr ? kernels->argmax(logits) : std::ranges::max_element(logits) - logits.begin()));
+  });
+  return bits;
+}
+
+}  // namespace
+
+std::vector<WeightFormat> kinds_of_format(const Plan& plan) {
+  std::vector<WeightFormat> formats;
+  for (const Plan::Rank& rank : plan.ranks) {
+    for (const Weight& weight : rank.program.weights) {
+      WeightFormat format = weight.format;
+      format.group = std::min(format.group, 2 * kQuantBlock);
+      if (weight.kind == Weight::Kind::kMatrix && std::ranges::count(formats, format) == 0)
+        formats.push_back(format);
+    }
+  }
+  return formats;
+}
+
+Plan plan_tiny_model(EngineOptions options, const WeightFormat& format) {
+  options.num_gpu_blocks_override = ceil_div(kLength, kPanel);
+  options.max_num_seqs = 1;
+  options.max_num_batched_tokens = kLength;
+  options.threads = 2;
+  Model model{kVocabulary, kLength, tiny_forward};
+  model.stored_format = [format](const StoredTensor& tensor, int /*inputs*/) {
+    return format.reordered && tensor.name.starts_with("tokens") ? WeightFormat{} : format;
+  };
+  return make_plan(model, options, {.memory_bytes = kGiB});
+}
+
+void run_tiny_model(Ranks& ranks, const std::function<void(std::span<const float> logits)>& use) {
+  int position = 0;
+  for (const int rows : kStepRows) {
+    Step step{.sequences = {{.rows = {0, rows}}}, .blocks = std::vector<BlockId>(ceil_div(kLength, kPanel))};
+    std::iota(step.blocks.begin(), step.blocks.end(), 0);
+    for (int row = 0; row < rows; ++row, ++position) {
+      step.rows.push_back({position * position % kVocabulary, position, 0});
+      step.logit_rows.push_back(row);
+    }
+    ranks.start(step);
+    ranks.finish([&](RowsView chunk, Range /*rows*/) {
+      for (int row = 0; row < chunk.rows; ++row) use(chunk[row]);
+    });
+  }
+}
+
+bool matches_reference(const cpu::Kernels& kernels, const Bounds& bounds, const WeightFormat& format) {
+  const Plan plan =
+      plan_tiny_model({.dtype = bounds.weight_type, .kv_cache_dtype = bounds.cache_type}, format);
+  return logit_bits(plan, &kernels) == logit_bits(plan, nullptr);
+}
+
+const cpu::Kernels& choose_kernels(const Plan& plan) {
+  const std::vector<WeightFormat> formats = kinds_of_format(plan);
+  for (const cpu::Kernels* kernels : cpu::supported_kernels()) {
+    const auto matches = [&](const WeightFormat& format) {
+      return matches_reference(*kernels, plan.bounds, format);
+    };
+    if (std::ranges::all_of(formats, matches)) return *kernels;
+    log::warning("the {} kernels disagree with the reference on this processor, and are not used",
+                 kernels->name);
+  }
+  throw UsageError("Tenon needs a processor with AVX2 and FMA, or a 64-bit Arm one");
+}
+
+}  // namespace tenon

@@ -1,0 +1,68 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "backend/backend.h"
+#include "backend/cpu/kernels.h"
+#include "base/thread_pool.h"
+#include "comm/threads/rank_threads.h"
+#include "comm/threads/thread_communicator.h"
+#include "plan/plan.h"
+#include "ranks/placement.h"
+#include "ranks/ranks.h"
+
+namespace tenon {
+
+// The ranks of one pipeline stage, or those that only encode, each with its threads, memory and weights. The
+// thread that calls it acts as the first rank.
+class Stage {
+ public:
+  using UseFeatures = std::function<void(BlockId slot, RowsView features)>;
+
+  // In a job, `ranks` may be only some of the stage's, and `across` reaches the rest and the other stages.
+  // `plan`, `previous` and `across` must outlive it.
+  Stage(const Plan& plan, Range ranks, Cores cores, PlaceThread place, Stage* previous,
+        Communicator* across = nullptr);
+
+  // Without `kernels`, the reference back end does the work.
+  void load(const WeightSource& weights, const cpu::Kernels* kernels);
+
+  // One pass on all of the ranks, or if they are replicas at most one on each; or one slice of that.
+  void encode(std::span<const EncoderPass> passes, const UseFeatures& use, std::optional<int> slice = {});
+  int encoder_slices() const { return static_cast<int>(slice_ends_.front().size()); }
+  void store_features(BlockId slot, RowsView features);
+
+  void run_body(const Step& step);
+  RowsView run_head(const Step& step, Range chunk);
+
+  void append_progress(std::vector<RankProgress>& ranks) const {
+    for (const std::unique_ptr<Backend>& backend : backends_) ranks.push_back(backend->progress());
+  }
+
+  // The first rank's, for the sampler.
+  ThreadPool& pool() { return *pools_.front(); }
+  std::span<std::byte> host_arena() { return backends_.front()->host_arena(); }
+
+ private:
+  void place_caller();
+
+  // The engine's thread may come to encode while the stage's own is still leaving its last step.
+  std::mutex turn_;
+  bool replicas_;
+  ThreadCommunicator communicator_;
+  Communicator& exchanges_;
+  RankThreads threads_;
+  int first_rank_;
+  std::span<const Plan::Rank> ranks_;
+  Cores cores_;
+  PlaceThread place_;
+  std::vector<std::vector<int>> slice_ends_;  // for each rank, of its encoder's ops
+  std::vector<std::unique_ptr<ThreadPool>> pools_;
+  std::vector<std::unique_ptr<Backend>> backends_;
+};
+
+}  // namespace tenon

@@ -1,0 +1,1 @@
+tenon_library(sampling PUBLIC tenon_backend)
