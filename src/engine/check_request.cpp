@@ -39,21 +39,14 @@ void check_prompt(const Request& request, const EngineLimits& limits) {
   for (const TokenId token : request.prompt) check_token(token, "prompt", embedded);
 }
 
-bool is_valid(Piece piece, const MediaSpec& spec) {
-  if (spec.family == MediaFamily::kWhisper) return piece.length == spec.max_frames;
-  return piece.length > 0 && piece.length <= (spec.is_audio() ? spec.max_frames : spec.max_tiles) &&
-         piece.variant >= 0 && piece.variant <= std::ssize(spec.aspect_ratios);
-}
-
 void check_placement(const Request& request, const MediaSpec& spec) {
-  // The cross cache is planned with a page for each item.
-  const bool one_piece = spec.family == MediaFamily::kWhisper || spec.family == MediaFamily::kMllama;
   int64_t end = 0;
   for (const auto& [item, positions] : request.media) {
     TENON_ASSERT(item && !positions.empty() && positions.size() == item->pieces.size());
-    TENON_ASSERT(!one_piece || positions.size() == 1);
+    // A cross-attention cache is planned with room for one piece of each item.
+    TENON_ASSERT(spec.splits_items() || positions.size() == 1);
     for (size_t i = 0; i < positions.size(); ++i) {
-      TENON_ASSERT(is_valid(item->pieces[i], spec));
+      TENON_ASSERT(spec.accepts(item->pieces[i]));
       const bool overlaps = positions[i] < end;
       end = int64_t{positions[i]} + spec.tokens_of(item->pieces[i]);
       if (overlaps || end > std::ssize(request.prompt)) {

@@ -27,6 +27,12 @@ struct MediaProcessor::Settings {
       case MediaFamily::kIdefics3:
         image = std::make_shared<ImageRecipe>(idefics3_recipe(values, spec));
         break;
+      case MediaFamily::kGemma3:
+        image = std::make_shared<ImageRecipe>(gemma3_recipe(values, spec));
+        break;
+      case MediaFamily::kGemma4:
+        image = std::make_shared<ImageRecipe>(gemma4_recipe(values, spec));
+        break;
       case MediaFamily::kUltravox:
         audio = ultravox_recipe(values, spec);
         break;

@@ -42,7 +42,7 @@ inline std::string media_config(MediaFamily family, Dice& dice, bool small = fal
     case MediaFamily::kUltravox:
       return fmt::format(R"({{"model_type": "ultravox", "hidden_size": 42, {}, "audio_config": {{{}}}}})",
                          text, audio);
-    case MediaFamily::kWhisper:
+    default:
       break;
   }
   return fmt::format(R"({{"model_type": "whisper", {}}})", audio);
@@ -51,6 +51,10 @@ inline std::string media_config(MediaFamily family, Dice& dice, bool small = fal
 inline Piece random_piece(const MediaSpec& spec, Dice& dice) {
   if (spec.family == MediaFamily::kWhisper) return {spec.max_frames};
   if (spec.is_audio()) return {dice.one_of({1, spec.max_frames, dice.between(1, spec.max_frames)})};
+  if (spec.token_per_tile) {
+    const int columns = dice.between(1, spec.max_tiles);
+    return {columns * dice.between(1, spec.max_tiles / columns), columns};
+  }
   if (spec.aspect_ratios.empty()) return {};
   const int id = dice.between(1, static_cast<int>(spec.aspect_ratios.size()));
   return {spec.aspect_ratios[id - 1].first * spec.aspect_ratios[id - 1].second, id};

@@ -16,7 +16,7 @@ LevelTable read_levels(const ProcessorSettings& settings, const Normalisation& f
   const double factor = settings.flag("do_rescale", true) ? settings.number("rescale_factor", 1.0 / 255) : 1;
   if (factor <= 0 || factor > 255) settings.reject("rescale_factor", "it must be above 0 and at most 255");
   Normalisation norm{{0, 0, 0}, {1, 1, 1}};
-  if (settings.flag("do_normalize", true)) {
+  if (settings.flag("do_normalize", fallback.applies)) {
     norm = {settings.colour("image_mean", fallback.mean), settings.colour("image_std", fallback.deviation)};
   }
   LevelTable table;

@@ -40,12 +40,15 @@ struct ImageRecipe {
 ImageRecipe llava_recipe(const ProcessorSettings& settings, const MediaSpec& spec);
 ImageRecipe mllama_recipe(const ProcessorSettings& settings, const MediaSpec& spec);
 ImageRecipe idefics3_recipe(const ProcessorSettings& settings, const MediaSpec& spec);
+ImageRecipe gemma3_recipe(const ProcessorSettings& settings, const MediaSpec& spec);
+ImageRecipe gemma4_recipe(const ProcessorSettings& settings, const MediaSpec& spec);
 
 // The settings that the families share.
 
 struct Normalisation {
   std::array<double, 3> mean;
   std::array<double, 3> deviation;
+  bool applies = true;  // unless do_normalize says otherwise
 };
 
 constexpr Normalisation kClipNormalisation{{0.48145466, 0.4578275, 0.40821073},
