@@ -13,7 +13,7 @@ from bench.peer import Peer
 from bench.programs import BenchError, progress
 from bench.report import Report, Row, Size, Speculation, Wait
 from bench.tenon import Tenon
-from bench.workloads import PEER_TYPES, PLAIN, TARGETS, WORKLOADS, Cost, Kind, Model
+from bench.workloads import PEER_TYPES, PLAIN, TARGETS, WORKLOADS, Cost, Kind, Model, Subject
 
 ROW_NAMES = [*TARGETS, "launch", "stall", "speculation"]
 ARRIVING_PROMPT = 2000
@@ -71,8 +71,8 @@ class Benchmark:
         limits = self._alone.machine_limits()
         self.report = Report(processor_name(), args.threads, args.model, args.quick, limits)
         self._contests: list[tuple[Row, Tenon, Peer]] = []
-        self._plan_rows(self._model, large=False)
-        self._plan_rows(large_model.find(tiny=args.quick), large=True)
+        for subject in Subject:
+            self._plan_rows(subject)
 
         self._arriving = 64 if args.quick else ARRIVING_PROMPT
         titles = {
@@ -91,9 +91,20 @@ class Benchmark:
     def _tenon(self, model: Model, weight_type: str) -> Tenon:
         return Tenon(self._args.build.resolve(), model, weight_type, self._args.threads)
 
-    def _plan_rows(self, model: Model, large: bool) -> None:
+    def _find(self, subject: Subject) -> Model:
+        if subject == Subject.LARGE:
+            return large_model.find(tiny=self._args.quick)
+        if subject == Subject.EXPERTS:
+            name = arguments.EXPERTS_MODEL
+            return Model(name, arguments.find_model(name, self._args.build))
+        return self._model
+
+    def _plan_rows(self, subject: Subject) -> None:
         args, report = self._args, self.report
-        chosen = [work for work in WORKLOADS if work.name in args.rows and work.large == large]
+        chosen = [work for work in WORKLOADS if work.name in args.rows and work.subject == subject]
+        if not chosen:
+            return
+        model = self._find(subject)
         for weight_type in (each for each in PEER_TYPES if each in args.types):
             if not (works := [work for work in chosen if weight_type in TARGETS[work.name]]):
                 continue

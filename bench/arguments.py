@@ -7,6 +7,7 @@ from pathlib import Path
 from bench.programs import progress, run
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+EXPERTS_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 
 
 def positive(text: str) -> int:

@@ -20,6 +20,14 @@ class Kind(enum.StrEnum):
     HTTP = "http"  # generated tokens a second, from the first request to the last reply
 
 
+class Subject(enum.StrEnum):
+    """The model that a row runs on."""
+
+    CHOSEN = ""  # by --model
+    LARGE = "Llama-3.2-1B shape"
+    EXPERTS = "Granite 3.1 1B-A400M"
+
+
 @dataclasses.dataclass(frozen=True)
 class Workload:
     name: str
@@ -28,7 +36,7 @@ class Workload:
     prompt: int
     generate: int
     shared: int = 0  # tokens that come before every stream's own prompt
-    large: bool = False  # on the Llama-3.2-1B shape
+    subject: Subject = Subject.CHOSEN
 
     @property
     def length(self) -> int:
@@ -40,8 +48,8 @@ class Workload:
 
     @property
     def title(self) -> str:
-        if self.large:
-            return f"Llama-3.2-1B shape, {dataclasses.replace(self, large=False).title.lower()}"
+        if self.subject != Subject.CHOSEN:
+            return f"{self.subject}, {dataclasses.replace(self, subject=Subject.CHOSEN).title.lower()}"
         if self.kind == Kind.PREFILL:
             return f"Prefill {self.prompt}"
         if self.shared:
@@ -72,8 +80,11 @@ WORKLOADS = (
     Workload("depth", Kind.DECODE, streams=1, prompt=4096, generate=64),
     Workload("http", Kind.HTTP, streams=64, prompt=128, generate=128),
     Workload("shared", Kind.HTTP, streams=16, prompt=32, generate=32, shared=1000),
-    Workload("prefill-1b", Kind.PREFILL, streams=1, prompt=512, generate=0, large=True),
-    Workload("decode-1b", Kind.DECODE, streams=1, prompt=32, generate=32, large=True),
+    Workload("prefill-1b", Kind.PREFILL, streams=1, prompt=512, generate=0, subject=Subject.LARGE),
+    Workload("decode-1b", Kind.DECODE, streams=1, prompt=32, generate=32, subject=Subject.LARGE),
+    Workload("prefill-moe", Kind.PREFILL, streams=1, prompt=512, generate=0, subject=Subject.EXPERTS),
+    Workload("decode-moe", Kind.DECODE, streams=1, prompt=32, generate=128, subject=Subject.EXPERTS),
+    Workload("batch-moe", Kind.DECODE, streams=16, prompt=32, generate=64, subject=Subject.EXPERTS),
 )
 
 # The least ratios of Tenon's speed to llama.cpp's. A row runs for the types that have one.
@@ -86,6 +97,9 @@ TARGETS = {
     "shared": {PLAIN: 3.0},
     "prefill-1b": {PLAIN: 1.1, "int8": 2.0, "int4": 1.8},
     "decode-1b": {PLAIN: 1.05, "int8": 1.35, "int4": 1.3},
+    "prefill-moe": {PLAIN: 1.4, "int8": 2.0, "int4": 2.0},
+    "decode-moe": {PLAIN: 1.4, "int8": 1.5, "int4": 1.5},
+    "batch-moe": {PLAIN: 1.4, "int8": 2.0, "int4": 2.0},
 }
 
 
@@ -97,7 +111,7 @@ class Cost:
 
 @dataclasses.dataclass(frozen=True)
 class Shape:
-    """A Llama-shaped model, as far as its cost goes."""
+    """A Llama-shaped model, as far as its cost goes. A dense MLP counts as one expert."""
 
     layers: int
     width: int
@@ -106,6 +120,8 @@ class Shape:
     kv_heads: int
     head_size: int
     vocabulary: int
+    experts: int = 1
+    active_experts: int = 1
 
     @staticmethod
     def read(folder: Path) -> "Shape":
@@ -120,14 +136,18 @@ class Shape:
                 kv_heads=config.get("num_key_value_heads") or heads,
                 head_size=config.get("head_dim") or config["hidden_size"] // heads,
                 vocabulary=config["vocab_size"],
+                experts=config.get("num_local_experts", 1),
+                active_experts=config.get("num_experts_per_tok", 1),
             )
         except (OSError, KeyError, ValueError) as error:
             raise BenchError(f"{folder} does not hold a Llama-shaped model: {error!r}") from error
 
-    @property
-    def layer_weights(self) -> int:
+    def layer_weights(self, tokens: int = 1) -> float:
+        """Those that so many tokens use between them, if each chooses its experts at random."""
         attention = 2 * (self.heads + self.kv_heads) * self.head_size * self.width
-        return self.layers * (attention + 3 * self.width * self.mlp_width)
+        router = self.experts * self.width if self.experts > 1 else 0
+        used = self.experts * (1 - (1 - self.active_experts / self.experts) ** tokens)
+        return self.layers * (attention + router + used * 3 * self.width * self.mlp_width)
 
     @property
     def output_weights(self) -> int:
@@ -142,9 +162,9 @@ class Shape:
         """
         pairs = new * past + new * (new + 1) // 2
         attention = 2 * self.layers * self.heads * self.head_size * pairs
-        products = streams * (new * self.layer_weights + attention + self.output_weights)
+        products = streams * (new * self.layer_weights() + attention + self.output_weights)
         cached = 2 * self.layers * self.kv_heads * self.head_size * (shared + streams * (past - shared + new))
-        weights = self.layer_weights + self.output_weights
+        weights = self.layer_weights(streams * new) + self.output_weights
         return Cost(2 * products, bytes_per_weight * weights + BYTES_PER_VALUE * cached)
 
     def cost_per_token(self, work: Workload, bytes_per_weight: float = BYTES_PER_VALUE) -> Cost:

@@ -27,7 +27,18 @@ SMOLLM2 = Shape(layers=30, width=576, mlp_width=1536, heads=9, kv_heads=3, head_
 
 def test_weight_count_is_the_published_one():
     norms = (2 * 30 + 1) * 576
-    assert SMOLLM2.layer_weights + SMOLLM2.output_weights + norms == 134_515_008
+    assert SMOLLM2.layer_weights() + SMOLLM2.output_weights + norms == 134_515_008
+
+
+def test_a_step_reads_only_the_experts_that_its_tokens_use():
+    granite = Shape(24, 1024, 512, 16, 8, 64, vocabulary=49155, experts=32, active_experts=8)
+    norms, expert = (2 * 24 + 1) * 1024, 24 * 3 * 1024 * 512
+    every = granite.layer_weights(512)
+    assert every + granite.output_weights + norms == 1_334_628_352
+    assert [every - granite.layer_weights(tokens) for tokens in (1, 2)] == [24 * expert, 18 * expert]
+    one, two = (granite.step_cost(streams, 0, 1) for streams in (1, 2))
+    assert two.flops == 2 * one.flops
+    assert two.bytes - one.bytes == 2 * (6 * expert + 2 * 24 * 8 * 64)
 
 
 def test_a_prompt_costs_the_same_arithmetic_whole_or_token_by_token():
