@@ -18,7 +18,13 @@ SANITIZED_TESTS := -m "not slow" -k "not (real_model or structured_real or test_
 
 PYTHON := .venv/bin/python
 PYTEST := .venv/bin/pytest
-CTEST := ctest --parallel $(shell nproc)
+JOBS := $(shell nproc)
+TIMED := scripts/timed.sh
+CHECK_SKIPS := $(PYTHON) scripts/check_skips.py
+CTEST := ctest --parallel $(JOBS) --output-junit ctest.xml
+# A file's tests stay on one worker, so its servers and checkpoints are made once. Each worker takes gigabytes.
+PYTEST_JOBS ?= $(shell echo $$(($(JOBS) < 4 ? $(JOBS) : 4)))
+PARALLEL := --numprocesses $(PYTEST_JOBS) --dist loadfile
 
 .NOTPARALLEL:
 .PHONY: build rocm gpu-kit wheel release test-release serve test test-all test-slow test-asan test-tsan test-neon fuzz lint format bench \
@@ -54,8 +60,10 @@ serve: build
 	@MODEL="$(MODEL)" exec scripts/serve.sh build/tenon $(ARGS)
 
 test: build-all lint-tools
-	$(CTEST) --preset release
-	scripts/lint.sh $(PYTEST) -m "not slow"
+	$(TIMED) "The C++ tests" $(CTEST) --preset release
+	$(CHECK_SKIPS) build/ctest.xml
+	scripts/lint.sh $(TIMED) "The Python tests" $(PYTEST) $(PARALLEL) -m "not slow" --durations 10 --junit-xml build/pytest.xml
+	$(CHECK_SKIPS) build/pytest.xml
 
 test-all: test test-slow test-asan test-tsan test-neon
 
@@ -64,7 +72,8 @@ test-slow: build-all
 	$(PYTHON) -m pip install --quiet --no-compile --no-deps --upgrade --target build/ray -r requirements-ray.txt
 	$(PYTHON) -m pip install --quiet --no-compile --no-deps --upgrade --target build/packers -r requirements-packers.txt
 	$(PYTHON) -m pip install --quiet --no-compile --no-deps --upgrade --target build/cutlass nvidia-cutlass==4.2.0.0
-	$(PYTEST) -m slow
+	$(PYTEST) -m slow --junit-xml build/pytest-slow.xml
+	$(CHECK_SKIPS) build/pytest-slow.xml
 
 # ThreadSanitizer cannot start under the wider address randomisation of recent kernels.
 test-tsan: LAUNCHER = $(shell setarch -R true 2>/dev/null && echo setarch -R)
@@ -72,7 +81,10 @@ test-asan test-tsan: test-%: setup
 	cmake --preset $*
 	cmake --build --preset $*
 	$(LAUNCHER) $(CTEST) --preset $*
-	TENON_BUILD_DIR=build/$* $(LAUNCHER) $(PYTEST) $(SANITIZED_TESTS) $(SANITIZED_SUITES)
+	$(CHECK_SKIPS) build/$*/ctest.xml
+	TENON_BUILD_DIR=build/$* $(LAUNCHER) $(PYTEST) $(PARALLEL) $(SANITIZED_TESTS) --junit-xml build/$*/pytest.xml \
+	  $(SANITIZED_SUITES)
+	TENON_BUILD_DIR=build/$* $(CHECK_SKIPS) build/$*/pytest.xml
 
 test-neon: setup
 	scripts/test_neon.sh
@@ -124,14 +136,15 @@ clean:
 	rm -rf build
 
 setup:
-	@scripts/install_packages.sh $(BUILD_PACKAGES) $(TEST_PACKAGES)
-	@scripts/make_venv.sh
+	@$(TIMED) "Installing Debian's packages" scripts/install_packages.sh $(BUILD_PACKAGES) $(TEST_PACKAGES)
+	@$(TIMED) "Installing Python's packages" scripts/make_venv.sh
 
 lint-tools:
-	@scripts/install_packages.sh $(LINT_PACKAGES)
+	@$(TIMED) "Installing the linters" scripts/install_packages.sh $(LINT_PACKAGES)
 
 configure: setup
-	cmake --preset release -DTENON_TESTS=ON $(if $(CUDA_ARCHITECTURES),"-DTENON_CUDA_ARCHITECTURES=$(CUDA_ARCHITECTURES)")
+	$(TIMED) "Configuring" cmake --preset release -DTENON_TESTS=ON \
+	  $(if $(CUDA_ARCHITECTURES),"-DTENON_CUDA_ARCHITECTURES=$(CUDA_ARCHITECTURES)")
 
 build-all: configure
-	cmake --build --preset release
+	$(TIMED) "Building" cmake --build --preset release

@@ -4,7 +4,7 @@ set -euo pipefail
 cd "$(dirname "$0")/.."
 
 if [ $# -gt 0 ]; then
-  nice -n 19 scripts/lint.sh >build/lint.log 2>&1 &
+  nice -n 19 scripts/timed.sh "The linters" scripts/lint.sh >build/lint.log 2>&1 &
   linters=$!
   status=0
   "$@" || status=$?

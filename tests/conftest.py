@@ -8,5 +8,5 @@ visible_gpus.hide()
 
 @pytest.fixture(scope="session")
 def real_model():
-    """The folder of the default chat model, or of GPT-2 where that cannot be had."""
-    return models.default_model()
+    """The folder of the default chat model."""
+    return models.download(models.CHAT_MODEL)

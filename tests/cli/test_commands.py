@@ -69,7 +69,6 @@ def server(real_model, tmp_path_factory):
         (cached / folder).mkdir(parents=True)
     (cached / "refs/main").write_text("a" * 40)
     (cached / "snapshots" / ("a" * 40)).symlink_to(real_model)
-    # GPT-2, the stand-in for the chat model, has no template.
     (home / "chat.jinja").write_text(
         "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}assistant:"
     )

@@ -10,7 +10,7 @@ PROMPT, TOKENS = "The capital of Australia is", 4
 @pytest.mark.slow
 @pytest.mark.parametrize(("capability", "tuning_seconds"), [(80, 0), (90, 3600)])
 def test_greedy_tokens_are_the_cpus(emulated, capability, tuning_seconds):
-    folder = models.download(models.CHAT_MODEL) or pytest.skip(f"{models.CHAT_MODEL} cannot be downloaded")
+    folder = models.download(models.CHAT_MODEL)
     flags = ["--max-model-len", 64, "--num-gpu-blocks-override", 4, "--max-num-seqs", 1]
     flags += ["--max-num-batched-tokens", 8, TUNING_FLAG, tuning_seconds]
 

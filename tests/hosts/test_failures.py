@@ -144,7 +144,7 @@ def test_a_process_that_answers_and_does_no_work(hosts, start):
         )
         with subprocess.Popen([sys.executable, "-c", FREEZE, worker], stdout=subprocess.PIPE) as debugger:
             if not debugger.stdout.readline():
-                pytest.skip("ptrace is not permitted here")
+                pytest.skip("ptrace is not allowed here")
             try:
                 reply = server.http.post("/v1/completions", json=ENDLESS)
                 assert "rank 1 on node1" in reply.json()["error"]["message"]

@@ -47,7 +47,7 @@ def test_processor_arguments(folder, reference, server, arguments):
 
 @pytest.mark.slow
 def test_smolvlm_names_a_drawn_shape_as_transformers_does():
-    folder = models.download(models.VISION_MODEL) or pytest.skip("SmolVLM cannot be downloaded")
+    folder = models.download(models.VISION_MODEL)
     drawing = Image.new("RGB", (1024, 512), "white")
     ImageDraw.Draw(drawing).ellipse((330, 76, 690, 436), fill="red")
     turn = [drawing, "What colour and shape is this?"]

@@ -11,11 +11,15 @@ from support.server import serve
 NEW_TOKENS = 24
 
 
-@pytest.fixture(scope="module", params=["default", pytest.param("gpt2", marks=pytest.mark.slow)])
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param(models.CHAT_MODEL, id="default"),
+        pytest.param(models.GPT2_MODEL, id="gpt2", marks=pytest.mark.slow),
+    ],
+)
 def folder(request):
-    if request.param == "default":
-        return models.default_model()
-    return models.download(models.FALLBACK_MODEL) or pytest.skip("GPT-2 cannot be downloaded")
+    return models.download(request.param)
 
 
 @pytest.fixture(scope="module")

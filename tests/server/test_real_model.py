@@ -1,6 +1,5 @@
 """What only real weights and a real tokenizer can show."""
 
-import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -23,9 +22,7 @@ def cached_tokens(reply):
     return reply["usage"]["prompt_tokens_details"]["cached_tokens"]
 
 
-def test_chat_model_answers_through_the_openai_client(real, real_model):
-    if "chat_template" not in json.loads((real_model / "tokenizer_config.json").read_text()):
-        pytest.skip("the fallback model is not a chat model")
+def test_chat_model_answers_through_the_openai_client(real):
     stream = real.openai().chat.completions.create(
         model="real", messages=QUESTION, temperature=0, max_tokens=12, stream=True
     )

@@ -10,14 +10,10 @@ import pytest
 from support.schemas import SCHEMAS
 from support.server import serve
 
-TEMPLATE = "{% for message in messages %}{{ message.content }}\n{% endfor %}"
-
 
 @pytest.fixture(scope="module")
 def real(real_model):
-    has_template = "chat_template" in (real_model / "tokenizer_config.json").read_text()
-    flags = [] if has_template else ["--chat-template", TEMPLATE]
-    with serve(real_model, "--max-model-len", 1024, *flags) as running:
+    with serve(real_model, "--max-model-len", 1024) as running:
         yield running
 
 

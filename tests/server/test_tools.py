@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import jsonschema
 import pytest
-from support import models, tokenizer_kinds
+from support import tokenizer_kinds
 from support.paths import ROOT
 from support.schemas import record
 from support.server import serve
@@ -243,8 +243,6 @@ def test_prompts_with_tools_are_those_of_transformers(model, tmp_path):
 
 
 def test_real_model_is_held_to_the_calls_that_are_required(real_model):
-    if models.download(models.CHAT_MODEL) is None:
-        pytest.skip("the fallback model is not a chat model")
     # Both tools define City, each in its own way.
     trip = WEATHER | {"$defs": {"City": {"const": "Oslo"}}}
     tools = [TOOLS[0], {"type": "function", "function": {"name": "book_trip", "parameters": trip}}]

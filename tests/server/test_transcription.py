@@ -23,7 +23,7 @@ WITH_IDS = {"return_token_ids": True}
 
 @pytest.fixture(scope="module")
 def folder():
-    return models.download("openai/whisper-tiny") or pytest.skip("openai/whisper-tiny cannot be downloaded")
+    return models.download("openai/whisper-tiny")
 
 
 @pytest.fixture(scope="module")

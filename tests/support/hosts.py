@@ -173,8 +173,8 @@ def emulated(architecture):
     program = BUILD / f"tests/sm_{architecture}/tenon"
     if not program.exists():
         pytest.skip("the emulated GPUs were not built")
-    if not (plugin := program.with_name("libtenon_mpi.so")).exists():
-        plugin.symlink_to(BUILD / plugin.name)
+    with contextlib.suppress(FileExistsError):
+        program.with_name("libtenon_mpi.so").symlink_to(BUILD / "libtenon_mpi.so")
     return program
 
 

@@ -1,4 +1,4 @@
-"""The set-up scripts, against stand-ins for apt and tenon, and the C++ linter on a two-file project."""
+"""The scripts behind `make`: set-up against stand-ins for apt and tenon, the checks on small projects."""
 
 import json
 import os
@@ -78,6 +78,49 @@ def test_the_default_model_is_downloaded_where_the_flags_say(run_script):
 def test_an_interrupted_download_serves_nothing(run_script):
     result, calls = run_script("serve.sh", "tenon", DOWNLOAD_STATUS="130")
     assert (result.returncode, len(calls)) == (130, 1)
+
+
+def test_a_timed_phase_keeps_its_status(run_script):
+    result, _ = run_script("timed.sh", "The phase", "sh", "-c", "exit 3")
+    assert result.returncode == 3 and result.stderr.startswith("== The phase took 0 s")
+
+
+def check_skips(report, **env):
+    command = [sys.executable, ROOT / "scripts/check_skips.py", report]
+    return subprocess.run(command, env=env, capture_output=True, text=True)
+
+
+@pytest.mark.parametrize(
+    ("reason", "build", "status"),
+    [
+        ("a sanitizer's own memory would be counted", "build/asan", 0),
+        ("a sanitizer's own memory would be counted", "build", 1),
+        ("the model cannot be downloaded", "build/asan", 1),
+    ],
+)
+def test_pytest_may_skip_only_what_the_machine_excuses(tmp_path, reason, build, status):
+    (tmp_path / "test_one.py").write_text(f"import pytest\ndef test_it(): pytest.skip({reason!r})")
+    subprocess.run([sys.executable, "-m", "pytest", "--junit-xml=report.xml"], cwd=tmp_path, check=True)
+    result = check_skips(tmp_path / "report.xml", TENON_BUILD_DIR=build)
+    assert result.returncode == status and (f"test_it was skipped: {reason}" in result.stdout) == bool(status)
+
+
+@pytest.mark.parametrize(
+    ("name", "state", "status"),
+    [
+        ("sm_80.Fp8", "SKIP_REGULAR_EXPRESSION FP8", 0),
+        ("sm_90.Fp8", "SKIP_REGULAR_EXPRESSION FP8", 1),
+        ("sm_80.Fp8", "DISABLED ON", 1),
+    ],
+)
+def test_ctest_may_skip_only_what_is_listed(tmp_path, name, state, status):
+    (tmp_path / "CTestTestfile.cmake").write_text(
+        f'add_test({name} echo "the card has no FP8 tensor cores")\n'
+        f"set_tests_properties({name} PROPERTIES {state})\nadd_test(other true)\n"
+    )
+    subprocess.run(["ctest", "--output-junit", "report.xml"], cwd=tmp_path, check=True)
+    result = check_skips(tmp_path / "report.xml")
+    assert result.returncode == status and "1 tests were skipped" in result.stdout
 
 
 def test_lint_skips_a_file_only_while_all_its_inputs_are_unchanged(tmp_path):

@@ -174,8 +174,6 @@ def test_the_real_model(templates):
     from transformers import AutoTokenizer
 
     folder = models.download(models.CHAT_MODEL, weights=False)
-    if folder is None:
-        pytest.skip(f"{models.CHAT_MODEL} cannot be downloaded")
     tokenizer = AutoTokenizer.from_pretrained(folder)
     for messages in [PLAIN, PLAIN[1:], PLAIN[1:3]]:
         for prompt, resume in [(False, False), (True, False), (False, True)]:
