@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <chrono>
 
-#include "frontend/generation_meter.h"
+#include "frontend/telemetry/generation_meter.h"
 
 namespace {
 

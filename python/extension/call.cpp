@@ -3,10 +3,10 @@
 #include <limits>
 
 #include "engine/check_request.h"
-#include "frontend/conversation.h"
 #include "frontend/document.h"
 #include "frontend/limits.h"
-#include "frontend/media_prompt.h"
+#include "frontend/prompt/conversation.h"
+#include "frontend/prompt/media_prompt.h"
 #include "frontend/structured.h"
 #include "frontend/unsupported.h"
 

@@ -6,7 +6,7 @@
 #include "extension/attachment.h"
 #include "extension/session.h"
 #include "frontend/generation_request.h"
-#include "frontend/media_parts.h"
+#include "frontend/prompt/media_parts.h"
 
 // Reads a call from Python with the readers of the HTTP routes. The functions throw RequestError.
 namespace tenon::python {

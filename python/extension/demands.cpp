@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "base/machine.h"
-#include "frontend/flags.h"
+#include "flags/flags.h"
 
 namespace tenon::python {
 

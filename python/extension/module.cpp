@@ -16,8 +16,8 @@
 #include "extension/job.h"
 #include "extension/startup.h"
 #include "extension/text_model.h"
-#include "frontend/flags.h"
-#include "frontend/job_launch.h"
+#include "flags/flags.h"
+#include "frontend/launch/job_launch.h"
 #include "frontend/token_text.h"
 #include "text/template/model_files.h"
 

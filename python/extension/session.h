@@ -13,8 +13,8 @@
 #include <unordered_set>
 
 #include "frontend/frontend.h"
-#include "frontend/model_folders.h"
-#include "frontend/stats_logger.h"
+#include "frontend/launch/model_folders.h"
+#include "frontend/telemetry/stats_logger.h"
 
 namespace tenon::python {
 

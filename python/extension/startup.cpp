@@ -5,7 +5,7 @@
 #include <thread>
 
 #include "extension/session.h"
-#include "frontend/launch.h"
+#include "frontend/launch/launch.h"
 #include "plan/report_json.h"
 #include "plan/report_text.h"
 

@@ -3,9 +3,9 @@
 #include <vector>
 
 #include "cli/terminal.h"
-#include "frontend/flags.h"
-#include "frontend/job_launch.h"
-#include "frontend/model_folders.h"
+#include "flags/flags.h"
+#include "frontend/launch/job_launch.h"
+#include "frontend/launch/model_folders.h"
 #include "plan/report_json.h"
 #include "plan/report_text.h"
 

@@ -3,9 +3,9 @@
 #include "cli/ray_launch.h"
 #include "cli/terminal.h"
 #include "comm/job/launcher.h"
-#include "frontend/job_launch.h"
-#include "frontend/launch.h"
-#include "frontend/model_folders.h"
+#include "frontend/launch/job_launch.h"
+#include "frontend/launch/launch.h"
+#include "frontend/launch/model_folders.h"
 #include "server/serve.h"
 
 namespace tenon::cli {

@@ -1,6 +1,5 @@
 find_package(ZLIB REQUIRED)
 find_package(CURL 7.87 REQUIRED)
 pkg_check_modules(PROMETHEUS REQUIRED IMPORTED_TARGET prometheus-cpp-core)
-find_package(yaml-cpp REQUIRED)
-tenon_library(frontend PUBLIC tenon_hub tenon_engine tenon_grammar tenon_media tenon_tokenizer tenon_template tenon_tools tenon_base tenon_version
-              PRIVATE ${YAML_CPP_LIBRARIES} ZLIB::ZLIB CURL::libcurl PkgConfig::PROMETHEUS)
+tenon_library(frontend PUBLIC tenon_flags tenon_hub tenon_engine tenon_grammar tenon_media tenon_tokenizer tenon_template tenon_tools tenon_base tenon_version
+              PRIVATE ZLIB::ZLIB CURL::libcurl PkgConfig::PROMETHEUS)

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "engine/request.h"
+#include "flags/options.h"
 #include "frontend/field.h"
-#include "frontend/options.h"
 
 namespace tenon {
 

@@ -6,9 +6,9 @@
 
 #include "engine/check_request.h"
 #include "frontend/document.h"
-#include "frontend/media_prompt.h"
+#include "frontend/prompt/media_prompt.h"
+#include "frontend/telemetry/trace.h"
 #include "frontend/tool_choice.h"
-#include "frontend/trace.h"
 #include "text/template/model_files.h"
 
 namespace tenon {

@@ -6,11 +6,11 @@
 #include <string_view>
 
 #include "engine/engine.h"
-#include "frontend/control_tokens.h"
+#include "flags/options.h"
 #include "frontend/defaults.h"
 #include "frontend/host_pool.h"
-#include "frontend/metrics.h"
-#include "frontend/options.h"
+#include "frontend/prompt/control_tokens.h"
+#include "frontend/telemetry/metrics.h"
 #include "grammar/compiler.h"
 #include "media/fetch.h"
 #include "media/processor.h"

@@ -5,8 +5,8 @@
 
 #include "engine/check_request.h"
 #include "frontend/generation_cost.h"
-#include "frontend/generation_meter.h"
 #include "frontend/structured.h"
+#include "frontend/telemetry/generation_meter.h"
 
 namespace tenon {
 namespace {

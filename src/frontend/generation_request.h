@@ -10,7 +10,7 @@
 #include "frontend/field.h"
 #include "frontend/frontend.h"
 #include "frontend/output_format.h"
-#include "frontend/prompt.h"
+#include "frontend/prompt/prompt.h"
 #include "grammar/constraint.h"
 
 namespace tenon {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "frontend/conversation.h"
+#include "frontend/prompt/conversation.h"
 
 namespace tenon {
 

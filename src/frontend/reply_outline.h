@@ -4,7 +4,7 @@
 #include <span>
 
 #include "frontend/output_format.h"
-#include "frontend/tool_messages.h"
+#include "frontend/prompt/tool_messages.h"
 #include "text/tools/reply_parser.h"
 
 namespace tenon {

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "frontend/prompt.h"
+#include "frontend/prompt/prompt.h"
 #include "text/tokenizer/detokenizer.h"
 
 namespace tenon {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
-#include "frontend/conversation.h"
+#include "frontend/prompt/conversation.h"
 #include "frontend/reasoning.h"
 #include "frontend/reply_outline.h"
 

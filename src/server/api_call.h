@@ -3,9 +3,9 @@
 #include <memory>
 #include <string_view>
 
-#include "frontend/downloads.h"
 #include "frontend/field.h"
 #include "frontend/generation_request.h"
+#include "frontend/prompt/downloads.h"
 #include "server/http.h"
 #include "server/reply_format.h"
 

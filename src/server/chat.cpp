@@ -1,5 +1,5 @@
 // /v1/chat/completions: what it reads beyond the shared fields, and the shape of its choices.
-#include "frontend/conversation.h"
+#include "frontend/prompt/conversation.h"
 #include "frontend/token_text.h"
 #include "frontend/tool_choice.h"
 #include "server/api_call.h"

@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "frontend/options.h"
+#include "flags/options.h"
 #include "server/http.h"
 
 namespace tenon {

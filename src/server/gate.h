@@ -3,7 +3,7 @@
 #include <optional>
 #include <string_view>
 
-#include "frontend/options.h"
+#include "flags/options.h"
 #include "server/api_keys.h"
 #include "server/http.h"
 #include "server/net/http_syntax.h"

@@ -9,9 +9,9 @@
 #include <variant>
 #include <vector>
 
-#include "frontend/downloads.h"
+#include "flags/options.h"
 #include "frontend/host_pool.h"
-#include "frontend/options.h"
+#include "frontend/prompt/downloads.h"
 #include "grammar/compiler.h"
 
 // HTTP/1.1 with nothing of the API in it, and nothing of Boost in this header.

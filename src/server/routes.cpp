@@ -5,8 +5,8 @@
 #include <utility>
 
 #include "base/log.h"
-#include "frontend/conversation.h"
 #include "frontend/document.h"
+#include "frontend/prompt/conversation.h"
 #include "frontend/structured.h"
 #include "frontend/unsupported.h"
 #include "plan/report_json.h"

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "frontend/frontend.h"
-#include "frontend/whisper_settings.h"
+#include "frontend/speech/whisper_settings.h"
 #include "server/http.h"
 #include "server/json_writer.h"
 

@@ -6,7 +6,7 @@
 
 #include "base/log.h"
 #include "comm/job/job.h"
-#include "frontend/stats_logger.h"
+#include "frontend/telemetry/stats_logger.h"
 #include "plan/report_text.h"
 #include "server/http.h"
 #include "server/routes.h"

@@ -2,8 +2,8 @@
 
 #include <functional>
 
-#include "frontend/model_folders.h"
-#include "frontend/options.h"
+#include "flags/options.h"
+#include "frontend/launch/model_folders.h"
 
 namespace tenon {
 

@@ -3,7 +3,7 @@
 #include <memory>
 #include <vector>
 
-#include "frontend/transcription_request.h"
+#include "frontend/speech/transcription_request.h"
 #include "server/http.h"
 #include "server/multipart.h"
 #include "server/reply_format.h"

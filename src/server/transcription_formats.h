@@ -3,7 +3,7 @@
 #include <span>
 #include <string>
 
-#include "frontend/transcription.h"
+#include "frontend/speech/transcription.h"
 #include "server/transcription_call.h"
 #include "server/writing.h"
 #include "text/tokenizer/detokenizer.h"

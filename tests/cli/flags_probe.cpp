@@ -7,7 +7,7 @@
 
 #include "base/error.h"
 #include "base/json.h"
-#include "frontend/flags.h"
+#include "flags/flags.h"
 
 namespace tenon {
 namespace {

@@ -3,7 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "base/files.h"
-#include "frontend/media_prompt.h"
+#include "frontend/prompt/media_prompt.h"
 
 int main(int count, char** arguments) {
   using namespace tenon;

@@ -1,4 +1,4 @@
-#include "frontend/whisper_rules.h"
+#include "frontend/speech/whisper_rules.h"
 
 #include <gtest/gtest.h>
 

@@ -37,9 +37,9 @@ instrument(grammar grammar/*.cpp)
 target_link_libraries(instrumented_grammar PRIVATE xgrammar)
 instrument(multipart server/multipart.cpp)
 instrument(request
-  frontend/conversation.cpp frontend/document.cpp frontend/field.cpp frontend/generation_request.cpp
-  frontend/fitted_messages.cpp frontend/messages.cpp frontend/template_trial.cpp frontend/reply_outline.cpp
-  frontend/prompt.cpp frontend/reasoning.cpp frontend/structured.cpp frontend/tool_*.cpp
+  frontend/prompt/conversation.cpp frontend/prompt/*messages.cpp frontend/prompt/prompt.cpp
+  frontend/prompt/template_trial.cpp frontend/document.cpp frontend/field.cpp frontend/generation_request.cpp
+  frontend/reasoning.cpp frontend/reply_outline.cpp frontend/structured.cpp frontend/tool_choice.cpp
   frontend/unsupported.cpp server/api_call.cpp server/chat.cpp server/completions.cpp server/token_routes.cpp)
 # These can be one file each, which has the standard library's templates instrumented only once.
 set_target_properties(instrumented_tokenizer instrumented_tools

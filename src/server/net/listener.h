@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "frontend/options.h"
+#include "flags/options.h"
 #include "server/net/event_loop.h"
 
 namespace tenon::net {

@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "frontend/options.h"
+#include "flags/options.h"
 
 struct ssl_ctx_st;
 

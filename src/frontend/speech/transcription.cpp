@@ -1,0 +1,179 @@
+#include "frontend/speech/transcription.h"
+
+#include <zlib.h>
+
+#include <algorithm>
+#include <cmath>
+#include <iterator>
+
+#include "engine/check_request.h"
+#include "frontend/generation_cost.h"
+
+namespace tenon {
+namespace {
+
+// Noise can make every window end a moment after it began. Once a clip has taken this many times the windows
+// that would tile it, the rest do tile it, which bounds a request's time and memory.
+constexpr int kOverlapFactor = 4;
+
+float compression_ratio(const Tokenizer& tokenizer, const WhisperRules& rules, std::vector<TokenId> tokens) {
+  std::erase_if(tokens, [&](TokenId token) { return !rules.is_text(token); });
+  const std::string text = tokenizer.decode(tokens, {});
+  uLongf size = compressBound(text.size());
+  std::vector<Bytef> packed(size);
+  if (compress(packed.data(), &size, reinterpret_cast<const Bytef*>(text.data()), text.size()) != Z_OK) {
+    throw std::bad_alloc();
+  }
+  return static_cast<float>(text.size()) / static_cast<float>(size);
+}
+
+// Asks which of `choices` is likeliest after the start token, and how likely.
+GenerationRequest question(std::vector<TokenId> context, TokenId start, std::vector<TokenId> choices) {
+  context.push_back(start);
+  return {
+      .prompts = {{.ids = std::move(context)}},
+      .params = {.temperature = 0, .allowed_token_ids = std::move(choices), .max_tokens = 1, .logprobs = 0}};
+}
+
+}  // namespace
+
+Transcription::Transcription(const Frontend& frontend, TranscriptionRequest request, Delivery delivery,
+                             WorkLease& lease, uint64_t reader_bytes, std::function<void()> wake)
+    : frontend_(frontend), request_(std::move(request)), delivery_(delivery), wake_(std::move(wake)) {
+  // Other passes may come first, and a fault must show now.
+  const GenerationRequest writing = request_for(Pass::kWrite);
+  const Prompt& prompt = writing.prompts.front();
+  check_request(
+      {.prompt = prompt.ids, .params = writing.params, .priority = writing.priority, .media = prompt.media},
+      frontend.engine().limits());
+  lease.keep({worst_case_bytes() + reader_bytes}, "file");
+  start(request_.language == nullptr ? Pass::kDetectLanguage : first_pass());
+}
+
+int Transcription::windows_free_to_overlap() const {
+  return kOverlapFactor * (request_.clip->frames() / request_.clip->window_frames() + 1);
+}
+
+uint64_t Transcription::worst_case_bytes() const {
+  constexpr uint64_t kGrowth = 2;  // a vector's capacity over its size
+  const EngineLimits& limits = frontend_.engine().limits();
+  const uint64_t windows = windows_free_to_overlap() + windows_free_to_overlap() / kOverlapFactor;
+  const uint64_t tokens = (windows + 1) * limits.max_model_len;
+  GenerationRequest writing = request_for(Pass::kWrite);
+  writing.prompts.front().media.clear();
+  return request_.clip->held_bytes() + cost_of(writing, limits, frontend_.block_size()).charge.firm +
+         kGrowth * tokens * (sizeof(TokenId) + sizeof(TranscriptSegment));
+}
+
+GenerationRequest Transcription::request_for(Pass pass) const {
+  const WhisperSettings& whisper = *request_.whisper;
+  GenerationRequest result;
+  if (pass == Pass::kDetectLanguage) {
+    std::vector<TokenId> ids;
+    std::ranges::transform(whisper.languages, std::back_inserter(ids), &LanguageToken::id);
+    result = question({}, whisper.start, std::move(ids));
+  } else if (pass == Pass::kScoreSilence) {
+    result = question(request_.context, whisper.start, {whisper.no_speech});
+  } else {
+    result = request_.generation;
+    result.prompts = {{.ids = request_.decoder_prompt()}};
+    result.params.stop_token_ids.push_back(whisper.rules.end_of_text);
+    if (result.params.seed) *result.params.seed += windows_done_;
+    if (request_.scores) result.params.logprobs = 0;
+    result.make_constraint = [settings = request_.whisper,
+                              timed = request_.writes_timestamps()]() -> Constraint {
+      return [settings, timed](std::span<const TokenId> output, std::span<float> logits) {
+        suppress_tokens(settings->rules, output, logits);
+        if (timed) constrain_timestamps(settings->rules, output, logits);
+      };
+    };
+  }
+  result.cache_salt = request_.generation.cache_salt;
+  result.priority = request_.generation.priority;
+  result.label = request_.generation.label;
+  result.metered = pass == Pass::kWrite;
+  result.prompts.front().media = {{request_.clip->window(seek_), {0}}};
+  return result;
+}
+
+Transcription::Pass Transcription::first_pass() const {
+  return request_.scores ? Pass::kScoreSilence : Pass::kWrite;
+}
+
+void Transcription::start(Pass pass) {
+  pass_ = pass;
+  GenerationRequest next = request_for(pass);
+  if (pass == Pass::kWrite) transcript_.prompt_tokens += next.prompts.front().ids.size();
+  generation_.emplace(frontend_, std::move(next), delivery_, nullptr, 0, wake_);
+}
+
+void Transcription::advance() {
+  if (!generation_) return;
+  // There is one choice, so there is at most one part.
+  for (const ChoiceOutput& output : generation_->take()) {
+    if (output.failed()) return end(output.finish.value(), output.error);
+    if (pass_ == Pass::kDetectLanguage) {
+      request_.language =
+          std::ranges::find(request_.whisper->languages, output.tokens.at(0), &LanguageToken::id)->language;
+      start(first_pass());
+    } else if (pass_ == Pass::kScoreSilence) {
+      window_.no_speech_prob = std::exp(output.logprobs.at(0).chosen.logprob);
+      start(Pass::kWrite);
+    } else {
+      take_tokens(output);
+      if (output.finish) end_window(*output.finish);
+    }
+  }
+}
+
+void Transcription::take_tokens(const ChoiceOutput& output) {
+  transcript_.completion_tokens += output.tokens.size();
+  window_.tokens.insert(window_.tokens.end(), output.tokens.begin(), output.tokens.end());
+  if (output.finish == FinishReason::kStop) window_.tokens.pop_back();
+  for (const PositionLogprobs& position : output.logprobs) window_.logprob_sum += position.chosen.logprob;
+  window_.logprob_count += output.logprobs.size();
+  keep_tokens(count_settled(request_.whisper->rules, window_.tokens));
+}
+
+// Makes the transcript end with the window's first `count` tokens.
+void Transcription::keep_tokens(size_t count) {
+  for (size_t i = transcript_.tokens.size() - window_.first_token; i < count; ++i) {
+    transcript_.tokens.push_back(window_.tokens[i]);
+  }
+}
+
+void Transcription::end_window(FinishReason finish) {
+  const WhisperClip& clip = *request_.clip;
+  const WhisperRules& rules = request_.whisper->rules;
+  WindowScores scores;
+  if (request_.scores) {
+    scores = {static_cast<float>(window_.logprob_sum / static_cast<double>(window_.logprob_count)),
+              compression_ratio(*frontend_.tokenizer(), rules, window_.tokens), window_.no_speech_prob};
+  }
+  const int frames = std::clamp(clip.frames() - seek_, 1, clip.window_frames());
+  const WindowSplit split =
+      split_window(rules, window_.tokens, frames, ++windows_done_ <= windows_free_to_overlap());
+  for (const Segment& segment : split.segments) {
+    keep_tokens(segment.end_token);
+    const Segment placed{seek_ + segment.start, seek_ + segment.end,
+                         window_.first_token + segment.first_token, window_.first_token + segment.end_token};
+    transcript_.segments.push_back({placed, seek_, scores});
+  }
+
+  seek_ += split.advance;
+  if (seek_ >= clip.frames()) return end(finish);
+  window_ = {.first_token = transcript_.tokens.size()};
+  start(first_pass());
+}
+
+void Transcription::end(FinishReason finish, std::string error) {
+  transcript_.finish = finish;
+  transcript_.error = std::move(error);
+  generation_.reset();
+}
+
+void Transcription::cancel() {
+  if (!transcript_.finish) end(FinishReason::kAbort);
+}
+
+}  // namespace tenon

@@ -1,0 +1,81 @@
+#include "frontend/speech/whisper_languages.h"
+
+#include <array>
+#include <string>
+
+namespace tenon {
+namespace {
+
+constexpr auto kLanguages = std::to_array<Language>({
+    {"en", "english"},        {"af", "afrikaans"},  {"am", "amharic"},
+    {"ar", "arabic"},         {"as", "assamese"},   {"az", "azerbaijani"},
+    {"ba", "bashkir"},        {"be", "belarusian"}, {"bg", "bulgarian"},
+    {"bn", "bengali"},        {"bo", "tibetan"},    {"br", "breton"},
+    {"bs", "bosnian"},        {"ca", "catalan"},    {"cs", "czech"},
+    {"cy", "welsh"},          {"da", "danish"},     {"de", "german"},
+    {"el", "greek"},          {"es", "spanish"},    {"et", "estonian"},
+    {"eu", "basque"},         {"fa", "persian"},    {"fi", "finnish"},
+    {"fo", "faroese"},        {"fr", "french"},     {"gl", "galician"},
+    {"gu", "gujarati"},       {"ha", "hausa"},      {"haw", "hawaiian"},
+    {"he", "hebrew"},         {"hi", "hindi"},      {"hr", "croatian"},
+    {"ht", "haitian creole"}, {"hu", "hungarian"},  {"hy", "armenian"},
+    {"id", "indonesian"},     {"is", "icelandic"},  {"it", "italian"},
+    {"ja", "japanese"},       {"jw", "javanese"},   {"ka", "georgian"},
+    {"kk", "kazakh"},         {"km", "khmer"},      {"kn", "kannada"},
+    {"ko", "korean"},         {"la", "latin"},      {"lb", "luxembourgish"},
+    {"ln", "lingala"},        {"lo", "lao"},        {"lt", "lithuanian"},
+    {"lv", "latvian"},        {"mg", "malagasy"},   {"mi", "maori"},
+    {"mk", "macedonian"},     {"ml", "malayalam"},  {"mn", "mongolian"},
+    {"mr", "marathi"},        {"ms", "malay"},      {"mt", "maltese"},
+    {"my", "myanmar"},        {"ne", "nepali"},     {"nl", "dutch"},
+    {"nn", "nynorsk"},        {"no", "norwegian"},  {"oc", "occitan"},
+    {"pa", "punjabi"},        {"pl", "polish"},     {"ps", "pashto"},
+    {"pt", "portuguese"},     {"ro", "romanian"},   {"ru", "russian"},
+    {"sa", "sanskrit"},       {"sd", "sindhi"},     {"si", "sinhala"},
+    {"sk", "slovak"},         {"sl", "slovenian"},  {"sn", "shona"},
+    {"so", "somali"},         {"sq", "albanian"},   {"sr", "serbian"},
+    {"su", "sundanese"},      {"sv", "swedish"},    {"sw", "swahili"},
+    {"ta", "tamil"},          {"te", "telugu"},     {"tg", "tajik"},
+    {"th", "thai"},           {"tk", "turkmen"},    {"tl", "tagalog"},
+    {"tr", "turkish"},        {"tt", "tatar"},      {"uk", "ukrainian"},
+    {"ur", "urdu"},           {"uz", "uzbek"},      {"vi", "vietnamese"},
+    {"yi", "yiddish"},        {"yo", "yoruba"},     {"yue", "cantonese"},
+    {"zh", "chinese"},
+});
+
+constexpr auto kOtherNames = std::to_array<Language>({
+    {"ca", "valencian"},
+    {"es", "castilian"},
+    {"ht", "haitian"},
+    {"lb", "letzeburgesch"},
+    {"my", "burmese"},
+    {"nl", "flemish"},
+    {"pa", "panjabi"},
+    {"ps", "pushto"},
+    {"ro", "moldavian"},
+    {"ro", "moldovan"},
+    {"si", "sinhalese"},
+    {"zh", "mandarin"},
+});
+
+}  // namespace
+
+std::span<const Language> whisper_languages() { return kLanguages; }
+
+const Language* find_language(std::string_view spelling) {
+  if (spelling.starts_with("<|") && spelling.ends_with("|>"))
+    spelling = spelling.substr(2, spelling.size() - 4);
+  std::string key(spelling.substr(0, spelling.find_first_of("-_")));
+  for (char& letter : key) {
+    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
+  }
+  for (const Language& other : kOtherNames) {
+    if (other.name == key) key = other.code;
+  }
+  for (const Language& language : kLanguages) {
+    if (language.code == key || language.name == key) return &language;
+  }
+  return nullptr;
+}
+
+}  // namespace tenon
