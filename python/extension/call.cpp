@@ -49,8 +49,7 @@ void check_sampling(std::string_view fields) {
 
 Call::Call(Session& session, const Frontend& frontend, Field body, std::span<const Attachment> attachments)
     : session_(session), frontend_(frontend), body_(std::move(body)), attachments_(attachments) {
-  const std::optional<MediaSpec>& media = frontend.engine().limits().media;
-  if (media && media->family == MediaFamily::kWhisper) {
+  if (frontend.task() == Task::kTranscribe) {
     throw RequestError("model",
                        "This model only turns speech into text: use the audio routes of `tenon serve`");
   }

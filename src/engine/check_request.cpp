@@ -59,7 +59,7 @@ void check_placement(const Request& request, const MediaSpec& spec) {
 
 void check_media(const Request& request, const EngineLimits& limits) {
   if (request.media.empty()) {
-    if (!limits.media || limits.media->family != MediaFamily::kWhisper) return;
+    if (limits.task != Task::kTranscribe) return;
     throw RequestError("prompt", "the prompt has no audio, and Whisper does nothing without it");
   }
   if (!limits.media) throw RequestError("prompt", "the prompt has media, and this model takes only text");

@@ -29,6 +29,7 @@ EngineLimits limits_of(const Model& model, const Plan& plan, const EngineOptions
           .max_logprobs = options.max_logprobs,
           .priorities = options.scheduling_policy == SchedulingPolicy::kPriority,
           .input_vocab_size = model.vocab_size + model.input_only_tokens,
+          .task = model.task,
           .media = model.encoder ? std::optional(model.encoder->spec) : std::nullopt,
           .max_media_items = plan.report.media ? plan.report.media->items_per_prompt : 0,
           .max_decoding_bytes = options.media_pool_bytes};

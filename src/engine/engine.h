@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "engine/request.h"
+#include "models/task.h"
 #include "plan/options.h"
 #include "plan/report.h"
 
@@ -21,6 +22,7 @@ struct EngineLimits {
   int max_logprobs = 0;
   bool priorities = false;   // whether a request may have a priority other than 0
   int input_vocab_size = 0;  // a prompt may hold ids that have no logit
+  Task task = Task::kGenerate;
 
   std::optional<MediaSpec> media;  // empty for a text model
   int max_media_items = 0;         // in a prompt

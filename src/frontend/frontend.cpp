@@ -16,7 +16,7 @@ namespace {
 
 // A bad default would otherwise be blamed on every request that leaves the field out.
 void check_defaults(const GenerationDefaults& defaults, EngineLimits limits) {
-  limits.media.reset();
+  limits.task = Task::kGenerate;  // or the lack of audio is refused
   try {
     check_request({.prompt = {0}, .params = defaults.sampling}, limits);
   } catch (const RequestError& error) {

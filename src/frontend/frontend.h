@@ -30,6 +30,7 @@ class Frontend {
   Frontend& operator=(const Frontend&) = delete;
 
   Engine& engine() const { return *engine_; }
+  Task task() const { return engine_->limits().task; }
   HostPool& pool() const { return pool_; }
   Metrics& metrics() const { return *metrics_; }
   // Null unless traces are sent.

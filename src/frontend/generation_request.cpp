@@ -168,8 +168,7 @@ GenerationRequest read_generation_request(const Frontend& frontend, const Field&
   result.cache_salt = read_short_string(request["cache_salt"]);
   request["priority"].read(result.priority);
   // In a transcription, response_format means something else.
-  const std::optional<MediaSpec>& media = frontend.engine().limits().media;
-  if (!media || media->family != MediaFamily::kWhisper) result.format = read_output_format(request);
+  if (frontend.task() != Task::kTranscribe) result.format = read_output_format(request);
 
   // Only a length that the request names has to fit: a default gives way to the prompt.
   const std::optional<int> asked = max_tokens.get<int>();

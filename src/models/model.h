@@ -5,6 +5,7 @@
 #include "base/dtype.h"
 #include "checkpoint/config.h"
 #include "media/spec.h"
+#include "models/task.h"
 #include "nn/scope.h"
 
 namespace tenon {
@@ -40,6 +41,7 @@ struct Model {
   bool ties_embeddings = false;
   std::string architecture;
   DType dtype = DType::kF32;  // the checkpoint's
+  Task task = Task::kGenerate;
 
   std::optional<Encoder> encoder;
   int input_only_tokens = 0;  // ids past the vocabulary that have an embedding and no logit

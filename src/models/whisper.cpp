@@ -63,6 +63,7 @@ Model read_whisper(const Config& config) {
   Model model{whisper.vocab_size, whisper.positions,
               [whisper](const Scope& root) { return forward(root, whisper); }, std::nullopt,
               whisper.tied_embeddings};
+  model.task = Task::kTranscribe;
   model.encoder = {
       .spec = {.family = MediaFamily::kWhisper, .mel_bins = audio.mel_bins, .max_frames = audio.max_frames()},
       .rows = {audio.max_frames(), audio.positions, audio.positions},

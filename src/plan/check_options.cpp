@@ -79,7 +79,7 @@ void check_media(const EngineOptions& options, const Model& model) {
     throw UsageError("--media-pool-bytes must be above 0 and at most {}", format_bytes(kMaxBytes));
   }
   if (arrangement_of(model, options).has_encoder) return;
-  if (model.encoder && model.encoder->spec.family == MediaFamily::kWhisper) {
+  if (model.task == Task::kTranscribe) {
     throw UsageError("--limit-mm-per-prompt allows no audio, and Whisper does nothing without it");
   }
   if (!options.mm_encoder_devices.empty()) {

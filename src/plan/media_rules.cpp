@@ -64,8 +64,7 @@ std::optional<MediaRules> media_rules(const Model& model, const EngineOptions& o
   if (!loads_encoder(model, options)) return std::nullopt;
   const Encoder& encoder = *model.encoder;
   const Arrangement arrangement = arrangement_of(model, options);
-  const std::optional<int> stated =
-      encoder.spec.family == MediaFamily::kWhisper ? 1 : stated_limit(encoder, options);
+  const std::optional<int> stated = model.task == Task::kTranscribe ? 1 : stated_limit(encoder, options);
 
   MediaRules rules{.most_items = stated.value_or(kUsualItems),
                    .least_pages = encoder.cross_attended ? stated.value_or(kUsualLeastPages) : 0};

@@ -20,7 +20,7 @@ void check_draft(const SpeculationOptions& speculation, const Model& model, cons
         "vocabulary in --speculative-config, or use the method ngram",
         speculation.model, draft.vocab_size, model.vocab_size);
   }
-  if (model.encoder && model.encoder->spec.family == MediaFamily::kWhisper) {
+  if (model.task == Task::kTranscribe) {
     throw UsageError("a draft model cannot hear Whisper's audio; give --speculative-config the method ngram");
   }
 }

@@ -56,11 +56,6 @@ std::string with_slashes(std::string name) {
 Routes::Routes(const Frontend& frontend, std::string root, ServerOptions options)
     : frontend_(frontend), root_(std::move(root)), options_(std::move(options)) {}
 
-bool Routes::only_transcribes() const {
-  const std::optional<MediaSpec>& media = frontend_.engine().limits().media;
-  return media && media->family == MediaFamily::kWhisper;
-}
-
 Answer Routes::handle(const HttpRequest& request, const Waker& wake) const {
   try {
     return route(request, wake);
@@ -129,7 +124,7 @@ Answer Routes::post(const HttpRequest& request, const Waker& wake) const {
   refuse_unsupported_fields(body);
 
   const bool generates = request.path.starts_with("/v1/");
-  if (generates && only_transcribes()) {
+  if (generates && frontend_.task() == Task::kTranscribe) {
     throw RequestError("model",
                        "This model only turns speech into text: use /v1/audio/transcriptions or "
                        "/v1/audio/translations");

@@ -17,8 +17,6 @@ class Routes final : public HttpHandler {
   // `root` is the model as the user named it. Throws ModelError.
   Routes(const Frontend& frontend, std::string root, ServerOptions options);
 
-  bool only_transcribes() const;
-
   Answer handle(const HttpRequest& request, const Waker& wake) const override;
 
  private:

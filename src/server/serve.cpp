@@ -35,13 +35,14 @@ class NetworkThread {
   std::jthread thread_;
 };
 
-void log_loaded(const Frontend& frontend, const Routes& routes) {
+void log_loaded(const Frontend& frontend) {
   std::istringstream plan(format_plan(frontend.engine().plan()));
   for (std::string line; std::getline(plan, line);) {
     if (!line.empty()) log::info("{}", line);
   }
   log::info("Running on {} kernels", frontend.engine().kernels());
-  if (frontend.tokenizer() != nullptr && !frontend.has_chat_template() && !routes.only_transcribes()) {
+  if (frontend.tokenizer() != nullptr && !frontend.has_chat_template() &&
+      frontend.task() == Task::kGenerate) {
     log::info(
         "This model has no chat template, so chat requests are refused unless --chat-template gives one");
   }
@@ -71,7 +72,7 @@ void serve(const ServerOptions& options, const std::function<ModelFolders()>& ga
   const Frontend frontend(found.model, found.tokenizer, served.engine, served.frontend);
   keep_allocator_lean();
   const Routes routes(frontend, served.model, options);
-  log_loaded(frontend, routes);
+  log_loaded(frontend);
   std::optional<StatsLogger> stats;
   if (options.log_stats) stats.emplace(frontend.metrics());
 

@@ -78,8 +78,7 @@ std::vector<MediaPart> find_parts(const Frontend& frontend, const Field& request
       const Field part = content.item(j);
       const Spelling* spelling = spelling_of(part);
       if (spelling == nullptr) continue;
-      if (limits.media && limits.media->family == MediaFamily::kWhisper)
-        part.reject("belongs on the audio routes");
+      if (limits.task == Task::kTranscribe) part.reject("belongs on the audio routes");
       if (!limits.media || limits.media->modality() != spelling->modality) {
         part.reject("is {} input, and this model takes only text{}{}", spelling->modality,
                     limits.media ? " and " : "", limits.media ? limits.media->modality() : "");

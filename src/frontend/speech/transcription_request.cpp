@@ -6,7 +6,7 @@ namespace tenon {
 namespace {
 
 void check_model(const Frontend& frontend, const WhisperSettings* whisper, SpeechTask task) {
-  if (!is_whisper(frontend)) {
+  if (frontend.task() != Task::kTranscribe) {
     throw RequestError("model",
                        "This model does not transcribe or translate speech. Serve a Whisper model, such as "
                        "openai/whisper-small");

@@ -78,13 +78,8 @@ std::optional<TokenId> WhisperSettings::token_of(const Language* language) const
   return found == languages.end() ? std::nullopt : std::optional(found->id);
 }
 
-bool is_whisper(const Frontend& frontend) {
-  const std::optional<MediaSpec>& media = frontend.engine().limits().media;
-  return media && media->family == MediaFamily::kWhisper;
-}
-
 std::shared_ptr<const WhisperSettings> load_whisper_settings(const Frontend& frontend) {
-  if (!is_whisper(frontend) || frontend.tokenizer() == nullptr) return nullptr;
+  if (frontend.task() != Task::kTranscribe || frontend.tokenizer() == nullptr) return nullptr;
   const int vocab_size = frontend.engine().limits().vocab_size;
   auto settings = std::make_shared<WhisperSettings>();
   read_control_tokens(*frontend.tokenizer(), vocab_size, *settings);

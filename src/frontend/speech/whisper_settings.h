@@ -33,6 +33,4 @@ struct WhisperSettings {
 // Null unless the model is Whisper and has a tokenizer. Throws ModelError.
 std::shared_ptr<const WhisperSettings> load_whisper_settings(const Frontend& frontend);
 
-bool is_whisper(const Frontend& frontend);
-
 }  // namespace tenon
