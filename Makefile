@@ -25,6 +25,8 @@ CTEST := ctest --parallel $(JOBS) --output-junit ctest.xml
 # A file's tests stay on one worker, so its servers and checkpoints are made once. Each worker takes gigabytes.
 PYTEST_JOBS ?= $(shell echo $$(($(JOBS) < 4 ? $(JOBS) : 4)))
 PARALLEL := --numprocesses $(PYTEST_JOBS) --dist loadfile
+# Where the environment forbids bytecode, every Python that a test starts would compile its imports again.
+KEEP_BYTECODE := PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$(CURDIR)/build/bytecode
 
 .NOTPARALLEL:
 .PHONY: build rocm gpu-kit wheel release test-release serve test test-all test-slow test-asan test-tsan test-neon fuzz lint format bench \
@@ -62,7 +64,8 @@ serve: build
 test: build-all lint-tools
 	$(TIMED) "The C++ tests" $(CTEST) --preset release
 	$(CHECK_SKIPS) build/ctest.xml
-	scripts/lint.sh $(TIMED) "The Python tests" $(PYTEST) $(PARALLEL) -m "not slow" --durations 10 --junit-xml build/pytest.xml
+	$(KEEP_BYTECODE) scripts/lint.sh $(TIMED) "The Python tests" $(PYTEST) $(PARALLEL) -m "not slow" \
+	  --durations 10 --junit-xml build/pytest.xml
 	$(CHECK_SKIPS) build/pytest.xml
 
 test-all: test test-slow test-asan test-tsan test-neon

@@ -75,9 +75,7 @@ def main() -> int:
     ]
     for name, said in unexpected:
         print(f"{name} was skipped: {said}")
-    print(
-        f"{len(skipped)} tests were skipped, of which scripts/check_skips.py does not expect {len(unexpected)}"
-    )
+    print(f"{len(skipped)} tests were skipped. Not expected by scripts/check_skips.py: {len(unexpected)}")
     return 1 if unexpected else 0
 
 
