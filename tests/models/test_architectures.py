@@ -5,7 +5,7 @@ import random
 
 import pytest
 import torch
-from support import oracle
+from support import older_configs, oracle
 from support.server import serve
 from transformers import GPT2Config, LlamaConfig, MistralConfig, Qwen2Config, Qwen3Config
 
@@ -81,25 +81,10 @@ def check_against_transformers(folder):
     return choice
 
 
-def edit_config(folder, edit):
-    config = json.loads((folder / "config.json").read_text())
-    edit(config)
-    (folder / "config.json").write_text(json.dumps(config))
-
-
-def as_transformers_4(config):
-    config["torch_dtype"] = config.pop("dtype")
-    config.pop("layer_types", None)
-    if rope := config.pop("rope_parameters", None):
-        config["rope_theta"] = rope.pop("rope_theta")
-        rope["type"] = rope.pop("rope_type")
-        config["rope_scaling"] = None if rope["type"] == "default" else rope
-
-
 @pytest.mark.parametrize("name", CONFIGS)
 def test_architecture(name, tmp_path):
     choice = check_against_transformers(oracle.write_random_model(tmp_path, CONFIGS[name]))
-    edit_config(tmp_path, as_transformers_4)
+    older_configs.respell(tmp_path)
     assert generate(tmp_path, "--tensor-parallel-size", 3) == choice
 
 

@@ -14,13 +14,18 @@ from support import oracle, own_packers, phi3_checkpoints
 from support.command import failure_of, output_of, tenon
 from support.paths import probe
 from support.quantized_checkpoints import (
+    AWQ,
     BLOCKS,
+    FP8,
+    INTEGER_MEAN_GAP,
     awq,
     compressed_config,
     compressed_integers,
     edit_config,
     fp8,
     gptq,
+    gptq_config,
+    packed_config,
     quantize,
     save,
 )
@@ -39,29 +44,7 @@ SHAPE = {
     "max_position_embeddings": 128,
 }
 PROMPT = random.Random(0).choices(range(VOCABULARY), k=40)
-# Integer products round their inputs. A misplaced code, scale or zero moves log-probabilities by about 1.
-INTEGER_MEAN_GAP = 0.05
 QUERIES = "model.layers.0.self_attn.q_proj"
-
-AWQ = {"quant_method": "awq", "bits": 4, "group_size": 32, "zero_point": True, "version": "GEMM"}
-FP8 = {"quant_method": "fp8", "activation_scheme": "static"}
-
-
-def gptq_config(bits, group, sym, desc_act=False, **more):
-    return {
-        "quant_method": "gptq",
-        "bits": bits,
-        "group_size": group,
-        "sym": sym,
-        "desc_act": desc_act,
-    } | more
-
-
-def packed_config(bits, group, symmetric, **more):
-    strategy = "channel" if group == -1 else "group"
-    return compressed_config(
-        "pack-quantized", num_bits=bits, group_size=group, strategy=strategy, symmetric=symmetric, **more
-    )
 
 
 MIXED = compressed_config("mixed-precision", ignore=[r"re:.*\.1\.mlp\.down_proj$"]) | {

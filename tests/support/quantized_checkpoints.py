@@ -14,6 +14,10 @@ import torch
 from safetensors.torch import load_file, save_file
 
 BLOCKS = r"model\.layers\.\d+\.\w+\.\w+$"
+# Integer products round their inputs. A misplaced code, scale or zero moves log-probabilities by about 1.
+INTEGER_MEAN_GAP = 0.05
+AWQ = {"quant_method": "awq", "bits": 4, "group_size": 32, "zero_point": True, "version": "GEMM"}
+FP8 = {"quant_method": "fp8", "activation_scheme": "static"}
 
 
 @dataclass
@@ -35,7 +39,7 @@ def round_to_grid(name, matrix, bits, group, symmetric, shuffled=False, scale_ty
     inputs = matrix.shape[1]
     group_of = torch.arange(inputs) // (inputs if group == -1 else group)
     if shuffled:
-        seed = zlib.crc32(re.sub(r"\b([qkv]|gate|up)_proj", "", name).encode())
+        seed = zlib.crc32(re.sub(r"\b([qkv]|gate|up)_proj|\bw[13]$", "", name).encode())
         group_of = group_of[torch.randperm(inputs, generator=torch.Generator().manual_seed(seed))]
     groups = [matrix[:, group_of == index] for index in range(group_of.max() + 1)]
     least, most = (torch.stack([f(g, 1) for g in groups], 1) for f in (torch.amin, torch.amax))
@@ -117,6 +121,23 @@ def compressed_config(form, ignore=("lm_head",), targets=("Linear",), **weights)
         "config_groups": {"group_0": scheme},
         "ignore": list(ignore),
     }
+
+
+def gptq_config(bits, group, sym, desc_act=False, **more):
+    return {
+        "quant_method": "gptq",
+        "bits": bits,
+        "group_size": group,
+        "sym": sym,
+        "desc_act": desc_act,
+    } | more
+
+
+def packed_config(bits, group, symmetric, **more):
+    strategy = "channel" if group == -1 else "group"
+    return compressed_config(
+        "pack-quantized", num_bits=bits, group_size=group, strategy=strategy, symmetric=symmetric, **more
+    )
 
 
 def edit_config(folder, **changes):
