@@ -10,8 +10,11 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tempfile
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from pathlib import Path
+
+import tidy_headers
 
 SOURCE_FOLDERS = ("src", "python", "tests", "bench")
 # Formatting differs between releases, so one is preferred. It is also the first to skip system headers.
@@ -62,6 +65,8 @@ class Tidy:
             sys.exit(f"{database} is missing; `make lint` makes it.")
         self._root = root
         self._program = llvm_tool("clang-tidy")
+        # A precompiled header serves only the release that made it.
+        self.compiler = self._program.replace("clang-tidy", "clang++")
         commands = PRECOMPILED_HEADER.sub("", database.read_text())
         self._build = build / "tidy"
         self._build.mkdir(exist_ok=True)
@@ -76,12 +81,15 @@ class Tidy:
             # The versions of the -dev packages stand in for the system's headers.
             self._toolchain += subprocess.check_output(["dpkg-query", "--show", "*-dev"])
 
+    def _inputs(self, source: Path) -> list[Path]:
+        words = shlex.split(self._commands[source])
+        return project_inputs(source, [Path(word[2:]) for word in words if word.startswith("-I")])
+
     def _record(self, source: Path) -> Path:
         command = self._commands[source]
-        include_folders = [Path(word[2:]) for word in shlex.split(command) if word.startswith("-I")]
         settings = [folder / ".clang-tidy" for folder in source.parents if (folder / ".clang-tidy").exists()]
         key = hashlib.sha256(self._toolchain + command.replace(str(self._root), "").encode())
-        for file in settings + project_inputs(source, include_folders):
+        for file in settings + self._inputs(source):
             key.update(os.fsencode(os.path.relpath(file, self._root)))
             key.update(hashlib.sha256(file.read_bytes()).digest())
         return self._passes / key.hexdigest()
@@ -93,12 +101,23 @@ class Tidy:
     def has_passed(self, source: Path) -> bool:
         return source in self._commands and self._record(source).exists()
 
-    def complaints(self, source: Path) -> str | None:
+    def recipes(self, sources: list[Path]) -> dict[Path, tidy_headers.Recipe]:
+        return {
+            source: tidy_headers.recipe_of(
+                self._commands[source],
+                {name for file in self._inputs(source) for name in included_names(file)},
+            )
+            for source in sources
+            if source in self._commands
+        }
+
+    def complaints(self, source: Path, header: Path | None) -> str | None:
         if source not in self._commands:
             return f"{source}: no CMake target builds this file"
         record = self._record(source)
+        flags = [*TIDY_FLAGS, *(["--extra-arg=-include-pch", f"--extra-arg={header}"] if header else [])]
         result = subprocess.run(
-            [self._program, "-p", self._build, *TIDY_FLAGS, source], capture_output=True, text=True
+            [self._program, "-p", self._build, *flags, source], capture_output=True, text=True
         )
         if result.returncode != 0:
             return f"{result.stdout}{result.stderr}{source}: clang-tidy failed"
@@ -112,13 +131,16 @@ def run_tidy(tidy: Tidy, sources: list[Path], jobs: int) -> bool:
     print(f"clang-tidy: {len(stale)} files to check, {len(sources) - len(stale)} unchanged", flush=True)
     passed = True
     pool = ThreadPoolExecutor(jobs)
-    try:
-        for check in as_completed([pool.submit(tidy.complaints, source) for source in stale]):
-            if complaints := check.result():
-                print(complaints, flush=True)
-                passed = False
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            headers = tidy_headers.precompile(tidy.compiler, tidy.recipes(stale), Path(folder), pool)
+            checks = [pool.submit(tidy.complaints, source, headers.get(source)) for source in stale]
+            for check in as_completed(checks):
+                if complaints := check.result():
+                    print(complaints, flush=True)
+                    passed = False
+        finally:
+            pool.shutdown(cancel_futures=True)
     return passed
 
 

@@ -123,23 +123,43 @@ def test_ctest_may_skip_only_what_is_listed(tmp_path, name, state, status):
     assert result.returncode == status and "1 tests were skipped" in result.stdout
 
 
-def test_lint_skips_a_file_only_while_all_its_inputs_are_unchanged(tmp_path):
+def linter_of(project, sources):
+    """Gives a function that lints the project, and expects a status and a message."""
     for name in (".clang-format", ".clang-tidy"):
-        shutil.copy(ROOT / name, tmp_path)
+        shutil.copy(ROOT / name, project)
+    entries = [
+        {"directory": str(project), "file": str(source), "command": f"c++ -I{source.parent} -c {source}"}
+        for source in sources
+    ]
+    (project / "compile_commands.json").write_text(json.dumps(entries))
+
+    def lint(status, message):
+        command = [sys.executable, ROOT / "scripts/lint_cpp.py", "--build", "."]
+        env = os.environ | {"XDG_CACHE_HOME": str(project / "cache")}
+        result = subprocess.run(command, cwd=project, env=env, capture_output=True, text=True)
+        assert result.returncode == status and message in result.stdout, result
+
+    return lint
+
+
+def test_lint_shares_a_precompiled_header_only_among_files_that_include_it(tmp_path):
+    (tmp_path / "src").mkdir()
+    sources = [tmp_path / f"src/{index}.cpp" for index in range(6)]
+    for source in sources:
+        source.write_text("#include <vector>\n\nstd::vector<int> numbers();\n")
+    sources[0].write_text("std::vector<int> numbers();\n")
+    lint = linter_of(tmp_path, sources)
+    lint(1, "0.cpp:1:1: error: use of undeclared identifier 'std'")
+    lint(1, "1 files to check, 5 unchanged")
+
+
+def test_lint_skips_a_file_only_while_all_its_inputs_are_unchanged(tmp_path):
     source, header = tmp_path / "src/a.cpp", tmp_path / "src/inner/c.h"
     header.parent.mkdir(parents=True)
     source.write_text('#include "inner/b.h"\n')
     (tmp_path / "src/inner/b.h").write_text('#include "inner/c.h"\n')
     header.write_text("int well_named();\n")
-    entry = {"directory": str(tmp_path), "file": str(source), "command": f"c++ -I{source.parent} -c {source}"}
-    (tmp_path / "compile_commands.json").write_text(json.dumps([entry]))
-
-    def lint(status, message):
-        command = [sys.executable, ROOT / "scripts/lint_cpp.py", "--build", "."]
-        env = os.environ | {"XDG_CACHE_HOME": str(tmp_path / "cache")}
-        result = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
-        assert result.returncode == status and message in result.stdout, result
-
+    lint = linter_of(tmp_path, [source])
     lint(0, "1 files to check")
     lint(0, "0 files to check")
     header.write_text("int BadlyNamed();\n")
