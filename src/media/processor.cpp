@@ -62,6 +62,10 @@ MediaProcessor MediaProcessor::with(std::string_view arguments) const {
   return result;
 }
 
+const PlaceholderRules& MediaProcessor::placeholders() const {
+  return settings_->image ? settings_->image->placeholders : settings_->audio.placeholders;
+}
+
 PreparedMedia MediaProcessor::from_file(std::shared_ptr<const std::string> file) const {
   const Digest digest = digest_of({"file", *file});
   if (settings_->image) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "media/item.h"
+#include "media/placeholders.h"
 
 namespace tenon {
 
@@ -28,6 +29,8 @@ class MediaProcessor {
 
   // With mm_processor_kwargs, a JSON object. A key that cannot be honoured is refused by name.
   MediaProcessor with(std::string_view arguments) const;
+
+  const PlaceholderRules& placeholders() const;
 
   // A file's bytes, whatever they were labelled.
   PreparedMedia from_file(std::shared_ptr<const std::string> file) const;

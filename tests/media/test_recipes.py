@@ -5,7 +5,7 @@ import pytest
 import transformers
 from numpy.testing import assert_allclose, assert_array_equal
 from support.media_files import image_file, sound_file
-from support.media_probe import MediaError
+from support.media_probe import MediaError, ModelError
 from support.pictures import clip, picture
 
 TILE = 32
@@ -90,12 +90,73 @@ def test_idefics3(media, tmp_path, arguments):
         assert_array_equal(ours.values, np.ravel(expected["pixel_values"]), str(image.size))
 
 
+@pytest.mark.parametrize("arguments", [{}, {"resample": 3, "do_pan_and_scan": False}])
+def test_gemma3(media, tmp_path, arguments):
+    theirs = saved(media, "gemma3", tmp_path, transformers.Gemma3ImageProcessorPil(size=SQUARE))
+    for image in pictures():
+        ours = media.process_item(image, **arguments)
+        assert ours.pieces == [[1, 0]]
+        assert_array_equal(ours.values, np.ravel(theirs(image, **arguments)["pixel_values"]), str(image.size))
+
+
+def test_gemma3_refuses_pan_and_scan(media, tmp_path):
+    media.load("gemma3", tmp_path)
+    with pytest.raises(MediaError, match="do_pan_and_scan is true"):
+        media.prepare(picture(0, 9, 9), do_pan_and_scan=True)
+    with pytest.raises(ModelError, match="do_pan_and_scan is true"):
+        saved(media, "gemma3", tmp_path, transformers.Gemma3ImageProcessorPil(do_pan_and_scan=True))
+
+
+def assert_gemma4_agrees(ours, expected, patch):
+    """transformers lists patches, each with its colours last. Tenon lists tiles of 3 x 3 patches."""
+    columns, rows = (expected["image_position_ids"][0].max(0) + 1) // 3
+    assert ours.pieces == [[expected["num_soft_tokens_per_image"][0], columns]]
+    patches = expected["pixel_values"][0][: 9 * rows * columns].reshape(rows, 3, columns, 3, patch, patch, 3)
+    tiles = patches.transpose(0, 2, 6, 1, 4, 3, 5).ravel()
+    assert_array_equal(ours.values, np.pad(tiles, (0, ours.values.size - tiles.size)))
+
+
+@pytest.mark.parametrize(
+    ("settings", "arguments"),
+    [
+        ({}, {}),
+        ({}, {"max_soft_tokens": 70, "resample": 2}),
+        ({"max_soft_tokens": 140, "do_normalize": True, "image_mean": 0.4, "image_std": 0.3}, {}),
+    ],
+)
+def test_gemma4(media, tmp_path, settings, arguments):
+    theirs = transformers.Gemma4ImageProcessorPil(patch_size=2, **settings)
+    saved(media, "gemma4", tmp_path, theirs, tile=6)
+    # The last two need no resizing at 280 and at 70 tokens.
+    for image in [*pictures(), picture(0, 100, 1), picture(0, 120, 84), picture(0, 42, 60)]:
+        assert_gemma4_agrees(media.process_item(image, **arguments), theirs(image, **arguments), patch=2)
+
+
+def test_gemma4_at_its_published_size(media, tmp_path):
+    media.load("gemma4", tmp_path, tile=48, tiles=560)
+    image = picture(0, 1301, 703)
+    assert_gemma4_agrees(media.process_item(image), transformers.Gemma4ImageProcessorPil()(image), patch=16)
+
+
+def test_gemma4_refuses_what_the_encoder_cannot_take(media, tmp_path):
+    media.load("gemma4", tmp_path, tile=48)
+    way_out = "max_soft_tokens is 560.*--hf-overrides '{\"vision_soft_tokens_per_image\": 560}'"
+    with pytest.raises(MediaError, match=way_out):
+        media.prepare(picture(0, 9, 9), max_soft_tokens=560)
+    with pytest.raises(MediaError, match="max_soft_tokens is 100, but it must be 70, 140"):
+        media.prepare(picture(0, 9, 9), max_soft_tokens=100)
+    for settings, message in [({"max_soft_tokens": 560}, way_out), ({"patch_size": 14}, "patch_size is 14")]:
+        with pytest.raises(ModelError, match=message):
+            saved(media, "gemma4", tmp_path, transformers.Gemma4ImageProcessorPil(**settings), tile=48)
+
+
 @pytest.mark.parametrize(
     ("family", "tile", "settings"),
     [
         ("llava", 336, {"size": {"shortest_edge": 336}, "crop_size": 336}),
         ("mllama", 560, {"size": {"height": 560, "width": 560}}),
         ("idefics3", 512, {"size": {"longest_edge": 2048}, "max_image_size": {"longest_edge": 512}}),
+        ("gemma3", 896, {"size": {"height": 896, "width": 896}}),
     ],
 )
 def test_with_no_files_the_published_settings_apply(media, tmp_path, family, tile, settings):

@@ -9,7 +9,7 @@ import numpy as np
 
 from support.paths import probe
 
-FAMILIES = ["llava", "mllama", "idefics3", "ultravox", "whisper"]
+FAMILIES = ["llava", "mllama", "idefics3", "ultravox", "whisper", "gemma3", "gemma4"]
 
 
 class MediaError(Exception):
@@ -64,9 +64,10 @@ class MediaProbe:
         _, values = self.ask("mel", padded, bins, payload=samples.tobytes())
         return np.frombuffer(values, np.float32).reshape(bins, -1)
 
-    def load(self, family, folder, tile=32, bins=80, frames=3000):
+    def load(self, family, folder, tile=32, tiles=None, bins=80, frames=3000):
         is_audio = family in ("ultravox", "whisper")
-        shape = (0, 1, bins, frames) if is_audio else (tile, 4 if family == "mllama" else 1, 0, 0)
+        tiles = tiles or {"mllama": 4, "gemma4": 280}.get(family, 1)
+        shape = (0, 1, bins, frames) if is_audio else (tile, tiles, 0, 0)
         self.ask("model", FAMILIES.index(family), *shape, text=folder)
 
     def prepare(self, item, rate=16_000, **arguments):

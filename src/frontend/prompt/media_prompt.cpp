@@ -5,8 +5,6 @@
 namespace tenon {
 namespace {
 
-constexpr std::string_view kAudioMarker = "<|audio|>";  // not in Llama's vocabulary
-constexpr std::string_view kOldAudioMarker = "<|reserved_special_token_0|>";
 constexpr TokenId kNoToken = -1;
 
 // The stretches of `text` before, between and after its placeholders.
@@ -26,65 +24,57 @@ void split(std::string_view text, const std::vector<std::string>& spellings, con
   visit(text.substr(begin));
 }
 
-// Idefics3's text for one image, with a single placeholder for each piece.
-std::string framed(const PreparedMedia& image, std::string_view placeholder) {
-  constexpr std::string_view kFence = "<fake_token_around_image>";
-  std::string text;
-  for (int row = 1; row <= image.rows; ++row) {
-    for (int column = 1; column <= image.columns; ++column)
-      text += fmt::format("{}<row_{}_col_{}>{}", kFence, row, column, placeholder);
-    text += row == image.rows ? "\n\n" : "\n";
-  }
-  return text + fmt::format("{0}<global-img>{1}{0}", kFence, placeholder);
-}
-
 class Placer {
  public:
   Placer(const Frontend& frontend, std::vector<PreparedMedia> media, WorkLease& lease, std::string_view field)
       : frontend_(frontend),
         spec_(*frontend.engine().limits().media),
+        rules_(frontend.media_processor().value().placeholders()),
+        marker_(rules_.image_marker.value_or(spec_.placeholder)),
         spellings_(placeholder_spellings(frontend)),
         media_(std::move(media)),
         lease_(lease),
         field_(field) {}
 
   Prompt from_text(std::string text, std::optional<bool> add_special_tokens) {
-    if (spec_.family == MediaFamily::kUltravox)
-      return from_audio_text(text, add_special_tokens.value_or(false));
+    if (spec_.is_audio()) return from_audio_text(text, add_special_tokens.value_or(false));
     const std::string& start = frontend_.start_token();
     bool adds = add_special_tokens.value_or(start.empty() || !text.starts_with(start));
-    if (spec_.family == MediaFamily::kMllama && (!media_.empty() || !add_special_tokens)) {
+    if (rules_.start_token_follows_markers && (!media_.empty() || !add_special_tokens)) {
       insert_start_token(text);
       adds = false;
     }
-    const bool frames =
-        spec_.family == MediaFamily::kIdefics3 && count_placeholders(text, spellings_) == media_.size();
+    const bool frames = lacks_frames(count_placeholders(text, spellings_), [&] {
+      return text.find(name_of(spec_.placeholder)) != std::string::npos;
+    });
     // A frame's text may merge with the text around it, so they are tokenized together.
     if (frames) text = with_frames(text);
     return expand(encode(text, adds), spec_.placeholder, frames);
   }
 
   Prompt from_ids(std::vector<TokenId> ids) {
-    if (spec_.family == MediaFamily::kUltravox) {
+    if (spec_.is_audio()) {
       for (const std::string& spelling : spellings_) {
-        const auto id = frontend_.tokenizer_for(field_).token_id(spelling);
-        if (id) std::ranges::replace(ids, *id, kNoToken);
+        if (const auto id = tokenizer().token_id(spelling)) std::ranges::replace(ids, *id, kNoToken);
       }
       return expand(ids, kNoToken, false);
     }
-    const bool frames = spec_.family == MediaFamily::kIdefics3 &&
-                        std::cmp_equal(std::ranges::count(ids, spec_.placeholder), media_.size());
+    const bool frames = lacks_frames(std::ranges::count(ids, marker_),
+                                     [&] { return std::ranges::count(ids, spec_.placeholder) > 0; });
     return expand(frames ? with_frames(ids) : ids, spec_.placeholder, frames);
   }
 
  private:
+  const Tokenizer& tokenizer() const { return frontend_.tokenizer_for(field_); }
+  std::string_view name_of(TokenId id) const { return tokenizer().token_name(id); }
+
   std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) {
-    return tokenize(frontend_.tokenizer_for(field_), text, add_special_tokens, lease_, field_);
+    return tokenize(tokenizer(), text, add_special_tokens, lease_, field_);
   }
 
   Prompt from_audio_text(std::string_view text, bool add_special_tokens) {
     if (const size_t found = count_placeholders(text, spellings_); found != media_.size())
-      reject_count(found);
+      reject_count(found, kNoToken);
     std::vector<TokenId> ids;
     split(text, spellings_, [&](std::string_view stretch) {
       std::ranges::copy(encode(stretch, std::exchange(add_special_tokens, false)), std::back_inserter(ids));
@@ -102,26 +92,52 @@ class Placer {
     text.insert(at, frontend_.start_token());
   }
 
+  template <typename Test>
+  bool lacks_frames(size_t markers, const Test& has_placeholders) const {
+    if (!rules_.frame || media_.empty()) return false;
+    if (marker_ == spec_.placeholder) return markers == media_.size();
+    // Such a marker stays in its frame, so an expanded prompt has as many.
+    if (markers != media_.size()) reject_count(markers, marker_);
+    return !has_placeholders();
+  }
+
+  std::string frame_of(const PreparedMedia& image) const {
+    return rules_.frame(image, [this](TokenId id) { return name_of(id); });
+  }
+
   std::string with_frames(std::string_view text) const {
     std::string result;
     auto next = media_.begin();
     split(text, spellings_, [&](std::string_view stretch) {
       result += stretch;
-      if (next != media_.end()) result += framed(*next++, spellings_.front());
+      if (next != media_.end()) result += frame_of(*next++);
     });
     return result;
   }
 
+  // Empty unless the token is nothing but line breaks.
+  std::string line_breaks_of(TokenId id) const {
+    std::string text = tokenizer().token_bytes(id);
+    return text.find_first_not_of('\n') == std::string::npos ? text : "";
+  }
+
   std::vector<TokenId> with_frames(const std::vector<TokenId>& ids) {
-    const std::string_view placeholder = frontend_.tokenizer_for(field_).token_name(spec_.placeholder);
     std::vector<TokenId> result;
     auto next = media_.begin();
-    for (const TokenId id : ids) {
-      if (id == spec_.placeholder) {
-        std::ranges::copy(encode(framed(*next++, placeholder), false), std::back_inserter(result));
-      } else {
-        result.push_back(id);
+    for (size_t i = 0; i < ids.size(); ++i) {
+      if (ids[i] != marker_) {
+        result.push_back(ids[i]);
+        continue;
       }
+      // Line breaks at a frame's ends join those beside it, as they would in a text.
+      const std::string frame = frame_of(*next++);
+      const std::string before =
+          frame.starts_with('\n') && !result.empty() ? line_breaks_of(result.back()) : "";
+      const std::string after = frame.ends_with('\n') && i + 1 < ids.size() ? line_breaks_of(ids[i + 1]) : "";
+      if (!before.empty()) result.pop_back();
+      if (!after.empty()) ++i;
+      std::ranges::copy(encode(fmt::format("{}{}{}", before, frame, after), false),
+                        std::back_inserter(result));
     }
     return result;
   }
@@ -136,7 +152,7 @@ class Placer {
     }
     const auto found = static_cast<size_t>(std::ranges::count(ids, marker));
     const bool expanded = found != (for_each_piece ? pieces : media_.size());
-    if (expanded && found != positions) reject_count(found);
+    if (expanded && found != positions) reject_count(found, marker);
 
     Prompt prompt;
     lease_.add((ids.size() + positions) * sizeof(TokenId), field_);
@@ -171,7 +187,7 @@ class Placer {
     const auto serves = [&](TokenId id) {
       return id < size && std::ranges::count(frontend_.defaults().eos_token_ids, id) == 0;
     };
-    const auto reserved = frontend_.tokenizer_for(field_).token_id(kOldAudioMarker);
+    const auto reserved = tokenizer().token_id(rules_.audio_filler);
     if (reserved && serves(*reserved)) return *reserved;
     for (TokenId id = 0; id < size; ++id) {
       if (serves(id)) return id;
@@ -179,9 +195,10 @@ class Placer {
     return 0;
   }
 
-  [[noreturn]] void reject_count(size_t found) const {
-    const std::string name =
-        spellings_.empty() ? fmt::format("id {}", spec_.placeholder) : spellings_.front();
+  [[noreturn]] void reject_count(size_t found, TokenId token) const {
+    const std::string name = spellings_.empty()  ? fmt::format("id {}", token)
+                             : token == kNoToken ? spellings_.front()
+                                                 : std::string(name_of(token));
     throw RequestError(std::string(field_),
                        "the prompt has {} of the placeholder {}, and the number of {} items is {}. Each item "
                        "needs exactly one",
@@ -190,26 +207,25 @@ class Placer {
 
   const Frontend& frontend_;
   const MediaSpec& spec_;
+  const PlaceholderRules& rules_;
+  const TokenId marker_;  // of an image
   const std::vector<std::string> spellings_;
   std::vector<PreparedMedia> media_;
   WorkLease& lease_;
   const std::string_view field_;
 };
 
-// Llama 3.2 Vision's image token means nothing without an image. The others' are ordinary tokens too.
-bool always_needs_media(const EngineLimits& limits) {
-  return limits.media && limits.media->family == MediaFamily::kMllama;
-}
-
 }  // namespace
 
 std::vector<std::string> placeholder_spellings(const Frontend& frontend) {
   const std::optional<MediaSpec>& spec = frontend.engine().limits().media;
-  if (!spec || spec->family == MediaFamily::kWhisper) return {};
-  if (spec->is_audio()) return {std::string(kAudioMarker), std::string(kOldAudioMarker)};
+  if (!spec) return {};
+  const PlaceholderRules& rules = frontend.media_processor().value().placeholders();
+  if (spec->is_audio()) return rules.audio_markers;
   const Tokenizer* tokenizer = frontend.tokenizer();
-  if (tokenizer == nullptr || tokenizer->token_name(spec->placeholder).empty()) return {};
-  return {std::string(tokenizer->token_name(spec->placeholder))};
+  const TokenId marker = rules.image_marker.value_or(spec->placeholder);
+  if (tokenizer == nullptr || tokenizer->token_name(marker).empty()) return {};
+  return {std::string(tokenizer->token_name(marker))};
 }
 
 size_t count_placeholders(std::string_view text, const std::vector<std::string>& spellings) {
@@ -245,7 +261,8 @@ Prompt prompt_from_ids(const Frontend& frontend, std::vector<TokenId> ids, std::
                        WorkLease& lease, std::string_view field) {
   const EngineLimits& limits = frontend.engine().limits();
   check_media_count(limits, media.size(), field);
-  if (media.empty() && !always_needs_media(limits)) return {std::move(ids)};
+  const std::optional<MediaProcessor>& processor = frontend.media_processor();
+  if (media.empty() && !(processor && processor->placeholders().marker_needs_image)) return {std::move(ids)};
   if (std::ranges::count(ids, kNoToken) > 0) {
     throw RequestError(std::string(field), "{} has token id {}, which no vocabulary has", field, kNoToken);
   }

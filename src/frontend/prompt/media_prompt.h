@@ -8,7 +8,7 @@
 #include "frontend/prompt/prompt.h"
 #include "media/processor.h"
 
-// Gives images and clips their places in a prompt, as each family's processor in transformers does. It knows
+// Gives images and clips their places in a prompt, by the PlaceholderRules of the model's family. It knows
 // nothing of JSON or of messages. The functions throw a RequestError that blames `field`, or PoolIsBusy.
 namespace tenon {
 

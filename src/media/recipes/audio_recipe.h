@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 
+#include "media/placeholders.h"
 #include "media/settings.h"
 #include "media/spec.h"
 
@@ -11,6 +12,7 @@ namespace tenon {
 // Every family takes Whisper's log-mel frames, in pieces of at most max_frames. They differ in their padding.
 struct AudioRecipe {
   std::function<int64_t(int64_t samples)> padded_length;  // may throw MediaError
+  PlaceholderRules placeholders;
 };
 
 AudioRecipe ultravox_recipe(const ProcessorSettings& settings, const MediaSpec& spec);

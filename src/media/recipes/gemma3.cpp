@@ -14,7 +14,11 @@ ImageRecipe gemma3_recipe(const ProcessorSettings& settings, const MediaSpec& sp
   const auto lay_out = [=](ImageSize size) -> ImageLayout {
     return {.resizes = {Resize::scale(size, square, filter)}, .pieces = {Piece{}}, .tiles = {Tile{}}};
   };
-  return {read_levels(settings, kPlusMinusOne), lay_out};
+  const auto frame = [spec](const PreparedMedia& /*image*/, const auto& name) {
+    return fmt::format("\n\n{}{}{}\n\n", name(spec.image_start), name(spec.placeholder),
+                       name(spec.image_end));
+  };
+  return {read_levels(settings, kPlusMinusOne), lay_out, {.image_marker = spec.image_start, .frame = frame}};
 }
 
 }  // namespace tenon

@@ -10,6 +10,8 @@ namespace {
 
 // The values that the model was trained with.
 constexpr std::array kTokenBudgets{70, 140, 280, 560, 1120};
+constexpr int kUsualTokenBudget = 280;
+constexpr Normalisation kZeroToOne{.mean = {0, 0, 0}, .deviation = {1, 1, 1}, .applies = false};
 
 struct Gemma4Layout {
   int tile = 0;
@@ -37,7 +39,7 @@ struct Gemma4Layout {
 
 int read_token_budget(const ProcessorSettings& settings, const MediaSpec& spec) {
   const std::string key = "max_soft_tokens";
-  if (!settings.has(key)) return spec.max_tiles;
+  if (!settings.has(key)) return std::min(kUsualTokenBudget, spec.max_tiles);
   const auto* budget = std::ranges::find(kTokenBudgets, settings.number(key, 0));
   if (budget == kTokenBudgets.end()) settings.reject(key, "it must be 70, 140, 280, 560 or 1120");
   if (*budget > spec.max_tiles) {
@@ -61,7 +63,10 @@ ImageRecipe gemma4_recipe(const ProcessorSettings& settings, const MediaSpec& sp
   }
   const Gemma4Layout layout{spec.tile_size, read_token_budget(settings, spec),
                             read_filter(settings, Filter::kBicubic)};
-  return {read_levels(settings, {.mean = {0, 0, 0}, .deviation = {1, 1, 1}, .applies = false}), layout};
+  const auto frame = [spec](const PreparedMedia& /*image*/, const auto& name) {
+    return fmt::format("{}{}{}", name(spec.image_start), name(spec.placeholder), name(spec.image_end));
+  };
+  return {read_levels(settings, kZeroToOne), layout, {.frame = frame}};
 }
 
 }  // namespace tenon

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "media/item.h"
+#include "media/processor.h"
 #include "media/recipes/image_recipe.h"
 
 namespace tenon {
@@ -59,6 +59,17 @@ struct Idefics3Layout {
   }
 };
 
+std::string frame_crops(const PreparedMedia& image, std::string_view placeholder) {
+  constexpr std::string_view kFence = "<fake_token_around_image>";
+  std::string text;
+  for (int row = 1; row <= image.rows; ++row) {
+    for (int column = 1; column <= image.columns; ++column)
+      text += fmt::format("{}<row_{}_col_{}>{}", kFence, row, column, placeholder);
+    text += row == image.rows ? "\n\n" : "\n";
+  }
+  return text + fmt::format("{0}<global-img>{1}{0}", kFence, placeholder);
+}
+
 }  // namespace
 
 ImageRecipe idefics3_recipe(const ProcessorSettings& settings, const MediaSpec& spec) {
@@ -74,7 +85,10 @@ ImageRecipe idefics3_recipe(const ProcessorSettings& settings, const MediaSpec& 
     layout.longest_edge = settings.has("size") ? settings.edge("size", "longest_edge") : 4 * spec.tile_size;
     if (!layout.longest_edge) settings.reject("size", "it must give just a longest_edge");
   }
-  return {read_levels(settings, kPlusMinusOne), layout};
+  const auto frame = [id = spec.placeholder](const PreparedMedia& image, const auto& name) {
+    return frame_crops(image, name(id));
+  };
+  return {read_levels(settings, kPlusMinusOne), layout, {.frame = frame}};
 }
 
 }  // namespace tenon

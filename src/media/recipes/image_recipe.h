@@ -4,6 +4,7 @@
 #include <functional>
 #include <vector>
 
+#include "media/placeholders.h"
 #include "media/resize.h"
 #include "media/settings.h"
 #include "media/spec.h"
@@ -35,6 +36,7 @@ using LevelTable = std::array<std::array<float, 256>, 3>;
 struct ImageRecipe {
   LevelTable levels;
   std::function<ImageLayout(ImageSize)> lay_out;  // may throw MediaError
+  PlaceholderRules placeholders;
 };
 
 ImageRecipe llava_recipe(const ProcessorSettings& settings, const MediaSpec& spec);

@@ -65,7 +65,9 @@ ImageRecipe mllama_recipe(const ProcessorSettings& settings, const MediaSpec& sp
     settings.reject("max_image_tiles", "the model's supported_aspect_ratios all need more");
   }
   // The published models use CLIP's figures, but a file that names none gets transformers' default.
-  return {read_levels(settings, settings.has_file() ? kPlusMinusOne : kClipNormalisation), layout};
+  return {read_levels(settings, settings.has_file() ? kPlusMinusOne : kClipNormalisation),
+          layout,
+          {.marker_needs_image = true, .start_token_follows_markers = true}};
 }
 
 }  // namespace tenon

@@ -9,9 +9,12 @@ namespace tenon {
 
 AudioRecipe ultravox_recipe(const ProcessorSettings& settings, const MediaSpec& spec) {
   check_mel_settings(settings, spec);
-  return {[](int64_t samples) {
+  const auto padded_length = [](int64_t samples) {
     return round_up(std::max<int64_t>(samples, 2 * kSamplesPerFrame), kSamplesPerFrame);
-  }};
+  };
+  // Llama's vocabulary lacks the usual marker. Older prompts use this token instead.
+  const std::string reserved = "<|reserved_special_token_0|>";
+  return {padded_length, {.audio_markers = {"<|audio|>", reserved}, .audio_filler = reserved}};
 }
 
 }  // namespace tenon
