@@ -2,9 +2,9 @@
 
 #include "engine/check_request.h"
 #include "extension/call.h"
+#include "frontend/admission.h"
 #include "frontend/document.h"
 #include "frontend/generation.h"
-#include "frontend/structured.h"
 #include "frontend/token_text.h"
 
 namespace tenon::python {
@@ -52,9 +52,7 @@ struct Job::Work {
   std::optional<Document> body;
   std::vector<Attachment> attachments;
 
-  std::shared_ptr<WorkLease> lease;
-  std::shared_ptr<Downloads> downloads;
-  std::shared_ptr<grammar::Compilation> compilation;
+  std::optional<Admission> admission;
   std::optional<Generation> generation;
   std::vector<ChoiceDecoder> decoders;
 };
@@ -100,35 +98,22 @@ bool Job::start() {
   if (!work_) return false;
   Work& work = *work_;
   if (work.generation) return true;
-  if (!work.lease) work.lease = std::make_shared<WorkLease>(frontend.pool());
-  const Call call(*session_, frontend, work.body->root(), work.attachments);
-  if (std::vector<std::string> urls = call.urls(); !urls.empty() && !work.downloads) {
-    work.downloads =
-        std::make_shared<Downloads>(frontend.fetcher(), frontend.pool(), std::move(urls), waker());
-  }
-  if (work.lease->waiting() || (work.downloads && !work.downloads->finished())) return false;
-  if (work.compilation && !work.compilation->finished()) return false;
-  try {
-    GenerationRequest request = call.read(work.downloads.get(), *work.lease);
-    if (auto compilation = start_compiling(frontend, request, waker());
-        compilation && !compilation->finished()) {
-      work.compilation = std::move(compilation);
-      work.lease->release();
-      return false;
-    }
+  Admission& admission = work.admission ? *work.admission : work.admission.emplace(frontend.pool(), waker());
+  const auto submit = [&] {
+    const Call call(*session_, frontend, work.body->root(), work.attachments);
+    const Downloads* downloads = admission.require_downloads(frontend, [&] { return call.urls(); });
+    GenerationRequest request = call.read(downloads, *admission.lease());
+    admission.require_grammar(frontend, request);
     Prompt& prompt = request.prompts.front();
     prompt_ = {prompt.ids, std::exchange(prompt.text, std::nullopt)};
     work.generation.emplace(frontend, std::move(request), streams_ ? Delivery::kEachStep : Delivery::kAtEnd,
-                            work.lease, 0, waker());
-  } catch (const PoolIsBusy&) {
-    work.lease->wait(waker());
-    return false;
-  }
+                            admission.lease(), 0, admission.waker());
+  };
+  if (admission.is_waiting() || !admission.attempt(submit)) return false;
   for (int i = 0; i < work.generation->request().n; ++i) work.decoders.push_back(work.generation->decoder(i));
   work.body.reset();
   work.attachments.clear();
-  work.downloads.reset();
-  work.compilation.reset();
+  work.admission.reset();
   return true;
 }
 

@@ -10,9 +10,7 @@
 #include <vector>
 
 #include "flags/options.h"
-#include "frontend/host_pool.h"
-#include "frontend/prompt/downloads.h"
-#include "grammar/compiler.h"
+#include "frontend/admission.h"
 
 // HTTP/1.1 with nothing of the API in it, and nothing of Boost in this header.
 namespace tenon {
@@ -29,12 +27,9 @@ struct HttpRequest {
   std::string trace_parent;
   std::string content_type;
   std::string body;
-  // For all that is made from the request. The connection counts the request itself.
-  std::shared_ptr<WorkLease> lease;
-  // What it was once postponed for, now finished.
-  std::shared_ptr<Downloads> downloads;
-  std::shared_ptr<grammar::Compilation> compilation;
-  bool has_waited = false;
+  // Its lease is for all that is made from the request. The connection counts the request itself. Its waker,
+  // which any thread may call while the server exists, also has a PendingResponse polled again.
+  std::unique_ptr<Admission> admission;
 };
 
 struct TokenCounts {
@@ -66,24 +61,17 @@ class PendingResponse {
   virtual std::optional<TokenCounts> tokens() const { return std::nullopt; }
 };
 
-// The request is to be handled again once its lease is not waiting and these have finished.
-struct Postponed {
-  std::shared_ptr<Downloads> downloads;               // if they have just begun
-  std::shared_ptr<grammar::Compilation> compilation;  // likewise
-};
+// The request is to be handled again once its admission is not waiting.
+struct Postponed {};
 
 using Answer = std::variant<HttpResponse, std::unique_ptr<PendingResponse>, Postponed>;
-
-// Tells a connection to look at its lease or PendingResponse again. Any thread may call it while the server
-// exists.
-using Waker = std::function<void()>;
 
 class HttpHandler {
  public:
   virtual ~HttpHandler() = default;
 
   // Runs on a worker if the request has a body, and otherwise on the network thread. It does not throw.
-  virtual Answer handle(const HttpRequest& request, const Waker& wake) const = 0;
+  virtual Answer handle(const HttpRequest& request) const = 0;
 };
 
 // One thread calls run(), and any other may call the rest.

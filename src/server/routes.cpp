@@ -7,7 +7,6 @@
 #include "base/log.h"
 #include "frontend/document.h"
 #include "frontend/prompt/conversation.h"
-#include "frontend/structured.h"
 #include "frontend/unsupported.h"
 #include "plan/report_json.h"
 #include "server/errors.h"
@@ -20,9 +19,21 @@
 namespace tenon {
 namespace {
 
-constexpr auto kPostPaths =
-    std::to_array<std::string_view>({"/v1/completions", "/v1/chat/completions", "/tokenize", "/detokenize"});
 constexpr std::string_view kModelPrefix = "/v1/models/";
+
+// As the Allow header lists them.
+constexpr std::string_view kGet = "GET, HEAD";
+constexpr std::string_view kPost = "POST";
+constexpr std::string_view kGetOrPost = "GET, HEAD, POST";
+
+class UnknownModel : public Error {
+ public:
+  using Error::Error;
+};
+
+bool allows(std::string_view methods, std::string_view method) {
+  return (method == "GET" && methods != kPost) || (method == "POST" && methods != kGet);
+}
 
 HttpResponse wrong_method(const HttpRequest& request, std::string_view allow) {
   HttpResponse response =
@@ -39,10 +50,6 @@ HttpResponse bad_request(const RequestError& error) {
   return error_response(400, fmt::format("{:.100}: {}", error.field(), message), error.field());
 }
 
-HttpResponse version() {
-  return {.body = JsonWriter().begin_object().member("version", TENON_VERSION).end_object().take()};
-}
-
 // Clients differ on whether they escape the slash in a model's name.
 std::string with_slashes(std::string name) {
   for (size_t at = 0; (at = std::min(name.find("%2F", at), name.find("%2f", at))) != std::string::npos;) {
@@ -53,15 +60,46 @@ std::string with_slashes(std::string name) {
 
 }  // namespace
 
+struct Routes::Route {
+  std::string_view path;  // a final slash stands for every path below it
+  std::string_view methods;
+  Answer (Routes::*answer)(const HttpRequest&) const;
+};
+
+const Routes::Route* Routes::find_route(std::string_view path) const {
+  static constexpr auto kRoutes = std::to_array<Route>({
+      {"/v1/completions", kPost, &Routes::completions},
+      {"/v1/chat/completions", kPost, &Routes::chat},
+      {"/v1/audio/transcriptions", kPost, &Routes::speech},
+      {"/v1/audio/translations", kPost, &Routes::speech},
+      {"/v1/models", kGet, &Routes::models},
+      {kModelPrefix, kGet, &Routes::model},
+      {"/tokenize", kPost, &Routes::tokenize},
+      {"/detokenize", kPost, &Routes::detokenize},
+      {"/health", kGet, &Routes::health},
+      {"/ping", kGetOrPost, &Routes::health},
+      {"/load", kGet, &Routes::load},
+      {"/metrics", kGet, &Routes::metrics},
+      {"/plan", kGet, &Routes::plan},
+      {"/version", kGet, &Routes::version},
+  });
+  static constexpr Route kPage{"", kGet, &Routes::page};
+  for (const Route& route : kRoutes) {
+    if (route.path.ends_with('/') ? path.starts_with(route.path) : path == route.path) return &route;
+  }
+  return options_.serve_docs && is_page_file(path) ? &kPage : nullptr;
+}
+
 Routes::Routes(const Frontend& frontend, std::string root, ServerOptions options)
     : frontend_(frontend), root_(std::move(root)), options_(std::move(options)) {}
 
-Answer Routes::handle(const HttpRequest& request, const Waker& wake) const {
+Answer Routes::handle(const HttpRequest& request) const {
   try {
-    return route(request, wake);
-  } catch (const PoolIsBusy&) {
-    request.lease->wait(wake);
-    return Postponed{};
+    Answer answer = Postponed{};
+    request.admission->attempt([&] { answer = dispatch(request); });
+    return answer;
+  } catch (const UnknownModel& error) {
+    return error_response(404, error.what(), "model");
   } catch (const PoolIsFull& error) {
     return error_response(503, error.what());
   } catch (const RequestError& error) {
@@ -72,106 +110,19 @@ Answer Routes::handle(const HttpRequest& request, const Waker& wake) const {
   }
 }
 
-Answer Routes::route(const HttpRequest& request, const Waker& wake) const {
-  const std::string& path = request.path;
-  if (request.method == "POST" && path.starts_with("/v1/")) {
-    if (std::optional<HttpResponse> refusal = turn_away(request)) return std::move(*refusal);
+Answer Routes::dispatch(const HttpRequest& request) const {
+  if (request.method == "POST" && request.path.starts_with("/v1/")) {
+    if (std::optional<Answer> refusal = turn_away(request)) return std::move(*refusal);
   }
-  if (std::ranges::count(kPostPaths, path) > 0) {
-    if (request.method != "POST") return wrong_method(request, "POST");
-    return post(request, wake);
-  }
-  if (path == "/v1/audio/transcriptions" || path == "/v1/audio/translations") {
-    return request.method == "POST" ? post_speech(request, wake) : wrong_method(request, "POST");
-  }
-  const bool is_get = request.method == "GET";
-  if (path == "/ping")
-    return is_get || request.method == "POST" ? health() : wrong_method(request, "GET, HEAD, POST");
-
-  HttpResponse response;
-  if (path == "/health") {
-    response = health();
-  } else if (path == "/load") {
-    response = load();
-  } else if (path == "/metrics") {
-    response = {.body = frontend_.metrics().text(), .content_type = Metrics::kContentType};
-  } else if (path == "/plan") {
-    response = {.body = plan_as_json(frontend_.engine().plan())};
-  } else if (path == "/version") {
-    response = version();
-  } else if (path == "/v1/models") {
-    response = models();
-  } else if (path.starts_with(kModelPrefix)) {
-    response = model(with_slashes(path.substr(kModelPrefix.size())));
-  } else if (options_.serve_docs && is_page_file(path)) {
-    response = built_in_file(path).value();
-  } else {
-    return error_response(404, fmt::format("There is no route {:.100}", path));
-  }
-  return is_get ? response : wrong_method(request, "GET, HEAD");
+  const Route* route = find_route(request.path);
+  if (route == nullptr) return error_response(404, fmt::format("There is no route {:.100}", request.path));
+  if (!allows(route->methods, request.method)) return wrong_method(request, route->methods);
+  return (this->*route->answer)(request);
 }
 
-Answer Routes::post(const HttpRequest& request, const Waker& wake) const {
-  WorkLease& lease = *request.lease;
-  lease.add(Document::bytes_to_parse(request.body), "");
-  // It has to be gone before a reply starts, which is when the lease stops counting it.
-  std::optional<Document> document(std::in_place, request.body, "The request body");
-  const Field body = document->root();
-  if (const std::string name = body["model"].get<std::string>().value_or("");
-      !name.empty() && !serves(name)) {
-    return unknown_model(name);
-  }
-  refuse_unsupported_fields(body);
-
-  const bool generates = request.path.starts_with("/v1/");
-  if (generates && frontend_.task() == Task::kTranscribe) {
-    throw RequestError("model",
-                       "This model only turns speech into text: use /v1/audio/transcriptions or "
-                       "/v1/audio/translations");
-  }
-  const bool is_chat =
-      request.path == "/v1/chat/completions" || (request.path == "/tokenize" && body["messages"]);
-  if (is_chat && !request.downloads) {
-    if (std::shared_ptr<Downloads> started = start_downloads(frontend_, body, lease, wake)) {
-      document.reset();
-      lease.release();
-      return Postponed{std::move(started)};
-    }
-  }
-  const Downloads* downloads = request.downloads.get();
-
-  if (!generates) {
-    TokenCall call = request.path == "/tokenize" ? read_tokenize_call(frontend_, body, downloads, lease)
-                                                 : read_detokenize_call(frontend_, body);
-    document.reset();
-    return start_reply(frontend_, std::move(call), request.lease);
-  }
-  ReplyOptions reply = read_reply_options(frontend_, body, id_for_reply(request, body));
-  ApiCall call = is_chat ? read_chat_call(frontend_, body, downloads, std::move(reply), lease)
-                         : read_completion_call(frontend_, body, std::move(reply), lease);
-  name_after(request, call.generation);
-  document.reset();
-  auto compilation = start_compiling(frontend_, call.generation, wake);
-  if (compilation && !compilation->finished()) {
-    call = {};
-    lease.release();
-    return Postponed{.compilation = std::move(compilation)};
-  }
-  return start_reply(frontend_, std::move(call), request.lease, wake, in_flight_);
-}
-
-Answer Routes::post_speech(const HttpRequest& request, const Waker& wake) const {
-  const std::vector<FormPart> form = parse_multipart(request.content_type, request.body);
-  if (const std::string_view name = form_value(form, "model"); !name.empty() && !serves(name)) {
-    return unknown_model(name);
-  }
-  TranscriptionCall call = read_transcription_call(frontend_, whisper_, request, form);
-  return start_reply(frontend_, std::move(call), *request.lease, wake, in_flight_);
-}
-
-std::optional<HttpResponse> Routes::turn_away(const HttpRequest& request) const {
-  if (!frontend_.engine().healthy()) return health();
-  if (request.has_waited) return std::nullopt;
+std::optional<Answer> Routes::turn_away(const HttpRequest& request) const {
+  if (!frontend_.engine().healthy()) return health(request);
+  if (request.admission->has_queued()) return std::nullopt;
   const size_t waiting = frontend_.engine().stats().waiting + frontend_.pool().usage().waiting;
   if (std::cmp_less(waiting, options_.max_queued_requests)) return std::nullopt;
   return error_response(
@@ -179,14 +130,82 @@ std::optional<HttpResponse> Routes::turn_away(const HttpRequest& request) const 
                        waiting, options_.max_queued_requests));
 }
 
-HttpResponse Routes::health() const {
+// The parsed body has to be gone before a reply starts, which is when the lease stops counting it.
+template <typename Read>
+auto Routes::read_body(const HttpRequest& request, const Read& read) const {
+  WorkLease& lease = *request.admission->lease();
+  lease.add(Document::bytes_to_parse(request.body), "");
+  const Document document(request.body, "The request body");
+  const Field body = document.root();
+  if (const std::string name = body["model"].get<std::string>().value_or(""); !name.empty())
+    require_served(name);
+  refuse_unsupported_fields(body);
+  return read(body, lease);
+}
+
+const Downloads* Routes::fetch_media(const HttpRequest& request, const Field& body) const {
+  Admission& admission = *request.admission;
+  return admission.require_downloads(frontend_,
+                                     [&] { return urls_to_fetch(frontend_, body, *admission.lease()); });
+}
+
+Answer Routes::generate(const HttpRequest& request, ApiCall call) const {
+  Admission& admission = *request.admission;
+  name_after(request, call.generation);
+  admission.require_grammar(frontend_, call.generation);
+  return start_reply(frontend_, std::move(call), admission.lease(), admission.waker(), in_flight_);
+}
+
+Answer Routes::completions(const HttpRequest& request) const {
+  ApiCall call = read_body(request, [&](const Field& body, WorkLease& lease) {
+    require_generation();
+    ReplyOptions reply = read_reply_options(frontend_, body, id_for_reply(request, body));
+    return read_completion_call(frontend_, body, std::move(reply), lease);
+  });
+  return generate(request, std::move(call));
+}
+
+Answer Routes::chat(const HttpRequest& request) const {
+  ApiCall call = read_body(request, [&](const Field& body, WorkLease& lease) {
+    require_generation();
+    const Downloads* downloads = fetch_media(request, body);
+    ReplyOptions reply = read_reply_options(frontend_, body, id_for_reply(request, body));
+    return read_chat_call(frontend_, body, downloads, std::move(reply), lease);
+  });
+  return generate(request, std::move(call));
+}
+
+Answer Routes::speech(const HttpRequest& request) const {
+  const std::vector<FormPart> form = parse_multipart(request.content_type, request.body);
+  if (const std::string_view name = form_value(form, "model"); !name.empty()) require_served(name);
+  TranscriptionCall call = read_transcription_call(frontend_, whisper_, request, form);
+  const Admission& admission = *request.admission;
+  return start_reply(frontend_, std::move(call), *admission.lease(), admission.waker(), in_flight_);
+}
+
+Answer Routes::tokenize(const HttpRequest& request) const {
+  TokenCall call = read_body(request, [&](const Field& body, WorkLease& lease) {
+    return read_tokenize_call(frontend_, body, body["messages"] ? fetch_media(request, body) : nullptr,
+                              lease);
+  });
+  return start_reply(frontend_, std::move(call), request.admission->lease());
+}
+
+Answer Routes::detokenize(const HttpRequest& request) const {
+  TokenCall call = read_body(request, [&](const Field& body, WorkLease& /*lease*/) {
+    return read_detokenize_call(frontend_, body);
+  });
+  return start_reply(frontend_, std::move(call), request.admission->lease());
+}
+
+Answer Routes::health(const HttpRequest& /*request*/) const {
   const Engine& engine = frontend_.engine();
-  if (engine.healthy()) return {.content_type = ""};
+  if (engine.healthy()) return HttpResponse{.content_type = ""};
   return error_response(
       503, fmt::format("The engine has {}: see the server's log", engine.stalled() ? "stalled" : "failed"));
 }
 
-HttpResponse Routes::load() const {
+Answer Routes::load(const HttpRequest& /*request*/) const {
   const EngineStats stats = frontend_.engine().stats();
   JsonWriter json;
   json.begin_object().member("server_load", in_flight_.load());
@@ -198,17 +217,35 @@ HttpResponse Routes::load() const {
   const HostPool::Usage pool = frontend_.pool().usage();
   json.member("host_pool_used", pool.used).member("host_pool_total", pool.total);
   json.member("host_pool_waiting", pool.waiting).end_object();
-  return {.body = json.take()};
+  return HttpResponse{.body = json.take()};
 }
 
-bool Routes::serves(std::string_view name) const {
-  return std::ranges::count(frontend_.options().served_model_names, name) > 0;
+Answer Routes::metrics(const HttpRequest& /*request*/) const {
+  return HttpResponse{.body = frontend_.metrics().text(), .content_type = Metrics::kContentType};
 }
 
-HttpResponse Routes::unknown_model(std::string_view name) const {
-  const std::string& served = frontend_.options().served_model_names.front();
-  return error_response(
-      404, fmt::format("The model `{:.200}` does not exist. This server has `{}`", name, served), "model");
+Answer Routes::plan(const HttpRequest& /*request*/) const {
+  return HttpResponse{.body = plan_as_json(frontend_.engine().plan())};
+}
+
+Answer Routes::version(const HttpRequest& /*request*/) const {
+  return HttpResponse{.body =
+                          JsonWriter().begin_object().member("version", TENON_VERSION).end_object().take()};
+}
+
+Answer Routes::page(const HttpRequest& request) const { return built_in_file(request.path).value(); }
+
+void Routes::require_served(std::string_view name) const {
+  const std::vector<std::string>& served = frontend_.options().served_model_names;
+  if (std::ranges::count(served, name) > 0) return;
+  throw UnknownModel("The model `{:.200}` does not exist. This server has `{}`", name, served.front());
+}
+
+void Routes::require_generation() const {
+  if (frontend_.task() == Task::kGenerate) return;
+  throw RequestError(
+      "model",
+      "This model only turns speech into text: use /v1/audio/transcriptions or /v1/audio/translations");
 }
 
 void Routes::write_model_card(JsonWriter& json, std::string_view name) const {
@@ -217,18 +254,19 @@ void Routes::write_model_card(JsonWriter& json, std::string_view name) const {
   json.member("max_model_len", frontend_.engine().limits().max_model_len).end_object();
 }
 
-HttpResponse Routes::models() const {
+Answer Routes::models(const HttpRequest& /*request*/) const {
   JsonWriter json;
   json.begin_object().member("object", "list").key("data").begin_array();
   for (const std::string& name : frontend_.options().served_model_names) write_model_card(json, name);
-  return {.body = json.end_array().end_object().take()};
+  return HttpResponse{.body = json.end_array().end_object().take()};
 }
 
-HttpResponse Routes::model(std::string_view name) const {
-  if (!serves(name)) return unknown_model(name);
+Answer Routes::model(const HttpRequest& request) const {
+  const std::string name = with_slashes(request.path.substr(kModelPrefix.size()));
+  require_served(name);
   JsonWriter json;
   write_model_card(json, name);
-  return {.body = json.take()};
+  return HttpResponse{.body = json.take()};
 }
 
 }  // namespace tenon

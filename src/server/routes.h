@@ -6,6 +6,7 @@
 
 #include "frontend/frontend.h"
 #include "frontend/speech/whisper_settings.h"
+#include "server/api_call.h"
 #include "server/http.h"
 #include "server/json_writer.h"
 
@@ -17,23 +18,37 @@ class Routes final : public HttpHandler {
   // `root` is the model as the user named it. Throws ModelError.
   Routes(const Frontend& frontend, std::string root, ServerOptions options);
 
-  Answer handle(const HttpRequest& request, const Waker& wake) const override;
+  Answer handle(const HttpRequest& request) const override;
 
  private:
-  Answer route(const HttpRequest& request, const Waker& wake) const;
-  Answer post(const HttpRequest& request, const Waker& wake) const;
-  Answer post_speech(const HttpRequest& request, const Waker& wake) const;
-
+  struct Route;
+  // Null if there is none.
+  const Route* find_route(std::string_view path) const;
+  Answer dispatch(const HttpRequest& request) const;
   // The 503 for a request that the engine cannot take on now.
-  std::optional<HttpResponse> turn_away(const HttpRequest& request) const;
+  std::optional<Answer> turn_away(const HttpRequest& request) const;
 
-  HttpResponse health() const;
-  HttpResponse load() const;
-  HttpResponse models() const;
-  HttpResponse model(std::string_view name) const;
+  Answer completions(const HttpRequest& request) const;
+  Answer chat(const HttpRequest& request) const;
+  Answer speech(const HttpRequest& request) const;
+  Answer tokenize(const HttpRequest& request) const;
+  Answer detokenize(const HttpRequest& request) const;
+  Answer health(const HttpRequest& request) const;
+  Answer load(const HttpRequest& request) const;
+  Answer metrics(const HttpRequest& request) const;
+  Answer plan(const HttpRequest& request) const;
+  Answer version(const HttpRequest& request) const;
+  Answer models(const HttpRequest& request) const;
+  Answer model(const HttpRequest& request) const;
+  Answer page(const HttpRequest& request) const;
 
-  bool serves(std::string_view name) const;
-  HttpResponse unknown_model(std::string_view name) const;
+  template <typename Read>
+  auto read_body(const HttpRequest& request, const Read& read) const;
+  const Downloads* fetch_media(const HttpRequest& request, const Field& body) const;
+  Answer generate(const HttpRequest& request, ApiCall call) const;
+
+  void require_served(std::string_view name) const;
+  void require_generation() const;
   void write_model_card(JsonWriter& json, std::string_view name) const;
 
   const Frontend& frontend_;

@@ -5,6 +5,7 @@
 
 #include "frontend/field.h"
 #include "frontend/frontend.h"
+#include "frontend/prompt/downloads.h"
 #include "server/http.h"
 
 namespace tenon {

@@ -146,8 +146,9 @@ TranscriptionCall read_transcription_call(const Frontend& frontend,
   const SpeechTask task =
       request.path.ends_with("translations") ? SpeechTask::kTranslate : SpeechTask::kTranscribe;
   for (const FormPart& part : form) refuse_unsupported(part, task);
-  const std::string json = fields_as_json(form, *request.lease);
-  request.lease->add(Document::bytes_to_parse(json), "prompt");
+  const std::shared_ptr<WorkLease>& lease = request.admission->lease();
+  const std::string json = fields_as_json(form, *lease);
+  lease->add(Document::bytes_to_parse(json), "prompt");
   const Document document(json, "The form");
   const Field fields = document.root();
 
@@ -155,7 +156,7 @@ TranscriptionCall read_transcription_call(const Frontend& frontend,
   call.reply = read_reply(frontend, fields, id_for_reply(request, fields), call.format);
   call.reply.id.insert(0, task == SpeechTask::kTranslate ? "translate-" : "transcribe-");
   call.transcription =
-      read_transcription_request(frontend, std::move(whisper), task, fields, file_of(form), request.lease);
+      read_transcription_request(frontend, std::move(whisper), task, fields, file_of(form), lease);
   name_after(request, call.transcription.generation);
   call.transcription.timestamps =
       call.format != TranscriptFormat::kJson && call.format != TranscriptFormat::kText;

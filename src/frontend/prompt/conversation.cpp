@@ -186,13 +186,12 @@ Prompt read_conversation(const Frontend& frontend, const Field& request, const D
   return prompt;
 }
 
-std::shared_ptr<Downloads> start_downloads(const Frontend& frontend, const Field& request, WorkLease& lease,
-                                           std::function<void()> wake) {
+std::vector<std::string> urls_to_fetch(const Frontend& frontend, const Field& request, WorkLease& lease) {
   std::vector<std::string> urls = remote_urls(frontend, request);
-  if (urls.empty()) return nullptr;
+  if (urls.empty()) return urls;
   processor_for(frontend, request);
   render(frontend, request, lease);
-  return std::make_shared<Downloads>(frontend.fetcher(), frontend.pool(), std::move(urls), std::move(wake));
+  return urls;
 }
 
 bool adds_generation_prompt(const Field& request) {

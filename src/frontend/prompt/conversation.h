@@ -1,20 +1,19 @@
 #pragma once
 
-#include <functional>
-#include <memory>
 #include <string>
+#include <vector>
 
 #include "frontend/prompt/downloads.h"
 #include "frontend/prompt/prompt.h"
 
 namespace tenon {
 
-// Begins to fetch the media that `messages` name, once they have been found sound. Null if nothing needs it.
-std::shared_ptr<Downloads> start_downloads(const Frontend& frontend, const Field& request, WorkLease& lease,
-                                           std::function<void()> wake);
+// The http(s) URLs of the media in `messages`. If there are any, the request's other faults are thrown first,
+// so that nothing is fetched in vain.
+std::vector<std::string> urls_to_fetch(const Frontend& frontend, const Field& request, WorkLease& lease);
 
 // `messages`, rendered by the chat template under the request's options for it, with their media in place.
-// `downloads` is what start_downloads gave, and has finished.
+// `downloads` has the files of urls_to_fetch.
 Prompt read_conversation(const Frontend& frontend, const Field& request, const Downloads* downloads,
                          WorkLease& lease);
 

@@ -212,7 +212,12 @@ void Connection::dispatch() {
   patience_.refill();
   framer_.keep_alive = parser_->wants_keep_alive();
   request_->body = parser_->take_body();
-  request_->lease = std::make_shared<WorkLease>(*site_.pool);
+  request_->admission =
+      std::make_unique<Admission>(*site_.pool, [&loop = site_.loop, weak = weak_from_this()] {
+        loop.post([weak] {
+          if (const auto self = weak.lock()) self->bound (&Connection::advance)();
+        });
+      });
   parser_.reset();
   resume_request();
 }
@@ -222,8 +227,7 @@ void Connection::resume_request() {
     forget_request();
     return send(error_response(503, kShuttingDown));
   }
-  if (request_->lease->waiting() || (request_->downloads && !request_->downloads->finished())) return;
-  if (request_->compilation && !request_->compilation->finished()) return;
+  if (request_->admission->is_waiting()) return;
   if (request_->body.empty()) {
     handle();
     return take_answer();
@@ -235,11 +239,7 @@ void Connection::resume_request() {
 
 void Connection::handle() {
   try {
-    answer_ = site_.handler->handle(*request_, [&loop = site_.loop, weak = weak_from_this()] {
-      loop.post([weak] {
-        if (const auto self = weak.lock()) self->bound (&Connection::advance)();
-      });
-    });
+    answer_ = site_.handler->handle(*request_);
   } catch (const std::exception& error) {
     log::error("Dropping a connection: {}", error.what());
   }
@@ -250,13 +250,7 @@ void Connection::take_answer() {
   if (!answer_) return close(Ending::kByServer);
   Answer answer = std::move(*answer_);
   answer_.reset();
-  if (auto* postponed = std::get_if<Postponed>(&answer)) {
-    // Only the wait for the host pool counts as a place in the queue.
-    request_->has_waited |= !postponed->downloads && !postponed->compilation;
-    if (postponed->downloads) request_->downloads = std::move(postponed->downloads);
-    if (postponed->compilation) request_->compilation = std::move(postponed->compilation);
-    return resume_request();
-  }
+  if (std::holds_alternative<Postponed>(answer)) return resume_request();
   forget_request();
   if (auto* response = std::get_if<HttpResponse>(&answer)) return send(*response);
   pending_ = std::move(std::get<std::unique_ptr<PendingResponse>>(answer));
