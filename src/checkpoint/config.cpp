@@ -4,6 +4,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "base/json_field.h"
 
 namespace tenon {
 namespace {
@@ -46,27 +47,20 @@ Config Config::parse(std::string_view text) {
   return {std::make_shared<const Json>(parse_json(text, "config.json")), ""};
 }
 
-const Json* Config::find(const std::string& key) const {
-  const auto found = values_->find(key);
-  return found == values_->end() || found->is_null() ? nullptr : &*found;
-}
+const Json* Config::find(const std::string& key) const { return find_member(*values_, key); }
 
 bool Config::is_null(const std::string& key) const { return values_->contains(key) && !has(key); }
 
 void Config::reject(const std::string& key, std::string_view reason) const {
   const Json* value = find(key);
-  const std::string shown = value ? value->dump(-1, ' ', true).substr(0, kMaxQuotedValue) : "missing";
+  const std::string shown = value ? abridged(*value, kMaxQuotedValue) : "missing";
   throw ModelError("config.json: {}{} is {}, but {}", path_, key, shown, reason);
 }
 
 int Config::count(const std::string& key, std::optional<int> fallback, int least) const {
   const Json* value = find(key);
   if (!value && fallback) return *fallback;
-  const double number = value && value->is_number() ? value->get<double>() : -1;
-  if (number < least || number > kMaxCount || number != static_cast<int>(number)) {
-    reject(key, fmt::format("it must be a whole number from {} to {}", least, kMaxCount));
-  }
-  return static_cast<int>(number);
+  return JsonSetting(*this, key, value).count(least, kMaxCount);
 }
 
 double Config::positive(const std::string& key, std::optional<double> fallback) const {
@@ -77,16 +71,13 @@ double Config::positive(const std::string& key, std::optional<double> fallback) 
 }
 
 bool Config::flag(const std::string& key, bool fallback) const {
-  const Json* value = find(key);
-  if (value && !value->is_boolean()) reject(key, "it must be true or false");
-  return value ? value->get<bool>() : fallback;
+  return JsonSetting(*this, key, find(key)).boolean_or(fallback);
 }
 
 std::string Config::text(const std::string& key, const std::optional<std::string>& fallback) const {
   const Json* value = find(key);
   if (!value && fallback) return *fallback;
-  if (!value || !value->is_string()) reject(key, "it must be a string");
-  return value->get<std::string>();
+  return JsonSetting(*this, key, value).string();
 }
 
 std::vector<std::string> Config::texts(const std::string& key) const {
@@ -118,9 +109,7 @@ std::vector<int> Config::indices(const std::string& key, int limit) const {
 }
 
 double Config::number(const std::string& key, double fallback) const {
-  const Json* value = find(key);
-  if (value && !value->is_number()) reject(key, "it must be a number");
-  return value ? value->get<double>() : fallback;
+  return JsonSetting(*this, key, find(key)).number_or(fallback);
 }
 
 std::optional<Config> Config::object(const std::string& key) const {

@@ -8,28 +8,23 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/json.h"
+#include "base/json_field.h"
 #include "base/token.h"
 
 namespace tenon {
 
 // A view of one place in a request, such as `messages[2].content`, which may be empty. Reading it as the
 // wrong type throws a RequestError that names the place.
-class Field {
+class Field final : public JsonField {
  public:
-  explicit Field(const Json& root) : value_(&root) {}
+  explicit Field(const Json& root) : JsonField(&root, "") {}
 
   // Absent and null both mean "not given".
-  explicit operator bool() const;
-  bool is_null() const;
-  bool is_string() const;
-  bool is_array() const;
-  bool is_number() const;
+  explicit operator bool() const { return present(); }
   bool is_negative() const;
   bool equals(std::string_view json_text) const;
 
-  const std::string& path() const { return path_; }
-  const Json& json() const { return *value_; }
+  const Json& json() const { return *value(); }
 
   // A member of this object. The members of a field that is not given are not given either.
   Field operator[](std::string_view name) const;
@@ -40,7 +35,7 @@ class Field {
   Field item(size_t index) const;
 
   // This string, without a copy.
-  std::string_view text() const;
+  std::string_view text() const { return string(); }
   // This value, as JSON.
   std::string dump() const;
 
@@ -62,19 +57,14 @@ class Field {
   // The message is this field's path and then the formatted text.
   template <typename... Args>
   [[noreturn]] void reject(fmt::format_string<Args...> format, Args&&... args) const {
-    throw RequestError(path_.substr(0, path_.find_first_of(".[")), "{} {}", path_,
+    throw RequestError(path().substr(0, path().find_first_of(".[")), "{} {}", path(),
                        fmt::format(format, std::forward<Args>(args)...));
   }
 
-  [[noreturn]] void reject_type(std::string_view expected) const;
+  [[noreturn]] void reject_type(std::string_view expected) const override;
 
  private:
-  Field(const Json* value, std::string path) : value_(value), path_(std::move(path)) {}
-
-  Field member(std::string_view name, const Json* value) const;
-
-  const Json* value_;
-  std::string path_;
+  Field(const Json* value, std::string path) : JsonField(value, std::move(path)) {}
 };
 
 }  // namespace tenon

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include "base/json_field.h"
 #include "media/item.h"
 
 namespace tenon {
@@ -12,19 +13,7 @@ namespace {
 
 constexpr std::string_view kArguments = "mm_processor_kwargs";
 constexpr int kLongestEdge = 4096;
-
-const Json* member(const Json& object, const std::string& key) {
-  const auto found = object.find(key);
-  return found == object.end() || found->is_null() ? nullptr : &*found;
-}
-
-bool is_count(const Json* value, int most) {
-  return value != nullptr && value->is_number_integer() && value->get<double>() >= 1 &&
-         value->get<double>() <= most;
-}
-
-// In ASCII, so that cutting it short cannot split a character.
-std::string quoted(const Json& value) { return value.dump(-1, ' ', true).substr(0, 100); }
+constexpr size_t kMaxQuotedValue = 100;
 
 }  // namespace
 
@@ -35,7 +24,7 @@ ProcessorSettings::ProcessorSettings(const std::filesystem::path& folder,
   if (const auto path = folder / "processor_config.json"; exists(path, unreadable)) {
     const Json processor = read_json_file(path);
     for (const std::string& section : sections) {
-      const Json* values = member(processor, section);
+      const Json* values = find_member(processor, section);
       if (values == nullptr) continue;
       if (!values->is_object()) throw ModelError("processor_config.json: {} must be an object.", section);
       source_ = "processor_config.json";
@@ -67,45 +56,33 @@ ProcessorSettings ProcessorSettings::with(std::string_view arguments) const {
 void ProcessorSettings::allow_arguments(std::initializer_list<std::string_view> keys) const {
   for (const auto& [key, value] : arguments_->items()) {
     if (std::ranges::find(keys, key) != keys.end()) continue;
-    throw MediaError("{}: {} is not supported. This model takes: {}.", kArguments, quoted(Json(key)),
-                     fmt::join(keys, ", "));
+    throw MediaError("{}: {} is not supported. This model takes: {}.", kArguments,
+                     abridged(key, kMaxQuotedValue), fmt::join(keys, ", "));
   }
 }
 
 bool ProcessorSettings::is_argument(const std::string& key) const {
-  return member(*arguments_, key) != nullptr;
+  return find_member(*arguments_, key) != nullptr;
 }
 
 const Json* ProcessorSettings::find(const std::string& key) const {
-  return member(is_argument(key) ? *arguments_ : *saved_, key);
+  return find_member(is_argument(key) ? *arguments_ : *saved_, key);
 }
 
 bool ProcessorSettings::flag(const std::string& key, bool fallback) const {
-  const Json* value = find(key);
-  if (value == nullptr) return fallback;
-  if (!value->is_boolean()) reject(key, "it must be true or false");
-  return value->get<bool>();
+  return JsonSetting(*this, key, find(key)).boolean_or(fallback);
 }
 
 double ProcessorSettings::number(const std::string& key, double fallback) const {
-  const Json* value = find(key);
-  if (value == nullptr) return fallback;
-  if (!value->is_number()) reject(key, "it must be a number");
-  return value->get<double>();
+  return JsonSetting(*this, key, find(key)).number_or(fallback);
 }
 
 int ProcessorSettings::count(const std::string& key, int fallback, int most) const {
-  const Json* value = find(key);
-  if (value == nullptr) return fallback;
-  if (!is_count(value, most)) reject(key, fmt::format("it must be a whole number from 1 to {}", most));
-  return value->get<int>();
+  return has(key) ? JsonSetting(*this, key, find(key)).count(1, most) : fallback;
 }
 
 std::string ProcessorSettings::text(const std::string& key) const {
-  const Json* value = find(key);
-  if (value == nullptr) return {};
-  if (!value->is_string()) reject(key, "it must be a string");
-  return value->get<std::string>();
+  return JsonSetting(*this, key, find(key)).string_or("");
 }
 
 std::array<double, 3> ProcessorSettings::colour(const std::string& key,
@@ -138,13 +115,14 @@ std::optional<int> ProcessorSettings::common_length(const std::string& key,
     return std::nullopt;
   std::optional<int> result;
   for (const std::string& field : fields) {
-    const Json* length = size->is_object() ? member(*size, field) : size;
+    const Json* length = size->is_object() ? find_member(*size, field) : size;
     if (length == nullptr) return std::nullopt;
-    if (!is_count(length, kLongestEdge)) {
+    const int pixels = whole_number<int>(*length).value_or(0);
+    if (pixels < 1 || pixels > kLongestEdge) {
       reject(key, fmt::format("a length must be a whole number from 1 to {}", kLongestEdge));
     }
-    if (result && result != length->get<int>()) return std::nullopt;
-    result = length->get<int>();
+    if (result && result != pixels) return std::nullopt;
+    result = pixels;
   }
   return result;
 }
@@ -160,7 +138,7 @@ void ProcessorSettings::expect_flag(const std::string& key, bool value) const {
 void ProcessorSettings::reject(const std::string& key, std::string_view reason) const {
   const Json* value = find(key);
   const std::string problem =
-      fmt::format("{} is {}, but {}.", key, value ? quoted(*value) : "not set", reason);
+      fmt::format("{} is {}, but {}.", key, value ? abridged(*value, kMaxQuotedValue) : "not set", reason);
   if (is_argument(key)) throw MediaError("{}: {}", kArguments, problem);
   throw ModelError("{}: {}", source_, problem);
 }

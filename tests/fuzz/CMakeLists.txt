@@ -28,7 +28,7 @@ function(instrument name)
   add_library(instrumented_${name} OBJECT ${sources})
 endfunction()
 
-instrument(json base/json.cpp)
+instrument(json base/json*.cpp)
 instrument(safetensors checkpoint/safetensors.cpp base/files.cpp)
 instrument(tokenizer text/tokenizer/*.cpp)
 instrument(template text/template/*.cpp)

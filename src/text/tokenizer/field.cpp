@@ -22,11 +22,18 @@ std::string quote(std::string_view text) {
   return Json(shown).dump() + (shown.size() < text.size() ? "..." : "");
 }
 
-Field::Field(Json root, const std::filesystem::path& file)
-    : Field(std::make_shared<const Json>(std::move(root)), file.string(), "") {}
+struct Field::File {
+  Json root;
+  std::string name;
+};
 
-Field::Field(std::shared_ptr<const Json> value, std::string file, std::string place)
-    : value_(std::move(value)), file_(std::move(file)), place_(std::move(place)) {}
+Field::Field(Json root, const std::filesystem::path& file)
+    : Field(std::make_shared<const File>(File{std::move(root), file.string()})) {}
+
+Field::Field(const std::shared_ptr<const File>& file) : Field(file, &file->root, "") {}
+
+Field::Field(std::shared_ptr<const File> file, const Json* value, std::string path)
+    : JsonField(value, std::move(path)), file_(std::move(file)) {}
 
 Field Field::parse(std::string_view text, const std::filesystem::path& file) {
   return {parse_json(text, file.string()), file};
@@ -39,30 +46,16 @@ Field Field::read_optional(const std::filesystem::path& file) {
   return {exists ? read_json_file(file) : Json(), file};
 }
 
-Field Field::child(const Json* value, std::string place) const {
-  return {std::shared_ptr<const Json>(value_, value), file_, std::move(place)};
-}
+bool Field::has(std::string_view key) const { return member_value(key) != nullptr; }
 
-bool Field::present() const { return value_ && !value_->is_null(); }
-bool Field::has(std::string_view key) const { return (*this)[key].value_ != nullptr; }
-bool Field::is_string() const { return value_ && value_->is_string(); }
-bool Field::is_array() const { return value_ && value_->is_array(); }
-bool Field::is_object() const { return value_ && value_->is_object(); }
-
-Field Field::operator[](std::string_view key) const {
-  std::string place = fmt::format("{}{}{}", place_, place_.empty() ? "" : ".", key);
-  if (!present()) return child(nullptr, std::move(place));
-  expect(is_object(), "an object");
-  const auto found = value_->find(key);
-  return child(found == value_->end() ? nullptr : &*found, std::move(place));
-}
+Field Field::operator[](std::string_view key) const { return {file_, member_value(key), member_path(key)}; }
 
 std::vector<std::pair<std::string, Field>> Field::members() const {
   std::vector<std::pair<std::string, Field>> members;
   if (!present()) return members;
   expect(is_object(), "an object");
-  for (const auto& [key, value] : value_->get_ref<const Json::object_t&>()) {
-    members.emplace_back(key, child(&value, fmt::format("{}[{}]", place_, quote(key))));
+  for (const auto& [key, member] : value()->get_ref<const Json::object_t&>()) {
+    members.emplace_back(key, Field(file_, &member, fmt::format("{}[{}]", path(), quote(key))));
   }
   return members;
 }
@@ -71,33 +64,14 @@ std::vector<Field> Field::items() const {
   std::vector<Field> items;
   if (!present()) return items;
   expect(is_array(), "a list");
-  for (const Json& item : *value_) items.push_back(child(&item, fmt::format("{}[{}]", place_, items.size())));
+  for (const Json& item : *value()) items.push_back({file_, &item, item_path(items.size())});
   return items;
 }
 
-const std::string& Field::string() const {
-  expect(is_string(), "a string");
-  return value_->get_ref<const std::string&>();
-}
-
-std::string Field::string_or(std::string_view fallback) const {
-  return present() ? string() : std::string(fallback);
-}
-
-bool Field::boolean_or(bool fallback) const {
-  if (!present()) return fallback;
-  expect(value_->is_boolean(), "true or false");
-  return value_->get<bool>();
-}
-
 int64_t Field::integer() const {
-  expect(value_ && value_->is_number_integer(), "a whole number");
-  return value_->get<int64_t>();
-}
-
-double Field::number() const {
-  expect(value_ && value_->is_number(), "a number");
-  return value_->get<double>();
+  const std::optional<int64_t> number = present() ? whole_number<int64_t>(*value()) : std::nullopt;
+  expect(number.has_value(), "a whole number");
+  return number.value();
 }
 
 const std::string& Field::character() const {
@@ -120,17 +94,17 @@ std::vector<Field> Field::steps(std::string_view list_key) const {
   return steps;
 }
 
-void Field::expect(bool holds, std::string_view what) const {
-  if (!holds) fail(fmt::format("{} {}", value_ ? "must be" : "is missing: it must be", what));
+void Field::reject_type(std::string_view expected) const {
+  fail(fmt::format("{} {}", value() ? "must be" : "is missing: it must be", expected));
 }
 
 void Field::fail(std::string_view problem) const {
-  throw ModelError("{}: {} {}", file_, place_.empty() ? "the file" : place_, problem);
+  throw ModelError("{}: {} {}", file_->name, path().empty() ? "the file" : path(), problem);
 }
 
 void Field::unsupported(std::string_view supported) const {
-  const std::string value = is_string() ? quote(string()) : value_ ? value_->dump() : "missing";
-  fail(fmt::format("is {}, which is not supported (supported: {})", value, supported));
+  const std::string shown = is_string() ? quote(string()) : value() ? value()->dump() : "missing";
+  fail(fmt::format("is {}, which is not supported (supported: {})", shown, supported));
 }
 
 }  // namespace tenon::tokenization

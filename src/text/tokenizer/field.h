@@ -8,7 +8,7 @@
 #include <utility>
 #include <vector>
 
-#include "base/json.h"
+#include "base/json_field.h"
 
 namespace tenon::tokenization {
 
@@ -17,7 +17,7 @@ std::string quote(std::string_view text);
 
 // A place in one of a tokenizer's JSON files. Asking for a type that is not there throws a ModelError that
 // names the file and the place.
-class Field {
+class Field final : public JsonField {
  public:
   Field(Json root, const std::filesystem::path& file);
 
@@ -26,23 +26,14 @@ class Field {
   // A file that does not exist reads as an absent field.
   static Field read_optional(const std::filesystem::path& file);
 
-  // False for a missing key and for null.
-  bool present() const;
   bool has(std::string_view key) const;
-  bool is_string() const;
-  bool is_array() const;
-  bool is_object() const;
 
   // An absent field has no members and no items.
   Field operator[](std::string_view key) const;
   std::vector<std::pair<std::string, Field>> members() const;
   std::vector<Field> items() const;
 
-  const std::string& string() const;
-  std::string string_or(std::string_view fallback) const;
-  bool boolean_or(bool fallback) const;
   int64_t integer() const;
-  double number() const;
   // A string of exactly one character.
   const std::string& character() const;
 
@@ -54,15 +45,14 @@ class Field {
   [[noreturn]] void fail(std::string_view problem) const;
   // Throws "FILE: PLACE is VALUE, which is not supported", and lists what is.
   [[noreturn]] void unsupported(std::string_view supported) const;
+  [[noreturn]] void reject_type(std::string_view expected) const override;
 
  private:
-  Field(std::shared_ptr<const Json> value, std::string file, std::string place);
-  Field child(const Json* value, std::string place) const;
-  void expect(bool holds, std::string_view what) const;
+  struct File;
+  explicit Field(const std::shared_ptr<const File>& file);
+  Field(std::shared_ptr<const File> file, const Json* value, std::string path);
 
-  std::shared_ptr<const Json> value_;  // Null for a missing key. Keeps the whole document alive.
-  std::string file_;
-  std::string place_;
+  std::shared_ptr<const File> file_;
 };
 
 }  // namespace tenon::tokenization
