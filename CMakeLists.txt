@@ -21,7 +21,7 @@ include(cmake/precompiled_headers.cmake)
 # Each layer depends only on those before it.
 set(TENON_LAYERS base checkpoint graph comm backend nn models plan sampling ranks engine)
 if(NOT TENON_CORE_ONLY)
-  list(APPEND TENON_LAYERS text grammar media hub flags frontend server cli)
+  list(APPEND TENON_LAYERS text grammar http_client media hub flags frontend server cli)
 endif()
 foreach(layer IN LISTS TENON_LAYERS)
   if(EXISTS ${PROJECT_SOURCE_DIR}/src/${layer}/CMakeLists.txt)

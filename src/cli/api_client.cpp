@@ -2,8 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "base/environment.h"
 #include "hub/names.h"
-#include "hub/settings.h"
 
 namespace tenon::cli {
 namespace {
@@ -99,7 +99,7 @@ class ReplyStream {
 ApiClient::ApiClient(ClientOptions options) : options_(std::move(options)) {
   options_.url = base_url(options_.url);
   shown_url_ = hub::without_credentials(options_.url);
-  if (options_.api_key.empty()) options_.api_key = hub::first_variable({"OPENAI_API_KEY"});
+  if (options_.api_key.empty()) options_.api_key = first_variable({"OPENAI_API_KEY"});
   if (options_.model_name.empty()) options_.model_name = first_model();
 }
 

@@ -3,14 +3,14 @@
 #include <charconv>
 #include <string>
 
+#include "base/environment.h"
 #include "base/error.h"
-#include "hub/settings.h"
 
 namespace tenon {
 
 std::optional<double> number_variable(std::initializer_list<const char*> names, double least, double most) {
   for (const char* name : names) {
-    const std::string text = hub::first_variable({name});
+    const std::string text = first_variable({name});
     if (text.empty()) continue;
     double value = 0;
     const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);

@@ -1,4 +1,3 @@
-find_package(CURL 7.87 REQUIRED)
 find_package(OpenSSL REQUIRED)
-tenon_library(hub PUBLIC tenon_base PRIVATE tenon_checkpoint CURL::libcurl OpenSSL::Crypto)
+tenon_library(hub PUBLIC tenon_base tenon_http_client PRIVATE tenon_checkpoint OpenSSL::Crypto)
 set_source_files_properties(http.cpp PROPERTIES COMPILE_DEFINITIONS TENON_VERSION="${PROJECT_VERSION}")

@@ -1,13 +1,10 @@
 #include "hub/http.h"
 
-#include <curl/curl.h>
-
 #include <array>
 #include <exception>
 
-#include "base/certificates.h"
+#include "base/environment.h"
 #include "hub/names.h"
-#include "hub/settings.h"
 
 namespace tenon::hub {
 namespace {
@@ -18,7 +15,7 @@ constexpr size_t kMaxKeptBody = size_t{64} << 20;
 
 // The state that libcurl's callbacks share.
 struct Transfer {
-  CURL* handle;
+  const CurlHandle& handle;
   const HttpRequest& request;
   const BodySink& sink;
   HttpResponse response;
@@ -41,7 +38,7 @@ struct Transfer {
     last_heard = Clock::now();
     if (line.starts_with("HTTP/")) {
       response = {};  // a redirect or a proxy may have answered first
-      curl_easy_getinfo(handle, CURLINFO_RESPONSE_CODE, &response.status);
+      response.status = handle.status();
     } else if (const size_t colon = line.find(':'); colon != std::string_view::npos) {
       std::string value(line.substr(colon + 1));
       value.erase(0, value.find_first_not_of(" \t"));
@@ -81,18 +78,15 @@ int on_tick(void* context, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
   return transfer.attempt([&] { transfer.tick(); }) ? 0 : 1;
 }
 
-// libcurl reads the other proxy variables itself, and none of the certificate ones.
-void apply_environment(CURL* handle, const HttpRequest& request) {
-  if (const char* system = system_certificates()) curl_easy_setopt(handle, CURLOPT_CAINFO, system);
-  const std::string bundle = first_variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"});
-  if (!bundle.empty()) curl_easy_setopt(handle, CURLOPT_CAINFO, bundle.c_str());
-  const std::string folder = first_variable({"SSL_CERT_DIR"});
-  if (!folder.empty()) curl_easy_setopt(handle, CURLOPT_CAPATH, folder.c_str());
+// The variables that huggingface_hub honours and libcurl does not read.
+void apply_environment(CurlHandle& handle, const HttpRequest& request) {
+  handle.set_if_given(CURLOPT_CAINFO,
+                      first_variable({"SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE"}));
   const std::string proxy = first_variable({"http_proxy", "HTTP_PROXY"});
   if (request.bypass_proxy) {
-    curl_easy_setopt(handle, CURLOPT_PROXY, "");
+    handle.set(CURLOPT_PROXY, "");
   } else if (request.url.starts_with("http://") && !proxy.empty()) {
-    curl_easy_setopt(handle, CURLOPT_PROXY, proxy.c_str());
+    handle.set(CURLOPT_PROXY, proxy.c_str());
   }
 }
 
@@ -118,52 +112,42 @@ std::string HttpResponse::header(const std::string& name) const {
   return found == headers.end() ? "" : found->second;
 }
 
-HttpClient::HttpClient() : handle_(curl_easy_init(), curl_easy_cleanup) {
-  if (!handle_) throw Error("libcurl cannot be initialised");
-}
-
 HttpResponse HttpClient::send(const HttpRequest& request, const BodySink& sink) {
-  CURL* handle = handle_.get();
-  Transfer transfer{handle, request, sink};
+  Transfer transfer{handle_, request, sink};
   std::array<char, CURL_ERROR_SIZE> detail{};
-  const std::unique_ptr<curl_slist, void (*)(curl_slist*)> json_header(
-      curl_slist_append(nullptr, "Content-Type: application/json"), curl_slist_free_all);
+  CurlHeaders headers;
 
-  curl_easy_setopt(handle, CURLOPT_URL, request.url.c_str());
-  curl_easy_setopt(handle, CURLOPT_USERAGENT, "tenon/" TENON_VERSION);
-  curl_easy_setopt(handle, CURLOPT_PROTOCOLS_STR, "http,https");
-  curl_easy_setopt(handle, CURLOPT_REDIR_PROTOCOLS_STR,
-                   request.url.starts_with("https://") ? "https" : "http,https");
-  curl_easy_setopt(handle, CURLOPT_FOLLOWLOCATION, 1L);
-  curl_easy_setopt(handle, CURLOPT_MAXREDIRS, 10L);
-  curl_easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
-  // Otherwise a time-out still waits for a name look-up that hangs.
-  curl_easy_setopt(handle, CURLOPT_QUICK_EXIT, 1L);
-  curl_easy_setopt(handle, CURLOPT_TIMEOUT_MS, static_cast<long>(request.total_timeout.count()));
-  curl_easy_setopt(handle, CURLOPT_BUFFERSIZE, 512L << 10);
-  curl_easy_setopt(handle, CURLOPT_ERRORBUFFER, detail.data());
-  curl_easy_setopt(handle, CURLOPT_HEADERFUNCTION, &on_data<&Transfer::take_header>);
-  curl_easy_setopt(handle, CURLOPT_HEADERDATA, &transfer);
-  curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, &on_data<&Transfer::take_body>);
-  curl_easy_setopt(handle, CURLOPT_WRITEDATA, &transfer);
-  curl_easy_setopt(handle, CURLOPT_XFERINFOFUNCTION, &on_tick);
-  curl_easy_setopt(handle, CURLOPT_XFERINFODATA, &transfer);
-  curl_easy_setopt(handle, CURLOPT_NOPROGRESS, 0L);
-  apply_environment(handle, request);
+  handle_.set(CURLOPT_URL, request.url.c_str());
+  handle_.set(CURLOPT_USERAGENT, "tenon/" TENON_VERSION);
+  handle_.set(CURLOPT_REDIR_PROTOCOLS_STR, request.url.starts_with("https://") ? "https" : "http,https");
+  handle_.set(CURLOPT_FOLLOWLOCATION, 1L);
+  handle_.set(CURLOPT_MAXREDIRS, 10L);
+  handle_.set(CURLOPT_TIMEOUT_MS, static_cast<long>(request.total_timeout.count()));
+  handle_.set(CURLOPT_BUFFERSIZE, 512L << 10);
+  handle_.set(CURLOPT_ERRORBUFFER, detail.data());
+  handle_.set(CURLOPT_HEADERFUNCTION, &on_data<&Transfer::take_header>);
+  handle_.set(CURLOPT_HEADERDATA, &transfer);
+  handle_.set(CURLOPT_WRITEFUNCTION, &on_data<&Transfer::take_body>);
+  handle_.set(CURLOPT_WRITEDATA, &transfer);
+  handle_.set(CURLOPT_XFERINFOFUNCTION, &on_tick);
+  handle_.set(CURLOPT_XFERINFODATA, &transfer);
+  handle_.set(CURLOPT_NOPROGRESS, 0L);
+  apply_environment(handle_, request);
   if (!request.bearer_token.empty()) {
-    curl_easy_setopt(handle, CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
-    curl_easy_setopt(handle, CURLOPT_XOAUTH2_BEARER, request.bearer_token.c_str());
+    handle_.set(CURLOPT_HTTPAUTH, CURLAUTH_BEARER);
+    handle_.set(CURLOPT_XOAUTH2_BEARER, request.bearer_token.c_str());
   }
   if (request.first_byte > 0) {
-    curl_easy_setopt(handle, CURLOPT_RANGE, fmt::format("{}-", request.first_byte).c_str());
+    handle_.set(CURLOPT_RANGE, fmt::format("{}-", request.first_byte).c_str());
   }
   if (request.json_body) {
-    curl_easy_setopt(handle, CURLOPT_HTTPHEADER, json_header.get());
-    curl_easy_setopt(handle, CURLOPT_POSTFIELDS, request.json_body->c_str());
+    headers.add("Content-Type: application/json");
+    handle_.set(CURLOPT_HTTPHEADER, headers.get());
+    handle_.set(CURLOPT_POSTFIELDS, request.json_body->c_str());
   }
 
-  const CURLcode code = curl_easy_perform(handle);
-  curl_easy_reset(handle);  // forgets the pointers to this frame, and keeps the connections
+  const CURLcode code = curl_easy_perform(handle_.get());
+  handle_.reset();  // it has pointers into this frame
   if (transfer.failure) std::rethrow_exception(transfer.failure);
   if (code != CURLE_OK) throw network_error(code, detail.data());
   return std::move(transfer.response);

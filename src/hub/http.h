@@ -4,12 +4,12 @@
 #include <cstdint>
 #include <functional>
 #include <map>
-#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "base/error.h"
+#include "http_client/curl.h"
 
 namespace tenon::hub {
 
@@ -55,13 +55,11 @@ using BodySink = std::function<void(const HttpResponse& head, std::string_view p
 // Follows redirects, keeps connections open, and honours the proxy and certificate variables.
 class HttpClient {
  public:
-  HttpClient();
-
   // Returns a reply of any status, or throws NetworkError.
   HttpResponse send(const HttpRequest& request, const BodySink& sink = {});
 
  private:
-  std::unique_ptr<void, void (*)(void*)> handle_;
+  CurlHandle handle_;
 };
 
 }  // namespace tenon::hub

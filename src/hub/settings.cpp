@@ -10,6 +10,7 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/files.h"
 #include "hub/names.h"
@@ -92,13 +93,6 @@ std::string find_endpoint() {
 }
 
 }  // namespace
-
-std::string first_variable(std::initializer_list<const char*> names) {
-  for (const char* name : names) {
-    if (const char* value = std::getenv(name); value != nullptr && *value != '\0') return value;
-  }
-  return "";
-}
 
 Settings read_settings(const fs::path& download_dir) {
   const fs::path user_cache = path_from({"XDG_CACHE_HOME"}, home_folder() / ".cache");

@@ -3,13 +3,9 @@
 #include <chrono>
 #include <filesystem>
 #include <functional>
-#include <initializer_list>
 #include <string>
 
 namespace tenon::hub {
-
-// The first of these environment variables that is set and not empty, or an empty string.
-std::string first_variable(std::initializer_list<const char*> names);
 
 // What Hugging Face's environment variables say.
 struct Settings {

@@ -3,9 +3,6 @@
 #include <netinet/in.h>
 #include <sys/socket.h>
 
-#include <cstdlib>
-
-#include "base/certificates.h"
 #include "media/address.h"
 #include "media/item.h"
 
@@ -17,13 +14,6 @@ constexpr size_t kMaxUrlBytes = 16 << 10;
 // libcurl's buffers and a TLS session.
 constexpr uint64_t kTransferBytes = 96 << 10;
 
-std::string part_of(CURLU* url, CURLUPart part) {
-  char* text = nullptr;
-  curl_url_get(url, part, &text, 0);
-  const std::unique_ptr<char, void (*)(void*)> owner(text, curl_free);
-  return text == nullptr ? "" : text;
-}
-
 std::span<const uint8_t> address_bytes(const curl_sockaddr& address) {
   const auto* start = reinterpret_cast<const uint8_t*>(&address.addr);
   if (address.family == AF_INET) return {start + offsetof(sockaddr_in, sin_addr), sizeof(in_addr)};
@@ -33,37 +23,29 @@ std::span<const uint8_t> address_bytes(const curl_sockaddr& address) {
 
 }  // namespace
 
-CheckedUrl::CheckedUrl(const std::string& text, const FetchRules& rules)
-    : url_(curl_url(), curl_url_cleanup) {
-  if (!url_) throw std::bad_alloc();
+CheckedUrl::CheckedUrl(const std::string& text, const FetchRules& rules) {
   if (text.size() > kMaxUrlBytes) {
     throw MediaError("the URL has {} bytes, and the limit is {}", text.size(), kMaxUrlBytes);
   }
   // Browsers take spaces in a URL, so people write them.
   std::string escaped;
   for (const char letter : text) escaped += letter == ' ' ? "%20" : std::string(1, letter);
-  const CURLUcode code = text.find('\0') != std::string::npos
-                             ? CURLUE_MALFORMED_INPUT
-                             : curl_url_set(get(), CURLUPART_URL, escaped.c_str(), CURLU_NON_SUPPORT_SCHEME);
+  const CURLUcode code = url_.set(CURLUPART_URL, escaped, CURLU_NON_SUPPORT_SCHEME);
   if (code != CURLUE_OK) throw MediaError("the URL is not valid: {}", curl_url_strerror(code));
-  if (const std::string scheme = part_of(get(), CURLUPART_SCHEME); scheme != "http" && scheme != "https") {
-    throw MediaError("only http and https are fetched, not {:.20}", scheme);
+  if (!url_.is_http_or_https()) {
+    throw MediaError("only http and https are fetched, not {:.20}", url_.part(CURLUPART_SCHEME));
   }
-  host_ = part_of(get(), CURLUPART_HOST);
+  host_ = url_.part(CURLUPART_HOST);
   if (!rules.allowed_hosts.empty() && !is_listed_host(host_, rules.allowed_hosts)) {
     throw MediaError("the host {:.255} is not among --allowed-media-domains", host_);
   }
 }
 
 Transfer::Transfer(CURLM* multi, const FetchRules& rules, std::string url, Grow grow)
-    : multi_(multi),
-      rules_(rules),
-      first_url_(std::move(url)),
-      grow_(std::move(grow)),
-      handle_(nullptr, curl_easy_cleanup) {}
+    : multi_(multi), rules_(rules), first_url_(std::move(url)), grow_(std::move(grow)) {}
 
 Transfer::~Transfer() {
-  if (handle_) curl_multi_remove_handle(multi_, handle_.get());
+  if (handle_) curl_multi_remove_handle(multi_, handle_->get());
 }
 
 Transfer& Transfer::of(CURL* handle) {
@@ -81,7 +63,7 @@ void Transfer::tend() {
     if (grow_(kTransferBytes)) request(first_url_);
     return;
   }
-  if (std::exchange(paused_, false)) curl_easy_pause(handle_.get(), CURLPAUSE_CONT);
+  if (std::exchange(paused_, false)) curl_easy_pause(handle_->get(), CURLPAUSE_CONT);
   if (failure_) std::rethrow_exception(failure_);
   if (ended_ && !paused_) return conclude(*std::exchange(ended_, std::nullopt));
   if (spent_ > rules_.timeout) {
@@ -98,40 +80,24 @@ std::string Transfer::take_file() {
 // Redirects are followed here and not by libcurl, so that every one passes the same checks.
 void Transfer::request(const std::string& url) {
   CheckedUrl checked(url, rules_);
-  if (handle_) curl_multi_remove_handle(multi_, handle_.get());
-  handle_.reset(curl_easy_init());
-  if (!handle_) throw std::bad_alloc();
+  if (handle_) curl_multi_remove_handle(multi_, handle_->get());
+  CurlHandle& handle = handle_.emplace();
   url_ = std::move(checked);
   refused_kind_.reset();
 
-  CURL* handle = handle_.get();
-  curl_easy_setopt(handle, CURLOPT_CURLU, url_->get());
-  curl_easy_setopt(handle, CURLOPT_PRIVATE, this);
-  curl_easy_setopt(handle, CURLOPT_PROTOCOLS_STR, "http,https");
+  handle.set(CURLOPT_CURLU, url_->get());
+  handle.set(CURLOPT_PRIVATE, this);
   // A paused HTTP/2 stream goes on filling a buffer that nothing counts.
-  curl_easy_setopt(handle, CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
-  curl_easy_setopt(handle, CURLOPT_USERAGENT, "tenon (model server)");
-  curl_easy_setopt(handle, CURLOPT_NOSIGNAL, 1L);
-  // Otherwise dropping a transfer waits for its name look-up, and so does every other transfer.
-  curl_easy_setopt(handle, CURLOPT_QUICK_EXIT, 1L);
-  curl_easy_setopt(handle, CURLOPT_WRITEFUNCTION, &on_body);
-  curl_easy_setopt(handle, CURLOPT_WRITEDATA, this);
-  curl_easy_setopt(handle, CURLOPT_OPENSOCKETFUNCTION, &on_open);
-  curl_easy_setopt(handle, CURLOPT_OPENSOCKETDATA, this);
-  apply_environment();
-  if (const CURLMcode code = curl_multi_add_handle(multi_, handle); code != CURLM_OK) {
-    throw Error("libcurl cannot start a transfer: {}", curl_multi_strerror(code));
-  }
-}
-
-void Transfer::apply_environment() {
+  handle.set(CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});
+  handle.set(CURLOPT_USERAGENT, "tenon (model server)");
+  handle.set(CURLOPT_WRITEFUNCTION, &on_body);
+  handle.set(CURLOPT_WRITEDATA, this);
+  handle.set(CURLOPT_OPENSOCKETFUNCTION, &on_open);
+  handle.set(CURLOPT_OPENSOCKETDATA, this);
   // A proxy resolves names out of our sight, so it is used only for hosts that the operator has listed.
-  if (rules_.allowed_hosts.empty()) curl_easy_setopt(handle_.get(), CURLOPT_PROXY, "");
-  if (const char* system = system_certificates()) curl_easy_setopt(handle_.get(), CURLOPT_CAINFO, system);
-  for (const auto& [variable, option] :
-       {std::pair{"SSL_CERT_FILE", CURLOPT_CAINFO}, std::pair{"SSL_CERT_DIR", CURLOPT_CAPATH}}) {
-    const char* value = std::getenv(variable);
-    if (value != nullptr && *value != '\0') curl_easy_setopt(handle_.get(), option, value);
+  if (rules_.allowed_hosts.empty()) handle.set(CURLOPT_PROXY, "");
+  if (const CURLMcode code = curl_multi_add_handle(multi_, handle.get()); code != CURLM_OK) {
+    throw Error("libcurl cannot start a transfer: {}", curl_multi_strerror(code));
   }
 }
 
@@ -165,7 +131,7 @@ bool Transfer::take(std::string_view bytes) {
     throw MediaError("{:.255} answered with the status {}", url_->host(), status());
   }
   curl_off_t promised = -1;
-  curl_easy_getinfo(handle_.get(), CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &promised);
+  curl_easy_getinfo(handle_->get(), CURLINFO_CONTENT_LENGTH_DOWNLOAD_T, &promised);
   if (std::cmp_greater(promised, rules_.max_bytes) || file_.size() + bytes.size() > rules_.max_bytes) {
     throw MediaError("the file is over the limit of {} bytes (--max-media-bytes)", rules_.max_bytes);
   }
@@ -190,7 +156,7 @@ void Transfer::conclude(CURLcode code) {
     return;
   }
   const char* next = nullptr;
-  curl_easy_getinfo(handle_.get(), CURLINFO_REDIRECT_URL, &next);
+  curl_easy_getinfo(handle_->get(), CURLINFO_REDIRECT_URL, &next);
   if (next == nullptr) throw MediaError("{:.255} answered with the status {}", host, status());
   if (++redirects_ > kMaxRedirects) throw MediaError("the URL redirects more than {} times", kMaxRedirects);
   try {
@@ -198,12 +164,6 @@ void Transfer::conclude(CURLcode code) {
   } catch (const MediaError& error) {
     throw MediaError("after a redirect, {}", error.what());
   }
-}
-
-long Transfer::status() const {
-  long status = 0;
-  curl_easy_getinfo(handle_.get(), CURLINFO_RESPONSE_CODE, &status);
-  return status;
 }
 
 }  // namespace tenon

@@ -1,15 +1,13 @@
 #pragma once
 
-#include <curl/curl.h>
-
 #include <chrono>
 #include <exception>
 #include <functional>
-#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 
+#include "http_client/curl.h"
 #include "media/fetch.h"
 
 namespace tenon {
@@ -24,7 +22,7 @@ class CheckedUrl {
   const std::string& host() const { return host_; }
 
  private:
-  std::unique_ptr<CURLU, void (*)(CURLU*)> url_;
+  CurlUrl url_;
   std::string host_;
 };
 
@@ -55,17 +53,16 @@ class Transfer {
   static curl_socket_t on_open(void* self, curlsocktype purpose, curl_sockaddr* address);
 
   void request(const std::string& url);
-  void apply_environment();
   bool take(std::string_view bytes);
   void conclude(CURLcode code);
-  long status() const;
+  long status() const { return handle_->status(); }
 
   CURLM* multi_;
   const FetchRules& rules_;
   const std::string first_url_;
   const Grow grow_;
   std::optional<CheckedUrl> url_;  // before the handle, which refers to it
-  std::unique_ptr<CURL, void (*)(CURL*)> handle_;
+  std::optional<CurlHandle> handle_;
 
   std::string file_;
   size_t discarded_ = 0;  // of redirects and errors

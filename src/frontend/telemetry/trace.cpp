@@ -1,7 +1,5 @@
 #include "frontend/telemetry/trace.h"
 
-#include <curl/curl.h>
-
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
@@ -10,11 +8,10 @@
 #include <random>
 #include <thread>
 
-#include "base/certificates.h"
-#include "base/error.h"
 #include "base/log.h"
 #include "frontend/telemetry/trace_otlp.h"
 #include "frontend/telemetry/trace_settings.h"
+#include "http_client/curl.h"
 
 namespace tenon {
 namespace {
@@ -34,33 +31,28 @@ class Collector {
   };
 
   explicit Collector(const TraceSettings& settings) {
-    if (!handle_) throw Error("libcurl cannot be initialised");
-    headers_.reset(curl_slist_append(nullptr, "Content-Type: application/x-protobuf"));
-    for (const std::string& header : settings.headers) curl_slist_append(headers_.get(), header.c_str());
-    set(CURLOPT_URL, settings.url.c_str());
-    set(CURLOPT_HTTPHEADER, headers_.get());
-    set(CURLOPT_TIMEOUT_MS, static_cast<long>(settings.timeout.count()));
-    set(CURLOPT_NOSIGNAL, 1L);
-    set(CURLOPT_QUICK_EXIT, 1L);  // or giving up still waits for a name look-up that hangs
-    if (const char* system = system_certificates()) set(CURLOPT_CAINFO, system);
-    if (!settings.certificate.empty()) set(CURLOPT_CAINFO, settings.certificate.c_str());
-    set(CURLOPT_WRITEFUNCTION, +[](char*, size_t, size_t size, void*) { return size; });
-    set(CURLOPT_NOPROGRESS, 0L);
-    set(CURLOPT_XFERINFODATA, this);
-    set(
+    headers_.add("Content-Type: application/x-protobuf");
+    for (const std::string& header : settings.headers) headers_.add(header);
+    handle_.set(CURLOPT_URL, settings.url.c_str());
+    handle_.set(CURLOPT_HTTPHEADER, headers_.get());
+    handle_.set(CURLOPT_TIMEOUT_MS, static_cast<long>(settings.timeout.count()));
+    handle_.set_if_given(CURLOPT_CAINFO, settings.certificate);
+    handle_.set(CURLOPT_WRITEFUNCTION, +[](char*, size_t, size_t size, void*) { return size; });
+    handle_.set(CURLOPT_NOPROGRESS, 0L);
+    handle_.set(CURLOPT_XFERINFODATA, this);
+    handle_.set(
         CURLOPT_XFERINFOFUNCTION, +[](void* self, curl_off_t, curl_off_t, curl_off_t, curl_off_t) {
           return static_cast<Collector*>(self)->is_out_of_time() ? 1 : 0;
         });
   }
 
   std::optional<Failure> post(const std::string& body) {
-    set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(body.size()));
-    set(CURLOPT_POSTFIELDS, body.data());
+    handle_.set(CURLOPT_POSTFIELDSIZE_LARGE, static_cast<curl_off_t>(body.size()));
+    handle_.set(CURLOPT_POSTFIELDS, body.data());
     if (const CURLcode code = curl_easy_perform(handle_.get()); code != CURLE_OK) {
       return Failure{is_out_of_time() ? "no answer before shutdown" : curl_easy_strerror(code), true};
     }
-    long status = 0;
-    curl_easy_getinfo(handle_.get(), CURLINFO_RESPONSE_CODE, &status);
+    const long status = handle_.status();
     if (status / 100 == 2) return std::nullopt;
     return Failure{fmt::format("HTTP status {}", status), status == 429 || (status >= 502 && status <= 504)};
   }
@@ -70,10 +62,8 @@ class Collector {
   bool is_out_of_time() const { return Clock::now() > deadline_.load(); }
 
  private:
-  void set(CURLoption option, auto value) { curl_easy_setopt(handle_.get(), option, value); }
-
-  std::unique_ptr<curl_slist, void (*)(curl_slist*)> headers_{nullptr, curl_slist_free_all};
-  std::unique_ptr<CURL, void (*)(CURL*)> handle_{curl_easy_init(), curl_easy_cleanup};
+  CurlHeaders headers_;
+  CurlHandle handle_;
   std::atomic<Clock::time_point> deadline_ = Clock::time_point::max();
 };
 

@@ -1,17 +1,17 @@
 #include "frontend/telemetry/trace_settings.h"
 
-#include <curl/curl.h>
 #include <strings.h>
 
 #include <algorithm>
 #include <memory>
 #include <sstream>
 
+#include "base/environment.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/version.h"
 #include "flags/variables.h"
-#include "hub/settings.h"
+#include "http_client/curl.h"
 
 namespace tenon {
 namespace {
@@ -24,23 +24,18 @@ constexpr std::string_view kWayOut =
 
 // No message repeats the endpoint or a header, since either may hold a secret.
 std::string url_of(const std::string& endpoint) {
-  const std::unique_ptr<CURLU, void (*)(CURLU*)> url(curl_url(), curl_url_cleanup);
-  const auto part = [&](CURLUPart which) -> std::string {
-    char* text = nullptr;
-    return curl_url_get(url.get(), which, &text, 0) == CURLUE_OK ? CurlText(text, curl_free).get() : "";
-  };
-  if (curl_url_set(url.get(), CURLUPART_URL, endpoint.c_str(), 0) != CURLUE_OK ||
-      (part(CURLUPART_SCHEME) != "http" && part(CURLUPART_SCHEME) != "https")) {
+  CurlUrl url;
+  if (url.set(CURLUPART_URL, endpoint) != CURLUE_OK || !url.is_http_or_https()) {
     throw UsageError("--otlp-traces-endpoint is not an http:// or https:// URL. {}", kWayOut);
   }
-  if (part(CURLUPART_PORT) == "4317") log::warning("Port 4317 is usually for gRPC. {}", kWayOut);
-  if (part(CURLUPART_PATH) == "/") curl_url_set(url.get(), CURLUPART_PATH, "/v1/traces", 0);
-  return part(CURLUPART_URL);
+  if (url.part(CURLUPART_PORT) == "4317") log::warning("Port 4317 is usually for gRPC. {}", kWayOut);
+  if (url.part(CURLUPART_PATH) == "/") url.set(CURLUPART_PATH, "/v1/traces");
+  return url.part(CURLUPART_URL);
 }
 
 void check_protocol() {
   for (const char* name : {"OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL"}) {
-    const std::string protocol = hub::first_variable({name});
+    const std::string protocol = first_variable({name});
     if (protocol == "http/protobuf") return;
     if (!protocol.empty()) {
       throw UsageError("{} is {}, and must be http/protobuf or unset. {}", name, protocol, kWayOut);
@@ -59,7 +54,7 @@ std::string decoded(std::string text) {
 // A variable of the form key=value,key=value, in which both are percent-encoded.
 std::map<std::string, std::string> pairs_in(const char* name) {
   std::map<std::string, std::string> pairs;
-  std::istringstream list(hub::first_variable({name}));
+  std::istringstream list(first_variable({name}));
   for (std::string pair; std::getline(list, pair, ',');) {
     const size_t equals = pair.find('=');
     if (equals == std::string::npos || decoded(pair).find_first_of("\r\n") != std::string::npos) {
@@ -72,7 +67,7 @@ std::map<std::string, std::string> pairs_in(const char* name) {
 
 void read_sampler(TraceSettings& settings) {
   constexpr std::string_view kParentBased = "parentbased_";
-  const std::string name = hub::first_variable({"OTEL_TRACES_SAMPLER"});
+  const std::string name = first_variable({"OTEL_TRACES_SAMPLER"});
   if (name.empty()) return;
   settings.follows_parent = name.starts_with(kParentBased);
   const std::string rule = name.substr(settings.follows_parent ? kParentBased.size() : 0);
@@ -97,14 +92,14 @@ std::chrono::milliseconds time_variable(std::initializer_list<const char*> names
 
 std::optional<TraceSettings> read_trace_settings(const std::string& endpoint) {
   if (endpoint.empty()) return std::nullopt;
-  if (::strcasecmp(hub::first_variable({"OTEL_SDK_DISABLED"}).c_str(), "true") == 0) {
+  if (::strcasecmp(first_variable({"OTEL_SDK_DISABLED"}).c_str(), "true") == 0) {
     log::info("OTEL_SDK_DISABLED is set, so no traces are sent");
     return std::nullopt;
   }
   TraceSettings settings{
       .url = url_of(endpoint),
       .certificate =
-          hub::first_variable({"OTEL_EXPORTER_OTLP_TRACES_CERTIFICATE", "OTEL_EXPORTER_OTLP_CERTIFICATE"}),
+          first_variable({"OTEL_EXPORTER_OTLP_TRACES_CERTIFICATE", "OTEL_EXPORTER_OTLP_CERTIFICATE"}),
       .resource = pairs_in("OTEL_RESOURCE_ATTRIBUTES"),
       .timeout = time_variable({"OTEL_BSP_EXPORT_TIMEOUT"}, 10'000),
       .delay = time_variable({"OTEL_BSP_SCHEDULE_DELAY"}, 5'000),
@@ -116,7 +111,7 @@ std::optional<TraceSettings> read_trace_settings(const std::string& endpoint) {
   if (headers.empty()) headers = pairs_in("OTEL_EXPORTER_OTLP_HEADERS");
   for (const auto& [name, value] : headers) settings.headers.push_back(fmt::format("{}: {}", name, value));
 
-  if (std::string service = hub::first_variable({"OTEL_SERVICE_NAME"}); !service.empty()) {
+  if (std::string service = first_variable({"OTEL_SERVICE_NAME"}); !service.empty()) {
     settings.resource["service.name"] = std::move(service);
   }
   settings.resource.try_emplace("service.name", "tenon");
