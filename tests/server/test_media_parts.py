@@ -239,3 +239,6 @@ def test_whisper_points_to_the_audio_routes(tmp_path):
         for path, body in [(CHAT, chat("hello")), ("/v1/completions", {"prompt": [7]})]:
             error = server.http.post(path, json=body).json()["error"]
             assert error["code"] == 400 and "/v1/audio/transcriptions" in error["message"]
+        # It has no placeholder, so the first id of its vocabulary is an ordinary token.
+        text = server.post("/detokenize", tokens=[0])["prompt"]
+        assert server.post("/tokenize", prompt=text, add_special_tokens=False)["tokens"] == [0]
