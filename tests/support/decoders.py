@@ -95,7 +95,7 @@ def config_of(family, **changes):
     return transformers.AutoConfig.for_model(model_type, **SHAPE | settings | changes)
 
 
-def _mean_and_deviation(config, name, tensor):
+def mean_and_deviation(config, name, tensor):
     if name.endswith("embed_tokens.weight") and not config.tie_word_embeddings:
         return 0, 1
     if name.endswith("sinks"):
@@ -122,7 +122,7 @@ def random_model(family, **changes):
     config = config_of(family, **changes)
     model = transformers.AutoModelForCausalLM.from_config(config)
     for name, tensor in model.state_dict().items():
-        tensor.normal_(*_mean_and_deviation(config, name, tensor))
+        tensor.normal_(*mean_and_deviation(config, name, tensor))
     return model
 
 

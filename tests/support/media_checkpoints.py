@@ -37,7 +37,7 @@ TEXT = {
 COLOURS = {"image_mean": [0.48, 0.45, 0.40], "image_std": [0.26, 0.25, 0.28]}
 
 
-def _template(start, image):
+def chat_template(start, image):
     return (
         start + "{% for message in messages %}{{ message.role }}: "
         "{% for part in message.content %}"
@@ -130,7 +130,7 @@ def write_llava(folder, **changes):
         patch_size=3,
         vision_feature_select_strategy=config.vision_feature_select_strategy,
         num_additional_image_tokens=1,
-        chat_template=_template("", "<image>"),
+        chat_template=chat_template("", "<image>"),
     )
     return _save(folder, transformers.LlavaForConditionalGeneration(config), processor)
 
@@ -162,7 +162,7 @@ def write_mllama(folder, **vision_changes):
             size={"height": MLLAMA_TILE, "width": MLLAMA_TILE}, max_image_tiles=4, **COLOURS
         ),
         tokenizer,
-        chat_template=_template("{{ bos_token }}", "<|image|>"),
+        chat_template=chat_template("{{ bos_token }}", "<|image|>"),
     )
     return _save(folder, transformers.MllamaForConditionalGeneration(config), processor)
 
@@ -191,7 +191,7 @@ def write_idefics3(folder):
         ),
         tokenizer,
         image_seq_len=IDEFICS3_TOKENS,
-        chat_template=_template("{{ bos_token }}", "<image>"),
+        chat_template=chat_template("{{ bos_token }}", "<image>"),
     )
     return _save(folder, transformers.Idefics3ForConditionalGeneration(config), processor)
 

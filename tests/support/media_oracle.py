@@ -178,11 +178,15 @@ class VisionReference:
     """A model and its processor in transformers, with Pillow's resizing."""
 
     def __init__(self, folder, dtype=torch.float32, **processor_arguments):
-        self.processor = transformers.AutoProcessor.from_pretrained(folder, backend="pil")
-        self.processor_arguments = processor_arguments
         self.model = transformers.AutoModelForImageTextToText.from_pretrained(folder, dtype=dtype).eval()
         if self.model.config.model_type == "mllama":
             compute_as_meta_does(self.model)
+        if self.model.config.model_type == "gemma4":  # Its video processor has no form for Pillow.
+            self.processor = transformers.AutoProcessor.from_pretrained(folder)
+            self.processor.image_processor = transformers.Gemma4ImageProcessorPil.from_pretrained(folder)
+        else:
+            self.processor = transformers.AutoProcessor.from_pretrained(folder, backend="pil")
+        self.processor_arguments = processor_arguments
 
     def inputs(self, turn):
         content = [
