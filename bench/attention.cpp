@@ -19,7 +19,7 @@ namespace tenon::bench {
 namespace {
 
 constexpr int kQueryHeads = 32;
-constexpr PageGeometry kPage{{CacheGroup::kSelf, 8, 128}, DType::kBF16, 16};
+constexpr PageGeometry kPage{{CacheKind::kSelf, 8, 128}, DType::kBF16, 16};
 constexpr Blocksparse kSparse{.block = 64, .local_blocks = 16, .stride = 8, .head_step = 1};
 constexpr int kChunk = 256;
 constexpr int kWidth = kQueryHeads * kPage.shape.head_size;

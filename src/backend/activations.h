@@ -42,6 +42,14 @@ TENON_PORTABLE inline float activate(Activation activation, float x) {
   return x;
 }
 
+// cap * tanh(x / cap)
+TENON_PORTABLE inline float soft_cap(float x, float cap) {
+  const float growth = numeric::exp(at_most(x * (2 / cap), kExpHighest));
+  return cap * ((growth - 1) / (growth + 1));
+}
+
+TENON_PORTABLE inline float clamp(float x, float low, float high) { return at_most(x < low ? low : x, high); }
+
 TENON_PORTABLE inline float apply_gate(Activation activation, float limit, float gate, float up) {
   if (activation != Activation::kGegelu) return activate(activation, gate) * up;
   return activate(activation, at_most(gate, limit)) * ((up < -limit ? -limit : at_most(up, limit)) + 1);

@@ -16,7 +16,7 @@ struct Bounds {
   int block_size = 0;
   DType weight_type = DType::kF32;
   DType cache_type = DType::kF32;
-  DType activation_type = DType::kF32;  // logits and rotary angles are always fp32
+  DType activation_type = DType::kF32;  // see Element
   int sequences = 0;                    // in a step
   int items = 0;                        // of media, in a prompt
 
@@ -27,10 +27,28 @@ struct Bounds {
 
   bool fp8_inputs = false;  // whether a GPU multiplies FP8 weights by inputs that it rounds to FP8
 
+  int experts_per_token = 0;
+  std::vector<CacheGroup> cache_groups{CacheGroup{}};
+  // A step that enters an image whose tokens see one another takes all of it, and so may overrun its budget.
+  int overrun = 0;
+
+  int token_budget() const { return tokens - overrun; }
+  int most_blocks(const CacheGroup& group) const { return group.most_blocks(max_length, tokens, block_size); }
+  // Of the pool, for a sequence of the greatest length.
+  int sequence_blocks() const {
+    int blocks = 0;
+    for (const CacheGroup& group : cache_groups) blocks += most_blocks(group);
+    return blocks;
+  }
+
   int rows(Rows kind) const {
     switch (kind) {
       case Rows::kLogits:
         return logit_rows;
+      case Rows::kRouted:
+        return tokens * experts_per_token;
+      case Rows::kOne:
+        return 1;
       case Rows::kInputs:
         return encoder_batch * encoder.inputs;
       case Rows::kHidden:
@@ -41,8 +59,9 @@ struct Bounds {
         return tokens;
     }
   }
-  size_t element_bytes(Rows kind) const {
-    return size_of(kind == Rows::kLogits ? DType::kF32 : activation_type);
+  // An index has the size of a float.
+  DType type_of(const TensorShape& shape) const {
+    return shape.element == Element::kActivation ? activation_type : DType::kF32;
   }
   // Encoder outputs are fp32 on every device, so that where they were made or kept changes no bit.
   size_t slot_bytes() const { return sizeof(float) * encoder.features * static_cast<size_t>(feature_width); }
@@ -77,6 +96,9 @@ struct RankLayout {
     size_t offset = 0;  // in the cache; an encoder's is in the arena
     PageGeometry page;
     int blocks = 1;
+    // If several groups share the pool, a block holds all of a group's layers, and this is its size.
+    // Otherwise it is 0, and a layer's blocks lie together.
+    size_t shared_block_bytes = 0;
   };
 
   Bounds bounds;
@@ -84,6 +106,8 @@ struct RankLayout {
   std::vector<TensorPlace> tensors;
   std::vector<size_t> scratch;  // for each op, its offset in the arena
   std::vector<CachePlace> caches;
+  size_t block_bytes = 0;  // of a block of the pool
+  size_t page_bytes = 0;   // of a page of the cross cache
 
   // The sampler's scratch lies in the arena too: this many threads' worth, live beside the logits.
   size_t sampler_offset = 0;

@@ -17,13 +17,15 @@ namespace tenon::numeric {
 //   sum = fma(the exact sum of input code * (weight code - middle), weight scale * scale, sum)
 // and then, if the weights have zeros,
 //   sum = fma(weight scale * zero, minus_sum, sum).
+// A 4-bit float counts as twice its value, and the input's scale is halved. With NVFP4 the first and the last
+// 16 inputs of a block are summed, and chained, one after the other.
 struct InputBlock {
   std::array<int8_t, kQuantBlock> codes;
   float scale;
   float minus_sum;  // of the codes, times the scale
   // What the weights' middle takes off the exact sum: all of it, and for each half modulo 2^16.
   int32_t start;
-  std::array<uint16_t, 2> half_starts;
+  std::array<uint16_t, 2> half_starts;  // with NVFP4, the last 16 inputs' `start` instead
 };
 
 // Adding this to a float of a small magnitude rounds it to a whole number, which is left in the low bits.

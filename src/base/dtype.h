@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -60,6 +61,12 @@ inline int8_t float_to_int8(float value) {
 
 float load_element(DType type, const std::byte* data, size_t index);
 void store_element(DType type, std::byte* data, size_t index, float value);
+
+inline float rounded_to(DType type, float value) {
+  std::array<std::byte, sizeof(float)> bytes{};
+  store_element(type, bytes.data(), 0, value);
+  return load_element(type, bytes.data(), 0);
+}
 
 // Converts `count` elements. The two arrays must not overlap.
 void convert_elements(DType from, const std::byte* source, DType to, std::byte* target, size_t count);

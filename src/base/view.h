@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <span>
+#include "base/range.h"
 
 namespace tenon {
 
@@ -14,6 +15,11 @@ struct RowsView {
 
   float* row(int index) const { return data + stride * static_cast<size_t>(index); }
   std::span<float> operator[](int index) const { return {row(index), static_cast<size_t>(width)}; }
+  RowsView slice(Range some) const { return {row(some.begin), stride, some.size(), width}; }
+  // It stays empty if it is.
+  RowsView from_column(int column) const {
+    return {data != nullptr ? data + column : nullptr, stride, rows, width - column};
+  }
 };
 
 }  // namespace tenon

@@ -22,10 +22,11 @@ bool is_list_of(const Json* value, const Test& test) {
 Config Config::read(const std::filesystem::path& folder, std::string_view overrides,
                     const std::map<std::string, std::filesystem::path>& linked) {
   Json values = read_json_file(folder / "config.json");
-  // AutoGPTQ kept these settings in a file of their own.
-  if (const std::filesystem::path apart = folder / "quantize_config.json";
-      !values.contains("quantization_config") && std::filesystem::exists(apart)) {
-    (values["quantization_config"] = read_json_file(apart)).emplace("quant_method", "gptq");
+  // AutoGPTQ and ModelOpt kept these settings in files of their own.
+  for (const auto& [file, method] :
+       {std::pair("quantize_config.json", "gptq"), {"hf_quant_config.json", "modelopt"}}) {
+    if (values.contains("quantization_config") || !std::filesystem::exists(folder / file)) continue;
+    (values["quantization_config"] = read_json_file(folder / file)).emplace("quant_method", method);
   }
   for (const auto& [key, other] : linked) values[key] = read_json_file(other / "config.json");
   if (!overrides.empty()) {

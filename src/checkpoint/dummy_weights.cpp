@@ -20,7 +20,9 @@ void DummyWeights::read(const StoredTensor& tensor, Runs runs, std::byte* out) c
 
   // A matrix keeps the variance of its input, and a norm's gain stays near one.
   const bool is_matrix = tensor.shape.size() > 1;
-  const float centre = !is_matrix && tensor.name.ends_with(".weight") ? 1.0F : 0.0F;
+  const bool is_gain = tensor.name.ends_with(".weight") || tensor.name.ends_with(kChannelScalesSuffix) ||
+                       tensor.name.ends_with("scalar");
+  const float centre = !is_matrix && is_gain ? 1.0F : 0.0F;
   const float reach = is_matrix ? std::sqrt(3.0F / static_cast<float>(tensor.shape.back())) : 0.25F;
   const float scale = reach * 0x1p-31F;
 

@@ -43,12 +43,6 @@ Block block_at(std::span<const float> weights, size_t first) {
   return block;
 }
 
-float stored_as(DType type, float value) {
-  std::array<std::byte, sizeof(float)> bytes{};
-  store_element(type, bytes.data(), 0, value);
-  return load_element(type, bytes.data(), 0);
-}
-
 // Always includes zero.
 struct Extent {
   float least = 0;
@@ -128,10 +122,32 @@ void round_block(const WeightFormat& format, Block block, float inverse, float o
   }
 }
 
+// Only made-up weights come this way, since --quantization does not make 4-bit floats.
+void quantize_to_fp4(std::span<const float> weights, const QuantizedRows& out) {
+  const size_t run = kQuantBlock / out.format.scales_in_group();
+  out.clear(1);
+  for (size_t first = 0; first < weights.size(); first += run) {
+    const auto group = weights.subspan(first, std::min(run, weights.size() - first));
+    const float wanted = std::abs(extent_of(group).extreme()) / 6;
+    const float scale = out.format.code == Code::kMxFp4 ? std::exp2(std::ceil(std::log2(wanted)))
+                                                        : rounded_to(DType::kFp8, wanted);
+    out.scales(0)[first / run] = scale;
+    for (size_t i = 0; i < group.size() && scale > 0; ++i) {
+      const float doubled = 2 * std::abs(group[i]) / scale;
+      uint8_t code = 0;
+      for (int step = 0; step < 7; ++step) {
+        if (2 * doubled > static_cast<float>(kDoubledFp4[step] + kDoubledFp4[step + 1])) ++code;
+      }
+      out.codes(0)[first + i] = group[i] < 0 ? code | 8 : code;
+    }
+  }
+}
+
 }  // namespace
 
 void quantize_channel(std::span<const float> weights, const QuantizedRows& out) {
   const WeightFormat format = out.format;
+  if (format.is_fp4()) return quantize_to_fp4(weights, out);
   const auto middle = static_cast<float>(format.middle());
   const std::span<float> scales = out.scales(0);
   const std::span<float> zeros = out.zeros(0);
@@ -139,7 +155,7 @@ void quantize_channel(std::span<const float> weights, const QuantizedRows& out) 
   for (size_t index = 0, start = 0; start < weights.size(); ++index, start += format.group) {
     const auto group = weights.subspan(start, std::min<size_t>(format.group, weights.size() - start));
     const Extent extent = extent_of(group);
-    const float scale = stored_as(format.scale_type, scale_for(format, group, extent));
+    const float scale = rounded_to(format.scale_type, scale_for(format, group, extent));
     const float inverse = scale != 0 ? 1 / scale : 0;
     const float origin =
         format.has_zeros ? nearest(all(-extent.least * inverse), all(0), all(2 * middle - 1))[0] : middle;

@@ -6,9 +6,12 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include <algorithm>
 #include "base/error.h"
 #include "base/json.h"
 #include "base/weight_files.h"
+#include "checkpoint/quantized/column_cache.h"
+#include "checkpoint/stacked_experts.h"
 
 namespace tenon {
 namespace {
@@ -72,6 +75,18 @@ std::optional<std::vector<int64_t>> sizes_at(const Json& description, const char
   return sizes;
 }
 
+// `first` counts elements column by column.
+void read_columns(const FileTensor& tensor, ColumnCache& cache, int64_t first, std::span<std::byte> out) {
+  ColumnCache::Cursor cursor(cache, tensor);
+  const size_t column_bytes = tensor.element_bytes() * tensor.shape[0];
+  for (size_t at = tensor.element_bytes() * first; !out.empty();) {
+    const size_t bytes = std::min(out.size(), column_bytes - at % column_bytes);
+    std::copy_n(cursor.column(static_cast<int>(at / column_bytes)) + at % column_bytes, bytes, out.data());
+    at += bytes;
+    out = out.subspan(bytes);
+  }
+}
+
 }  // namespace
 
 std::optional<DType> FileTensor::float_type() const {
@@ -112,10 +127,14 @@ void FileTensor::read(int64_t first_element, std::span<std::byte> out) const {
   file->read(offset + start, out);
 }
 
-Safetensors::Safetensors(const fs::path& folder, std::vector<Alias> aliases)
-    : folder_(folder), aliases_(std::move(aliases)) {
+Safetensors::Safetensors(const fs::path& folder, std::vector<Alias> aliases,
+                         std::span<const StackedTensor> stacked)
+    : folder_(folder),
+      aliases_(std::move(aliases)),
+      columns_(std::make_shared<ColumnCache>(ColumnCache::kCodeBandBytes)) {
   try {
     for (const fs::path& path : weight_files(folder)) add_file(path);
+    for (const StackedTensor& stack : stacked) unstack(stack, entries_);
   } catch (const Error& error) {
     throw ModelError("{}", error.what());
   }
@@ -177,7 +196,12 @@ void Safetensors::read(const StoredTensor& tensor, Runs runs, std::byte* out) co
   const FileTensor& stored = find(tensor.name);
   const size_t run_bytes = static_cast<size_t>(runs.length) * stored.element_bytes();
   for (int64_t run = 0; run < runs.count; ++run, out += run_bytes) {
-    stored.read(runs.first + run * runs.stride, {out, run_bytes});
+    const int64_t first = runs.first + run * runs.stride;
+    if (stored.transpose_of) {
+      read_columns(*stored.transpose_of, *columns_, first, {out, run_bytes});
+    } else {
+      stored.read(first, {out, run_bytes});
+    }
   }
 }
 

@@ -11,6 +11,8 @@
 
 namespace tenon {
 
+class ColumnCache;
+
 // One tensor of a safetensors file. Its methods throw ModelError.
 struct FileTensor {
   const InputFile* file = nullptr;
@@ -19,6 +21,8 @@ struct FileTensor {
   std::vector<int64_t> shape;
   uint64_t offset = 0;
   uint64_t bytes = 0;
+  // If set, this is its transpose, and only Safetensors::read can read it.
+  std::shared_ptr<const FileTensor> transpose_of;
 
   std::string path() const { return file->path().string(); }
   // If it has 16 or 32 bits.
@@ -35,7 +39,8 @@ struct FileTensor {
 class Safetensors final : public WeightSource {
  public:
   // Reads and checks every header. Throws ModelError.
-  explicit Safetensors(const std::filesystem::path& folder, std::vector<Alias> aliases = {});
+  explicit Safetensors(const std::filesystem::path& folder, std::vector<Alias> aliases = {},
+                       std::span<const StackedTensor> stacked = {});
 
   // Under its name or an alias. If there is none, `search` gives null and `find` throws ModelError.
   const FileTensor* search(const std::string& name) const;
@@ -54,6 +59,7 @@ class Safetensors final : public WeightSource {
   std::vector<Alias> aliases_;
   std::vector<std::unique_ptr<InputFile>> files_;
   std::map<std::string, FileTensor> entries_;
+  std::shared_ptr<ColumnCache> columns_;
 };
 
 }  // namespace tenon

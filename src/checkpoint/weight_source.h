@@ -22,6 +22,23 @@ struct Alias {
   std::string stored;
 };
 
+// Stands for an expert's number in the name of a tensor.
+constexpr std::string_view kEachExpert = "{expert}";
+
+inline std::string name_for_expert(std::string name, int expert) {
+  const size_t at = name.find(kEachExpert);
+  return at == std::string::npos ? name : name.replace(at, kEachExpert.size(), std::to_string(expert));
+}
+
+// A model asks for each expert's layers by themselves, and a checkpoint may stack them in one tensor.
+struct StackedTensor {
+  std::string ending;  // of its name, before ".weight", "_bias" and the like
+  // What takes the place of that ending. With several, each has an equal share of the outputs. Without
+  // kEachExpert, it is one layer, which is only renamed.
+  std::vector<std::string> layers;
+  bool transposed = false;  // as floats, it is [experts, inputs, outputs]
+};
+
 // Where weights come from. Any number of threads may read at once.
 class WeightSource {
  public:

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "engine/schedule/piece_uses.h"
+#include "graph/description.h"
 
 namespace tenon {
 namespace {
@@ -44,15 +45,10 @@ int positions_per_token(const Plan& plan) {
   int64_t for_token = 0;
   int64_t for_position = 0;
   for (const Plan::Rank& rank : plan.ranks) {
-    const Program& program = rank.program;
-    for (const Op& op :
-         std::span(program.ops).subspan(program.body_begin, program.head_begin - program.body_begin)) {
-      if (const auto* linear = std::get_if<op::Linear>(&op))
-        for_token += int64_t{program.weights[linear->weight].padded_channels()} *
-                     program.weights[linear->weight].inputs;
-      if (const auto* attention = std::get_if<op::Attention>(&op);
-          attention != nullptr && attention->window == 0)
-        for_position += int64_t{2} * attention->query_heads * program.caches[attention->cache].head_size;
+    for (const Op& op : rank.program.body()) {
+      const OpDescription description = describe(rank.program, op);
+      for_token += description.token_cost;
+      for_position += description.position_cost;
     }
   }
   // A step of a model so small takes no time to speak of, wherever it is.
@@ -85,15 +81,16 @@ Runner::Runner(const Model& model, const Plan& plan, const EngineOptions& option
       seed_(options.seed ? *options.seed : seed_from_system()),
       hooks_(std::move(hooks)),
       ranks_(std::move(ranks)),
-      scheduler_({.token_budget = plan.bounds.tokens,
+      scheduler_({.token_budget = plan.bounds.token_budget(),
                   .max_sequences = options.max_num_seqs,
-                  .block_size = plan.bounds.block_size,
-                  .blocks = plan.blocks,
-                  .prefix_caching = options.enable_prefix_caching,
+                  .caches = {plan.bounds.block_size,
+                             plan.blocks,
+                             plan.bounds.cache_groups,
+                             options.enable_prefix_caching,
+                             {plan.bounds.feature_slots, plan.bounds.encoder.features, plan.pages,
+                              plan.bounds.overrun > 0}},
                   .chunked_prefill = options.enable_chunked_prefill,
                   .stages = plan.stages(),
-                  .feature_slots = plan.bounds.feature_slots,
-                  .slot_rows = plan.bounds.encoder.features,
                   .positions_per_token = positions_per_token(plan),
                   .short_rope_length = model.short_rope_length.value_or(std::numeric_limits<int>::max())}),
       masks_(std::max(2, plan.sampling_rank().layout.sampler_threads / 2), hooks_.wake) {

@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "base/log.h"
+#include "graph/description.h"
 
 namespace tenon {
 namespace {
@@ -39,9 +40,10 @@ std::string describe(const Plan& plan, const std::vector<RankProgress>& ranks) {
       continue;
     }
     const int op = ranks[rank].op;
-    places.push_back(op == kNone ? fmt::format("rank {} is in no op", rank)
-                                 : fmt::format("rank {} is in op {} ({})", rank, op,
-                                               name_of(plan.ranks[rank].program.ops[op])));
+    places.push_back(
+        op == kNone ? fmt::format("rank {} is in no op", rank)
+                    : fmt::format("rank {} is in op {} ({})", rank, op,
+                                  describe(plan.ranks[rank].program, plan.ranks[rank].program.ops[op]).name));
   }
   return fmt::format("{}", fmt::join(places, ", "));
 }

@@ -69,7 +69,7 @@ Flags model_flags() {
        [](S s, V v) { s.serve.engine.dtype = v.dtype(); }},
       {"quantization", kOne, "METHOD", "",
        "`int8`, `int4` or `fp8` quantizes a checkpoint as it loads. One that is quantized already needs no "
-       "flag, and may be named: `awq`, `gptq`, `compressed-tensors` or `fp8`",
+       "flag, and may be named: `awq`, `gptq`, `compressed-tensors`, `fp8`, `mxfp4` or `modelopt`",
        [](S s, V v) { s.serve.engine.quantization = v.quantization(); }, "-q"},
       {"max-model-len", kOne, "TOKENS", "",
        "The longest prompt plus reply, by default the model's: `8k` is 8000, `8K` is 8192, and `auto` or "

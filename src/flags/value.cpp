@@ -197,10 +197,11 @@ size_t FlagValue::choice(std::initializer_list<std::string_view> choices) const 
 
 Quantization FlagValue::quantization() const {
   using enum Quantization;
-  constexpr std::array kMethods{kInt8, kInt4, kFp8, kAwq, kGptq, kCompressedTensors, kAwq, kGptq};
+  constexpr std::array kMethods{kInt8,  kInt4,     kFp8, kAwq,  kGptq,    kCompressedTensors,
+                                kMxFp4, kModelOpt, kAwq, kGptq, kModelOpt};
   if (is_none()) return kOff;
-  return kMethods.at(
-      choice({"int8", "int4", "fp8", "awq", "gptq", "compressed-tensors", "awq_marlin", "gptq_marlin"}));
+  return kMethods.at(choice({"int8", "int4", "fp8", "awq", "gptq", "compressed-tensors", "mxfp4", "modelopt",
+                             "awq_marlin", "gptq_marlin", "modelopt_fp4"}));
 }
 
 std::string FlagValue::template_text() const {

@@ -15,8 +15,8 @@ int append(std::vector<T>& table, T entry) {
 
 }  // namespace
 
-Tensor Builder::tensor(Rows rows, int width) {
-  return {append(program_.tensors, {rows, width}), rows, width};
+Tensor Builder::tensor(Rows rows, int width, Element element) {
+  return {append(program_.tensors, {rows, width, element}), rows, width, element};
 }
 
 WeightId Builder::weight(Weight weight) {
@@ -29,6 +29,7 @@ WeightId Builder::weight(Weight weight) {
     const auto found = std::ranges::find_if(program_.weights, is_same);
     if (found != program_.weights.end()) return static_cast<WeightId>(found - program_.weights.begin());
   }
+  weight.in_encoder = in_encoder_;
   return append(program_.weights, std::move(weight));
 }
 
@@ -38,15 +39,23 @@ void Builder::record(Op op) {
   if (in_own_stage()) record_in_every_stage(std::move(op));
 }
 
-void Builder::record_in_every_stage(Op op) { program_.ops.push_back(std::move(op)); }
+void Builder::record_in_every_stage(Op op) {
+  if (const auto* route = std::get_if<op::Route>(&op)) {
+    TENON_ASSERT(program_.experts_per_token == 0 || program_.experts_per_token == route->routing.top_k);
+    program_.experts_per_token = route->routing.top_k;
+  }
+  program_.ops.push_back(std::move(op));
+}
 
 void Builder::begin_encoder(bool whole) {
   TENON_ASSERT(program_.ops.empty() && in_own_stage());
+  in_encoder_ = true;
   if (whole) seat_ = {};
 }
 
 void Builder::end_encoder(Tensor features) {
   seat_ = program_.seat;
+  in_encoder_ = false;
   program_.features = features.id;
   program_.body_begin = program_.head_begin = static_cast<int>(program_.ops.size());
 }

@@ -9,6 +9,7 @@ struct Tensor {
   TensorId id = kNone;
   Rows rows = Rows::kTokens;
   int width = 0;
+  Element element = Element::kActivation;
 };
 
 // Records one rank's program. The whole model runs against it, and what belongs to other stages is dropped.
@@ -20,7 +21,7 @@ class Builder {
   int rank() const { return seat().rank; }
   int ranks() const { return seat().ranks; }
 
-  Tensor tensor(Rows rows, int width);
+  Tensor tensor(Rows rows, int width, Element element = Element::kActivation);
   // A matrix that is asked for again, as a tied embedding is, is stored once.
   WeightId weight(Weight weight);
   CacheId cache(CacheShape shape);
@@ -47,6 +48,7 @@ class Builder {
   Seat seat_;
   Program program_;
   int stage_ = 0;
+  bool in_encoder_ = false;
 };
 
 }  // namespace tenon

@@ -6,15 +6,19 @@
 #include <variant>
 #include <vector>
 
+#include <concepts>
+#include "base/dtype.h"
 #include "base/range.h"
 #include "graph/activation.h"
+#include "graph/routing.h"
 #include "graph/step.h"
+#include "graph/weights.h"
 
 namespace tenon {
 
 // Indices into a Program's tables.
 using TensorId = int;
-using WeightId = int;
+
 using CacheId = int;
 
 struct Rope {
@@ -39,7 +43,12 @@ namespace op {
 
 // Looks each row up in a table that is split among the ranks. The owner of an entry supplies it to all.
 struct Embed {
-  enum class Key : uint8_t { kToken, kPosition, kListed };
+  enum class Key : uint8_t {
+    kToken,
+    kPosition,
+    kListed,
+    kTokenOrFiller,  // `filler` in a row that has media
+  };
 
   Key key = Key::kToken;
   WeightId table = kNone;
@@ -47,6 +56,10 @@ struct Embed {
   float scale = 1;
   TensorId out = kNone;
   ListId list = kNone;  // of kListed
+  TokenId filler = 0;
+
+  // Models are trained with the scale rounded to the table's type.
+  float scale_in(DType type) const { return rounded_to(type, scale); }
 };
 
 // left + right, or with a gate, left + tanh(gate) * right.
@@ -59,12 +72,34 @@ struct Add {
   ListId rows = kNone;      // if set, `right` has only these rows of `left`, and the others pass unchanged
 };
 
-// Builds each row from `group` consecutive entries of a list of rows. With it an encoder pads, drops and
-// stacks rows, and lays out a convolution's windows.
+// activation(`in`, clamped between two numbers) * factor. Each part may be left out.
+struct Elementwise {
+  TensorId in = kNone;
+  WeightId low = kNone;
+  WeightId high = kNone;
+  Activation activation = Activation::kIdentity;
+  TensorId factor = kNone;
+  int factor_column = 0;  // where it begins in `factor`, at a whole panel
+  TensorId out = kNone;
+};
+
+// (scale * the sum of each `group` consecutive rows - bias) * gain. The last two may be left out together.
+struct PoolRows {
+  TensorId in = kNone;
+  int group = 1;
+  float scale = 1;
+  WeightId bias = kNone;
+  WeightId gain = kNone;
+  TensorId out = kNone;
+};
+
+// Builds each row from `group` consecutive entries of a list of rows, or without a list from the same row.
+// With it an encoder pads, drops and stacks rows, and lays out a convolution's windows.
 struct Pick {
-  // Column c of the group's row `member` of `in` goes to column + c * step.
+  // Column c of `columns`, in the group's row `member` of `in`, goes to column + c * step.
   struct Part {
     TensorId in = kNone;
+    Range columns;
     int member = 0;
     int column = 0;
     int step = 1;
@@ -86,26 +121,67 @@ struct LoadFeatures {
   TensorId out = kNone;
 };
 
-// LayerNorm if it has a bias, and otherwise RMSNorm.
+// (norm(in) + residual) * scale, where the norm is LayerNorm if it has a bias, and otherwise RMSNorm. If the
+// gain is narrower than a row, it is whole panels, and each run of that width is normalised by itself.
 struct Norm {
   TensorId in = kNone;
   WeightId gain = kNone;
   WeightId bias = kNone;
   float epsilon = 0;
   TensorId out = kNone;
+  TensorId residual = kNone;
+  WeightId scale = kNone;  // a single number
 };
 
-// activation(weight . in + bias) + residual; with a gated weight, activation(gate) * up.
+// scale * activation(weight . in + bias) + residual; with a gated weight, activation(gate) * up.
 struct Linear {
   TensorId in = kNone;
   WeightId weight = kNone;
   WeightId bias = kNone;
   Activation activation = Activation::kIdentity;
   float limit = 0;  // of kGegelu
+  float scale = 1;
   TensorId residual = kNone;
   int residual_column = 0;  // where this rank's channels begin in `residual`
   TensorId out = kNone;
-  WeightId order = kNone;  // of a reordered weight's inputs
+};
+
+// A step's routed rows: one for each token and each of its experts, ordered by expert and then by token.
+struct Routes {
+  TensorId places = kNone;   // each token's routed rows, in ascending order
+  TensorId shares = kNone;   // and what each counts for
+  TensorId starts = kNone;   // one row: each expert's first routed row, and then their number
+  TensorId sources = kNone;  // each routed row's token
+};
+
+// Chooses each token's experts, and groups the rows. Whatever the logits hold, the experts are distinct.
+struct Route {
+  TensorId logits = kNone;
+  Routing routing;
+  WeightId choice_bias = kNone;    // added to the scores for the choice, and not for the shares
+  WeightId expert_scales = kNone;  // by which each expert's shares are multiplied
+  Routes routes;
+};
+
+// As Linear, with each routed row's own expert. `in` has a row for each token, or for each routed row.
+struct ExpertLinear {
+  TensorId in = kNone;
+  Routes routes;
+  WeightId weight = kNone;
+  WeightId bias = kNone;
+  Activation activation = Activation::kIdentity;
+  float limit = 0;
+  TensorId out = kNone;
+};
+
+// Chains each token's routed rows times their shares, from zero and in ascending order, and adds the
+// residual.
+struct MixExperts {
+  TensorId in = kNone;
+  Routes routes;
+  TensorId residual = kNone;
+  int residual_column = 0;
+  TensorId out = kNone;
 };
 
 // Each row's rotary cosines, then its sines, times the magnitude. Every layer of the step reads them.
@@ -114,19 +190,27 @@ struct RopeAngles {
   std::vector<float> frequencies;
   std::array<float, 2> magnitudes{};
   TensorId out = kNone;
+  // If set, it has `axes` positions for each row, each of which turns an equal run of the pairs. Otherwise a
+  // row's position is its place in its sequence.
+  ListId positions = kNone;
+  int axes = 1;
 };
 
 // `qkv` holds this rank's query heads, then its key heads, then its value heads. Normalises and rotates
 // queries and keys, leaves the scaled queries in place, and puts keys and values in the cache. In
-// cross-attention the queries come in one such op, and the keys and values in another.
+// cross-attention the queries come in one such op, and the keys and values in another. A layer that reads
+// another's cache has only queries.
 struct CacheWrite {
   TensorId qkv = kNone;
   CacheId cache = kNone;
   int query_heads = 0;
+  int kv_heads = 0;
+  bool values_are_keys = false;  // as they were before their norm and rotation; `qkv` then has no values
   float query_scale = 1;
   TensorId angles = kNone;
-  WeightId query_gain = kNone;  // with key_gain, an RMSNorm over each head
+  WeightId query_gain = kNone;  // each of these is an RMSNorm over a head
   WeightId key_gain = kNone;
+  WeightId value_gain = kNone;
   float epsilon = 0;
 };
 
@@ -140,6 +224,9 @@ struct Attention {
   Blocksparse sparse;
   int first_head = 0;  // this rank's first query head in the whole model
   TensorId out = kNone;
+  bool sees_whole_images = false;  // up to StepRow::image_end
+  float soft_cap = 0;              // if not 0, a score becomes soft_cap * tanh(score / soft_cap)
+  WeightId sinks = kNone;          // for each query head, one more score, which has no value
 };
 
 // Joins the ranks' columns in rank order. A rank without `out` only contributes.
@@ -154,11 +241,13 @@ struct SelectLogitRows {
   TensorId out = kNone;
 };
 
-// Scales whole rows of logits in place, and sets some to minus infinity.
+// Scales whole rows of logits in place, caps them as Attention does its scores, and sets some to minus
+// infinity.
 struct AdjustLogits {
   TensorId logits = kNone;
   float scale = 1;
   std::vector<int> banned;
+  float soft_cap = 0;
 };
 
 // Ends a pipeline stage: the same rank of the next stage receives the tensor.
@@ -172,13 +261,13 @@ struct Receive {
 
 }  // namespace op
 
-using Op = std::variant<op::Embed, op::Add, op::Pick, op::LoadInputs, op::LoadFeatures, op::Norm, op::Linear,
+using Op = std::variant<op::Embed, op::Add, op::Elementwise, op::PoolRows, op::Pick, op::LoadInputs,
+                        op::LoadFeatures, op::Norm, op::Linear, op::Route, op::ExpertLinear, op::MixExperts,
                         op::RopeAngles, op::CacheWrite, op::Attention, op::Gather, op::SelectLogitRows,
                         op::AdjustLogits, op::Send, op::Receive>;
 
-std::string_view name_of(const Op& op);
-
-// Every tensor that an op reads or writes.
-std::vector<TensorId> tensors_of(const Op& op);
+// For one overload that serves several ops. Visitors have no catch-all, so a new op cannot be passed over.
+template <typename Specific, typename... Listed>
+concept OneOf = (std::same_as<Specific, Listed> || ...);
 
 }  // namespace tenon

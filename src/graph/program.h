@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include <span>
 #include "graph/ops.h"
 #include "graph/step.h"
 #include "graph/weights.h"
@@ -12,22 +13,24 @@ namespace tenon {
 enum class Rows : uint8_t {
   kTokens,
   kLogits,
+  kRouted,  // see op::Routes
+  kOne,
   kWithMedia,  // see kRowsWithMedia
   kInputs,     // see EncoderRows
   kHidden,
   kFeatures,
 };
 
+enum class Element : uint8_t {
+  kActivation,  // fp32 on the CPU, and 16 bits on a GPU
+  kFloat,
+  kIndex,  // 32 bits, in rows without padding
+};
+
 struct TensorShape {
   Rows rows = Rows::kTokens;
   int width = 0;
-};
-
-// What one rank caches for one attention layer. It may be no heads at all.
-struct CacheShape {
-  CacheGroup group = CacheGroup::kSelf;
-  int heads = 0;
-  int head_size = 0;
+  Element element = Element::kActivation;
 };
 
 // A rank's place: which pipeline stage it is in, and which of that stage's ranks it is.
@@ -53,6 +56,10 @@ struct Program {
   TensorId features = kNone;    // the encoder's output
   bool reads_features = false;  // whether the body needs an encoder cache
   TensorId logits = kNone;      // on the last stage's first rank only
+  int experts_per_token = 0;
+
+  int rows_per_token(Rows rows) const { return rows == Rows::kRouted ? experts_per_token : 1; }
+  std::span<const Op> body() const { return std::span(ops).subspan(body_begin, head_begin - body_begin); }
 };
 
 }  // namespace tenon

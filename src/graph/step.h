@@ -7,39 +7,23 @@
 #include <span>
 #include <vector>
 
+#include <tuple>
 #include "base/range.h"
 #include "base/token.h"
+#include "graph/caches.h"
 #include "graph/sampling.h"
 
 namespace tenon {
 
-using BlockId = int32_t;
-
 constexpr int kNone = -1;
-
-// Each group has blocks of its own, numbered from zero, which all of its layers share.
-enum class CacheGroup : uint8_t {
-  kSelf,
-  kCross,    // a block is a page: the keys and values of one whole image or clip
-  kEncoder,  // one such page, which lies in the arena and lasts for one layer
-  kDraft,
-};
-
-template <typename T>
-struct PerCacheGroup {
-  std::array<T, 4> values{};
-
-  T& operator[](CacheGroup group) { return values[static_cast<size_t>(group)]; }
-  const T& operator[](CacheGroup group) const { return values[static_cast<size_t>(group)]; }
-  bool operator==(const PerCacheGroup&) const = default;
-};
 
 // One position of one sequence.
 struct StepRow {
   TokenId token = 0;  // or embedded_row(i), or sampled_token(i)
   int position = 0;
   int sequence = 0;
-  int is_long = 0;  // 1 if its sequence has outgrown the short rotary factors
+  int is_long = 0;    // 1 if its sequence has outgrown the short rotary factors
+  int image_end = 0;  // in an image whose tokens see one another, the position after its last
 
   bool operator==(const StepRow&) const = default;
 };
@@ -52,8 +36,9 @@ constexpr int sampled_token(int index) { return (1 << 30) + index; }
 constexpr bool is_sampled(TokenId token) { return token >= sampled_token(0); }
 
 struct StepSequence {
-  Range rows;                       // consecutive positions
-  PerCacheGroup<int> block_tables;  // where each begins in Step::blocks
+  Range rows;  // consecutive positions
+  // For each cache group, where in Step::blocks its first block would be. A window's table begins later.
+  std::array<int, kMaxCacheGroups> block_tables{};
 
   bool operator==(const StepSequence&) const = default;
 };
@@ -135,8 +120,16 @@ struct Step {
     return std::span(seen).subspan(mask.pages.begin, mask.pages.size());
   }
 
-  const BlockId* block_table(int sequence, CacheGroup group) const {
-    return blocks.data() + sequences[sequence].block_tables[group];
+  const BlockId& block(int sequence, int group, int index) const {
+    return blocks[sequences[sequence].block_tables[group] + index];
+  }
+
+  static auto fields(auto& self) {
+    auto& [rows, sequences, blocks, logit_rows, samples, edits, lists, masks, seen, fill, encoder_rows,
+           inputs] = self;
+    return std::tuple_cat(std::tie(rows, sequences, blocks, logit_rows, samples, edits, masks, seen, fill,
+                                   encoder_rows, inputs),
+                          std::apply([](auto&... list) { return std::tie(list...); }, lists));
   }
   bool operator==(const Step&) const = default;
 };

@@ -48,7 +48,7 @@ bool is_of_no_use(const std::filesystem::path& folder, const std::string& name) 
 std::vector<std::string> wanted_text_files(const Listing& listing, ModelParts parts) {
   std::vector<std::string> fixed = text_file_names(parts);
   if (parts.tokenizer && !listing.contains(kTokenizerFile)) fixed.emplace_back(kTiktokenFile);
-  if (parts.config) fixed.emplace_back("quantize_config.json");
+  if (parts.config) fixed.insert(fixed.end(), {"quantize_config.json", "hf_quant_config.json"});
   std::vector<std::string> names;
   for (const auto& [name, file] : listing) {
     const bool is_template = name.starts_with("additional_chat_templates/") && name.ends_with(".jinja");

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "models/architectures.h"
 #include "models/model.h"
 #include "models/settings.h"
 #include "nn/attention.h"

@@ -3,10 +3,9 @@
 
 #include <fmt/core.h>
 
+#include "models/architectures.h"
 #include "models/passes.h"
 #include "models/vision.h"
-#include "nn/embedding.h"
-#include "nn/norm.h"
 #include "nn/rows.h"
 
 namespace tenon {
@@ -26,15 +25,7 @@ struct Idefics3Config {
 };
 
 Tensor encode(const Scope& root, const Idefics3Config& config) {
-  const auto& [grid, layers, layer] = config.vision;
-  const Scope tower = root / "model" / "vision_model";
-  const Table positions{tower / "embeddings" / "position_embedding", grid.patches(), layer.width};
-
-  Tensor x = encoder_inputs(root, grid.patch_values(), Rows::kHidden);
-  x = convolution(tower / "embeddings" / "patch_embedding", x, layer.width, grid.window(), {.bias = true},
-                  {.residual = look_up(positions, kPositions, x.rows)});
-  x = encoder_layers(tower / "encoder" / "layers", layers, layer, x);
-  x = layer_norm(tower / "post_layernorm", x, layer.norm_epsilon);
+  Tensor x = siglip_tower(root / "model" / "vision_model", config.vision, kPositions);
   x = stack_rows(root, x, kSquares, config.square * config.square, Rows::kFeatures);
   return linear(root / "model" / "connector" / "modality_projection" / "proj", x, config.text_width, {});
 }
@@ -44,14 +35,7 @@ Step arrange(const Idefics3Config& config, std::span<const float> values) {
   Step pass = unmasked_pass(config.rows(), grid.patch_values());
   append_patches(grid, values, false, pass.inputs);
   pass.lists[kPositions] = list_of({0, grid.patches()});
-  const int square = config.square;
-  for (int top = 0; top < grid.side(); top += square) {
-    for (int left = 0; left < grid.side(); left += square) {
-      for (int i = 0; i < square * square; ++i) {
-        pass.lists[kSquares].push_back((top + i / square) * grid.side() + left + i % square);
-      }
-    }
-  }
+  pass.lists[kSquares] = patches_by_square(grid.side(), config.square);
   return pass;
 }
 

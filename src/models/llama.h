@@ -1,7 +1,9 @@
 #pragma once
 
+#include <functional>
 #include "models/model.h"
 #include "models/rope_config.h"
+#include "models/settings.h"
 #include "nn/mlp.h"
 
 // Llama, and the architectures that are Llama with other settings.
@@ -15,7 +17,14 @@ struct LlamaConfig {
   bool tied_embeddings = false;
   RopeSettings rope;
   AttentionConfig attention;
-  std::vector<int> windows;  // one for each layer; 0 for none
+  std::vector<int> windows;       // one for each layer; 0 for none
+  std::vector<int> cache_groups;  // one for each layer, or none if all are in the first
+  float embedding_scale = 1;
+  float residual_scale = 1;  // of each block's output
+  float logit_scale = 1;
+  // If set, it takes the place of the MLP, and returns `x` plus what it makes of `h`, which is the norm of
+  // `x`.
+  std::function<Tensor(const Scope& layer, int index, Tensor x, Tensor h)> feed_forward;
 };
 
 // What transformers assumes for keys that a configuration leaves out.
@@ -28,19 +37,18 @@ struct LlamaDefaults {
   std::optional<int> kv_heads;   // as many as query heads if empty
   std::optional<int> head_size;  // the width over the query heads if empty
   RopeDialect rope;
+  int layers = 32;
+  int heads = 32;
 };
 
 // Reads the keys that the family shares, which leaves no biases and no windows.
 LlamaConfig read_llama_config(const Config& config, const LlamaDefaults& defaults);
-
-// sliding_window, or 0 if it is null.
-int read_window(const Config& config);
 
 // Gives `window` to the layers that layer_types marks, or without that key to those from `first_layer` on.
 void assign_windows(const Config& config, int window, int first_layer, LlamaConfig& llama);
 
 Tensor llama_layer(const Scope& layer, const LlamaConfig& config, int index, Tensor angles, Tensor x);
 
-Model llama_model(const LlamaConfig& config);
+Model llama_model(LlamaConfig config);
 
 }  // namespace tenon

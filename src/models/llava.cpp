@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "models/architectures.h"
 #include "models/passes.h"
 #include "models/settings.h"
 #include "models/vision.h"
@@ -104,11 +105,7 @@ Model read_llava(const Config& config) {
                    .feature_width = llava.text_width,
                    .forward = [llava](const Scope& root) { return encode(root, llava); },
                    .arrange = [llava](Piece /*piece*/, auto values) { return arrange(llava, values); }};
-  model.aliases = {{"language_model.model.", "model.language_model."},
-                   {"multi_modal_projector.", "model.multi_modal_projector."},
-                   {"vision_tower.", "model.vision_tower."},
-                   {"vision_tower.vision_model.", "vision_tower."},
-                   {"vision_tower.vision_model.", "model.vision_tower."}};
+  model.aliases = tower_aliases();
   model.unused = {".post_layernorm.", ".position_ids"};
   for (int i = llava.vision.layers; i < all_layers; ++i)
     model.unused.push_back(fmt::format("encoder.layers.{}.", i));

@@ -1,3 +1,4 @@
+#include "models/architectures.h"
 #include "models/llama.h"
 
 namespace tenon {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "models/architectures.h"
 #include "models/llama.h"
 #include "models/mllama_vision.h"
 #include "models/settings.h"

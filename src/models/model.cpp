@@ -9,44 +9,10 @@
 #include "base/log.h"
 #include "checkpoint/quantized/quantization_config.h"
 #include "checkpoint/stored_head.h"
+#include "models/architectures.h"
 
 namespace tenon {
 namespace {
-
-struct Architecture {
-  std::string_view name;
-  std::string_view model_type;
-  Model (*read)(const Config&);
-};
-
-constexpr std::array kArchitectures{
-    Architecture{"GPT2LMHeadModel", "gpt2", read_gpt2},
-    Architecture{"Idefics3ForConditionalGeneration", "idefics3", read_idefics3},
-    Architecture{"LlamaForCausalLM", "llama", read_llama},
-    Architecture{"LlavaForConditionalGeneration", "llava", read_llava},
-    Architecture{"MistralForCausalLM", "mistral", read_mistral},
-    Architecture{"MllamaForConditionalGeneration", "mllama", read_mllama},
-    Architecture{"Phi3ForCausalLM", "phi3", read_phi3},
-    Architecture{"Phi3SmallForCausalLM", "phi3small", read_phi3_small},
-    Architecture{"Qwen2ForCausalLM", "qwen2", read_qwen2},
-    Architecture{"Qwen3ForCausalLM", "qwen3", read_qwen3},
-    Architecture{"UltravoxModel", "ultravox", read_ultravox},
-    Architecture{"WhisperForConditionalGeneration", "whisper", read_whisper},
-};
-
-const Architecture& architecture_of(const Config& config) {
-  const std::vector<std::string> names = config.texts("architectures");
-  std::string supported;
-  for (const Architecture& known : kArchitectures) {
-    if (names.empty() ? config.text("model_type") == known.model_type
-                      : std::find(names.begin(), names.end(), known.name) != names.end()) {
-      return known;
-    }
-    supported += fmt::format("{}{}", supported.empty() ? "" : ", ", known.name);
-  }
-  config.reject(names.empty() ? "model_type" : "architectures",
-                "the supported architectures are " + supported);
-}
 
 DType dtype_of(const Config& config) {
   const std::string key = config.has("dtype") ? "dtype" : "torch_dtype";
@@ -92,15 +58,14 @@ Model read_model(const Config& config, const std::filesystem::path& folder) {
   return read_model(config.with_flag("tie_word_embeddings", false));
 }
 
-Model read_language_model(const Config& config) {
-  constexpr std::array<std::string_view, 4> kTypes{"llama", "mistral", "qwen2", "qwen3"};
+Model read_language_model(const Config& config, const std::vector<std::string>& types) {
   Config text = config.part("text_config");
   if (config.flag("tie_word_embeddings", false)) text = text.with_flag("tie_word_embeddings", true);
-  const std::string type = text.text("model_type", "llama");
-  if (std::ranges::count(kTypes, type) == 0) {
-    text.reject("model_type", fmt::format("the supported language models are {}", fmt::join(kTypes, ", ")));
+  const std::string type = text.text("model_type", types.front());
+  if (std::ranges::count(types, type) == 0) {
+    text.reject("model_type", fmt::format("the supported language models are {}", fmt::join(types, ", ")));
   }
-  Model model = std::ranges::find(kArchitectures, type, &Architecture::model_type)->read(text);
+  Model model = architecture_of_type(type).read(text);
   model.forward = [forward = std::move(model.forward)](const Scope& root) {
     if (root.recording().has_encoder) root.builder().read_features();
     return forward(root / "language_model");

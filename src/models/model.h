@@ -23,6 +23,8 @@ struct Encoder {
   Forward forward;
   // The pass for one piece, from values laid out as `spec` says.
   std::function<Step(Piece piece, std::span<const float> values)> arrange;
+  // Whether a piece's tokens see one another, in the layers that allow it.
+  bool is_seen_whole = false;
 };
 
 // Tensors that a checkpoint may leave to the model which its configuration names for a part.
@@ -47,6 +49,8 @@ struct Model {
   int input_only_tokens = 0;  // ids past the vocabulary that have an embedding and no logit
   std::vector<Alias> aliases;
   std::vector<LinkedPart> linked_parts;
+  std::vector<StackedTensor> stacked_tensors;
+  std::vector<CacheGroup> cache_groups{CacheGroup{}};
   std::vector<std::string> unused;  // parts of the names of tensors that checkpoints hold and nothing needs
 
   // Of a checkpoint that is quantized already: its method, and the format of each matrix.
@@ -63,21 +67,8 @@ Model read_model(const Config& config);
 Model read_model(const Config& config, const std::filesystem::path& folder);
 
 // The text model that a multimodal one holds in text_config, with its weights under language_model. It takes
-// features in place of tokens.
-Model read_language_model(const Config& config);
-
-// One for each architecture, each in its own file.
-Model read_gpt2(const Config& config);
-Model read_idefics3(const Config& config);
-Model read_llama(const Config& config);
-Model read_llava(const Config& config);
-Model read_mistral(const Config& config);
-Model read_mllama(const Config& config);
-Model read_phi3(const Config& config);
-Model read_phi3_small(const Config& config);
-Model read_qwen2(const Config& config);
-Model read_qwen3(const Config& config);
-Model read_ultravox(const Config& config);
-Model read_whisper(const Config& config);
+// features in place of tokens. The first of `types` is assumed if it names none.
+Model read_language_model(const Config& config,
+                          const std::vector<std::string>& types = {"llama", "mistral", "qwen2", "qwen3"});
 
 }  // namespace tenon

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "models/architectures.h"
 #include "models/model.h"
 #include "models/rope_config.h"
 #include "models/settings.h"

@@ -1,4 +1,5 @@
 #include "models/qwen2.h"
+#include "models/architectures.h"
 
 namespace tenon {
 

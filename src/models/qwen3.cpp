@@ -1,3 +1,4 @@
+#include "models/architectures.h"
 #include "models/qwen2.h"
 
 namespace tenon {

@@ -5,10 +5,6 @@
 #include <numbers>
 
 namespace tenon {
-namespace {
-
-constexpr double kTurn = 2 * std::numbers::pi;
-constexpr double kLongestLength = 1 << 24;  // positions must be exact in a float
 
 // Rounded at the steps where transformers rounds: an error in a frequency grows with the position.
 std::vector<float> plain_frequencies(double base, int head_size) {
@@ -19,6 +15,11 @@ std::vector<float> plain_frequencies(double base, int head_size) {
   }
   return frequencies;
 }
+
+namespace {
+
+constexpr double kTurn = 2 * std::numbers::pi;
+constexpr double kLongestLength = 1 << 24;  // positions must be exact in a float
 
 // From the frequency itself at a `share` of 0, to `factor` times slower at 1.
 float slowed(float frequency, double factor, double share) {
@@ -87,9 +88,19 @@ void scale_as_longrope(const Config& scaling, int original_length, const RopeDia
   settings.short_rope_length = original_length;
 }
 
+// The frequencies are spaced as for the whole head, but only the first of its pairs turn.
+Rope proportional_rope(const Config& scaling, double base, int head_size) {
+  const double share = std::min(scaling.positive("partial_rotary_factor", 1), 1.0);
+  const double factor = scaling.positive("factor", 1);
+  Rope rope{plain_frequencies(base, head_size)};
+  std::fill(rope.frequencies.begin() + static_cast<int>(share * head_size / 2), rope.frequencies.end(), 0.0F);
+  for (float& frequency : rope.frequencies) frequency = slowed(frequency, factor, 1);
+  return rope;
+}
+
 int rotated_size(const Config& config, int head_size, const RopeDialect& dialect) {
   const std::string key = "partial_rotary_factor";
-  const double share = config.positive(key, 1);
+  const double share = config.positive(key, dialect.default_share);
   if (share != 1 && !dialect.partial) config.reject(key, "this architecture rotates the whole head");
   const auto size = static_cast<int>(head_size * std::min(share, 1.0));
   if (share > 1 || size == 0 || size % 2 != 0) config.reject(key, "it must leave an even part of a head");
@@ -100,15 +111,26 @@ int rotated_size(const Config& config, int head_size, const RopeDialect& dialect
 
 RopeSettings read_rope(const Config& config, int head_size, int max_positions, const RopeDialect& dialect) {
   // The older keys win, so that --rope-theta and --rope-scaling work on either form.
-  const std::optional<Config> parameters = config.object("rope_parameters");
-  const std::optional<Config> scaling =
-      config.has("rope_scaling") ? config.object("rope_scaling") : parameters;
+  const bool takes_older_keys = dialect.layer_type != "sliding_attention";
+  const bool has_scaling = takes_older_keys && config.has("rope_scaling");
+  std::optional<Config> parameters = dialect.layer_type.empty()
+                                         ? config.object("rope_parameters")
+                                         : config.part("rope_parameters").object(dialect.layer_type);
+  if (!parameters && !has_scaling && !dialect.default_parameters.empty())
+    parameters = Config::parse(dialect.default_parameters);
+  const std::optional<Config> scaling = has_scaling ? config.object("rope_scaling") : parameters;
   const auto holder_of = [&](const std::string& key) -> const Config& {
     if (config.has(key)) return config;
     return scaling && scaling->has(key) ? *scaling : parameters ? *parameters : config;
   };
-  const std::string base_key = config.has("rope_theta") ? "rope_theta" : dialect.base_key;
-  const double base = holder_of(base_key).positive(base_key, dialect.default_base);
+  const bool has_theta = takes_older_keys && config.has("rope_theta");
+  const double base = !takes_older_keys && !config.has(dialect.base_key) && parameters
+                          ? parameters->positive("rope_theta", dialect.default_base)
+                      : has_theta
+                          ? config.positive("rope_theta")
+                          : holder_of(dialect.base_key).positive(dialect.base_key, dialect.default_base);
+  if (scaling && scaling->text("rope_type", "") == "proportional")
+    return {{proportional_rope(*scaling, base, head_size)}, max_positions};
   const int rotated = rotated_size(holder_of("partial_rotary_factor"), head_size, dialect);
 
   RopeSettings settings{{{plain_frequencies(base, rotated)}}, max_positions};
@@ -132,7 +154,8 @@ RopeSettings read_rope(const Config& config, int head_size, int max_positions, c
     scale_as_yarn(*scaling, base, factor, original_length, rope);
     settings.max_length = std::max(max_positions, stretched(original_length, factor));
   } else if (type != "default") {
-    scaling->reject(type_key, "the supported kinds of rope scaling are linear, llama3, longrope and yarn");
+    scaling->reject(
+        type_key, "the supported kinds of rope scaling are linear, llama3, longrope, proportional and yarn");
   }
   return settings;
 }

@@ -1,6 +1,7 @@
 #include "models/settings.h"
 
 #include <fmt/core.h>
+#include <algorithm>
 
 namespace tenon {
 
@@ -24,8 +25,8 @@ int read_layer_count(const Config& config, const std::string& key, int fallback)
 }
 
 AttentionConfig read_heads(const Config& config, int width, std::optional<int> default_kv_heads,
-                           std::optional<int> default_head_size) {
-  const int heads = config.count("num_attention_heads", 32);
+                           std::optional<int> default_head_size, int default_heads) {
+  const int heads = config.count("num_attention_heads", default_heads);
   const std::string kv_key = "num_key_value_heads";
   const int kv_heads =
       config.count(kv_key, config.is_null(kv_key) ? heads : default_kv_heads.value_or(heads));
@@ -45,6 +46,46 @@ AttentionConfig read_equal_heads(const Config& config, const std::string& key, i
   const int heads = config.count(key, fallback);
   if (width % heads != 0) config.reject(key, fmt::format("it must divide the width, {}", width));
   return {.query_heads = heads, .kv_heads = heads, .head_size = width / heads};
+}
+
+int read_window(const Config& config, int fallback) {
+  return config.is_null("sliding_window") ? 0 : config.count("sliding_window", fallback);
+}
+
+std::vector<int> read_layer_windows(const Config& config, int layers, int window,
+                                    const std::function<bool(int layer)>& is_windowed) {
+  const std::vector<std::string> types = config.texts("layer_types");
+  const auto is_known = [](const std::string& type) {
+    return type == "full_attention" || type == "sliding_attention";
+  };
+  if (!types.empty() && (std::ssize(types) < layers || !std::ranges::all_of(types, is_known))) {
+    config.reject("layer_types", "it must give full_attention or sliding_attention for each layer");
+  }
+  std::vector<int> windows(layers);
+  for (int i = 0; i < layers; ++i)
+    windows[i] = (types.empty() ? is_windowed(i) : types[i] == "sliding_attention") ? window : 0;
+  return windows;
+}
+
+Routing read_routing(const Config& config, int default_experts, int default_top_k) {
+  const char* experts_key = config.has("n_routed_experts") ? "n_routed_experts"
+                            : config.has("num_experts")    ? "num_experts"
+                                                           : "num_local_experts";
+  const char* top_k_key = config.has("top_k_experts") ? "top_k_experts" : "num_experts_per_tok";
+  const Routing routing{read_bounded(config, experts_key, default_experts, kMaxExperts),
+                        read_bounded(config, top_k_key, default_top_k, kMaxExpertsPerToken)};
+  if (routing.top_k > routing.experts)
+    config.reject(top_k_key, fmt::format("there are only {} experts", routing.experts));
+  return routing;
+}
+
+std::vector<StackedTensor> usual_stacks(const std::string& stored, const std::string& single,
+                                        const GatedMlpConfig& expert) {
+  const auto layer = [&](const std::string& name) {
+    return fmt::format(".{}.{}.{}", single, kEachExpert, name);
+  };
+  return {{fmt::format(".{}.gate_up_proj", stored), {layer(expert.gate), layer(expert.up)}},
+          {fmt::format(".{}.down_proj", stored), {layer(expert.down)}}};
 }
 
 int read_bounded(const Config& config, const std::string& key, int fallback, int most) {

@@ -1,5 +1,6 @@
 // Ultravox: Whisper's encoder, a projector of stacked frames, and a language model.
 
+#include "models/architectures.h"
 #include "models/passes.h"
 #include "models/settings.h"
 #include "models/whisper_encoder.h"

@@ -3,6 +3,8 @@
 #include <fmt/core.h>
 
 #include "models/settings.h"
+#include "nn/embedding.h"
+#include "nn/norm.h"
 
 namespace tenon {
 namespace {
@@ -37,11 +39,41 @@ VisionConfig read_vision_config(const Config& config, const VisionDefaults& defa
   return {grid, read_layer_count(config, "num_hidden_layers", defaults.layers), layer};
 }
 
-TokenId read_image_token(const Config& config, TokenId fallback, int limit) {
-  const std::string key = config.has("image_token_index") ? "image_token_index" : "image_token_id";
+std::vector<Alias> tower_aliases() {
+  return {{"language_model.model.", "model.language_model."},
+          {"multi_modal_projector.", "model.multi_modal_projector."},
+          {"vision_tower.", "model.vision_tower."},
+          {"vision_tower.vision_model.", "vision_tower."},
+          {"vision_tower.vision_model.", "model.vision_tower."}};
+}
+
+TokenId read_special_token(const Config& config, const std::string& name, TokenId fallback, int limit) {
+  const std::string key =
+      fmt::format("{}_{}", name, config.has(fmt::format("{}_index", name)) ? "index" : "id");
   const TokenId token = config.count(key, fallback, 0);
   if (token >= limit) config.reject(key, fmt::format("it must be below {}, the number of embeddings", limit));
   return token;
+}
+
+std::vector<int> patches_by_square(int side, int square) {
+  std::vector<int> patches;
+  for (int top = 0; top < side; top += square) {
+    for (int left = 0; left < side; left += square) {
+      for (int i = 0; i < square * square; ++i)
+        patches.push_back((top + i / square) * side + left + i % square);
+    }
+  }
+  return patches;
+}
+
+Tensor siglip_tower(const Scope& scope, const VisionConfig& config, ListId positions) {
+  const auto& [grid, layers, layer] = config;
+  const Table table{scope / "embeddings" / "position_embedding", grid.patches(), layer.width};
+  Tensor x = encoder_inputs(scope, grid.patch_values(), Rows::kHidden);
+  x = convolution(scope / "embeddings" / "patch_embedding", x, layer.width, grid.window(), {.bias = true},
+                  {.residual = look_up(table, positions, x.rows)});
+  x = encoder_layers(scope / "encoder" / "layers", layers, layer, x);
+  return layer_norm(scope / "post_layernorm", x, layer.norm_epsilon);
 }
 
 void append_patches(const PatchGrid& grid, std::span<const float> tile, bool class_token,

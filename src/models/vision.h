@@ -42,8 +42,21 @@ struct VisionDefaults {
 // The layers are named, and have biases, as CLIP's do.
 VisionConfig read_vision_config(const Config& config, const VisionDefaults& defaults);
 
-// The id of the token that stands for an image, which must be below `limit`.
-TokenId read_image_token(const Config& config, TokenId fallback, int limit);
+// NAME_index or NAME_id, which must be below `limit`.
+TokenId read_special_token(const Config& config, const std::string& name, TokenId fallback, int limit);
+// The token that stands for an image.
+inline TokenId read_image_token(const Config& config, TokenId fallback, int limit) {
+  return read_special_token(config, "image_token", fallback, limit);
+}
+
+// How transformers has saved a language_model, a vision_tower and a multi_modal_projector over its versions.
+std::vector<Alias> tower_aliases();
+
+// The patches of a grid of `side`, as they come when it is read in squares of `square`.
+std::vector<int> patches_by_square(int side, int square);
+
+// SigLIP's tower at `scope`, with its last norm. `positions` lists each row's place in the grid.
+Tensor siglip_tower(const Scope& scope, const VisionConfig& config, ListId positions);
 
 // Appends a row for each of a tile's patches, after one of zeros for a class token if there is one.
 void append_patches(const PatchGrid& grid, std::span<const float> tile, bool class_token,

@@ -1,5 +1,6 @@
 // Whisper: a decoder whose every layer also attends to 30 s of encoded sound.
 
+#include "models/architectures.h"
 #include "models/settings.h"
 #include "models/whisper_encoder.h"
 #include "nn/embedding.h"

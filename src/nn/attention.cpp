@@ -38,61 +38,6 @@ std::vector<LinearSlice> qkv_slices(const Scope& scope, const AttentionConfig& c
       {fused, width, queries}, {fused, width, kv + query_width}, {fused, width, kv + query_width + kv_width}};
 }
 
-// This rank's heads of one attention layer.
-class OwnHeads {
- public:
-  OwnHeads(const Scope& scope, const AttentionConfig& config, CacheGroup group)
-      : scope_(scope),
-        config_(config),
-        kv_heads_(deal_heads(scope, group, config.kv_heads, config.head_size)),
-        queries_(kv_heads_ * (config.query_heads / config.kv_heads)),
-        cache_(scope.builder().cache({group, kv_heads_.size(), config.head_size})) {}
-
-  std::vector<LinearSlice> slices() const { return qkv_slices(scope_, config_, kv_heads_); }
-
-  // `rows` holds queries, or keys and values, or all three.
-  void prepare(Tensor rows, bool queries, bool keys, Tensor angles = {}) const {
-    if (kv_heads_.empty()) return;
-    op::CacheWrite write{
-        .qkv = rows.id,
-        .cache = cache_,
-        .query_heads = queries ? queries_.size() : 0,
-        .query_scale = config_.scale.value_or(1 / std::sqrt(static_cast<float>(config_.head_size))),
-        .angles = angles.id};
-    if (config_.head_norm_epsilon) {
-      if (queries) write.query_gain = replicated_vector(scope_ / "q_norm" / "weight", config_.head_size);
-      if (keys) write.key_gain = replicated_vector(scope_ / "k_norm" / "weight", config_.head_size);
-      write.epsilon = *config_.head_norm_epsilon;
-    }
-    scope_.builder().record(write);
-  }
-
-  Projection attend(Tensor queries) const {
-    const Tensor part = scope_.builder().tensor(queries.rows, queries_.size() * config_.head_size);
-    if (!kv_heads_.empty()) {
-      scope_.builder().record(op::Attention{queries.id, cache_, queries_.size(), config_.window,
-                                            config_.sparse, queries_.begin, part.id});
-    }
-    return {scope_ / config_.output, gather(scope_, part, config_.query_heads * config_.head_size),
-            config_.output_style};
-  }
-
- private:
-  const Scope& scope_;
-  const AttentionConfig& config_;
-  Range kv_heads_;
-  Range queries_;
-  CacheId cache_;
-};
-
-Projection attend_to_own_rows(const Scope& scope, Tensor x, const AttentionConfig& config, CacheGroup group,
-                              Tensor angles) {
-  const OwnHeads heads(scope, config, group);
-  const Tensor qkv = local_linear(heads.slices(), x, config.qkv_style);
-  heads.prepare(qkv, true, true, angles);
-  return heads.attend(qkv);
-}
-
 Tensor features_to_fill(const Scope& scope, int width) {
   Tensor& features = scope.recording().features;
   if (features.id == kNone) {
@@ -105,32 +50,105 @@ Tensor features_to_fill(const Scope& scope, int width) {
 
 }  // namespace
 
+OwnHeads::OwnHeads(const Scope& scope, const AttentionConfig& config, CacheKind kind)
+    : scope_(scope),
+      config_(config),
+      kv_heads_(deal_heads(scope, {kind, config.kv_heads, config.head_size, config.cache_group})),
+      cache_(scope.builder().cache({kind, kv_heads_.size(), config.head_size, config.cache_group})) {}
+
+OwnHeads OwnHeads::lent_to(const Scope& scope) const {
+  OwnHeads lent = *this;
+  lent.scope_ = scope;
+  return lent;
+}
+
+std::vector<LinearSlice> OwnHeads::slices() const {
+  std::vector<LinearSlice> slices = qkv_slices(scope_, config_, kv_heads_);
+  if (config_.values_are_keys) slices.pop_back();
+  return slices;
+}
+
+op::CacheWrite OwnHeads::preparation(Tensor rows, bool queries, bool keys, Tensor angles) const {
+  return {.qkv = rows.id,
+          .cache = cache_,
+          .query_heads = queries ? query_heads().size() : 0,
+          .kv_heads = keys ? kv_heads_.size() : 0,
+          .values_are_keys = config_.values_are_keys,
+          .query_scale = config_.scale.value_or(1 / std::sqrt(static_cast<float>(config_.head_size))),
+          .angles = angles.id,
+          .value_gain = keys && config_.norms_values ? constant_vector(scope_, config_.head_size, 1) : kNone,
+          .epsilon = config_.head_norm_epsilon.value_or(0)};
+}
+
+void OwnHeads::prepare(Tensor rows, bool queries, bool keys, Tensor angles) const {
+  if (kv_heads_.empty()) return;
+  const auto gain_of = [&](const char* norm) {
+    return replicated_vector(scope_ / norm / "weight", config_.head_size, config_.head_norm_offset);
+  };
+  op::CacheWrite write = preparation(rows, queries, keys, angles);
+  if (config_.head_norm_epsilon && queries) write.query_gain = gain_of("q_norm");
+  if (config_.head_norm_epsilon && keys) write.key_gain = gain_of("k_norm");
+  scope_.builder().record(write);
+}
+
+Tensor OwnHeads::attend(Tensor queries) const {
+  Builder& builder = scope_.builder();
+  const Range heads = query_heads();
+  const Tensor part = builder.tensor(queries.rows, heads.size() * config_.head_size);
+  if (!heads.empty()) {
+    const WeightSlice sinks{{(scope_ / "sinks").name(), {config_.query_heads}}, heads};
+    builder.record(op::Attention{
+        queries.id, cache_, heads.size(), config_.window, config_.sparse, heads.begin, part.id,
+        config_.sees_whole_images, config_.soft_cap,
+        config_.sinks ? builder.weight({.kind = Weight::Kind::kVector, .slices = {sinks}}) : kNone});
+  }
+  return gather(scope_, part, config_.query_heads * config_.head_size);
+}
+
+Projection OwnHeads::attend_to_own_rows(Tensor x, Tensor angles) const {
+  const Tensor qkv = local_linear(slices(), x, config_.qkv_style);
+  prepare(qkv, true, true, angles);
+  return {scope_ / config_.output, attend(qkv), config_.output_style};
+}
+
+Projection OwnHeads::attend_to_cache(Tensor x, Tensor angles) const {
+  const Tensor queries = local_linear({slices().front()}, x, config_.qkv_style);
+  prepare(queries, true, false, angles);
+  return {scope_ / config_.output, attend(queries), config_.output_style};
+}
+
 Tensor rope_angles(const Scope& scope, const RopeConfig& config) {
   const Rope& long_rope = config.long_rope ? *config.long_rope : config.rope;
   std::vector<float> frequencies = config.rope.frequencies;
   frequencies.insert(frequencies.end(), long_rope.frequencies.begin(), long_rope.frequencies.end());
-  const Tensor out = scope.builder().tensor(Rows::kTokens, static_cast<int>(frequencies.size()));
+  const Tensor out =
+      scope.builder().tensor(Rows::kTokens, static_cast<int>(frequencies.size()), Element::kFloat);
   scope.builder().record_in_every_stage(
       op::RopeAngles{frequencies, {config.rope.magnitude, long_rope.magnitude}, out.id});
   return out;
 }
 
+Tensor listed_rope_angles(const Scope& scope, const Rope& rope, ListId positions, int axes) {
+  const Tensor out =
+      scope.builder().tensor(Rows::kHidden, 2 * static_cast<int>(rope.frequencies.size()), Element::kFloat);
+  scope.builder().record(op::RopeAngles{rope.frequencies, {rope.magnitude}, out.id, positions, axes});
+  return out;
+}
+
 Projection self_attention(const Scope& scope, Tensor x, const AttentionConfig& config, Tensor angles) {
-  return attend_to_own_rows(scope, x, config, CacheGroup::kSelf, angles);
+  return OwnHeads(scope, config, CacheKind::kSelf).attend_to_own_rows(x, angles);
 }
 
 Projection encoder_attention(const Scope& scope, Tensor x, const AttentionConfig& config) {
-  return attend_to_own_rows(scope, x, config, CacheGroup::kEncoder, {});
+  return OwnHeads(scope, config, CacheKind::kEncoder).attend_to_own_rows(x, {});
 }
 
 Projection cross_attention(const Scope& scope, Tensor x, const AttentionConfig& config, int feature_width) {
-  const OwnHeads heads(scope, config, CacheGroup::kCross);
+  const OwnHeads heads(scope, config, CacheKind::kCross);
   const std::vector<LinearSlice> slices = heads.slices();
   const Tensor features = features_to_fill(scope, feature_width);
   heads.prepare(local_linear({slices[1], slices[2]}, features, config.qkv_style), false, true);
-  const Tensor queries = local_linear({slices[0]}, x, config.qkv_style);
-  heads.prepare(queries, true, false);
-  return heads.attend(queries);
+  return heads.attend_to_cache(x);
 }
 
 }  // namespace tenon

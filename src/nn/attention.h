@@ -17,6 +17,9 @@ struct RopeConfig {
 // The step's rotary angles, which all of its layers share.
 Tensor rope_angles(const Scope& scope, const RopeConfig& config);
 
+// The same for an encoder's hidden rows, whose positions along some axes are in a list; see op::RopeAngles.
+Tensor listed_rope_angles(const Scope& scope, const Rope& rope, ListId positions, int axes);
+
 struct AttentionConfig {
   int query_heads = 0;
   int kv_heads = 0;
@@ -36,6 +39,46 @@ struct AttentionConfig {
   LinearStyle qkv_style;
   LinearStyle output_style;
   bool keys_lack_bias = false;
+
+  int cache_group = 0;
+  float head_norm_offset = 0;    // added to the gains of q_norm and k_norm
+  bool norms_values = false;     // with the same epsilon, and no gain
+  bool values_are_keys = false;  // there is no v_proj; see op::CacheWrite
+  // See op::Attention.
+  bool sees_whole_images = false;
+  float soft_cap = 0;
+  bool sinks = false;
+};
+
+// This rank's heads of one attention layer, and their cache.
+class OwnHeads {
+ public:
+  OwnHeads(const Scope& scope, const AttentionConfig& config, CacheKind kind);
+
+  Range kv_heads() const { return kv_heads_; }
+  Range query_heads() const { return kv_heads_ * (config_.query_heads / config_.kv_heads); }
+
+  // The same heads and cache, for a later layer of the same stage.
+  OwnHeads lent_to(const Scope& scope) const;
+
+  // The queries', the keys' and the values', unless they are fused by group.
+  std::vector<LinearSlice> slices() const;
+  // For `rows` that hold queries, or keys and values, or all three.
+  op::CacheWrite preparation(Tensor rows, bool queries, bool keys, Tensor angles) const;
+  void prepare(Tensor rows, bool queries, bool keys, Tensor angles = {}) const;
+  // Gives every rank all of the heads' results.
+  Tensor attend(Tensor queries) const;
+
+  // All of a layer.
+  Projection attend_to_own_rows(Tensor x, Tensor angles) const;
+  // The same for one that only reads what another has cached.
+  Projection attend_to_cache(Tensor x, Tensor angles = {}) const;
+
+ private:
+  Scope scope_;
+  AttentionConfig config_;
+  Range kv_heads_;
+  CacheId cache_;
 };
 
 // Causal self-attention over the paged cache. Without `angles` nothing is rotated.

@@ -17,6 +17,8 @@ struct Table {
 };
 
 Tensor embed_tokens(const Table& tokens, float scale = 1);
+// For a second table of tokens, in which a row that has media looks up `filler`.
+Tensor embed_tokens_or_filler(const Table& tokens, float scale, TokenId filler);
 Tensor add_position_embeddings(const Table& positions, Tensor x);
 
 // The entries that one of the step's lists names.
@@ -28,7 +30,9 @@ Tensor logit_rows(const Scope& scope, Tensor x);
 // Whole rows of logits, on the first rank.
 Tensor logits(const Table& vocabulary, Tensor x);
 
-// Scales logits, and rules some tokens out, as part of the model: before any log-probability is taken.
-Tensor adjust_logits(const Scope& scope, Tensor logits, float scale, const std::vector<int>& banned);
+// Scales logits, caps them softly, and rules some tokens out, as part of the model: before any
+// log-probability is taken.
+Tensor adjust_logits(const Scope& scope, Tensor logits, float scale, const std::vector<int>& banned = {},
+                     float soft_cap = 0);
 
 }  // namespace tenon

@@ -29,6 +29,16 @@ struct Epilogue {
   float limit = 0;     // of kGegelu
   bool gated = false;  // the slices are gate and up
   Tensor residual;
+  float scale = 1;
+};
+
+// The matrix and the bias of some slices, side by side.
+struct LinearWeights {
+  Weight matrix;
+  Weight bias;
+
+  LinearWeights(const std::vector<LinearSlice>& slices, int inputs, LinearStyle style, bool gated);
+  int outputs() const { return matrix.gated ? matrix.slices.front().channels.size() : matrix.channels(); }
 };
 
 // One product that computes the given slices, side by side, on this rank.
@@ -48,6 +58,7 @@ struct [[nodiscard]] Projection {
   Scope scope;
   Tensor input;
   LinearStyle style;
+  float scale = 1;
 };
 
 Tensor operator+(Tensor residual, const Projection& projection);

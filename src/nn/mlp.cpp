@@ -3,7 +3,6 @@
 #include "nn/sharding.h"
 
 namespace tenon {
-namespace {
 
 std::vector<LinearSlice> gate_and_up(const Scope& scope, const GatedMlpConfig& config) {
   const int width = config.width;
@@ -12,19 +11,17 @@ std::vector<LinearSlice> gate_and_up(const Scope& scope, const GatedMlpConfig& c
     case GatedMlpConfig::Layout::kHalves:
       return {{scope / "gate_up_proj", 2 * width, own}, {scope / "gate_up_proj", 2 * width, own + width}};
     case GatedMlpConfig::Layout::kInterleaved:
-      return {{scope / "up_proj", 2 * width, own, 2, 0}, {scope / "up_proj", 2 * width, own, 2, 1}};
+      return {{scope / config.up, 2 * width, own, 2, 0}, {scope / config.up, 2 * width, own, 2, 1}};
     case GatedMlpConfig::Layout::kSeparate:
       break;
   }
-  return {{scope / "gate_proj", width, own}, {scope / "up_proj", width, own}};
+  return {{scope / config.gate, width, own}, {scope / config.up, width, own}};
 }
-
-}  // namespace
 
 Projection gated_mlp(const Scope& scope, Tensor x, const GatedMlpConfig& config) {
   const Tensor part = local_linear(gate_and_up(scope, config), x, config.style,
                                    {.activation = config.activation, .limit = config.limit, .gated = true});
-  return {scope / "down_proj", gather(scope, part, config.width), config.style};
+  return {scope / config.down, gather(scope, part, config.width), config.style};
 }
 
 Projection plain_mlp(const Scope& up, const Scope& down, Tensor x, int width, Activation activation,

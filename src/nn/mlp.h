@@ -1,5 +1,7 @@
 #pragma once
 
+#include <string>
+#include <vector>
 #include "nn/linear.h"
 
 namespace tenon {
@@ -7,9 +9,9 @@ namespace tenon {
 struct GatedMlpConfig {
   // Where a checkpoint keeps the gate and up layers.
   enum class Layout : uint8_t {
-    kSeparate,     // gate_proj and up_proj
+    kSeparate,     // gate and up
     kHalves,       // gate_up_proj: all of the gate, then all of up
-    kInterleaved,  // up_proj: a gate channel, an up channel, and so on
+    kInterleaved,  // up: a gate channel, an up channel, and so on
   };
 
   int width = 0;
@@ -17,7 +19,13 @@ struct GatedMlpConfig {
   LinearStyle style;
   Layout layout = Layout::kSeparate;
   float limit = 0;  // of kGegelu
+  std::string gate = "gate_proj";
+  std::string up = "up_proj";
+  std::string down = "down_proj";
 };
+
+// This rank's channels of the two.
+std::vector<LinearSlice> gate_and_up(const Scope& scope, const GatedMlpConfig& config);
 
 // down_proj(activation(gate(x)) * up(x))
 Projection gated_mlp(const Scope& scope, Tensor x, const GatedMlpConfig& config);

@@ -3,23 +3,42 @@
 namespace tenon {
 namespace {
 
-Tensor norm(const Scope& scope, Tensor x, WeightId bias, float epsilon) {
+Tensor record_norm(const Scope& scope, Tensor x, op::Norm norm) {
   const Tensor out = scope.builder().tensor(x.rows, x.width);
-  scope.builder().record(op::Norm{x.id, replicated_vector(scope / "weight", x.width), bias, epsilon, out.id});
+  norm.in = x.id;
+  norm.out = out.id;
+  scope.builder().record(norm);
   return out;
 }
 
 }  // namespace
 
-WeightId replicated_vector(const Scope& scope, int width) {
+WeightId replicated_vector(const Scope& scope, int width, float offset, float scale) {
   const WeightSlice whole{{scope.name(), {width}}, {0, width}};
-  return scope.builder().weight({.kind = Weight::Kind::kVector, .slices = {whole}});
+  return scope.builder().weight(
+      {.kind = Weight::Kind::kVector, .slices = {whole}, .offset = offset, .scale = scale});
 }
 
-Tensor rms_norm(const Scope& scope, Tensor x, float epsilon) { return norm(scope, x, kNone, epsilon); }
+WeightId constant_vector(const Scope& scope, int width, float value) {
+  return replicated_vector(Scope(scope.recording()), width, value);
+}
+
+Tensor Normalized::value() const { return Tensor() + *this; }
+
+Tensor operator+(Tensor residual, const Normalized& normalized) {
+  const auto& [scope, input, gain, epsilon, scale] = normalized;
+  return record_norm(scope, input,
+                     {.gain = gain, .epsilon = epsilon, .residual = residual.id, .scale = scale});
+}
+
+Tensor rms_norm(const Scope& scope, Tensor x, float epsilon) {
+  return Normalized{scope, x, replicated_vector(scope / "weight", x.width), epsilon}.value();
+}
 
 Tensor layer_norm(const Scope& scope, Tensor x, float epsilon) {
-  return norm(scope, x, replicated_vector(scope / "bias", x.width), epsilon);
+  const WeightId bias = replicated_vector(scope / "bias", x.width);
+  return record_norm(
+      scope, x, {.gain = replicated_vector(scope / "weight", x.width), .bias = bias, .epsilon = epsilon});
 }
 
 }  // namespace tenon

@@ -5,20 +5,18 @@
 namespace tenon {
 namespace {
 
-Tensor record_sum(const Scope& scope, Tensor left, Tensor right, op::Add sum) {
-  const Tensor out = scope.builder().tensor(left.rows, left.width);
-  sum.left = left.id;
-  sum.right = right.id;
-  sum.out = out.id;
-  scope.builder().record(sum);
+template <typename Specific>
+Tensor record(const Scope& scope, Specific op, Rows rows, int width) {
+  const Tensor out = scope.builder().tensor(rows, width);
+  op.out = out.id;
+  scope.builder().record(std::move(op));
   return out;
 }
 
-Tensor record_pick(const Scope& scope, op::Pick pick, Rows rows, int width) {
-  const Tensor out = scope.builder().tensor(rows, width);
-  pick.out = out.id;
-  scope.builder().record(std::move(pick));
-  return out;
+Tensor record_sum(const Scope& scope, Tensor left, Tensor right, op::Add sum) {
+  sum.left = left.id;
+  sum.right = right.id;
+  return record(scope, sum, left.rows, left.width);
 }
 
 }  // namespace
@@ -33,28 +31,61 @@ Tensor add_against_gate(Tensor left, const Scope& gate, Tensor right) {
   return record_sum(gate, left, right, {.gate = replicated_vector(gate, 1), .complement = true});
 }
 
+Tensor clamp(Tensor x, const Scope& low, const Scope& high, Activation activation) {
+  const auto number_at = [](const Scope& scope) {
+    return scope.builder().weight({.kind = Weight::Kind::kVector, .slices = {{{scope.name(), {}}, {0, 1}}}});
+  };
+  return record(low, op::Elementwise{x.id, number_at(low), number_at(high), activation}, x.rows, x.width);
+}
+
+Tensor multiply(const Scope& scope, Tensor x, Tensor factor, int column) {
+  return record(scope, op::Elementwise{.in = x.id, .factor = factor.id, .factor_column = column}, x.rows,
+                x.width);
+}
+
+Tensor pool_rows(const Scope& scope, Tensor x, int group, float scale, WeightId bias, WeightId gain) {
+  return record(scope, op::PoolRows{x.id, group, scale, bias, gain}, Rows::kFeatures, x.width);
+}
+
+Tensor join_columns(const Scope& scope, const std::vector<Tensor>& parts) {
+  op::Pick pick;
+  int width = 0;
+  for (const Tensor& part : parts) {
+    pick.parts.push_back({part.id, {0, part.width}, 0, width});
+    width += part.width;
+  }
+  return record(scope, std::move(pick), parts.front().rows, width);
+}
+
+Tensor take_columns(const Scope& scope, Tensor x, Range columns) {
+  return record(scope, op::Pick{.parts = {{x.id, columns}}}, x.rows, columns.size());
+}
+
 Tensor pick_rows(const Scope& scope, Tensor x, ListId list, Rows rows) {
   return stack_rows(scope, x, list, 1, rows);
 }
 
 Tensor stack_rows(const Scope& scope, Tensor x, ListId list, int count, Rows rows) {
   op::Pick pick{list, count};
-  for (int member = 0; member < count; ++member) pick.parts.push_back({x.id, member, member * x.width});
-  return record_pick(scope, std::move(pick), rows, count * x.width);
+  for (int member = 0; member < count; ++member)
+    pick.parts.push_back({x.id, {0, x.width}, member, member * x.width});
+  return record(scope, std::move(pick), rows, count * x.width);
 }
 
 Tensor interleave_rows(const Scope& scope, Tensor x, ListId list, int count, Rows rows) {
   op::Pick pick{list, count};
-  for (int member = 0; member < count; ++member) pick.parts.push_back({x.id, member, member, count});
-  return record_pick(scope, std::move(pick), rows, count * x.width);
+  for (int member = 0; member < count; ++member)
+    pick.parts.push_back({x.id, {0, x.width}, member, member, count});
+  return record(scope, std::move(pick), rows, count * x.width);
 }
 
 Tensor join_interleaved(const Scope& scope, Tensor first, const std::vector<Tensor>& others, ListId list,
                         Rows rows) {
   const auto count = static_cast<int>(others.size());
-  op::Pick pick{list, 1, {{first.id}}};
-  for (int i = 0; i < count; ++i) pick.parts.push_back({others[i].id, 0, first.width + i, count});
-  return record_pick(scope, std::move(pick), rows, (1 + count) * first.width);
+  op::Pick pick{list, 1, {{first.id, {0, first.width}}}};
+  for (int i = 0; i < count; ++i)
+    pick.parts.push_back({others[i].id, {0, first.width}, 0, first.width + i, count});
+  return record(scope, std::move(pick), rows, (1 + count) * first.width);
 }
 
 }  // namespace tenon

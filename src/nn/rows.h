@@ -4,7 +4,7 @@
 
 #include "nn/scope.h"
 
-// Sums of tensors, and rearrangements of their rows. Every rank does these whole.
+// Arithmetic on tensors, and rearrangements of their rows. Every rank does these whole.
 namespace tenon {
 
 Tensor add(const Scope& scope, Tensor left, Tensor right);
@@ -13,6 +13,17 @@ Tensor add(const Scope& scope, Tensor left, Tensor right);
 Tensor add_gated(Tensor left, const Scope& gate, Tensor right, ListId rows = kNone);
 // left + (1 - tanh(gate)) * right
 Tensor add_against_gate(Tensor left, const Scope& gate, Tensor right);
+
+// activation(x), once it is clamped between the numbers that `low` and `high` name.
+Tensor clamp(Tensor x, const Scope& low, const Scope& high, Activation activation = Activation::kIdentity);
+// `x` times as many columns of `factor`, from a whole panel on.
+Tensor multiply(const Scope& scope, Tensor x, Tensor factor, int column = 0);
+// See op::PoolRows. The result has a row for each of an encoder's features.
+Tensor pool_rows(const Scope& scope, Tensor x, int group, float scale, WeightId bias = kNone,
+                 WeightId gain = kNone);
+
+Tensor join_columns(const Scope& scope, const std::vector<Tensor>& parts);
+Tensor take_columns(const Scope& scope, Tensor x, Range columns);
 
 // The rows of `x` that a list names.
 Tensor pick_rows(const Scope& scope, Tensor x, ListId list, Rows rows);

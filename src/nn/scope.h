@@ -4,6 +4,8 @@
 #include <string>
 #include <vector>
 
+#include <map>
+#include <utility>
 #include "graph/builder.h"
 
 namespace tenon {
@@ -12,8 +14,9 @@ namespace tenon {
 struct Recording {
   Builder builder;
   bool has_encoder = false;  // whether any rank has
-  // Each rank's KV elements per position in this stage's layers so far.
-  PerCacheGroup<std::vector<int64_t>> cached_width;
+  // For each kind of cache and each group, every rank's KV elements per position in this stage's layers so
+  // far.
+  std::map<std::pair<CacheKind, int>, std::vector<int64_t>> cached_width;
   Tensor features;  // once a layer of this stage has asked for them
 };
 

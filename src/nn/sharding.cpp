@@ -13,8 +13,9 @@ Range own_channels(const Scope& scope, int channels) {
   return channels_of_rank(channels, scope.builder().ranks(), scope.builder().rank());
 }
 
-Range deal_heads(const Scope& scope, CacheGroup group, int heads, int head_size) {
-  std::vector<int64_t>& cached = scope.recording().cached_width[group];
+Range deal_heads(const Scope& scope, const CacheShape& whole) {
+  const auto [kind, heads, head_size, group] = whole;
+  std::vector<int64_t>& cached = scope.recording().cached_width[{kind, group}];
   const int ranks = scope.builder().ranks();
   cached.resize(ranks);
   std::vector<int> lightest(ranks);
@@ -33,7 +34,7 @@ Range deal_heads(const Scope& scope, CacheGroup group, int heads, int head_size)
 Tensor gather(const Scope& scope, Tensor part, int width) {
   Builder& builder = scope.builder();
   if (builder.ranks() == 1) return part;
-  const Tensor whole = builder.tensor(part.rows, width);
+  const Tensor whole = builder.tensor(part.rows, width, part.element);
   builder.record(op::Gather{part.id, whole.id});
   return whole;
 }

@@ -10,7 +10,7 @@ Range own_channels(const Scope& scope, int channels);
 
 // This rank's KV heads in the next attention layer. Leftover heads go to the ranks that cache the least so
 // far, so they rotate from layer to layer and memory stays even.
-Range deal_heads(const Scope& scope, CacheGroup group, int heads, int head_size);
+Range deal_heads(const Scope& scope, const CacheShape& whole);
 
 // Joins the ranks' parts into a tensor of `width` on every rank.
 Tensor gather(const Scope& scope, Tensor part, int width);

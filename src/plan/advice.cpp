@@ -72,8 +72,8 @@ class Advisor {
   Advice other_cache_size() const {
     if (!options_.num_gpu_blocks_override && !options_.kv_cache_memory_bytes) return std::nullopt;
     EngineOptions options = options_;
-    const auto blocks = static_cast<int>(
-        ceil_div(std::max<int64_t>(attempt_.cache_tokens, attempt_.bounds.max_length), options.block_size));
+    const int blocks = ceil_div(std::max(attempt_.usable_blocks, attempt_.bounds.sequence_blocks()),
+                                static_cast<int>(attempt_.bounds.cache_groups.size()));
     options.num_gpu_blocks_override = blocks;
     return if_it_fits(options,
                       {{"--num-gpu-blocks-override", std::to_string(blocks)}, "another size of cache"});
@@ -86,7 +86,7 @@ class Advisor {
       return if_it_fits(options, {{"--enable-chunked-prefill"}, "chunked prefill"});
     options.max_num_batched_tokens = kLeastTokenBudget;
     if (!planner_.with(options).attempt().fits()) return std::nullopt;
-    for (int tokens = attempt_.bounds.tokens / 2; tokens >= kLeastTokenBudget; tokens /= 2) {
+    for (int tokens = attempt_.bounds.token_budget() / 2; tokens >= kLeastTokenBudget; tokens /= 2) {
       options.max_num_batched_tokens = tokens;
       Advice advice =
           if_it_fits(options, {{"--max-num-batched-tokens", std::to_string(tokens)}, "smaller steps"});

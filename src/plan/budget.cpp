@@ -45,9 +45,8 @@ struct CacheCost {
   uint64_t page = 0;
 
   void add(const Attempt::Rank& rank) {
-    block += block_bytes(rank.layout, CacheGroup::kSelf);
-    if (rank.draft) block += block_bytes(*rank.draft, CacheGroup::kSelf);
-    page += block_bytes(rank.layout, CacheGroup::kCross);
+    block += rank.layout.block_bytes + (rank.draft ? rank.draft->block_bytes : 0);
+    page += rank.layout.page_bytes;
   }
   uint64_t of(uint64_t blocks) const { return blocks * block + rule.pages_with(blocks) * page; }
   // A stage without layers needs no cache, so it sets no limit.
@@ -120,7 +119,9 @@ struct Wish {
 Wish wish_of(const EngineOptions& options, const Attempt& attempt, const std::vector<Memory>& memories,
              const PageRule& rule) {
   if (const auto blocks = options.num_gpu_blocks_override) {
-    return {static_cast<uint64_t>(*blocks), fmt::format("--num-gpu-blocks-override {}", *blocks)};
+    // The flag counts blocks of all the layers.
+    return {std::min(kMaxBlocks, *blocks * attempt.bounds.cache_groups.size()),
+            fmt::format("--num-gpu-blocks-override {}", *blocks)};
   }
   Wish wish;
   if (const auto bytes = options.kv_cache_memory_bytes) {
@@ -186,7 +187,7 @@ void share_out(const Memory& memory, Attempt& attempt) {
 
 void fit_cache(const EngineOptions& options, const Host& host, Attempt& attempt) {
   const int length = attempt.bounds.max_length;
-  const auto one_sequence = static_cast<uint64_t>(ceil_div(length, options.block_size));
+  const auto one_sequence = static_cast<uint64_t>(attempt.bounds.sequence_blocks());
   const PageRule rule{static_cast<uint64_t>(attempt.media ? attempt.media->least_pages : 0), one_sequence,
                       static_cast<uint64_t>(ceil_div(std::min(length, kTokensPerPage), options.block_size))};
   const std::vector<Memory> memories = memories_of(options, host, attempt, rule);
@@ -203,7 +204,9 @@ void fit_cache(const EngineOptions& options, const Host& host, Attempt& attempt)
       worst = &memory;
     }
   }
-  attempt.cache_tokens = static_cast<int64_t>(usable) * options.block_size;
+  attempt.usable_blocks = static_cast<int>(usable);
+  // With windows, what a token takes depends on its sequence's length. This counts those of the longest.
+  attempt.cache_tokens = static_cast<int64_t>(usable * round_up(length, options.block_size) / one_sequence);
   if (worst != nullptr) {
     attempt.problem =
         shortage_of(*worst, blocks > one_sequence ? wish.flag : length_flag, blocks, options, attempt);
@@ -212,11 +215,11 @@ void fit_cache(const EngineOptions& options, const Host& host, Attempt& attempt)
                                   wish.flag, attempt.cache_tokens);
   }
 
-  attempt.blocks[CacheGroup::kSelf] = static_cast<int>(blocks);
-  attempt.blocks[CacheGroup::kCross] = static_cast<int>(rule.pages_with(blocks));
+  attempt.blocks = static_cast<int>(blocks);
+  attempt.pages = static_cast<int>(rule.pages_with(blocks));
   for (Attempt::Rank& rank : attempt.ranks) {
-    lay_out_cache(attempt.blocks, rank.layout);
-    if (rank.draft) lay_out_cache(attempt.blocks, *rank.draft);
+    lay_out_cache(attempt.blocks, attempt.pages, rank.layout);
+    if (rank.draft) lay_out_cache(attempt.blocks, attempt.pages, *rank.draft);
   }
   for (const Memory& memory : memories) share_out(memory, attempt);
 }

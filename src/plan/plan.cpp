@@ -33,7 +33,7 @@ void add_draft(const RankLayout& draft, PlanReport::Rank& rank) {
   rank.kv_cache_bytes += draft.cache_bytes;
   rank.activation_bytes += draft.arena_bytes;
   rank.live_activation_bytes += draft.live_bytes;
-  rank.kv_bytes_per_token += block_bytes(draft, CacheGroup::kSelf) / draft.bounds.block_size;
+  rank.kv_bytes_per_token += token_bytes(draft);
 }
 
 std::vector<PlanReport::Rank> report_ranks(const Planner& planner, const Attempt& attempt) {
@@ -42,20 +42,19 @@ std::vector<PlanReport::Rank> report_ranks(const Planner& planner, const Attempt
   for (const Attempt::Rank& rank : attempt.ranks) {
     const Program& program = planner.programs()[ranks.size()];
     const RankLayout& layout = rank.layout;
-    ranks.push_back(
-        {.device = device_name(rank.device),
-         .role = role_of(program),
-         .stage = program.seat.stage,
-         .threads = rank.device.kind == Device::kCpu ? rank.threads : 0,
-         .budget_bytes = rank.budget_bytes,
-         .weights_bytes = layout.weights_bytes,
-         .kv_cache_bytes = layout.cache_bytes,
-         .activation_bytes = layout.arena_bytes,
-         .encoder_cache_bytes = layout.encoder_cache_bytes,
-         .reserve_bytes = rank.reserve_bytes,
-         .total_bytes = rank.total_bytes(),
-         .live_activation_bytes = layout.live_bytes,
-         .kv_bytes_per_token = block_bytes(layout, CacheGroup::kSelf) / attempt.bounds.block_size});
+    ranks.push_back({.device = device_name(rank.device),
+                     .role = role_of(program),
+                     .stage = program.seat.stage,
+                     .threads = rank.device.kind == Device::kCpu ? rank.threads : 0,
+                     .budget_bytes = rank.budget_bytes,
+                     .weights_bytes = layout.weights_bytes,
+                     .kv_cache_bytes = layout.cache_bytes,
+                     .activation_bytes = layout.arena_bytes,
+                     .encoder_cache_bytes = layout.encoder_cache_bytes,
+                     .reserve_bytes = rank.reserve_bytes,
+                     .total_bytes = rank.total_bytes(),
+                     .live_activation_bytes = layout.live_bytes,
+                     .kv_bytes_per_token = token_bytes(layout)});
     if (rank.draft) add_draft(*rank.draft, ranks.back());
   }
   const std::vector<Range> shares = ranks_by_process(planner.options());
@@ -65,7 +64,7 @@ std::vector<PlanReport::Rank> report_ranks(const Planner& planner, const Attempt
 
 std::optional<PlanReport::Media> report_media(const Planner& planner, const Attempt& attempt) {
   if (!attempt.media) return std::nullopt;
-  const int pages = attempt.blocks[CacheGroup::kCross];
+  const int pages = attempt.pages;
   const int items = attempt.media->most_items;
   return PlanReport::Media{.modality = std::string(planner.model().encoder->spec.modality()),
                            .mode = planner.options().mm_encoder_tp_mode,
@@ -134,7 +133,7 @@ PlanReport report_on(const Planner& planner, const Attempt& attempt) {
           .tensor_parallel_size = planner.options().tensor_parallel_size,
           .pipeline_parallel_size = planner.options().pipeline_parallel_size,
           .max_model_len = bounds.max_length,
-          .max_num_batched_tokens = bounds.tokens,
+          .max_num_batched_tokens = bounds.token_budget(),
           .kv_cache_tokens = attempt.cache_tokens,
           .host_bytes = attempt.host_bytes,
           .ranks = report_ranks(planner, attempt),
@@ -186,6 +185,7 @@ Plan try_plan(const Model& model, const EngineOptions& options, const Host& host
   Attempt attempt = planner.best_attempt();
   Plan plan{.bounds = attempt.bounds,
             .blocks = attempt.blocks,
+            .pages = attempt.pages,
             .media = attempt.media,
             .report = report_on(planner, attempt)};
 

@@ -23,7 +23,8 @@ struct Plan {
 
   Bounds bounds;
   std::vector<Rank> ranks;  // stage by stage, and then those that only encode
-  PerCacheGroup<int> blocks;
+  int blocks = 0;           // of the pool
+  int pages = 0;            // of the cross cache
   std::optional<MediaRules> media;
   PlanReport report;
   // Of a draft model: one rank beside the sampling rank, whose cache has the same blocks.

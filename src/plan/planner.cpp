@@ -135,13 +135,20 @@ Bounds Planner::bounds(int length, const std::optional<MediaRules>& media) const
                 .weight_type = weight_type,
                 .cache_type = options_.kv_cache_dtype.value_or(weight_type),
                 .sequences = std::min(tokens, options_.max_num_seqs),
-                .fp8_inputs = options_.gpus_have_fp8};
+                .fp8_inputs = options_.gpus_have_fp8,
+                .cache_groups = model_->cache_groups};
+  for (const Program& program : *programs_)
+    bounds.experts_per_token = std::max(bounds.experts_per_token, program.experts_per_token);
+  // A draft model's cache follows the first group's table, which must then keep every block.
+  if (draft_) bounds.cache_groups.front().window = 0;
   if (media) {
     bounds.encoder = model_->encoder->rows;
     bounds.encoder_batch = media->pieces_per_pass;
     bounds.feature_width = model_->encoder->feature_width;
     bounds.feature_slots = media->feature_slots;
     bounds.items = model_->encoder->cross_attended ? media->most_items : 0;
+    if (model_->encoder->is_seen_whole) bounds.overrun = bounds.encoder.features - 1;
+    bounds.tokens += bounds.overrun;
   }
   return on_device(bounds, options_.device);
 }
@@ -180,8 +187,9 @@ Attempt Planner::without_cache(int length, int pass_rows) const {
     attempt.host_bytes += kDriverHostBytes + gpu::host_bytes(program, attempt.ranks.back().layout);
   }
   // The pool is idle while weights load, so transposing them takes its place.
-  const bool transposes =
-      model_->quantization == Quantization::kAwq || model_->quantization == Quantization::kGptq;
+  const bool transposes = model_->quantization == Quantization::kAwq ||
+                          model_->quantization == Quantization::kGptq ||
+                          std::ranges::any_of(model_->stacked_tensors, &StackedTensor::transposed);
   const uint64_t loading_bytes = transposes ? own_threads * ColumnCache::kBytesPerThread : 0;
   attempt.host_bytes += std::max(options_.host_pool_bytes, loading_bytes) + options_.tls_bytes +
                         (attempt.media ? attempt.media->host_bytes : 0) + kProcessBytes +
@@ -194,6 +202,7 @@ void Planner::add_draft(Attempt& attempt) const {
   const Program& program = draft_->programs().front();
   const int length = std::min(attempt.bounds.max_length, draft_->model().max_length);
   rank.draft = lay_out_rank(program, draft_->bounds(length, std::nullopt), rank.device.kind, rank.threads);
+  keep_layers_apart(*rank.draft);
   if (rank.device.kind != Device::kCpu) attempt.host_bytes += gpu::host_bytes(program, *rank.draft);
 }
 
@@ -208,10 +217,10 @@ Attempt Planner::attempt(int length, int pass_rows) const {
     const std::string problem = problem_with_types(draft_->bounds(length, {}), options_);
     if (!problem.empty()) attempt.problem = "The draft model cannot run. " + problem;
   }
-  if (attempt.fits() && !options_.enable_chunked_prefill && attempt.bounds.tokens < length) {
+  if (attempt.fits() && !options_.enable_chunked_prefill && attempt.bounds.token_budget() < length) {
     attempt.problem = fmt::format(
         "Without chunked prefill, --max-num-batched-tokens {} must be at least --max-model-len {}.",
-        attempt.bounds.tokens, length);
+        attempt.bounds.token_budget(), length);
   }
   return attempt;
 }

@@ -5,6 +5,7 @@
 #include "backend/gpu/sizing.h"
 #include "backend/host/sizing.h"
 #include "base/error.h"
+#include "graph/description.h"
 
 namespace tenon {
 namespace {
@@ -107,10 +108,9 @@ std::vector<int> cpu_threads_of(const EngineOptions& options, const Host& host,
 size_t gathered_bytes(const Program& program, const Bounds& bounds) {
   size_t most = 0;
   for (const Op& op : program.ops) {
-    const auto* gather = std::get_if<op::Gather>(&op);
-    const auto* embed = std::get_if<op::Embed>(&op);
-    if (gather == nullptr && embed == nullptr) continue;
-    const auto [rows, width] = program.tensors[gather != nullptr ? gather->out : embed->out];
+    const OpDescription description = describe(program, op);
+    if (!description.is_collective() || description.taken == kNone) continue;
+    const auto [rows, width, element] = program.tensors[description.taken];
     most = std::max(most, sizeof(float) * bounds.rows(rows) * width);
   }
   return most;

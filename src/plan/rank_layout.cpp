@@ -3,9 +3,12 @@
 #include <algorithm>
 #include <iterator>
 
+#include <array>
+#include <numeric>
 #include "backend/gpu/fusion.h"
 #include "backend/gpu/sizing.h"
 #include "backend/host/sizing.h"
+#include "graph/description.h"
 #include "plan/arena.h"
 
 namespace tenon {
@@ -37,7 +40,7 @@ std::vector<Lifetime> tensor_lifetimes(const Program& program, const RankLayout&
     lifetimes.push_back({size_of(type) * stride * rows, {sampling, 0}});
   }
   for (int index = 0; index < sampling; ++index) {
-    for (const TensorId tensor : tensors_of(program.ops[index])) {
+    for (const TensorId tensor : describe(program, program.ops[index]).tensors) {
       Range& ops = lifetimes[tensor].ops;
       ops.begin = std::min(ops.begin, index);
       // What the body leaves for the head is read again for every chunk.
@@ -63,13 +66,12 @@ void extend_for_gpu(const Program& program, std::span<Lifetime> tensors) {
     live_at(offered, index);
     if (gpu::can_write_cache(program, index))
       live_at(std::get<op::CacheWrite>(program.ops[index - 1]).angles, index);
-    if (const auto* receive = std::get_if<op::Receive>(&op)) live_at(receive->out, program.body_begin);
-    if (const auto* gather = std::get_if<op::Gather>(&op)) {
-      live_at(gather->out, std::max(0, index - 1));
-      offered = gather->in;
-    } else if (gpu::is_exchange(op)) {
-      offered = std::get<op::Embed>(op).out;
-    }
+    const OpDescription description = describe(program, op);
+    if (description.exchange == OpDescription::Exchange::kReceive)
+      live_at(description.taken, program.body_begin);
+    if (description.exchange == OpDescription::Exchange::kColumns)
+      live_at(description.taken, std::max(0, index - 1));
+    if (description.is_collective()) offered = description.given;
   }
 }
 
@@ -112,7 +114,7 @@ void lay_out_arena(const Program& program, bool on_gpu, RankLayout& layout) {
     const Op& op = program.ops[index];
     const int first = gpu::gets_fp8_from_norm(program, index, bounds) ? index - 1 : index;
     lifetimes.push_back({sizing.scratch_bytes(program, op, bounds),
-                         gpu::constants_of(op).empty() ? Range{first, index + 1} : always});
+                         describe(program, op).constants.empty() ? Range{first, index + 1} : always});
   }
   const size_t first_page = lifetimes.size();
   std::ranges::copy(page_lifetimes(program, layout), std::back_inserter(lifetimes));
@@ -146,6 +148,25 @@ void lay_out_arena(const Program& program, bool on_gpu, RankLayout& layout) {
   layout.live_bytes = arena.live_bytes;
 }
 
+void size_blocks(bool on_gpu, RankLayout& layout) {
+  std::array<size_t, kMaxCacheGroups> group_bytes{};
+  // A GPU counts its way to a block in a layer's tiles.
+  size_t alignment = 1;
+  for (const RankLayout::CachePlace& place : layout.caches) {
+    const PageGeometry& page = place.page;
+    if (page.shape.kind == CacheKind::kCross) layout.page_bytes += page.bytes();
+    if (page.shape.kind != CacheKind::kSelf) continue;
+    group_bytes[page.shape.group] += page.bytes();
+    if (on_gpu) alignment = std::lcm(alignment, page.tile_bytes());
+  }
+  layout.block_bytes = std::ranges::max(group_bytes);
+  if (layout.bounds.cache_groups.size() == 1) return;
+  layout.block_bytes = round_up(layout.block_bytes, alignment);
+  for (RankLayout::CachePlace& place : layout.caches) {
+    if (place.page.shape.kind == CacheKind::kSelf) place.shared_block_bytes = layout.block_bytes;
+  }
+}
+
 void stage_in_arena(RankLayout& layout) {
   layout.arena_bytes = std::max(layout.arena_bytes, layout.staging_bytes);
   layout.staging_threads =
@@ -166,9 +187,11 @@ RankLayout lay_out_rank(const Program& program, const Bounds& bounds, Device dev
   for (const CacheShape& shape : program.caches) {
     layout.caches.push_back({.page = sizing.page_geometry(shape, bounds)});
   }
-  const std::vector<DType> types = gpu::tensor_types(program, bounds);
-  for (size_t i = 0; i < types.size(); ++i) {
-    layout.tensors.push_back({.stride = sizing.row_stride(program.tensors[i].width), .type = types[i]});
+  size_blocks(on_gpu, layout);
+  for (const TensorShape& shape : program.tensors) {
+    layout.tensors.push_back(
+        {.stride = shape.element == Element::kIndex ? shape.width : sizing.row_stride(shape.width),
+         .type = bounds.type_of(shape)});
   }
   if (on_gpu) {
     const bool decodes = program.body_begin < std::ssize(program.ops);
@@ -187,20 +210,31 @@ RankLayout lay_out_rank(const Program& program, const Bounds& bounds, Device dev
   return layout;
 }
 
-size_t block_bytes(const RankLayout& layout, CacheGroup group) {
+size_t token_bytes(const RankLayout& layout) {
   size_t bytes = 0;
-  for (const auto& [offset, page, blocks] : layout.caches)
-    bytes += page.shape.group == group ? page.bytes() : 0;
-  return bytes;
+  for (const RankLayout::CachePlace& place : layout.caches)
+    bytes += place.page.shape.kind == CacheKind::kSelf ? place.page.bytes() : 0;
+  return bytes / layout.bounds.block_size;
 }
 
-void lay_out_cache(const PerCacheGroup<int>& blocks, RankLayout& layout) {
-  layout.cache_bytes = 0;
-  for (auto& [offset, page, count] : layout.caches) {
-    if (page.shape.group == CacheGroup::kEncoder) continue;
-    offset = layout.cache_bytes;
-    count = blocks[page.shape.group];
-    layout.cache_bytes += page.bytes() * count;
+void keep_layers_apart(RankLayout& layout) {
+  layout.block_bytes = token_bytes(layout) * layout.bounds.block_size;
+  for (RankLayout::CachePlace& place : layout.caches) place.shared_block_bytes = 0;
+}
+
+void lay_out_cache(int blocks, int pages, RankLayout& layout) {
+  std::array<size_t, kMaxCacheGroups> in_block{};
+  size_t pool_end = 0;
+  layout.cache_bytes = layout.block_bytes * blocks;
+  for (auto& [offset, page, count, shared_block_bytes] : layout.caches) {
+    if (page.shape.kind == CacheKind::kEncoder) continue;
+    const bool is_cross = page.shape.kind == CacheKind::kCross;
+    count = is_cross ? pages : blocks;
+    size_t& end = is_cross                 ? layout.cache_bytes
+                  : shared_block_bytes > 0 ? in_block[page.shape.group]
+                                           : pool_end;
+    offset = end;
+    end += page.bytes() * (shared_block_bytes > 0 ? 1 : count);
   }
 }
 

@@ -8,9 +8,12 @@ namespace tenon {
 // Places a rank's weights and arena. The cache is left empty, since its size depends on what these leave.
 RankLayout lay_out_rank(const Program& program, const Bounds& bounds, Device device, int threads);
 
-// The bytes of one block of `group` on this rank.
-size_t block_bytes(const RankLayout& layout, CacheGroup group);
+// A draft model's groups all use one block table, so its layers must not share the bytes of a block.
+void keep_layers_apart(RankLayout& layout);
 
-void lay_out_cache(const PerCacheGroup<int>& blocks, RankLayout& layout);
+// Of the keys and values of all its self-attention layers.
+size_t token_bytes(const RankLayout& layout);
+
+void lay_out_cache(int blocks, int pages, RankLayout& layout);
 
 }  // namespace tenon

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "graph/description.h"
 #include "plan/processes.h"
 
 namespace tenon {
@@ -15,27 +16,26 @@ constexpr double kFlopsPerSecond = 50e12;
 constexpr double kNetworkBytesPerSecond = 1.25e9;
 constexpr double kCpuFlopsPerSecond = 1e12;
 
-// The floats of a row that an op brings to its rank.
-int received_width(const Program& program, const Op& op) {
-  const auto width = [&](TensorId id) { return program.tensors[id].width; };
-  if (const auto* gather = std::get_if<op::Gather>(&op)) {
-    return gather->out == kNone ? 0 : width(gather->out) - width(gather->in);
-  }
-  if (const auto* receive = std::get_if<op::Receive>(&op)) return width(receive->out);
-  // One rank owns the row, and which does not change the total.
-  const auto* embed = std::get_if<op::Embed>(&op);
-  return embed != nullptr && program.seat.rank > 0 ? width(embed->out) : 0;
+using Kind = OpDescription::Exchange;
+
+// What a tensor holds for one token.
+uint64_t token_bytes(const Program& program, const Bounds& bounds, TensorId id) {
+  const TensorShape shape = program.tensors[id];
+  return size_of(bounds.type_of(shape)) * program.rows_per_token(shape.rows) * shape.width;
+}
+
+// What an op brings to its rank for one token.
+uint64_t received_bytes(const Program& program, const Bounds& bounds, const OpDescription& op) {
+  // One rank owns a row, and which does not change the total.
+  if (op.taken == kNone || (op.exchange == Kind::kRows && program.seat.rank == 0)) return 0;
+  return token_bytes(program, bounds, op.taken) -
+         (op.exchange == Kind::kColumns ? token_bytes(program, bounds, op.given) : 0);
 }
 
 // A prompt's tokens pass through the body alone.
 double body_flops(const Program& program) {
   double flops = 0;
-  for (int index = program.body_begin; index < program.head_begin; ++index) {
-    const auto* linear = std::get_if<op::Linear>(&program.ops[index]);
-    if (linear == nullptr || program.tensors[linear->in].rows == Rows::kFeatures) continue;
-    const Weight& weight = program.weights[linear->weight];
-    flops += 2.0 * weight.channels() * weight.inputs;
-  }
+  for (const Op& op : program.body()) flops += 2 * static_cast<double>(describe(program, op).token_cost);
   return flops;
 }
 
@@ -50,17 +50,14 @@ struct Exchange {
 std::vector<Exchange> exchanges_of(const Program& program, const Bounds& bounds) {
   std::vector<Exchange> exchanges;
   for (int index = program.body_begin; index < std::ssize(program.ops); ++index) {
-    const Op& op = program.ops[index];
-    const bool in_head = index >= program.head_begin;
-    const auto bytes_of = [&](TensorId id) -> uint64_t {
-      return bounds.element_bytes(in_head ? Rows::kLogits : Rows::kTokens) * program.tensors[id].width;
-    };
-    if (const auto* gather = std::get_if<op::Gather>(&op)) {
-      exchanges.push_back({.in_head = in_head, .takes = gather->out != kNone, .bytes = bytes_of(gather->in)});
-    } else if (const auto* receive = std::get_if<op::Receive>(&op)) {
-      exchanges.push_back({.is_handover = true, .bytes = bytes_of(receive->out)});
-    } else if (const auto* embed = std::get_if<op::Embed>(&op)) {
-      exchanges.push_back({.bytes = program.seat.rank == 0 ? bytes_of(embed->out) : 0});
+    const OpDescription op = describe(program, program.ops[index]);
+    if (op.exchange == Kind::kReceive) {
+      exchanges.push_back({.is_handover = true, .bytes = token_bytes(program, bounds, op.taken)});
+    } else if (op.is_collective()) {
+      const bool gives = op.exchange == Kind::kColumns || program.seat.rank == 0;
+      exchanges.push_back({.in_head = index >= program.head_begin,
+                           .takes = op.taken != kNone,
+                           .bytes = gives ? token_bytes(program, bounds, op.given) : 0});
     }
   }
   return exchanges;
@@ -128,11 +125,9 @@ PlanReport::Traffic traffic_of(std::span<const Program> programs, const Bounds& 
   for (const Program& program : programs) {
     uint64_t body_bytes = 0;
     for (int index = program.body_begin; index < std::ssize(program.ops); ++index) {
-      const Op& op = program.ops[index];
-      const Rows rows = index < program.head_begin ? Rows::kTokens : Rows::kLogits;
-      const uint64_t bytes = bounds.element_bytes(rows) * received_width(program, op);
+      const uint64_t bytes = received_bytes(program, bounds, describe(program, program.ops[index]));
       traffic.bytes += bytes;
-      if (rows == Rows::kTokens) body_bytes += bytes;
+      if (index < program.head_begin) body_bytes += bytes;
     }
     if (device == Device::kCpu) continue;
     traffic.pcie_seconds =

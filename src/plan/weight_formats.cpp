@@ -1,5 +1,7 @@
 #include "plan/weight_formats.h"
 
+#include <algorithm>
+#include <iterator>
 #include "base/error.h"
 
 namespace tenon {
@@ -32,30 +34,58 @@ WeightFormat stored_format(const Model& model, const Weight& weight) {
 
 Weight order_of(const Weight& matrix) {
   const std::string name = matrix.slices.front().tensor.name + std::string(kOrderSuffix);
-  return {.kind = Weight::Kind::kVector, .slices = {{{name, {matrix.inputs}}, {0, matrix.inputs}}}};
+  return {.kind = Weight::Kind::kVector,
+          .slices = {{{name, {matrix.inputs}}, {0, matrix.inputs}}},
+          .experts = matrix.experts};
+}
+
+Weight channel_scales_of(const Weight& matrix) {
+  Weight scales{.kind = Weight::Kind::kVector,
+                .slices = matrix.slices,
+                .gated = matrix.gated,
+                .experts = matrix.experts};
+  for (WeightSlice& slice : scales.slices) {
+    slice.tensor = {slice.tensor.name + std::string(kChannelScalesSuffix),
+                    {slice.transposed ? slice.tensor.shape.back() : slice.tensor.shape.front()}};
+    slice.transposed = false;
+  }
+  return scales;
+}
+
+WeightFormat format_of(const Model& model, Quantization quantization, const Weight& weight) {
+  // A small error in a router sends a token to other experts.
+  if (weight.kind != Weight::Kind::kMatrix || weight.role == Weight::Role::kTable ||
+      weight.role == Weight::Role::kRouter)
+    return {};
+  if (model.stored_format) return stored_format(model, weight.of_expert(0));
+  return weight.in_encoder
+             ? WeightFormat{}
+             : format_made_at_load(quantization, weight.role == Weight::Role::kVocabulary, weight.inputs);
 }
 
 }  // namespace
 
 void assign_formats(const Model& model, Quantization quantization, Program& program) {
-  for (int index = 0; index < std::ssize(program.ops); ++index) {
-    auto* linear = std::get_if<op::Linear>(&program.ops[index]);
-    const auto* embed = std::get_if<op::Embed>(&program.ops[index]);
-    if (linear == nullptr && (embed == nullptr || embed->key != op::Embed::Key::kToken)) continue;
-    Weight& weight = program.weights[linear != nullptr ? linear->weight : embed->table];
-    if (model.stored_format) {
-      weight.format = stored_format(model, weight);
-    } else if (index >= program.body_begin) {
-      const bool is_vocabulary = embed != nullptr || index >= program.head_begin;
-      weight.format = format_made_at_load(quantization, is_vocabulary, weight.inputs);
-    }
-    if (!weight.format.reordered) continue;
-    if (linear == nullptr) {
-      throw ModelError("config.json gives the embedding {} an activation order, which a table cannot have",
-                       weight.slices.front().tensor.name);
-    }
-    linear->order = static_cast<WeightId>(program.weights.size());
-    program.weights.push_back(order_of(weight));
+  std::vector<Weight> vectors;
+  const auto add = [&](Weight vector) {
+    vectors.push_back(std::move(vector));
+    return static_cast<WeightId>(program.weights.size() + vectors.size()) - 1;
+  };
+  for (Weight& weight : program.weights) {
+    weight.format = format_of(model, quantization, weight);
+    if (weight.format.reordered) weight.order = add(order_of(weight));
+    if (weight.format.code == Code::kNvFp4) weight.channel_scales = add(channel_scales_of(weight));
+  }
+  std::ranges::move(vectors, std::back_inserter(program.weights));
+
+  for (const Op& op : program.ops) {
+    const auto* embed = std::get_if<op::Embed>(&op);
+    if (embed == nullptr) continue;
+    const Weight& table = program.weights[embed->table];
+    if (table.order == kNone && table.channel_scales == kNone) continue;
+    throw ModelError("config.json gives the embedding {} {}, which a table cannot have",
+                     table.slices.front().tensor.name,
+                     table.order != kNone ? "an activation order" : "the format NVFP4");
   }
 }
 

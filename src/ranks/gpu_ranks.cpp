@@ -131,8 +131,7 @@ void GpuRanks::capture_graphs() {
 
 gpu::Bucket GpuRanks::bucket_of(const Step& step) const {
   if (step.fill.page != kNone) return {};
-  const bool mixed =
-      step.rows.size() != step.logit_rows.size() || !gpu::has_lone_rows(step, plan_.bounds.block_size);
+  const bool mixed = step.rows.size() != step.logit_rows.size() || !gpu::has_lone_rows(step, plan_.bounds);
   const std::vector<int>& buckets = mixed ? mixed_buckets_ : decode_buckets_;
   const auto rows = std::ranges::lower_bound(buckets, std::ssize(step.rows));
   return rows != buckets.end() ? gpu::Bucket{*rows, !step.masks.empty(), mixed} : gpu::Bucket{};

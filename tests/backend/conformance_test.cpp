@@ -36,11 +36,25 @@ TEST_P(Conformance, RandomModel) {
                           dice);
 }
 
+TEST_P(Conformance, RandomModelWithExperts) {
+  Dice dice(GetParam());
+  Toy toy = dice.toy_with_experts();
+  using Code = WeightFormat::Code;
+  const std::array formats{WeightFormat{},
+                           WeightFormat{.code = Code::kInt8, .bounded = true},
+                           WeightFormat{.code = Code::kInt4, .has_zeros = true, .reordered = true},
+                           WeightFormat{.code = Code::kFp8, .scale_type = DType::kF32},
+                           kMxFp4Format,
+                           kNvFp4Format};
+  toy.format = formats.at(GetParam() % formats.size());
+  check_against_reference(toy, {dice.between(129, 160), dice.between(1, 20)}, dice);
+}
+
 INSTANTIATE_TEST_SUITE_P(Seeds, Conformance, ::testing::Range(0, 60));
 
 TEST(ConformanceAtTheLimits, WidestHead) {
   Dice dice(1);
-  check_against_reference({.layers = 1, .attention = {.query_heads = 2, .kv_heads = 1, .head_size = 256}},
+  check_against_reference({.layers = 1, .attention = {.query_heads = 2, .kv_heads = 1, .head_size = 512}},
                           {140}, dice);
 }
 

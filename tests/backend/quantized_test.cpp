@@ -77,7 +77,7 @@ class Product {
                                   .blocks = blocks.data()};
     const int tiles = ceil_div(rows, cpu::kTileRows);
     kernels.quantize_inputs(operands, {0, rows});
-    kernels.code_linear(operands, {{0, tiles}, tiles, 0, 1, 1});
+    kernels.quantized_linear(operands, {{0, tiles}, tiles, 0, 1, 1});
     std::vector<float> results(rows);
     for (int row = 0; row < rows; ++row) results[row] = operands.out[row].back();
     return results;

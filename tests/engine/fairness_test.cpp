@@ -58,7 +58,7 @@ class Traffic {
 
 TEST(Fairness, AShortPromptPassesLongOnesWithinAFewSteps) {
   check_property(100, [] {
-    Traffic traffic({pick(16, 64), 16, kBlockSize, {{4000}}});
+    Traffic traffic({pick(16, 64), 16, {kBlockSize, 4000}});
     for (int i = pick(1, 6); i > 0; --i) traffic.add(pick(1000, 2000), 5);
     for (int i = pick(0, 10); i > 0; --i) traffic.step();
     RC_ASSERT(traffic.steps_until_done(traffic.add(pick(1, 8), 1), 2) <= 2);
@@ -67,7 +67,7 @@ TEST(Fairness, AShortPromptPassesLongOnesWithinAFewSteps) {
 
 TEST(Fairness, ARequestGetsAPlaceThoughOthersChoicesFillThemAll) {
   check_property(100, [] {
-    Traffic traffic({pick(16, 300), pick(4, 64), kBlockSize, {{20000}}});
+    Traffic traffic({pick(16, 300), pick(4, 64), {kBlockSize, 20000}});
     for (int i = pick(1, 3); i > 0; --i) traffic.add(pick(1, 20), 200, 128);
     for (int i = pick(0, 50); i > 0; --i) traffic.step();
     RC_ASSERT(traffic.steps_until_done(traffic.add(2, 1), 8) <= 8);
@@ -76,7 +76,7 @@ TEST(Fairness, ARequestGetsAPlaceThoughOthersChoicesFillThemAll) {
 
 TEST(Fairness, AStreamGainsATokenInEveryStep) {
   check_property(100, [] {
-    Traffic traffic({pick(16, 64), pick(8, 32), kBlockSize, {{20000}}});
+    Traffic traffic({pick(16, 64), pick(8, 32), {kBlockSize, 20000}});
     traffic.add(5, 300, pick(1, 128));
     const RequestId stream = traffic.add(3, 200);
     while (traffic.tokens_left(stream) == 200) traffic.step();
@@ -95,8 +95,7 @@ TEST(Fairness, LargeWorkEndsThoughSmallWorkNeverDoes) {
     // The cache may have room for the large request only when nothing else runs.
     Traffic traffic({.token_budget = pick(2, 40),
                      .max_sequences = pick(1, 12),
-                     .block_size = kBlockSize,
-                     .blocks = {{prompt / kBlockSize + pick(3, 40)}},
+                     .caches = {kBlockSize, prompt / kBlockSize + pick(3, 40)},
                      .positions_per_token = pick(0, 2) * 50});
     for (int i = pick(0, 5); i > 0; --i) traffic.add(pick(1, 5), pick(1, 5));
     const RequestId last = traffic.add(prompt, 4, choices) + choices - 1;
@@ -109,7 +108,7 @@ TEST(Fairness, LargeWorkEndsThoughSmallWorkNeverDoes) {
 }
 
 TEST(Fairness, APromptThatNeedsTheWholeCacheDoesNotWaitForAllOfAnOlderRequest) {
-  Traffic traffic({64, 16, kBlockSize, {{66}}});
+  Traffic traffic({64, 16, {kBlockSize, 66}});
   const RequestId last = traffic.add(3, 14, 120) + 119;
   traffic.step();
   EXPECT_LE(traffic.steps_until_done(traffic.add(260, 1), 1000), 30);
@@ -117,7 +116,7 @@ TEST(Fairness, APromptThatNeedsTheWholeCacheDoesNotWaitForAllOfAnOlderRequest) {
 }
 
 TEST(Fairness, PrioritiesRuleOverSize) {
-  Traffic traffic({8, 4, kBlockSize, {{100}}});
+  Traffic traffic({8, 4, {kBlockSize, 100}});
   const RequestId small = traffic.add(2, 1, 1, 1);
   EXPECT_EQ(traffic.steps_until_done(traffic.add(80, 1), 10), 10);
   EXPECT_FALSE(traffic.is_done(small));

@@ -28,9 +28,9 @@ class Simulation {
   explicit Simulation(const SchedulerConfig& config)
       : config_(config),
         scheduler_(config),
-        cache_(size_t{kBlockSize} * config.blocks[CacheGroup::kSelf]),
-        slots_(config.feature_slots),
-        pages_(config.blocks[CacheGroup::kCross]) {}
+        cache_(size_t{kBlockSize} * config.caches.blocks),
+        slots_(config.caches.media.slots),
+        pages_(config.caches.media.pages) {}
 
   void add() {
     const int count = pick(0, 3) == 0 ? pick(2, 4) : 1;
@@ -99,7 +99,7 @@ class Simulation {
       RC_ASSERT(kept <= job.unverified);
       job.tokens.resize(job.tokens.size() - (std::exchange(job.unverified, kept) - kept));
     }
-    RC_ASSERT(std::ssize(scheduled.step.rows) <= config_.token_budget);
+    RC_ASSERT(std::ssize(scheduled.step.rows) <= config_.token_budget + config_.caches.media.overrun());
     RC_ASSERT(scheduler_.running() <= config_.max_sequences);
     const EncoderOrders orders = scheduler_.take_orders();
     orders_.insert(orders_.end(), orders.jobs.begin(), orders.jobs.end());
@@ -227,6 +227,7 @@ class Simulation {
       if (!pages_.empty() || !use.positions.contains(row.position)) continue;
       RC_ASSERT(slots_.at(embedded_row(row.token) / kSlotRows) == use.keys);
       RC_ASSERT(embedded_row(row.token) % kSlotRows == row.position - use.positions.begin);
+      RC_ASSERT(row.image_end == (config_.caches.media.is_seen_whole ? use.positions.end : 0));
       return;
     }
     RC_ASSERT(row.token == job.tokens.at(row.position));
@@ -258,9 +259,10 @@ class Simulation {
 
   void run(const ScheduledStep& scheduled) {
     const Step& step = scheduled.step;
-    const auto slot = [&](int sequence, int position) -> uint64_t& {
-      const BlockId block = step.block_table(sequence, CacheGroup::kSelf)[position / kBlockSize];
-      RC_ASSERT(scheduler_.pool().is_held(block));
+    const std::vector<CacheGroup>& groups = config_.caches.groups;
+    const auto slot = [&](int sequence, int group, int position) -> uint64_t& {
+      const BlockId block = step.block(sequence, group, position / kBlockSize);
+      RC_ASSERT(groups[group].window > 0 || scheduler_.pool().is_held(block));
       return cache_.at(block * kBlockSize + position % kBlockSize);
     };
     if (step.fill.page != kNone) pages_.at(step.fill.page) = slots_.at(step.fill.slot);
@@ -268,14 +270,21 @@ class Simulation {
     for (const StepRow& row : step.rows) {
       const Job& job = jobs_[scheduled.requests[row.sequence]];
       check_input(job, row);
-      slot(row.sequence, row.position) = digest(job, row.position) + row.is_long;
+      for (int group = 0; group < std::ssize(groups); ++group)
+        slot(row.sequence, group, row.position) = digest(job, row.position) + row.is_long + 2 * group;
     }
     for (int sequence = 0; sequence < std::ssize(step.sequences); ++sequence) {
       const Job& job = jobs_[scheduled.requests[sequence]];
       const StepRow& last = step.rows[step.sequences[sequence].rows.end - 1];
       RC_ASSERT(job.ended || (last.is_long == 1) == (std::ssize(job.tokens) > config_.short_rope_length));
-      for (int position = 0; position <= last.position; ++position)
-        RC_ASSERT(slot(sequence, position) == digest(job, position) + last.is_long);
+      RC_ASSERT(last.image_end <= last.position + 1);
+      const int first = step.rows[step.sequences[sequence].rows.begin].position;
+      for (int group = 0; group < std::ssize(groups); ++group) {
+        for (int position = groups[group].first_block(first, kBlockSize) * kBlockSize;
+             position <= last.position; ++position) {
+          RC_ASSERT(slot(sequence, group, position) == digest(job, position) + last.is_long + 2 * group);
+        }
+      }
     }
   }
 
@@ -295,21 +304,27 @@ class Simulation {
 TEST(Scheduler, NothingIsMisreadLeakedOrStarved) {
   uint64_t preemptions = 0;
   int accepted_drafts = 0;
-  check_property(900, [&] {
+  check_property(1500, [&] {
     const bool chunked = pick(0, 4) > 0;
     const int slots = pick(0, 2) == 0 ? 0 : pick(1, 4);
-    Simulation simulation(
-        {.token_budget = chunked ? pick(1, 50) : pick(kMaxLength, 90),
-         .max_sequences = pick(1, 8),
-         .block_size = kBlockSize,
-         .blocks = {{kMaxLength / kBlockSize + pick(0, 12), slots == 0 || pick(0, 1) == 0 ? 0 : pick(1, 4)}},
-         .prefix_caching = pick(0, 3) > 0,
-         .chunked_prefill = chunked,
-         .stages = pick(1, 3),
-         .feature_slots = slots,
-         .slot_rows = kSlotRows,
-         .positions_per_token = pick(0, 2) * 8,
-         .short_rope_length = pick(0, 2) == 0 ? pick(1, kMaxLength) : kMaxLength});
+    const int budget = chunked ? pick(1, pick(0, 1) == 0 ? 8 : 50) : pick(kMaxLength, 90);
+    const int pages = slots == 0 || pick(0, 1) == 0 ? 0 : pick(1, 4);
+    CacheConfig caches{kBlockSize,
+                       pick(0, 12),
+                       {},
+                       pick(0, 3) > 0,
+                       {slots, kSlotRows, pages, slots > 0 && pages == 0 && pick(0, 1) == 0}};
+    for (int left = pick(1, 3); left > 0; --left) {
+      const CacheGroup& group = caches.groups.emplace_back(CacheGroup{pick(0, 1) * pick(1, 14), pick(1, 8)});
+      caches.blocks += group.most_blocks(kMaxLength, budget + caches.media.overrun(), kBlockSize);
+    }
+    Simulation simulation({.token_budget = budget,
+                           .max_sequences = pick(1, 8),
+                           .caches = caches,
+                           .chunked_prefill = chunked,
+                           .stages = pick(1, 3),
+                           .positions_per_token = pick(0, 2) * 8,
+                           .short_rope_length = pick(0, 2) == 0 ? pick(1, kMaxLength) : kMaxLength});
     for (int events = pick(1, 120); events > 0; --events) {
       const int event = pick(0, 29);
       if (event < 3) {
@@ -405,7 +420,7 @@ TEST(BlockPool, TellsApartHashesThatDifferOnlyAtTheEnd) {
 }
 
 Scheduler roomy_scheduler(int token_budget, int max_sequences = 8) {
-  return Scheduler({token_budget, max_sequences, kBlockSize, {{100}}});
+  return Scheduler({token_budget, max_sequences, {kBlockSize, 100}});
 }
 
 ScheduledStep step_once(Scheduler& scheduler) {
@@ -434,10 +449,7 @@ TEST(Scheduler, RequestsThatArriveTogetherComputeTheirPrefixOnce) {
 TEST(Scheduler, RequestsThatWaitForOneImageEncodeAndComputeItOnce) {
   Scheduler scheduler({.token_budget = 9,
                        .max_sequences = 8,
-                       .block_size = kBlockSize,
-                       .blocks = {{100}},
-                       .feature_slots = 4,
-                       .slot_rows = 30});
+                       .caches = {.block_size = kBlockSize, .blocks = 100, .media = {4, 30}}});
   for (RequestId id = 0; id < 4; ++id) {
     scheduler.add({.id = id, .tokens = std::vector<TokenId>(33, 1), .pieces = {{.positions = {0, 30}}}});
   }
@@ -455,6 +467,25 @@ TEST(Scheduler, RequestsThatWaitForOneImageEncodeAndComputeItOnce) {
   EXPECT_TRUE(scheduler.take_orders().jobs.empty());
 }
 
+TEST(Scheduler, AWindowGivesItsBlocksBackAndStillHits) {
+  constexpr int kLength = 400;
+  const std::vector<CacheGroup> groups{{}, {8, kBlockSize}, {8, kBlockSize}};
+  // Keeping every block would take 300.
+  Scheduler scheduler({16, 8, {kBlockSize, 125, groups}});
+  std::vector<TokenId> prompt(kLength);
+  std::iota(prompt.begin(), prompt.end(), 0);
+  scheduler.add({.id = 0, .tokens = prompt});
+  while (scheduler.sequence(0).known() < kLength + 2) step_once(scheduler);
+  EXPECT_EQ(scheduler.pool().capacity() - scheduler.pool().free_count(), (kLength / kBlockSize + 1) + 2 * 3);
+  scheduler.remove(0);
+
+  prompt.push_back(7);
+  scheduler.add({.id = 1, .tokens = prompt});
+  EXPECT_EQ(step_once(scheduler).step.rows.size(), 1);
+  EXPECT_EQ(scheduler.sequence(1).cached_tokens, kLength);
+  EXPECT_EQ(scheduler.preemptions(), 0);
+}
+
 TEST(Scheduler, ALongPromptDoesNotHoldUpARunningStream) {
   Scheduler scheduler = roomy_scheduler(8);
   scheduler.add({.id = 0, .tokens = {1}});
@@ -466,7 +497,7 @@ TEST(Scheduler, ALongPromptDoesNotHoldUpARunningStream) {
 }
 
 TEST(Scheduler, DecodingSequencesSpreadOverThePipeline) {
-  Scheduler scheduler({64, 8, kBlockSize, {{100}}, true, true, 3});
+  Scheduler scheduler({64, 8, {kBlockSize, 100}, true, 3});
   for (RequestId id = 0; id < 6; ++id) scheduler.add({.id = id, .tokens = {1}});
   step_once(scheduler);
   for (RequestId first = 0; first < 6; first += 2) {
@@ -475,7 +506,7 @@ TEST(Scheduler, DecodingSequencesSpreadOverThePipeline) {
 }
 
 TEST(Scheduler, APromptFillsThePipelineBesideARunningStream) {
-  Scheduler scheduler({8, 8, kBlockSize, {{100}}, true, true, 3});
+  Scheduler scheduler({8, 8, {kBlockSize, 100}, true, 3});
   scheduler.add({.id = 0, .tokens = {1}});
   scheduler.add({.id = 1, .tokens = std::vector<TokenId>(70, 2)});
   step_once(scheduler);

@@ -5,6 +5,7 @@
 #include "backend/host/sizing.h"
 #include "base/bytes.h"
 #include "base/error.h"
+#include "graph/description.h"
 #include "plan/rank_layout.h"
 #include "support/dice.h"
 
@@ -22,9 +23,7 @@ Model llama_135m() {
       "vocab_size": 49152, "max_position_embeddings": 8192, "tie_word_embeddings": true})"));
 }
 
-int64_t cache_tokens(const Plan& plan) {
-  return int64_t{plan.blocks[CacheGroup::kSelf]} * plan.bounds.block_size;
-}
+int64_t cache_tokens(const Plan& plan) { return int64_t{plan.blocks} * plan.bounds.block_size; }
 
 std::string refusal(const EngineOptions& options, const Host& host = kLaptop) {
   try {
@@ -60,11 +59,11 @@ void check_nothing_is_overwritten(const Plan::Rank& rank) {
       const Op& op = program.ops[index];
       std::ranges::fill(cells(layout.scratch[index], host::scratch_bytes(program, op, layout.bounds)),
                         kScratch);
-      for (const TensorId id : tensors_of(op)) {
+      for (const TensorId id : describe(program, op).tensors) {
         if (!written[id]) std::ranges::fill(cells_of(id), id);
         written[id] = true;
       }
-      for (const TensorId id : tensors_of(op))
+      for (const TensorId id : describe(program, op).tensors)
         ASSERT_TRUE(is_intact(id)) << "tensor " << id << " at op " << index;
     }
     if (program.logits != kNone) {
@@ -94,7 +93,7 @@ TEST(Plan, HoldsEachWeightOnceAndReusesTheArena) {
   const RankLayout layout = make_plan(llama_135m(), {}, kLaptop).ranks.front().layout;
   constexpr size_t kNorms = size_t{61} * 576;  // kept in fp32
   EXPECT_EQ(layout.weights_bytes, 2 * (134'515'008 + kNorms));
-  EXPECT_EQ(block_bytes(layout, CacheGroup::kSelf), 16 * 23'040);
+  EXPECT_EQ(layout.block_bytes, 16 * 23'040);
   EXPECT_LT(layout.arena_bytes, 16 * kMiB);
 }
 

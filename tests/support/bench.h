@@ -63,7 +63,7 @@ class Bench {
   void poison() {
     give(std::vector<float>(2L * toy_.width, NAN));
     const int block_size = plan_.bounds.block_size;
-    for (BlockId block = 0; block < plan_.blocks[CacheGroup::kSelf]; ++block) {
+    for (BlockId block = 0; block < plan_.blocks; ++block) {
       for (int first = 0; first < block_size; first += plan_.bounds.tokens) {
         Step step{.blocks = {block}, .logit_rows = {0}};
         for (int position = first; position < std::min(block_size, first + plan_.bounds.tokens); ++position) {
@@ -78,7 +78,7 @@ class Bench {
 
   // With `whole`, each step takes all that it has room for.
   Logits run(const Sequences& sequences, Dice& dice, bool whole = false) {
-    Step step{.blocks = std::vector<BlockId>(plan_.blocks[CacheGroup::kSelf])};
+    Step step{.blocks = std::vector<BlockId>(plan_.blocks)};
     std::iota(step.blocks.begin(), step.blocks.end(), 0);
     dice.shuffle(step.blocks);
 
@@ -117,7 +117,7 @@ class Bench {
         step.rows.push_back({sequences[s][done[s]], done[s], static_cast<int>(owners.size())});
       }
       step.sequences.push_back(
-          {{first, first + count}, {{s * ceil_div(toy_.max_length, plan_.bounds.block_size)}}});
+          {{first, first + count}, {s * ceil_div(toy_.max_length, plan_.bounds.block_size)}});
       owners.push_back(s);
     }
     return owners;

@@ -57,6 +57,27 @@ class Dice {
     return toy;
   }
 
+  Toy toy_with_experts() {
+    Toy mixed = toy();
+    Routing& routing =
+        mixed.routing.emplace(Routing{.score = one_of({Routing::Score::kSoftmax, Routing::Score::kSigmoid}),
+                                      .normalizes = coin(),
+                                      .scale = 1.5F,
+                                      .groups = between(1, 3)});
+    const int group_size = one_of({2, 3, 7, 23});
+    routing.experts = routing.groups * group_size;
+    routing.top_groups = between(1, routing.groups);
+    routing.top_k = between(1, std::min(5, routing.top_groups * group_size));
+    mixed.biases_choice = routing.score == Routing::Score::kSigmoid && coin();
+
+    AttentionConfig& attention = mixed.attention;
+    attention.sinks = coin();
+    attention.soft_cap = one_of({0.0F, 1.5F});
+    attention.norms_values = attention.head_norm_epsilon && coin();
+    attention.values_are_keys = !attention.fused_qkv && coin();
+    return mixed;
+  }
+
  private:
   uint64_t seed_;
   uint64_t rolls_ = 0;

@@ -33,8 +33,8 @@ Range segments_of(const AttentionOperands& operands, const Run& run) {
     return {0, ceil_div(before_last + run.pages.back().length, numeric::kSegment)};
   }
   const std::vector<StepRow>& rows = operands.step->rows;
-  return {operands.visible(rows[run.rows.begin].position).begin / numeric::kSegment,
-          rows[run.rows.end - 1].position / numeric::kSegment + 1};
+  return {operands.visible(rows[run.rows.begin]).begin / numeric::kSegment,
+          ceil_div(operands.visible(rows[run.rows.end - 1]).end, numeric::kSegment)};
 }
 
 }  // namespace

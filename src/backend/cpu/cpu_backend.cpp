@@ -4,12 +4,22 @@
 #include "backend/cpu/quantized_panels.h"
 
 namespace tenon {
+
 namespace {
 
-// A block of input rows is read once for each panel, so it should stay in the second-level cache. But every
-// block reads all the weights again, so there is a floor.
-constexpr size_t kRowBlockBytes = size_t{256} * 1024;
-constexpr int kLeastBlockTiles = 4;
+// Gives a token's inputs to each of its routed rows. It is quantized only once.
+void spread_token(const cpu::Kernels& kernels, const ExpertOperands& operands, int token) {
+  const LinearOperands& all = operands.first;
+  const std::span<const int> places = operands.routes.places_of(token);
+  if (!all.weight.format.has_integer_products()) {
+    for (const int place : places) std::ranges::copy(operands.tokens[token], all.in.row(place));
+    return;
+  }
+  const LinearOperands one = operands.of_row(0, places.front());
+  kernels.quantize_inputs(one, {0, 1});
+  for (const int place : places.subspan(1))
+    std::copy(one.blocks_of(0), one.blocks_of(1), all.blocks_of(place));
+}
 
 }  // namespace
 
@@ -40,26 +50,66 @@ void CpuBackend::write_cache(const CacheWriteOperands& operands) {
   for_row_ranges(operands.qkv.rows, 2, [&](Range rows) { kernels_.write_cache(operands, rows); });
 }
 
-void CpuBackend::linear(const LinearOperands& operands) {
-  const WeightFormat& format = operands.weight.format;
-  size_t tile_bytes = sizeof(float) * cpu::kTileRows * static_cast<size_t>(operands.in.width);
-  if (format.is_integer()) {
-    for_row_ranges(operands.out.rows, 4, [&](Range rows) { kernels_.quantize_inputs(operands, rows); });
-    tile_bytes = sizeof(numeric::InputBlock) * cpu::kTileRows * ceil_div(operands.in.width, kQuantBlock);
-  }
-  const auto kernel = format.is_quantized() ? kernels_.code_linear : kernels_.linear;
-  const int tiles = ceil_div(operands.out.rows, cpu::kTileRows);
-  const int blocks =
-      ceil_div(tiles, std::max(kLeastBlockTiles, static_cast<int>(kRowBlockBytes / tile_bytes)));
+void CpuBackend::elementwise(const ElementwiseOperands& operands) {
+  for_row_ranges(operands.out.rows, 8, [&](Range rows) { kernels_.elementwise(operands, rows); });
+}
 
-  // A task's panels lie far apart and the next task's follow them, so each thread reads a few long streams.
-  const int panels = format.is_integer() ? kernels_.integer_panels(operands.out.rows)
-                                         : kernels_.tile_panels(operands.out.rows / tiles);
-  const int all_panels = operands.weight.channels / kPanel;
-  const int groups = std::min(all_panels, round_up(ceil_div(all_panels, panels), pool_.size()));
-  pool_.run(blocks * groups, [&](int task, int /*thread*/) {
-    kernel(operands, {share_of(tiles, blocks, task / groups), tiles, task % groups, groups, panels});
+void CpuBackend::scale_logits(RowsView logits, float scale, float soft_cap) {
+  pool_.run(logits.rows,
+            [&](int row, int /*thread*/) { kernels_.scale_logits(logits[row], scale, soft_cap); });
+}
+
+void CpuBackend::quantize_inputs(const LinearOperands& operands) {
+  if (!operands.weight.format.has_integer_products()) return;
+  for_row_ranges(operands.out.rows, 4, [&](Range rows) { kernels_.quantize_inputs(operands, rows); });
+}
+
+void CpuBackend::linear(const LinearOperands& operands) {
+  quantize_inputs(operands);
+  const cpu::ProductTasks tasks(kernels_, operands, pool_.size());
+  pool_.run(tasks.size(), [&](int task, int /*thread*/) { tasks.run(task); });
+}
+
+void CpuBackend::choose_experts(const host::RouteOperands& operands) {
+  for_row_ranges(operands.logits.rows, 8, [&](Range tokens) { host::choose_experts(operands, tokens); });
+}
+
+// Leaves each expert's inputs side by side, as the dense kernels take them.
+void CpuBackend::group_inputs(const ExpertOperands& operands) {
+  const auto& [first, routes, tokens] = operands;
+  if (first.order != nullptr && first.weight.format.has_integer_products()) {
+    pool_.run(routes.experts, [&](int expert, int /*thread*/) {
+      const Range rows = operands.routes.rows_of(expert);
+      for (int row = rows.begin; row < rows.end; ++row)
+        kernels_.quantize_inputs(operands.of_row(expert, row), {0, 1});
+    });
+  } else if (tokens.data == nullptr) {
+    quantize_inputs(first);
+  } else {
+    for_row_ranges(tokens.rows, 4, [&](Range some) {
+      for (int token = some.begin; token < some.end; ++token) spread_token(kernels_, operands, token);
+    });
+  }
+}
+
+void CpuBackend::expert_linear(const ExpertOperands& operands) {
+  group_inputs(operands);
+  products_.clear();
+  task_ends_.assign(1, 0);
+  for (int expert = 0; expert < operands.routes.experts; ++expert) {
+    const Range rows = operands.routes.rows_of(expert);
+    if (rows.empty()) continue;
+    task_ends_.push_back(task_ends_.back() +
+                         products_.emplace_back(kernels_, operands.of(expert, rows), 1).size());
+  }
+  pool_.run(task_ends_.back(), [&](int task, int /*thread*/) {
+    const auto before = std::ranges::upper_bound(task_ends_, task) - 1;
+    products_[before - task_ends_.begin()].run(task - *before);
   });
+}
+
+void CpuBackend::mix_experts(const MixOperands& operands) {
+  for_row_ranges(operands.out.rows, 2, [&](Range rows) { kernels_.mix_experts(operands, rows); });
 }
 
 void CpuBackend::attend(const AttentionOperands& operands) {

@@ -1,7 +1,9 @@
 #pragma once
 
+#include <vector>
 #include "backend/cpu/attention_tasks.h"
 #include "backend/cpu/kernels.h"
+#include "backend/cpu/product_tasks.h"
 #include "backend/host/host_backend.h"
 #include "base/thread_pool.h"
 
@@ -19,15 +21,25 @@ class CpuBackend final : public HostBackend {
   void unpack(MatrixView matrix, int channel, float* out) override;
   void norm(const NormOperands& operands) override;
   void linear(const LinearOperands& operands) override;
+  void elementwise(const ElementwiseOperands& operands) override;
+  void choose_experts(const host::RouteOperands& operands) override;
+  void expert_linear(const ExpertOperands& operands) override;
+  void mix_experts(const MixOperands& operands) override;
+  void scale_logits(RowsView logits, float scale, float soft_cap) override;
   void write_cache(const CacheWriteOperands& operands) override;
   void attend(const AttentionOperands& operands) override;
 
   template <typename Function>
   void for_row_ranges(int rows, int least_rows, const Function& function);
+  void quantize_inputs(const LinearOperands& operands);
+  void group_inputs(const ExpertOperands& operands);
 
   const cpu::Kernels& kernels_;
   ThreadPool& pool_;
   cpu::AttentionTasks attention_;
+  // For each expert that has rows: its product, and where its tasks end.
+  std::vector<cpu::ProductTasks> products_;
+  std::vector<int> task_ends_;
 };
 
 }  // namespace tenon

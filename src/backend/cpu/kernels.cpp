@@ -6,6 +6,8 @@
 #include <array>
 #include <cstring>
 #include <limits>
+#include <numeric>
+#include <utility>
 
 #ifdef __aarch64__
 #include <sys/auxv.h>
@@ -55,8 +57,11 @@ constexpr Kernels kKernels{
     .integer_panels = integer_panels,
     .linear = linear,
     .quantize_inputs = quantize_inputs,
-    .code_linear = quantized_linear<kNativeDot>,
+    .quantized_linear = quantized_linear<kNativeDot>,
     .norm = norm,
+    .elementwise = elementwise,
+    .mix_experts = mix_experts,
+    .scale_logits = scale_logits,
     .write_cache = write_cache,
     .attend = attend,
     .merge_partials = merge_partials,

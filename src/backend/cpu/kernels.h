@@ -44,8 +44,11 @@ struct Kernels {
   void (*linear)(const LinearOperands&, const LinearTask&) = nullptr;
   // For quantized weights. Integers need the first to have filled LinearOperands::blocks.
   void (*quantize_inputs)(const LinearOperands&, Range rows) = nullptr;
-  void (*code_linear)(const LinearOperands&, const LinearTask&) = nullptr;
+  void (*quantized_linear)(const LinearOperands&, const LinearTask&) = nullptr;
   void (*norm)(const NormOperands&, Range rows) = nullptr;
+  void (*elementwise)(const ElementwiseOperands&, Range rows) = nullptr;
+  void (*mix_experts)(const MixOperands&, Range rows) = nullptr;
+  void (*scale_logits)(std::span<float> row, float scale, float soft_cap) = nullptr;
   void (*write_cache)(const CacheWriteOperands&, Range rows) = nullptr;
   // `next`, if not null, is the task that this thread is likely to run next.
   void (*attend)(const AttentionOperands&, const AttentionTask&, const AttentionTask* next) = nullptr;

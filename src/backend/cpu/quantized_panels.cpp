@@ -22,6 +22,8 @@ class Places {
   std::byte* scales(int group) const {
     return panel_ + (header_bytes_ + block_bytes_ * (format_.group / kQuantBlock)) * group;
   }
+  // Which of a group's elements is the channel's scale for the part `part` of it.
+  int scale_slot(int part) const { return part * kPanel + slot(format_.scale_type); }
   std::byte* zeros(int group) const { return scales(group) + kPanel * size_of(format_.scale_type); }
   // The channel's first code in the block that begins at input `first`.
   std::byte* codes(int group, int first) const {
@@ -68,7 +70,10 @@ void pack_quantized_panels(MatrixView matrix, Range channels, const QuantizedRow
     const std::span<const float> zeros = rows.zeros(row);
     const uint8_t* codes = rows.codes(row).data();
     for (int group = 0, first = 0; first < matrix.inputs; ++group) {
-      store_element(format.scale_type, places.scales(group), places.slot(format.scale_type), scales[group]);
+      for (int part = 0; part < format.scales_in_group(); ++part) {
+        store_element(format.scale_type, places.scales(group), places.scale_slot(part),
+                      scales[group * format.scales_in_group() + part]);
+      }
       if (format.has_zeros) {
         store_element(DType::kBF16, places.zeros(group), places.slot(DType::kBF16), zeros[group]);
       }
@@ -84,15 +89,15 @@ void unpack_quantized_channel(MatrixView matrix, int channel, float* out) {
   const Places places(matrix, channel);
   for (int first = 0; first < matrix.inputs; first += kQuantBlock) {
     const int group = first / format.group;
-    const float scale = load_element(format.scale_type, places.scales(group), places.slot(format.scale_type));
-    auto origin = static_cast<float>(format.middle());
-    if (format.has_zeros)
-      origin += load_element(DType::kBF16, places.zeros(group), places.slot(DType::kBF16));
+    const float zero =
+        format.has_zeros ? load_element(DType::kBF16, places.zeros(group), places.slot(DType::kBF16)) : 0;
     const std::byte* codes = places.codes(group, first);
-    for (int k = 0; k < std::min(kQuantBlock, matrix.inputs - first); ++k) {
-      const int code = code_in_block(format.code, codes, k);
-      out[first + k] = scale * (format.is_integer() ? static_cast<float>(code) - origin
-                                                    : fp8_to_float(static_cast<uint8_t>(code)));
+    const int run = kQuantBlock / format.scales_in_group();
+    for (int part = 0; part < format.scales_in_group(); ++part) {
+      const float scale = load_element(format.scale_type, places.scales(group), places.scale_slot(part));
+      for (int k = part * run; k < std::min((part + 1) * run, matrix.inputs - first); ++k) {
+        out[first + k] = scale * format.value_of(code_in_block(format.code, codes, k), zero);
+      }
     }
   }
 }

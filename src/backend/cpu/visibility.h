@@ -50,9 +50,10 @@ class Visibility {
     const Blocksparse& sparse = operands.sparse;
     for (int i = 0; i < task.queries.size() && operands.is_causal(); ++i) {
       const int query = task.queries.begin + i;
-      const int position = operands.step->rows[query / task.heads.size()].position;
-      const int near = sparse.block == 0 ? 0 : std::max(0, position / sparse.block + 1 - sparse.local_blocks);
-      queries_[i] = {operands.visible(position), near * sparse.block,
+      const StepRow& row = operands.step->rows[query / task.heads.size()];
+      const int near =
+          sparse.block == 0 ? 0 : std::max(0, row.position / sparse.block + 1 - sparse.local_blocks);
+      queries_[i] = {operands.visible(row), near * sparse.block,
                      task.heads.begin + query % task.heads.size()};
     }
   }

@@ -12,7 +12,7 @@ int length_of(const AttentionTask& task) { return task.end_segment - task.first_
 AttentionTask task_of(const AttentionKind& kind, const Run& run, Range rows) {
   AttentionTask task{rows.begin, rows.size(), run.position + rows.begin - run.rows.begin,
                      run.table,  0,           run.segments};
-  if (kind.cache != CacheGroup::kSelf) return task;
+  if (kind.cache != CacheKind::kSelf) return task;
   if (kind.window > 0) task.first_segment = std::max(0, task.position + 1 - kind.window) / numeric::kSegment;
   task.end_segment = ceil_div(task.position + task.rows, numeric::kSegment);
   return task;
@@ -42,7 +42,7 @@ void spread_lone_rows(AttentionWork& work, int lanes, int slots) {
 
 AttentionKind AttentionKind::of(const Program& program, const op::Attention& op) {
   const CacheShape& cache = program.caches[op.cache];
-  return {cache.group, op.query_heads / cache.heads, op.window, op.sparse.block > 0};
+  return {cache.kind, op.query_heads / cache.heads, op.window, op.sparse.block > 0, cache.group};
 }
 
 AttentionWork cut_attention(const AttentionKind& kind, std::span<const Run> runs, int lanes, int slots) {

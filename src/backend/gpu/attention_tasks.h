@@ -11,10 +11,11 @@ namespace tenon::gpu {
 
 // Attention ops of one kind share their tasks.
 struct AttentionKind {
-  CacheGroup cache = CacheGroup::kSelf;
+  CacheKind cache = CacheKind::kSelf;
   int group = 1;  // query heads for each KV head
   int window = 0;
   bool sparse = false;
+  int cache_group = 0;
 
   static AttentionKind of(const Program& program, const op::Attention& op);
   bool operator==(const AttentionKind&) const = default;

@@ -14,9 +14,9 @@ const Specific* op_at(const Program& program, int op) {
 
 bool has_fp8_inputs(const Program& program, int op, const Bounds& bounds) {
   const auto* linear = op_at<op::Linear>(program, op);
-  if (linear == nullptr || !bounds.fp8_inputs || linear->order != kNone) return false;
+  if (linear == nullptr || !bounds.fp8_inputs) return false;
   const Weight& weight = program.weights[linear->weight];
-  return weight.format.code == Code::kFp8 &&
+  return weight.format.code == Code::kFp8 && weight.order == kNone &&
          Matrix{.inputs = weight.inputs, .codes = Codes::of(weight.format)}.scales_whole_pairs();
 }
 
@@ -29,8 +29,8 @@ bool gets_fp8_from_norm(const Program& program, int op, const Bounds& bounds) {
 bool can_write_cache(const Program& program, int op) {
   const auto* write = op_at<op::CacheWrite>(program, op - 1);
   const auto* attention = op_at<op::Attention>(program, op);
-  return write != nullptr && attention != nullptr && write->qkv == attention->qkv &&
-         write->cache == attention->cache && program.caches[write->cache].group == CacheGroup::kSelf;
+  return write != nullptr && attention != nullptr && write->kv_heads > 0 && write->qkv == attention->qkv &&
+         write->cache == attention->cache && program.caches[write->cache].kind == CacheKind::kSelf;
 }
 
 }  // namespace tenon::gpu

@@ -27,7 +27,7 @@ constexpr int kPairDepth = 2 * kDepth;
 
 // Queries in one attention task: its rows times the heads that it takes. A wide task has twice the rows.
 constexpr int kTaskQueries = 64;
-constexpr int kMaxHeadSize = 256;
+constexpr int kMaxHeadSize = 512;
 
 // Sources that one launch of Copy takes.
 constexpr int kMaxSources = 8;
@@ -61,10 +61,13 @@ struct Codes {
 
   static constexpr Codes of(const WeightFormat& format) {
     if (format.code == Code::kPlain) return {};
-    return {format.code, format.group, format.has_zeros ? 3 : format.scale_type == DType::kBF16 ? 1 : 2};
+    return {format.code, format.group,
+            format.has_zeros                                                   ? 3
+            : format.scale_type == DType::kBF16 || format.code == Code::kNvFp4 ? 1
+                                                                               : 2};
   }
   TENON_PORTABLE constexpr int bits() const {
-    return code == Code::kPlain ? 16 : code == Code::kInt4 ? 4 : 8;
+    return code == Code::kPlain ? 16 : code == Code::kInt8 || code == Code::kFp8 ? 8 : 4;
   }
   TENON_PORTABLE constexpr int block_halves() const { return kTile * kDepth * bits() / 16; }
   TENON_PORTABLE constexpr int run() const { return kQuarters * 32 / bits(); }
@@ -116,6 +119,7 @@ struct Cache {
   int block_size = 0;
   Code code = Code::kPlain;  // kInt8 is signed here
   int blocks = 0;
+  int other_tiles = 0;  // in each block, which are other layers'
 
   TENON_PORTABLE int line_halves() const { return code == Code::kPlain ? padded_size : padded_size / 2; }
   TENON_PORTABLE int tile_halves() const {
@@ -123,7 +127,7 @@ struct Cache {
   }
   // Counted in tiles.
   TENON_PORTABLE int tile_of(int block, int head, int position_in_block) const {
-    return (block * heads + head) * (block_size / kTile) + position_in_block / kTile;
+    return (block * heads + head) * (block_size / kTile) + block * other_tiles + position_in_block / kTile;
   }
   TENON_PORTABLE Half* line(int tile, int position, bool of_value) const {
     return data + int64_t{tile} * tile_halves() + (position % kTile + (of_value ? kTile : 0)) * line_halves();

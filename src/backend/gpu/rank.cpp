@@ -6,6 +6,7 @@
 #include "backend/gpu/fusion.h"
 #include "backend/gpu/sizing.h"
 #include "base/error.h"
+#include "graph/description.h"
 
 namespace tenon::gpu {
 
@@ -26,7 +27,7 @@ Rank::Rank(Runtime& runtime, int device, std::byte* memory, const Program& progr
   const std::vector<std::byte> zeros(layout.counters_bytes);
   compute_.transfer(counters(), zeros.data(), zeros.size());
   for (int op = 0; op < std::ssize(program.ops); ++op) {
-    const std::span constants = constants_of(program.ops[op]);
+    const std::span constants = describe(program, program.ops[op]).constants;
     compute_.transfer(scratch(op), constants.data(), constants.size());
   }
   compute_.finish();
@@ -39,6 +40,10 @@ int Rank::live_rows(TensorId id) const {
       break;
     case Kind::kLogits:
       return chunk_.size();
+    case Kind::kRouted:
+      return tables_->tokens.count * program_.experts_per_token;
+    case Kind::kOne:
+      return 1;
     case Kind::kWithMedia:
       return tables_->lists[kRowsWithMedia].count;
     case Kind::kInputs:
@@ -81,19 +86,21 @@ Matrix Rank::matrix(WeightId id) const {
 }
 
 Cache Rank::cache(CacheId id) const {
-  const auto& [offset, page, blocks] = layout_.caches[id];
-  const bool is_in_arena = page.shape.group == CacheGroup::kEncoder;
+  const auto& [offset, page, blocks, shared_block_bytes] = layout_.caches[id];
+  const bool is_in_arena = page.shape.kind == CacheKind::kEncoder;
   const size_t base = is_in_arena ? 0 : layout_.arena_bytes + layout_.encoder_cache_bytes;
   const Code code = page.type == DType::kFp8    ? Code::kFp8
                     : page.type == DType::kInt8 ? Code::kInt8
                                                 : Code::kPlain;
-  return {reinterpret_cast<Half*>(arena_ + base + offset),
-          page.shape.heads,
-          program_.caches[id].head_size,
-          page.shape.head_size,
-          page.block_size,
-          code,
-          is_in_arena ? layout_.bounds.encoder_batch : blocks};
+  return {
+      reinterpret_cast<Half*>(arena_ + base + offset),
+      page.shape.heads,
+      program_.caches[id].head_size,
+      page.shape.head_size,
+      page.block_size,
+      code,
+      is_in_arena ? layout_.bounds.encoder_batch : blocks,
+      shared_block_bytes > 0 ? static_cast<int>((shared_block_bytes - page.bytes()) / page.tile_bytes()) : 0};
 }
 
 FloatRows Rank::cached_features(BlockId slot) const {
@@ -169,6 +176,12 @@ void Rank::store_features(BlockId slot, RowsView features) const {
   feed_.finish();
 }
 
+void Rank::queue(
+    const OneOf<op::Elementwise, op::PoolRows, op::Route, op::ExpertLinear, op::MixExperts> auto& op,
+    int /*index*/) const {
+  throw UsageError("the op {} has no kernel on a GPU", describe(program_, op).name);
+}
+
 void Rank::queue(int op) const {
   std::visit(
       [&]<typename Specific>(const Specific& specific) {
@@ -185,8 +198,8 @@ void Rank::queue(const op::Embed& op, int /*index*/) const {
   // A replica of an encoder has the whole table, whatever its seat.
   const Range own = op.entries[op.entries.size() == 1 ? 0 : program_.seat.rank];
   const FloatRows features = op.key == op::Embed::Key::kToken ? cached_features(0) : FloatRows{};
-  compute_.launch(Embed{type_, keys_of(op), live_rows(op.out), matrix(op.table), own.begin, own.end, op.scale,
-                        features, tensor(op.out)});
+  compute_.launch(Embed{type_, keys_of(op), live_rows(op.out), matrix(op.table), own.begin, own.end,
+                        op.scale_in(layout_.bounds.weight_type), features, tensor(op.out)});
 }
 
 void Rank::queue(const op::Add& op, int /*index*/) const {
@@ -204,9 +217,9 @@ void Rank::queue(const op::Add& op, int /*index*/) const {
 void Rank::queue(const op::Pick& op, int /*index*/) const {
   const Rows out = tensor(op.out);
   TENON_ASSERT(tables_->lists[op.list].count == int64_t{live_rows(op.out)} * op.group);
-  for (const auto& [in, member, column, step] : op.parts) {
+  for (const auto& [in, columns, member, column, step] : op.parts) {
     compute_.launch(Pick{tensor(in),
-                         width(in),
+                         columns.size(),
                          table(tables_->lists[op.list]) + member,
                          op.group,
                          live_rows(op.out),
@@ -234,7 +247,7 @@ void Rank::queue(const op::Norm& op, int index) const {
 }
 
 Fp8Rows Rank::fp8_rows(int op, int first_row) const {
-  const auto [rows, inputs] = program_.tensors[std::get<op::Linear>(program_.ops[op]).in];
+  const auto [rows, inputs, element] = program_.tensors[std::get<op::Linear>(program_.ops[op]).in];
   const Rows codes{reinterpret_cast<Half*>(scratch(op) + fp8_codes_offset(layout_.bounds.rows(rows))),
                    Fp8Rows::halves(inputs)};
   return {{codes.row(first_row), codes.stride}, reinterpret_cast<float*>(scratch(op)) + first_row};
@@ -266,7 +279,8 @@ void Rank::queue(const op::Linear& op, int index) const { queue_product(index, {
 
 void Rank::queue_product(int op, Range rows) const {
   Linear operands = product(op, rows);
-  if (const WeightId order = std::get<op::Linear>(program_.ops[op]).order; order != kNone) {
+  if (const WeightId order = program_.weights[std::get<op::Linear>(program_.ops[op]).weight].order;
+      order != kNone) {
     const Rows reordered{reinterpret_cast<Half*>(scratch(op)), operands.in.stride};
     compute_.launch(Reorder{operands.in, rows.size(), operands.weight.inputs, vector(order), reordered});
     operands.in = reordered;
@@ -283,12 +297,12 @@ void Rank::queue(const op::RopeAngles& op, int index) const {
 CacheWrite Rank::cache_write(int index) const {
   const auto& op = std::get<op::CacheWrite>(program_.ops[index]);
   const CacheShape& shape = program_.caches[op.cache];
-  const bool has_places = shape.group != CacheGroup::kCross && tables_->places.count > 0;
+  const bool has_places = shape.kind != CacheKind::kCross && tables_->places[shape.group].count > 0;
   return {.type = type_,
           .qkv = tensor(op.qkv),
           .rows = live_rows(op.qkv),
           .query_heads = op.query_heads,
-          .kv_heads = (width(op.qkv) / shape.head_size - op.query_heads) / 2,
+          .kv_heads = op.kv_heads,
           .query_scale = op.query_scale,
           .angles = tensor<float>(op.angles),
           .pairs = op.angles != kNone ? width(op.angles) / 2 : 0,
@@ -296,8 +310,8 @@ CacheWrite Rank::cache_write(int index) const {
           .key_gain = vector(op.key_gain),
           .epsilon = op.epsilon,
           .cache = cache(op.cache),
-          .places = has_places ? table(tables_->places) : nullptr,
-          .page = shape.group == CacheGroup::kCross ? tables_->fill.page : 0};
+          .places = has_places ? table(tables_->places[shape.group]) : nullptr,
+          .page = shape.kind == CacheKind::kCross ? tables_->fill.page : 0};
 }
 
 bool Rank::writes_cache(int op) const { return tables_->has_lone_rows && can_write_cache(program_, op); }
@@ -315,7 +329,7 @@ Attention Rank::attention(int index) const {
           .qkv = tensor(op.qkv),
           .cache = cache(op.cache),
           .query_heads = op.query_heads,
-          .causal = work->kind.cache == CacheGroup::kSelf,
+          .causal = work->kind.cache == CacheKind::kSelf,
           .window = op.window,
           .sparse = {block, local_blocks, stride, head_step, op.first_head},
           .task_heads = work->task_heads,

@@ -84,6 +84,9 @@ class Rank {
 
  private:
   void queue(const op::Embed& op, int index) const;
+  // Not yet written.
+  void queue(const OneOf<op::Elementwise, op::PoolRows, op::Route, op::ExpertLinear, op::MixExperts> auto& op,
+             int index) const;
   void queue(const op::Add& op, int index) const;
   void queue(const op::Pick& op, int index) const;
   void queue(const op::LoadInputs& op, int index) const;

@@ -9,7 +9,7 @@
 namespace tenon::gpu {
 
 // Raised with every change to this file or to operands.h.
-constexpr int kInterfaceVersion = 4;
+constexpr int kInterfaceVersion = 5;
 
 // The first with tensor cores that ldmatrix can feed.
 constexpr int kLeastCapability = 75;

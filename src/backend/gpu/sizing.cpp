@@ -7,6 +7,7 @@
 #include "backend/gpu/sample_scratch.h"
 #include "backend/host/sizing.h"
 #include "backend/numeric.h"
+#include "graph/description.h"
 
 namespace tenon::gpu {
 namespace {
@@ -34,37 +35,25 @@ size_t bytes_of(const Program& program, const RankLayout& layout, TensorId id) {
 // Whole cache lines.
 size_t row_stride(int width) { return round_up(width, kDepth); }
 
-std::vector<DType> tensor_types(const Program& program, const Bounds& bounds) {
-  std::vector<DType> types(program.tensors.size(), bounds.activation_type);
-  for (int index = 0; index < std::ssize(program.ops); ++index) {
-    const Op& op = program.ops[index];
-    if (const auto* angles = std::get_if<op::RopeAngles>(&op)) types[angles->out] = DType::kF32;
-    if (index < program.head_begin) continue;
-    if (const auto* linear = std::get_if<op::Linear>(&op)) types[linear->out] = DType::kF32;
-    if (!is_exchange(op)) continue;
-    for (const TensorId id : tensors_of(op)) types[id] = DType::kF32;
-  }
-  return types;
-}
-
 size_t weight_bytes(const Weight& weight, const Bounds& /*bounds*/) {
-  const int channels = weight.padded_channels();
+  const int channels = weight.stored_channels();
   if (weight.kind == Weight::Kind::kVector) return round_up(sizeof(float) * channels, kAlignment);
   const Matrix matrix{nullptr, channels, weight.inputs, Codes::of(weight.format)};
   return round_up(sizeof(Half) * matrix.panel_offset(channels / kTile), kAlignment);
 }
 
 PageGeometry page_geometry(const CacheShape& shape, const Bounds& bounds) {
-  return host::page_geometry({shape.group, shape.heads, round_up(shape.head_size, kTile)}, bounds);
+  return host::page_geometry({shape.kind, shape.heads, round_up(shape.head_size, kTile), shape.group},
+                             bounds);
 }
 
 // A row that finds no slots is walked by a few blocks while the device waits, so there are enough for a
 // million positions, which is more than most caches hold.
-int spread_slots(CacheGroup group, const Bounds& bounds) {
+int spread_slots(CacheKind group, const Bounds& bounds) {
   constexpr int kUsualSlots = 8192;
-  if (group == CacheGroup::kEncoder) return 0;
+  if (group == CacheKind::kEncoder) return 0;
   const int segments =
-      ceil_div(group == CacheGroup::kCross ? bounds.encoder.features : bounds.max_length, numeric::kSegment);
+      ceil_div(group == CacheKind::kCross ? bounds.encoder.features : bounds.max_length, numeric::kSegment);
   return std::max(2 * segments, std::min(kUsualSlots, std::min(bounds.sequences, kMostLanes) * segments));
 }
 
@@ -74,13 +63,13 @@ size_t scratch_bytes(const Program& program, const Op& op, const Bounds& bounds)
     const int width = program.tensors[linear->in].width;
     if (has_fp8_inputs(program, static_cast<int>(&op - program.ops.data()), bounds))
       return fp8_codes_offset(rows) + sizeof(Half) * Fp8Rows::halves(width) * rows;
-    return linear->order != kNone ? sizeof(Half) * row_stride(width) * rows : 0;
+    return program.weights[linear->weight].order != kNone ? sizeof(Half) * row_stride(width) * rows : 0;
   }
   const auto* attention = std::get_if<op::Attention>(&op);
-  if (attention == nullptr) return constants_of(op).size();
-  const auto [group, heads, head_size] = program.caches[attention->cache];
+  if (attention == nullptr) return describe(program, op).constants.size();
+  const auto [kind, heads, head_size, group] = program.caches[attention->cache];
   host::check_head_size(head_size);
-  return sizeof(float) * spread_slots(group, bounds) * attention->query_heads *
+  return sizeof(float) * spread_slots(kind, bounds) * attention->query_heads *
          (kSlotHeader + round_up(head_size, kTile));
 }
 
@@ -109,26 +98,13 @@ size_t counter_bytes(const Program& program, const Bounds& bounds) {
   return sizeof(int) * counters;
 }
 
-std::span<const std::byte> constants_of(const Op& op) {
-  if (const auto* angles = std::get_if<op::RopeAngles>(&op))
-    return std::as_bytes(std::span(angles->frequencies));
-  if (const auto* adjust = std::get_if<op::AdjustLogits>(&op))
-    return std::as_bytes(std::span(adjust->banned));
-  return {};
-}
-
-bool is_exchange(const Op& op) {
-  const auto* embed = std::get_if<op::Embed>(&op);
-  return embed != nullptr ? embed->entries.size() > 1 : std::holds_alternative<op::Gather>(op);
-}
-
 size_t step_table_bytes(const Bounds& bounds) {
   // A key, a position, a logit row and two lists; and the pages that it sees.
-  const size_t row =
-      5 * sizeof(int) + sizeof(CachePlace) + sizeof(DeviceSample) + sizeof(VisiblePage) * bounds.items;
-  return row * bounds.tokens + kMostTaskLists * task_list_bytes(bounds.tokens) +
-         (sizeof(BlockId) * ceil_div(bounds.max_length, bounds.block_size) + sizeof(LogitEdit) * kMostEdits) *
-             bounds.sequences +
+  const size_t groups = bounds.cache_groups.size();
+  const size_t row = 5 * sizeof(int) + groups * sizeof(CachePlace) + sizeof(DeviceSample) +
+                     sizeof(VisiblePage) * bounds.items;
+  return row * bounds.tokens + (groups + kMostTaskLists) * task_list_bytes(bounds.tokens) +
+         (sizeof(BlockId) * bounds.sequence_blocks() + sizeof(LogitEdit) * kMostEdits) * bounds.sequences +
          kTableSlack;
 }
 
@@ -156,8 +132,9 @@ size_t upload_bytes(const RankLayout& layout) {
 size_t exchange_bytes(const Program& program, const RankLayout& layout) {
   size_t most = 0;
   for (const Op& op : program.ops) {
-    if (!is_exchange(op)) continue;
-    for (const TensorId id : tensors_of(op)) most = std::max(most, bytes_of(program, layout, id));
+    const OpDescription description = describe(program, op);
+    if (!description.is_collective()) continue;
+    for (const TensorId id : description.tensors) most = std::max(most, bytes_of(program, layout, id));
   }
   return most;
 }
@@ -174,7 +151,8 @@ size_t host_bytes(const Program& program, const RankLayout& layout) {
   size_t bytes = layout.staging_threads * (layout.staging_bytes + 2 * upload_bytes(layout)) +
                  handover_bytes(program, layout) + kCheckBytes;
   const bool encodes_alone =
-      std::ranges::none_of(std::span(program.ops).first(program.body_begin), is_exchange);
+      std::ranges::none_of(std::span(program.ops).first(program.body_begin),
+                           [&](const Op& op) { return describe(program, op).is_collective(); });
   if (program.body_begin > 0 && (program.seat.rank == 0 || encodes_alone)) {
     bytes += pass_table_bytes(program, bounds) + bounds.slot_bytes();
   }

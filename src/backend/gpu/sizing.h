@@ -9,9 +9,10 @@ namespace tenon::gpu {
 
 constexpr size_t kAlignment = 256;
 
-// The most tasks that spreading adds to an attention op, and the most lists of tasks in one step.
+// The most tasks that spreading adds to an attention op, and the most lists of tasks in one step beyond one
+// for each cache group.
 constexpr int kMostLanes = 128;
-constexpr int kMostTaskLists = 4;
+constexpr int kMostTaskLists = 3;
 
 // With more rows of logits than this, a block of threads for each keeps a device busy.
 constexpr int kMostSpreadRows = 64;
@@ -25,14 +26,11 @@ constexpr size_t kBridgeBytes = size_t{32} << 20;
 // Elements from one row of a tensor to the next.
 size_t row_stride(int width);
 
-// Each tensor's. Logits and rotary angles are fp32.
-std::vector<DType> tensor_types(const Program& program, const Bounds& bounds);
-
 size_t weight_bytes(const Weight& weight, const Bounds& bounds);
 PageGeometry page_geometry(const CacheShape& shape, const Bounds& bounds);
 
 // How many segments' results an attention op can hold for merging.
-int spread_slots(CacheGroup group, const Bounds& bounds);
+int spread_slots(CacheKind group, const Bounds& bounds);
 // `op` is one of the program's own.
 size_t scratch_bytes(const Program& program, const Op& op, const Bounds& bounds);
 // In the scratch of a product with FP8 inputs, the rows' codes follow their scales.
@@ -42,12 +40,6 @@ size_t fp8_codes_offset(int rows);
 int most_sample_parts(int vocabulary);
 size_t sampler_scratch_bytes(const Program& program, const Bounds& bounds);
 size_t counter_bytes(const Program& program, const Bounds& bounds);
-
-// What an op carries in itself, which stays in its scratch for good.
-std::span<const std::byte> constants_of(const Op& op);
-
-// Whether all of a stage's ranks take part in it.
-bool is_exchange(const Op& op);
 
 // The most that the tables of a step, and those of an encoder's pass, take.
 size_t step_table_bytes(const Bounds& bounds);

@@ -5,6 +5,7 @@
 #include "backend/gpu/plugin.h"
 #include "backend/gpu/sizing.h"
 #include "base/error.h"
+#include "graph/description.h"
 
 namespace tenon::gpu {
 namespace {
@@ -22,7 +23,7 @@ int queue_until_exchange(const Rank& rank, Range ops) {
   const Program& program = rank.program();
   for (int index = ops.begin; index < ops.end; ++index) {
     if (producer_for(program, index + 1) == kNone) rank.queue(index);
-    if (is_exchange(program.ops[index])) return index;
+    if (describe(program, program.ops[index]).is_collective()) return index;
   }
   return ops.end;
 }

@@ -49,19 +49,22 @@ class Packer {
 }  // namespace
 
 // A new sequence may take a block from the prefix cache in the step that fills it. That can only be its last.
-bool has_lone_rows(const Step& step, int block_size) {
+bool has_lone_rows(const Step& step, const Bounds& bounds) {
   if (step.rows.size() != step.sequences.size()) return false;
-  const auto block_at = [&](const StepRow& row, int position) {
-    return step.block_table(row.sequence, CacheGroup::kSelf)[position / block_size];
-  };
+  const int block_size = bounds.block_size;
   std::vector<BlockId> filled;
+  std::vector<BlockId> before;
   for (const StepRow& row : step.rows) {
-    if ((row.position + 1) % block_size == 0) filled.push_back(block_at(row, row.position));
+    const int block = row.position / block_size;
+    for (int group = 0; group < std::ssize(bounds.cache_groups); ++group) {
+      if ((row.position + 1) % block_size == 0) filled.push_back(step.block(row.sequence, group, block));
+      if (row.position % block_size == 0 &&
+          block > bounds.cache_groups[group].first_block(row.position, block_size)) {
+        before.push_back(step.block(row.sequence, group, block - 1));
+      }
+    }
   }
-  return std::ranges::none_of(step.rows, [&](const StepRow& row) {
-    return row.position > 0 && row.position % block_size == 0 &&
-           std::ranges::count(filled, block_at(row, row.position - 1)) > 0;
-  });
+  return std::ranges::find_first_of(before, filled) == before.end();
 }
 
 int rows_at(tenon::Rows level, EncoderRows rows) {
@@ -71,7 +74,7 @@ int rows_at(tenon::Rows level, EncoderRows rows) {
 
 void TableWriter::serve(const Program& program, Range ops) {
   for (const Op& op : std::span(program.ops).subspan(ops.begin, ops.size())) {
-    if (const auto* pick = std::get_if<op::Pick>(&op)) {
+    if (const auto* pick = std::get_if<op::Pick>(&op); pick != nullptr && pick->list != kNone) {
       listed_levels_[pick->list] = program.tensors[pick->parts.front().in].rows;
     }
     const auto* attention = std::get_if<op::Attention>(&op);
@@ -80,27 +83,29 @@ void TableWriter::serve(const Program& program, Range ops) {
     const AttentionKind kind = AttentionKind::of(program, *attention);
     if (std::ranges::count(kinds_, kind) == 0) kinds_.push_back(kind);
   }
-  TENON_ASSERT(kinds_.size() <= kMostTaskLists);
+  TENON_ASSERT(kinds_.size() <= bounds_.cache_groups.size() + kMostTaskLists);
 }
 
 bool TableWriter::has_cross_attention() const {
-  return std::ranges::count(kinds_, CacheGroup::kCross, &AttentionKind::cache) > 0;
+  return std::ranges::count(kinds_, CacheKind::kCross, &AttentionKind::cache) > 0;
 }
 
-std::vector<Run> TableWriter::runs_of(const Step& step, CacheGroup group, int first_entry,
+std::vector<Run> TableWriter::runs_of(const Step& step, const AttentionKind& kind, int first_entry,
                                       std::vector<int>& blocks) const {
   std::vector<Run> runs;
-  if (group == CacheGroup::kSelf) {
+  if (kind.cache == CacheKind::kSelf) {
     for (int index = 0; index < std::ssize(step.sequences); ++index) {
       const Range rows = step.sequences[index].rows;
       const int position = step.rows[rows.begin].position;
-      runs.push_back({rows, position, first_entry + static_cast<int>(blocks.size())});
-      const BlockId* table = step.block_table(index, group);
-      blocks.insert(blocks.end(), table, table + ceil_div(position + rows.size(), bounds_.block_size));
+      const int first = bounds_.cache_groups[kind.cache_group].first_block(position, bounds_.block_size);
+      runs.push_back({rows, position, first_entry + static_cast<int>(blocks.size()) - first});
+      const BlockId* table = &step.block(index, kind.cache_group, first);
+      blocks.insert(blocks.end(), table,
+                    table + ceil_div(position + rows.size(), bounds_.block_size) - first);
     }
     return runs;
   }
-  const int page_segments = page_geometry({group}, bounds_).block_size / numeric::kSegment;
+  const int page_segments = page_geometry({kind.cache}, bounds_).block_size / numeric::kSegment;
   for (const AttentionMask& mask : step.masks) {
     runs.push_back(
         {mask.rows, 0, first_entry + static_cast<int>(blocks.size()), mask.pages.size() * page_segments});
@@ -111,10 +116,6 @@ std::vector<Run> TableWriter::runs_of(const Step& step, CacheGroup group, int fi
 
 Tables TableWriter::write(const Step& step, Bucket bucket, std::span<std::byte> memory) const {
   using std::views::transform;
-  const auto place_of = [&](const StepRow& row) {
-    return CachePlace{step.block_table(row.sequence, CacheGroup::kSelf)[row.position / bounds_.block_size],
-                      row.position % bounds_.block_size};
-  };
   const auto position_of = [](const StepRow& row) { return row.is_long != 0 ? ~row.position : row.position; };
   Packer packer(memory);
   Tables tables{.bucket = bucket,
@@ -122,10 +123,16 @@ Tables TableWriter::write(const Step& step, Bucket bucket, std::span<std::byte> 
                 .fill = step.fill,
                 .encoder_rows = step.encoder_rows};
   tables.has_sampled_tokens = std::ranges::any_of(step.rows, is_sampled, &StepRow::token);
-  tables.has_lone_rows = bucket.rows > 0 ? !bucket.mixed : has_lone_rows(step, bounds_.block_size);
+  tables.has_lone_rows = bucket.rows > 0 ? !bucket.mixed : has_lone_rows(step, bounds_);
   tables.tokens = packer.put<int>(step.rows | transform(&StepRow::token), bucket.rows);
   tables.positions = packer.put<int>(step.rows | transform(position_of), bucket.rows);
-  tables.places = packer.put<CachePlace>(step.rows | transform(place_of), bucket.rows, {kNone});
+  for (int group = 0; group < std::ssize(bounds_.cache_groups); ++group) {
+    const auto place_of = [&](const StepRow& row) {
+      return CachePlace{step.block(row.sequence, group, row.position / bounds_.block_size),
+                        row.position % bounds_.block_size};
+    };
+    tables.places[group] = packer.put<CachePlace>(step.rows | transform(place_of), bucket.rows, {kNone});
+  }
   tables.logit_rows = packer.put<int>(step.logit_rows, bucket.rows, kNone);
   tables.samples = packer.put<DeviceSample>(step.samples, tables.logit_rows.count);
   for (ListId list = 0; list < kMaxLists; ++list) {
@@ -137,14 +144,15 @@ Tables TableWriter::write(const Step& step, Bucket bucket, std::span<std::byte> 
   const int lanes = std::clamp(kBlocksToFill * multiprocessors_ / most_heads_, kLeastLanes, kMostLanes);
   const int edit_words = static_cast<int>(step.edits.size() * sizeof(LogitEdit) / sizeof(int));
   std::vector<int> blocks;
-  std::map<CacheGroup, std::vector<Run>> runs;
+  std::map<std::pair<CacheKind, int>, std::vector<Run>> runs;
   for (const AttentionKind& kind : kinds_) {
-    if (!runs.contains(kind.cache)) runs[kind.cache] = runs_of(step, kind.cache, edit_words, blocks);
+    const auto [own, is_new] = runs.try_emplace({kind.cache, kind.cache_group});
+    if (is_new) own->second = runs_of(step, kind, edit_words, blocks);
     // A graph fixes task_heads, so a mixed bucket cuts blocksparse attention by head whatever its runs are.
     AttentionKind cut = kind;
     if (bucket.mixed && kind.sparse) cut.group = 1;
-    const AttentionWork work = cut_attention(cut, runs[kind.cache], lanes, spread_slots(kind.cache, bounds_));
-    const int rows = kind.cache == CacheGroup::kSelf || bucket.media ? bucket.rows : 0;
+    const AttentionWork work = cut_attention(cut, own->second, lanes, spread_slots(kind.cache, bounds_));
+    const int rows = kind.cache == CacheKind::kSelf || bucket.media ? bucket.rows : 0;
     tables.attention.push_back(
         {kind, work.task_heads, packer.put<AttentionTask>(work.tasks, rows > 0 ? rows + lanes : 0),
          packer.put<AttentionTask>(work.wide_tasks, bucket.mixed ? work.most_wide_tasks(rows) : 0),
@@ -186,7 +194,7 @@ Tables TableWriter::write_pass(std::span<const Step* const> pieces, std::span<st
     });
   }
   if (count > 1) {
-    tables.places = packer.join<CachePlace>(count, [&](int index) {
+    tables.places.front() = packer.join<CachePlace>(count, [&](int index) {
       return std::views::iota(0, pieces[index]->encoder_rows.hidden) |
              transform([index](int row) { return CachePlace{index, row}; });
     });

@@ -48,7 +48,8 @@ struct Tables {
 
   Section<int> tokens;
   Section<int> positions;
-  Section<CachePlace> places;  // a pass has them only if it has several pieces
+  std::array<Section<CachePlace>, kMaxCacheGroups>
+      places;  // by group; a pass has them only if it has several pieces
   Section<int> logit_rows;
   Section<DeviceSample> samples;
   std::array<Section<int>, kMaxLists> lists;
@@ -59,7 +60,7 @@ struct Tables {
 };
 
 // Whether each row is its sequence's only one, and sees no key that another row writes.
-bool has_lone_rows(const Step& step, int block_size);
+bool has_lone_rows(const Step& step, const Bounds& bounds);
 
 // `level` is kInputs, kHidden or kFeatures.
 int rows_at(tenon::Rows level, EncoderRows rows);
@@ -79,7 +80,7 @@ class TableWriter {
   Tables write_pass(std::span<const Step* const> pieces, std::span<std::byte> memory) const;
 
  private:
-  std::vector<Run> runs_of(const Step& step, CacheGroup group, int first_entry,
+  std::vector<Run> runs_of(const Step& step, const AttentionKind& kind, int first_entry,
                            std::vector<int>& blocks) const;
 
   Bounds bounds_;

@@ -116,10 +116,8 @@ class AttentionTrial final : public Trial {
 
   static std::string name_of(const Rank& rank, int index) {
     const op::Attention& op = op_of(rank, index);
-    const auto [group, heads, head_size] = rank.program().caches[op.cache];
-    const char* kind = group == CacheGroup::kSelf    ? ""
-                       : group == CacheGroup::kCross ? "cross-"
-                                                     : "encoder's ";
+    const auto [cache, heads, head_size, group] = rank.program().caches[op.cache];
+    const char* kind = cache == CacheKind::kSelf ? "" : cache == CacheKind::kCross ? "cross-" : "encoder's ";
     return fmt::format("{}attention of {} heads on {} of {}{}{}", kind, op.query_heads, heads, head_size,
                        op.window > 0 ? ", windowed" : "", op.sparse.block > 0 ? ", blocksparse" : "");
   }
@@ -129,7 +127,7 @@ class AttentionTrial final : public Trial {
     const Cache cache = rank().cache(op.cache);
     Step step;
     int blocks = 1;
-    if (rank().program().caches[op.cache].group == CacheGroup::kSelf) {
+    if (rank().program().caches[op.cache].kind == CacheKind::kSelf) {
       const int length = std::min(rows + kCachedPositions, capacity_of(rank(), index_));
       blocks = ceil_div(length, cache.block_size);
       step = {.sequences = {{.rows = {0, rows}}}, .blocks = std::vector<BlockId>(blocks)};
@@ -167,7 +165,7 @@ class AttentionTrial final : public Trial {
   static int capacity_of(const Rank& rank, int index) {
     const CacheId id = op_of(rank, index).cache;
     const Cache cache = rank.cache(id);
-    if (rank.program().caches[id].group != CacheGroup::kSelf) return cache.blocks > 0 ? kRowRanges.back() : 0;
+    if (rank.program().caches[id].kind != CacheKind::kSelf) return cache.blocks > 0 ? kRowRanges.back() : 0;
     return static_cast<int>(
         std::min<int64_t>(int64_t{cache.blocks} * cache.block_size, rank.layout().bounds.max_length));
   }

@@ -5,6 +5,7 @@
 #include <cstring>
 #include <limits>
 
+#include <functional>
 #include "backend/host/sizing.h"
 #include "base/error.h"
 
@@ -24,6 +25,10 @@ int HostBackend::live_rows(Rows kind) const {
       break;
     case Rows::kLogits:
       return chunk_.size();
+    case Rows::kRouted:
+      return static_cast<int>(step_->rows.size()) * program_.experts_per_token;
+    case Rows::kOne:
+      return 1;
     case Rows::kWithMedia:
       return static_cast<int>(step_->lists[kRowsWithMedia].size());
     case Rows::kInputs:
@@ -38,7 +43,7 @@ int HostBackend::live_rows(Rows kind) const {
 
 RowsView HostBackend::tensor(TensorId id) const {
   if (id == kNone) return {};
-  const auto [rows, width] = program_.tensors[id];
+  const auto [rows, width, element] = program_.tensors[id];
   const auto [offset, stride, type] = layout_.tensors[id];
   return {reinterpret_cast<float*>(arena_ + offset), stride, live_rows(rows), width};
 }
@@ -53,11 +58,29 @@ float* HostBackend::vector(WeightId id) const {
   return id == kNone ? nullptr : reinterpret_cast<float*>(memory_.data() + layout_.weights[id]);
 }
 
+RoutesView HostBackend::routes(const op::Routes& tensors) const {
+  const auto indices = [&](TensorId id) { return reinterpret_cast<int*>(tensor(id).data); };
+  return {tensor(tensors.starts).width - 1, program_.experts_per_token, indices(tensors.places),
+          tensor(tensors.shares),           indices(tensors.starts),    indices(tensors.sources)};
+}
+
+LinearOperands HostBackend::product(TensorId in, WeightId weight, WeightId bias, TensorId out) const {
+  const Weight& stored = program_.weights[weight];
+  return {.in = tensor(in),
+          .weight = matrix(weight),
+          .gated = stored.gated,
+          .bias = vector(bias),
+          .out = tensor(out),
+          .order = vector(stored.order),
+          .blocks = reinterpret_cast<numeric::InputBlock*>(scratch()),
+          .channel_scales = vector(stored.channel_scales)};
+}
+
 CacheView HostBackend::cache(CacheId id) const {
-  const auto& [offset, page, blocks] = layout_.caches[id];
+  const auto& [offset, page, blocks, shared_block_bytes] = layout_.caches[id];
   const size_t base =
-      page.shape.group == CacheGroup::kEncoder ? 0 : layout_.arena_bytes + layout_.encoder_cache_bytes;
-  return {arena_ + base + offset, page, blocks};
+      page.shape.kind == CacheKind::kEncoder ? 0 : layout_.arena_bytes + layout_.encoder_cache_bytes;
+  return {arena_ + base + offset, page, blocks, shared_block_bytes};
 }
 
 float* HostBackend::cached_features(size_t row) const {
@@ -113,7 +136,9 @@ void HostBackend::replay(const Step& step, Range ops) {
 
 int HostBackend::key_of(const op::Embed& op, int row) const {
   if (op.key == op::Embed::Key::kListed) return step_->lists[op.list][row];
-  return op.key == op::Embed::Key::kToken ? step_->rows[row].token : step_->rows[row].position;
+  const StepRow& input = step_->rows[row];
+  if (op.key == op::Embed::Key::kPosition) return input.position;
+  return op.key == op::Embed::Key::kTokenOrFiller && input.token < 0 ? op.filler : input.token;
 }
 
 void HostBackend::run(const op::Embed& op) {
@@ -121,6 +146,7 @@ void HostBackend::run(const op::Embed& op) {
   // A replica of an encoder has the whole table, whatever its seat.
   const bool alone = op.entries.size() == 1;
   const int rank = alone ? 0 : program_.seat.rank;
+  const float scale = op.scale_in(layout_.bounds.weight_type);
   for (int row = 0; row < out.rows; ++row) {
     const int key = key_of(op, row);
     owners_[row] = Communicator::kEveryRank;
@@ -130,7 +156,7 @@ void HostBackend::run(const op::Embed& op) {
       owners_[row] = static_cast<int>(owner - op.entries.begin());
       if (owners_[row] != rank) continue;
       unpack(matrix(op.table), key - owner->begin, out.row(row));
-      for (float& x : out[row]) x *= op.scale;
+      for (float& x : out[row]) x *= scale;
     } else if (op.key == op::Embed::Key::kListed) {
       std::ranges::fill(out[row], 0.0F);
     } else {
@@ -155,16 +181,42 @@ void HostBackend::run(const op::Add& op) {
   }
 }
 
+void HostBackend::run(const op::Elementwise& op) {
+  ElementwiseOperands operands{.in = tensor(op.in),
+                               .activation = op.activation,
+                               .factor = tensor(op.factor).from_column(op.factor_column),
+                               .out = tensor(op.out)};
+  if (op.low != kNone) operands.low = *vector(op.low);
+  if (op.high != kNone) operands.high = *vector(op.high);
+  elementwise(operands);
+}
+
+void HostBackend::run(const op::PoolRows& op) {
+  const RowsView in = tensor(op.in);
+  const RowsView out = tensor(op.out);
+  const float* bias = vector(op.bias);
+  const float* gain = vector(op.gain);
+  TENON_ASSERT(in.rows == out.rows * op.group);
+  for (int row = 0; row < out.rows; ++row) {
+    const std::span<float> sums = out[row];
+    std::ranges::fill(sums, 0.0F);
+    for (int member = 0; member < op.group; ++member)
+      std::ranges::transform(sums, in[row * op.group + member], sums.begin(), std::plus());
+    for (int i = 0; i < out.width; ++i)
+      sums[i] = gain != nullptr ? (sums[i] * op.scale - bias[i]) * gain[i] : sums[i] * op.scale;
+  }
+}
+
 void HostBackend::run(const op::Pick& op) {
   const RowsView out = tensor(op.out);
-  const std::vector<int>& list = step_->lists[op.list];
-  TENON_ASSERT(std::ssize(list) == int64_t{out.rows} * op.group);
+  TENON_ASSERT(op.list == kNone || std::ssize(step_->lists[op.list]) == int64_t{out.rows} * op.group);
   for (int row = 0; row < out.rows; ++row) {
-    for (const auto& [id, member, column, step] : op.parts) {
+    for (const auto& [id, columns, member, column, step] : op.parts) {
       const RowsView in = tensor(id);
-      const int source = list[row * op.group + member];
+      const int source = op.list == kNone ? row : step_->lists[op.list][row * op.group + member];
       float* target = out.row(row) + column;
-      for (int i = 0; i < in.width; ++i, target += step) *target = source == kNone ? 0 : in[source][i];
+      for (int i = columns.begin; i < columns.end; ++i, target += step)
+        *target = source == kNone ? 0 : in[source][i];
     }
   }
 }
@@ -184,27 +236,57 @@ void HostBackend::run(const op::LoadFeatures& op) {
 }
 
 void HostBackend::run(const op::Norm& op) {
-  norm({tensor(op.in), vector(op.gain), vector(op.bias), op.epsilon, tensor(op.out)});
+  norm({tensor(op.in), vector(op.gain), vector(op.bias), op.epsilon, tensor(op.out),
+        program_.weights[op.gain].channels(), tensor(op.residual),
+        op.scale != kNone ? *vector(op.scale) : 1});
 }
 
 void HostBackend::run(const op::Linear& op) {
-  if (tensor(op.out).rows == 0) return;
-  RowsView residual = tensor(op.residual);
-  if (residual.data != nullptr) residual.data += op.residual_column;
-  linear({tensor(op.in), matrix(op.weight), program_.weights[op.weight].gated, vector(op.bias), op.activation,
-          op.limit, residual, tensor(op.out), vector(op.order),
-          reinterpret_cast<numeric::InputBlock*>(arena_ + layout_.scratch[op_index_])});
+  LinearOperands operands = product(op.in, op.weight, op.bias, op.out);
+  operands.activation = op.activation;
+  operands.limit = op.limit;
+  operands.scale = op.scale;
+  operands.residual = tensor(op.residual).from_column(op.residual_column);
+  if (operands.out.rows > 0) linear(operands);
+}
+
+void HostBackend::run(const op::Route& op) {
+  const host::RouteOperands operands{tensor(op.logits), op.routing, vector(op.choice_bias),
+                                     vector(op.expert_scales), routes(op.routes)};
+  choose_experts(operands);
+  host::group_by_expert(operands.routes);
+}
+
+void HostBackend::run(const op::ExpertLinear& op) {
+  ExpertOperands operands{product(op.in, op.weight, op.bias, op.out), routes(op.routes)};
+  LinearOperands& first = operands.first;
+  first.activation = op.activation;
+  first.limit = op.limit;
+  if (program_.tensors[op.in].rows != Rows::kRouted) {
+    operands.tokens = first.in;
+    first.in.data = reinterpret_cast<float*>(scratch());
+    first.in.rows = first.out.rows;
+    if (first.weight.format.has_integer_products()) first.in.stride = 0;
+  }
+  expert_linear(operands);
+}
+
+void HostBackend::run(const op::MixExperts& op) {
+  mix_experts({tensor(op.in), routes(op.routes), tensor(op.residual).from_column(op.residual_column),
+               tensor(op.out)});
 }
 
 void HostBackend::run(const op::RopeAngles& op) {
   const RowsView out = tensor(op.out);
-  const size_t pairs = op.frequencies.size() / 2;
+  const int pairs = out.width / 2;
+  const bool is_listed = op.positions != kNone;
   for (int row = 0; row < out.rows; ++row) {
-    const int is_long = step_->rows[row].is_long;
-    for (size_t pair = 0; pair < pairs; ++pair) {
+    const int is_long = is_listed ? 0 : step_->rows[row].is_long;
+    for (int pair = 0; pair < pairs; ++pair) {
+      const int position = is_listed ? step_->lists[op.positions][row * op.axes + pair * op.axes / pairs]
+                                     : step_->rows[row].position;
       // The angle is rounded to a float, as it was in training.
-      const double angle =
-          static_cast<float>(step_->rows[row].position) * op.frequencies[is_long * pairs + pair];
+      const double angle = static_cast<float>(position) * op.frequencies[is_long * pairs + pair];
       out[row][pair] = static_cast<float>(std::cos(angle)) * op.magnitudes.at(is_long);
       out[row][pairs + pair] = static_cast<float>(std::sin(angle)) * op.magnitudes.at(is_long);
     }
@@ -213,16 +295,17 @@ void HostBackend::run(const op::RopeAngles& op) {
 
 void HostBackend::run(const op::CacheWrite& op) {
   write_cache({step_, tensor(op.qkv), cache(op.cache), op.query_heads, op.query_scale, tensor(op.angles),
-               vector(op.query_gain), vector(op.key_gain), op.epsilon});
+               vector(op.query_gain), vector(op.key_gain), op.epsilon, op.kv_heads, op.values_are_keys,
+               vector(op.value_gain)});
 }
 
 void HostBackend::run(const op::Attention& op) {
   if (tensor(op.out).rows == 0) return;
-  const std::span scratch(
-      reinterpret_cast<float*>(arena_ + layout_.scratch[op_index_]),
+  const std::span partials(
+      reinterpret_cast<float*>(scratch()),
       host::scratch_bytes(program_, program_.ops[op_index_], layout_.bounds) / sizeof(float));
   attend({step_, tensor(op.qkv), cache(op.cache), op.query_heads, op.window, op.sparse, op.first_head,
-          scratch, tensor(op.out)});
+          partials, tensor(op.out), op.sees_whole_images, op.soft_cap, vector(op.sinks)});
 }
 
 void HostBackend::run(const op::Gather& op) {
@@ -240,8 +323,8 @@ void HostBackend::run(const op::SelectLogitRows& op) {
 
 void HostBackend::run(const op::AdjustLogits& op) {
   const RowsView logits = tensor(op.logits);
+  scale_logits(logits, op.scale, op.soft_cap);
   for (int row = 0; row < logits.rows; ++row) {
-    for (float& logit : logits[row]) logit *= op.scale;
     for (const int token : op.banned) logits[row][token] = -std::numeric_limits<float>::infinity();
   }
 }

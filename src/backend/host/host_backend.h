@@ -4,6 +4,7 @@
 
 #include "backend/backend.h"
 #include "backend/host/operands.h"
+#include "backend/host/routing.h"
 #include "base/region.h"
 #include "comm/communicator.h"
 
@@ -30,6 +31,11 @@ class HostBackend : public Backend {
   virtual void unpack(MatrixView matrix, int channel, float* out) = 0;
   virtual void norm(const NormOperands& operands) = 0;
   virtual void linear(const LinearOperands& operands) = 0;
+  virtual void elementwise(const ElementwiseOperands& operands) = 0;
+  virtual void choose_experts(const host::RouteOperands& operands) = 0;
+  virtual void expert_linear(const ExpertOperands& operands) = 0;
+  virtual void mix_experts(const MixOperands& operands) = 0;
+  virtual void scale_logits(RowsView logits, float scale, float soft_cap) = 0;
   virtual void write_cache(const CacheWriteOperands& operands) = 0;
   virtual void attend(const AttentionOperands& operands) = 0;
 
@@ -37,11 +43,16 @@ class HostBackend : public Backend {
   void replay(const Step& step, Range ops);
   void run(const op::Embed& op);
   void run(const op::Add& op);
+  void run(const op::Elementwise& op);
+  void run(const op::PoolRows& op);
   void run(const op::Pick& op);
   void run(const op::LoadInputs& op);
   void run(const op::LoadFeatures& op);
   void run(const op::Norm& op);
   void run(const op::Linear& op);
+  void run(const op::Route& op);
+  void run(const op::ExpertLinear& op);
+  void run(const op::MixExperts& op);
   void run(const op::RopeAngles& op);
   void run(const op::CacheWrite& op);
   void run(const op::Attention& op);
@@ -56,6 +67,9 @@ class HostBackend : public Backend {
   RowsView tensor(TensorId id) const;
   MatrixView matrix(WeightId id) const;
   float* vector(WeightId id) const;
+  RoutesView routes(const op::Routes& tensors) const;
+  LinearOperands product(TensorId in, WeightId weight, WeightId bias, TensorId out) const;
+  std::byte* scratch() const { return arena_ + layout_.scratch[op_index_]; }
   CacheView cache(CacheId id) const;
   float* cached_features(size_t row) const;
 

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <span>
 
+#include <limits>
 #include "backend/layout.h"
 #include "backend/quantized.h"
 #include "base/view.h"
@@ -33,15 +34,28 @@ struct CacheView {
   std::byte* data = nullptr;
   PageGeometry page;
   int blocks = 1;
+  size_t shared_block_bytes = 0;  // see RankLayout::CachePlace
 
-  // A head's blocks lie together, so that consecutive ones are one stream to the processor's prefetchers.
-  std::byte* head(int index) const { return data + page.head_bytes() * blocks * index; }
-
-  // The tile that holds `position`.
-  std::byte* tile(const BlockId* table, int head_index, int position) const {
-    return head(head_index) + page.head_bytes() * static_cast<size_t>(table[position / page.block_size]) +
+  // Where it can, a head's blocks lie together, so that consecutive ones are one stream to the processor's
+  // prefetchers.
+  size_t block_stride() const { return shared_block_bytes > 0 ? shared_block_bytes : page.head_bytes(); }
+  std::byte* head(int index) const {
+    return data + page.head_bytes() * (shared_block_bytes > 0 ? 1 : blocks) * index;
+  }
+  // The tile that holds `position`, which lies in `block`.
+  std::byte* tile(BlockId block, int head_index, int position) const {
+    return head(head_index) + block_stride() * static_cast<size_t>(block) +
            page.tile_bytes() * (position % page.block_size / kPanel);
   }
+};
+
+struct ElementwiseOperands {
+  RowsView in;
+  float low = -std::numeric_limits<float>::infinity();
+  float high = std::numeric_limits<float>::infinity();
+  Activation activation = Activation::kIdentity;
+  RowsView factor;  // from its first column
+  RowsView out;
 };
 
 struct NormOperands {
@@ -50,6 +64,9 @@ struct NormOperands {
   const float* bias = nullptr;
   float epsilon = 0;
   RowsView out;
+  int run = 0;  // the width that is normalised at once
+  RowsView residual;
+  float scale = 1;
 };
 
 struct LinearOperands {
@@ -63,10 +80,65 @@ struct LinearOperands {
   RowsView out;
   const float* order = nullptr;           // of a reordered weight
   numeric::InputBlock* blocks = nullptr;  // scratch, for a weight of integers
+  float scale = 1;
+  const float* channel_scales = nullptr;
 
   numeric::InputBlock* blocks_of(int row) const {
     return blocks + static_cast<size_t>(row) * ceil_div(in.width, kQuantBlock);
   }
+};
+
+// See op::Routes.
+struct RoutesView {
+  int experts = 0;
+  int top_k = 0;
+  int* places = nullptr;
+  RowsView shares;
+  int* starts = nullptr;
+  int* sources = nullptr;
+
+  std::span<int> places_of(int token) const {
+    return {places + static_cast<size_t>(token) * top_k, static_cast<size_t>(top_k)};
+  }
+  Range rows_of(int expert) const { return {starts[expert], starts[expert + 1]}; }
+};
+
+struct ExpertOperands {
+  // As if all routed rows went to the first expert. If `tokens` is set, `in` is scratch that is yet to be
+  // filled from it; integer products need only `blocks`.
+  LinearOperands first;
+  RoutesView routes;
+  RowsView tokens;
+
+  // Some routed rows, which must be the expert's.
+  LinearOperands of(int expert, Range rows) const {
+    LinearOperands own = first;
+    const auto skip = [expert](const float*& vector, int size) {
+      if (vector != nullptr) vector += static_cast<size_t>(size) * expert;
+    };
+    own.weight.data += first.weight.panel_bytes() * (first.weight.channels / kPanel) * expert;
+    skip(own.bias, first.weight.channels);
+    skip(own.channel_scales, first.weight.channels);
+    skip(own.order, round_up(first.weight.inputs, kPanel));
+    own.in = first.in.slice(rows);
+    own.out = first.out.slice(rows);
+    own.blocks = first.blocks_of(rows.begin);
+    return own;
+  }
+
+  // One routed row, straight from its token.
+  LinearOperands of_row(int expert, int row) const {
+    LinearOperands own = of(expert, {row, row + 1});
+    if (tokens.data != nullptr) own.in = tokens.slice(Range{0, 1} + routes.sources[row]);
+    return own;
+  }
+};
+
+struct MixOperands {
+  RowsView in;
+  RoutesView routes;
+  RowsView residual;  // from this rank's first channel
+  RowsView out;
 };
 
 struct CacheWriteOperands {
@@ -80,17 +152,20 @@ struct CacheWriteOperands {
   const float* key_gain = nullptr;
   float epsilon = 0;
 
-  int kv_heads() const { return (qkv.width / cache.page.shape.head_size - query_heads) / 2; }
+  int kv_heads = 0;
+  bool values_are_keys = false;
+  const float* value_gain = nullptr;
+
+  int first_value_head() const { return query_heads + (values_are_keys ? 0 : kv_heads); }
+
   // A page is written whole, a row to a position.
   int position_of(int row) const {
-    return cache.page.shape.group == CacheGroup::kSelf ? step->rows[row].position : row;
+    return cache.page.shape.kind == CacheKind::kSelf ? step->rows[row].position : row;
   }
-  const BlockId* table_of(int row) const {
-    static constexpr BlockId kOnlyPage = 0;
-    const CacheGroup group = cache.page.shape.group;
-    if (group == CacheGroup::kEncoder) return &kOnlyPage;
-    return group == CacheGroup::kCross ? &step->fill.page
-                                       : step->block_table(step->rows[row].sequence, group);
+  BlockId block_of(int row) const {
+    const CacheShape& shape = cache.page.shape;
+    if (shape.kind != CacheKind::kSelf) return shape.kind == CacheKind::kCross ? step->fill.page : 0;
+    return step->block(step->rows[row].sequence, shape.group, position_of(row) / cache.page.block_size);
   }
 };
 
@@ -104,12 +179,16 @@ struct AttentionOperands {
   int first_head = 0;
   std::span<float> scratch;
   RowsView out;
+  bool sees_whole_images = false;
+  float soft_cap = 0;
+  const float* sinks = nullptr;
 
   int group() const { return query_heads / cache.page.shape.heads; }
-  bool is_causal() const { return cache.page.shape.group == CacheGroup::kSelf; }
-  // The positions that a query at `position` may see; blocksparse attention skips some of them.
-  Range visible(int position) const {
-    return {window == 0 ? 0 : std::max(0, position + 1 - window), position + 1};
+  bool is_causal() const { return cache.page.shape.kind == CacheKind::kSelf; }
+  // The positions that a row's queries may see; blocksparse attention skips some of them.
+  Range visible(const StepRow& row) const {
+    return {window == 0 ? 0 : std::max(0, row.position + 1 - window),
+            std::max(row.position + 1, sees_whole_images ? row.image_end : 0)};
   }
 };
 

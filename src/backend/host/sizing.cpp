@@ -11,6 +11,47 @@ namespace {
 // One sequence's attention is spread over threads only when sequences are too few to keep them busy.
 constexpr size_t kSpreadSequences = 4;
 
+static_assert(CacheGroup().segment == numeric::kSegment);
+
+struct Scratch {
+  const Program& program;
+  const Bounds& bounds;
+
+  size_t input_blocks(WeightId id, TensorId out) const {
+    const Weight& weight = program.weights[id];
+    if (!weight.format.has_integer_products()) return 0;
+    return sizeof(numeric::InputBlock) * bounds.rows(program.tensors[out].rows) *
+           ceil_div(weight.inputs, kQuantBlock);
+  }
+
+  size_t operator()(const op::Linear& op) const { return input_blocks(op.weight, op.out); }
+
+  // Each expert's inputs are brought together.
+  size_t operator()(const op::ExpertLinear& op) const {
+    const TensorShape in = program.tensors[op.in];
+    const size_t blocks = input_blocks(op.weight, op.out);
+    return blocks > 0 || in.rows == Rows::kRouted
+               ? blocks
+               : sizeof(float) * bounds.rows(Rows::kRouted) * row_stride(in.width);
+  }
+
+  size_t operator()(const op::Attention& op) const {
+    const CacheShape& cache = program.caches[op.cache];
+    check_head_size(cache.head_size);
+    if (cache.kind == CacheKind::kEncoder) return 0;
+    const int keys = cache.kind == CacheKind::kCross ? bounds.encoder.features : bounds.max_length;
+    const auto segments = static_cast<size_t>(ceil_div(keys, numeric::kSegment));
+    return kSpreadSequences * op.query_heads * segments * partial_floats(cache.head_size) * sizeof(float);
+  }
+
+  size_t operator()(const OneOf<op::Embed, op::Add, op::Elementwise, op::PoolRows, op::Pick, op::LoadInputs,
+                                op::LoadFeatures, op::Norm, op::Route, op::MixExperts, op::RopeAngles,
+                                op::CacheWrite, op::Gather, op::SelectLogitRows, op::AdjustLogits, op::Send,
+                                op::Receive> auto& /*op*/) const {
+    return 0;
+  }
+};
+
 }  // namespace
 
 void check_head_size(int head_size) {
@@ -32,31 +73,19 @@ DType stored_type(const Weight& weight, const Bounds& bounds) {
 size_t weight_bytes(const Weight& weight, const Bounds& bounds) {
   const size_t channel = weight.format.is_quantized() ? weight.format.channel_bytes(weight.inputs)
                                                       : size_of(stored_type(weight, bounds)) * weight.inputs;
-  return round_up(channel * weight.padded_channels(), kAlignment);
+  return round_up(channel * weight.stored_channels(), kAlignment);
 }
 
 size_t scratch_bytes(const Program& program, const Op& op, const Bounds& bounds) {
-  if (const auto* linear = std::get_if<op::Linear>(&op)) {
-    if (!program.weights[linear->weight].format.is_integer()) return 0;
-    const auto [rows, width] = program.tensors[linear->in];
-    return sizeof(numeric::InputBlock) * bounds.rows(rows) * ceil_div(width, kQuantBlock);
-  }
-  const auto* attention = std::get_if<op::Attention>(&op);
-  if (attention == nullptr) return 0;
-  const auto [group, heads, head_size] = program.caches[attention->cache];
-  check_head_size(head_size);
-  if (group == CacheGroup::kEncoder) return 0;
-  const int keys = group == CacheGroup::kCross ? bounds.encoder.features : bounds.max_length;
-  const auto segments = static_cast<size_t>(ceil_div(keys, numeric::kSegment));
-  return kSpreadSequences * attention->query_heads * segments * partial_floats(head_size) * sizeof(float);
+  return std::visit(Scratch{program, bounds}, op);
 }
 
 PageGeometry page_geometry(const CacheShape& shape, const Bounds& bounds) {
   // Pages are whole segments, so that a piece's sums do not depend on what is seen before it.
-  if (shape.group == CacheGroup::kCross) {
+  if (shape.kind == CacheKind::kCross) {
     return {shape, bounds.cache_type, round_up(bounds.encoder.features, numeric::kSegment)};
   }
-  if (shape.group == CacheGroup::kEncoder) {
+  if (shape.kind == CacheKind::kEncoder) {
     return {shape, bounds.activation_type, round_up(bounds.encoder.hidden, numeric::kSegment)};
   }
   return {shape, bounds.cache_type, bounds.block_size};

@@ -10,7 +10,7 @@ namespace tenon::host {
 constexpr size_t kAlignment = 64;
 
 // Kernels keep a few heads on the stack.
-constexpr int kMaxHeadSize = 256;
+constexpr int kMaxHeadSize = 512;
 // Throws ModelError for a larger one.
 void check_head_size(int head_size);
 

@@ -8,15 +8,18 @@ class Channel {
   Channel(const MatrixView& matrix, int channel)
       : format_(matrix.format),
         scales_(matrix.data + format_.channel_bytes(matrix.inputs) * channel),
-        zeros_(scales_ + size_of(format_.scale_type) * format_.groups(matrix.inputs)),
+        zeros_(scales_ +
+               size_of(format_.scale_type) * format_.scales_in_group() * format_.groups(matrix.inputs)),
         codes_(scales_ + format_.header_bytes() * format_.groups(matrix.inputs)) {}
 
-  float scale(int input) const { return load_element(format_.scale_type, scales_, input / format_.group); }
+  float scale(int input) const {
+    return load_element(format_.scale_type, scales_, input * format_.scales_in_group() / format_.group);
+  }
   float zero(int input) const {
     return format_.has_zeros ? load_element(DType::kBF16, zeros_, input / format_.group) : 0;
   }
   int code(int input) const {
-    if (format_.code != WeightFormat::Code::kInt4) return std::to_integer<int>(codes_[input]);
+    if (format_.bits() == 8) return std::to_integer<int>(codes_[input]);
     return std::to_integer<int>(codes_[input / 2]) >> (input % 2 * 4) & 15;
   }
 
@@ -27,7 +30,7 @@ class Channel {
     }
     const std::span<const uint8_t> codes = rows.codes(row);
     for (size_t i = 0; i < codes.size(); ++i) {
-      if (format_.code != WeightFormat::Code::kInt4) {
+      if (format_.bits() == 8) {
         codes_[i] = std::byte{codes[i]};
       } else if (i % 2 == 1) {
         codes_[i / 2] = static_cast<std::byte>(codes[i - 1] | codes[i] << 4);
@@ -69,10 +72,7 @@ void pack_codes(MatrixView matrix, Range channels, const QuantizedRows& rows) {
 void unpack_codes(MatrixView matrix, int channel, float* out) {
   const Channel stored(matrix, channel);
   for (int k = 0; k < matrix.inputs; ++k) {
-    const int code = stored.code(k);
-    out[k] = stored.scale(k) * (matrix.format.is_integer()
-                                    ? static_cast<float>(code - matrix.format.middle()) - stored.zero(k)
-                                    : fp8_to_float(static_cast<uint8_t>(code)));
+    out[k] = stored.scale(k) * matrix.format.value_of(stored.code(k), stored.zero(k));
   }
 }
 
@@ -90,14 +90,20 @@ std::vector<numeric::InputBlock> quantize_inputs(std::span<const float> row, con
 
 float integer_dot(std::span<const numeric::InputBlock> inputs, MatrixView matrix, int channel) {
   const Channel stored(matrix, channel);
-  const int middle = matrix.format.middle();
+  const WeightFormat& format = matrix.format;
+  const int run = kQuantBlock / format.scales_in_group();
   float sum = 0;
   for (int first = 0; const numeric::InputBlock& block : inputs) {
-    int exact = 0;
-    for (int i = 0; i < kQuantBlock; ++i) exact += block.codes[i] * (stored.code(first + i) - middle);
-    const float scale = stored.scale(first);
-    sum = std::fma(static_cast<float>(exact), scale * block.scale, sum);
-    if (matrix.format.has_zeros) sum = std::fma(scale * stored.zero(first), block.minus_sum, sum);
+    for (int part = 0; part < kQuantBlock; part += run) {
+      int exact = 0;
+      for (int i = part; i < part + run; ++i) {
+        const int code = stored.code(first + i);
+        exact += block.codes[i] * (format.is_fp4() ? kDoubledFp4[code] : code - format.middle());
+      }
+      sum = std::fma(static_cast<float>(exact),
+                     stored.scale(first + part) * (block.scale * (format.is_fp4() ? 0.5F : 1)), sum);
+    }
+    if (format.has_zeros) sum = std::fma(stored.scale(first) * stored.zero(first), block.minus_sum, sum);
     first += kQuantBlock;
   }
   return sum;

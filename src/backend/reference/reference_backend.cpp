@@ -5,6 +5,7 @@
 #include <numeric>
 #include <vector>
 
+#include <functional>
 #include "backend/activations.h"
 #include "backend/numeric.h"
 #include "backend/reference/quantized.h"
@@ -15,21 +16,21 @@ namespace {
 
 constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
 
-// One head's keys and values in one sequence.
+// One head's keys and values in one sequence, or in one page.
 struct CachedHead {
   const CacheView& cache;
-  const BlockId* table;
+  std::function<BlockId(int position)> block_of;
   int head;
 
   std::byte* key(int position) const {
     const size_t row_bytes = size_of(cache.page.type) * cache.page.shape.head_size;
-    return cache.tile(table, head, position) + row_bytes * (position % kPanel);
+    return cache.tile(block_of(position), head, position) + row_bytes * (position % kPanel);
   }
   std::byte* value(int position) const { return key(position) + cache.page.key_bytes(); }
 
   // With an 8-bit type.
   float& key_scale(int position) const {
-    std::byte* scales = cache.tile(table, head, position) + cache.page.scales_offset();
+    std::byte* scales = cache.tile(block_of(position), head, position) + cache.page.scales_offset();
     return reinterpret_cast<float*>(scales)[position % kPanel];
   }
   float& value_scale(int position) const { return (&key_scale(position))[kPanel]; }
@@ -59,12 +60,13 @@ struct Partial {
   std::vector<float> values;
 };
 
-// The keys in the segment that begins at `first` which one of this rank's query heads sees from `position`.
-std::vector<int> seen_positions(const AttentionOperands& operands, int head, int position, int first) {
+// The keys in the segment that begins at `first` which one of this rank's query heads sees from `row`.
+std::vector<int> seen_positions(const AttentionOperands& operands, int head, const StepRow& row, int first) {
+  const int position = row.position;
   const Blocksparse& sparse = operands.sparse;
   std::vector<int> positions;
   for (int key = first; key < first + numeric::kSegment; ++key) {
-    if (!operands.visible(position).contains(key)) continue;
+    if (!operands.visible(row).contains(key)) continue;
     if (sparse.block == 0 || position / sparse.block - key / sparse.block < sparse.local_blocks ||
         sparse.keeps_distant(operands.first_head + head, key / sparse.block)) {
       positions.push_back(key);
@@ -73,14 +75,15 @@ std::vector<int> seen_positions(const AttentionOperands& operands, int head, int
   return positions;
 }
 
-Partial attend_segment(std::span<const float> query, const CachedHead& cached,
-                       std::span<const int> positions) {
+Partial attend_segment(std::span<const float> query, const CachedHead& cached, std::span<const int> positions,
+                       float soft_cap) {
   const DType type = cached.cache.page.type;
   Partial partial{.values = std::vector<float>(query.size())};
   std::vector<float> weights(numeric::kSegment, kMinusInfinity);
   for (const int position : positions) {
     float score = dot(query, type, cached.key(position));
     if (is_scaled(type)) score *= cached.key_scale(position);
+    if (soft_cap != 0) score = numeric::soft_cap(score, soft_cap);
     weights[position % numeric::kSegment] = score;
     partial.max = std::max(partial.max, score);
   }
@@ -115,13 +118,20 @@ class Query {
         row_(row),
         head_(head),
         size_(operands.cache.page.shape.head_size),
-        total_{.values = std::vector<float>(size_)} {}
+        total_{.values = std::vector<float>(size_)} {
+    if (operands.sinks == nullptr) return;
+    total_.max = operands.sinks[head];
+    total_.sum = 1;
+  }
 
   void see_own_sequence() {
     const StepRow& input = operands_.step->rows[row_];
-    const BlockId* table = operands_.step->block_table(input.sequence, CacheGroup::kSelf);
-    for (int first = 0; first <= input.position; first += numeric::kSegment) {
-      see(table, seen_positions(operands_, head_, input.position, first));
+    const PageGeometry& page = operands_.cache.page;
+    const auto block_of = [&](int position) {
+      return operands_.step->block(input.sequence, page.shape.group, position / page.block_size);
+    };
+    for (int first = 0; first < operands_.visible(input).end; first += numeric::kSegment) {
+      see(block_of, seen_positions(operands_, head_, input, first));
     }
   }
 
@@ -129,7 +139,7 @@ class Query {
     for (int first = 0; first < seen.length; first += numeric::kSegment) {
       std::vector<int> positions(std::min(numeric::kSegment, seen.length - first));
       std::iota(positions.begin(), positions.end(), first);
-      see(&seen.page, positions);
+      see([&](int /*position*/) { return seen.page; }, positions);
     }
   }
 
@@ -140,10 +150,11 @@ class Query {
   }
 
  private:
-  void see(const BlockId* table, std::span<const int> positions) {
+  void see(const std::function<BlockId(int)>& block_of, std::span<const int> positions) {
     if (positions.empty()) return;
-    const CachedHead cached{operands_.cache, table, head_ / operands_.group()};
-    merge(total_, attend_segment(operands_.qkv[row_].subspan(size_ * head_, size_), cached, positions));
+    const CachedHead cached{operands_.cache, block_of, head_ / operands_.group()};
+    merge(total_, attend_segment(operands_.qkv[row_].subspan(size_ * head_, size_), cached, positions,
+                                 operands_.soft_cap));
   }
 
   const AttentionOperands& operands_;
@@ -174,21 +185,66 @@ void ReferenceBackend::unpack(MatrixView matrix, int channel, float* out) {
 }
 
 void ReferenceBackend::norm(const NormOperands& operands) {
-  const auto& [in, gain, bias, epsilon, out] = operands;
-  for (int row = 0; row < in.rows; ++row) reference::normalize(in[row], gain, bias, epsilon, out.row(row));
+  const auto& [in, gain, bias, epsilon, out, run, residual, scale] = operands;
+  for (int row = 0; row < in.rows; ++row) {
+    for (int first = 0; first < in.width; first += run)
+      reference::normalize(in[row].subspan(first, run), gain, bias, epsilon, out.row(row) + first);
+    for (int i = 0; i < in.width && residual.data != nullptr; ++i) out[row][i] += residual[row][i];
+    for (float& x : out[row]) x *= scale;
+  }
+}
+
+void ReferenceBackend::elementwise(const ElementwiseOperands& operands) {
+  const auto& [in, low, high, activation, factor, out] = operands;
+  for (int row = 0; row < in.rows; ++row) {
+    for (int i = 0; i < in.width; ++i) {
+      out[row][i] = numeric::activate(activation, numeric::clamp(in[row][i], low, high)) *
+                    (factor.data != nullptr ? factor[row][i] : 1);
+    }
+  }
+}
+
+void ReferenceBackend::choose_experts(const host::RouteOperands& operands) {
+  host::choose_experts(operands, {0, operands.logits.rows});
+}
+
+void ReferenceBackend::expert_linear(const ExpertOperands& operands) {
+  for (int expert = 0; expert < operands.routes.experts; ++expert) {
+    const Range rows = operands.routes.rows_of(expert);
+    for (int row = rows.begin; row < rows.end; ++row) linear(operands.of_row(expert, row));
+  }
+}
+
+void ReferenceBackend::mix_experts(const MixOperands& operands) {
+  const auto& [in, routes, residual, out] = operands;
+  for (int token = 0; token < out.rows; ++token) {
+    for (int i = 0; i < out.width; ++i) {
+      float sum = 0;
+      for (int k = 0; k < routes.top_k; ++k)
+        sum = std::fma(routes.shares[token][k], in[routes.places_of(token)[k]][i], sum);
+      out[token][i] = residual.data != nullptr ? sum + residual[token][i] : sum;
+    }
+  }
+}
+
+void ReferenceBackend::scale_logits(RowsView logits, float scale, float soft_cap) {
+  for (int row = 0; row < logits.rows; ++row) {
+    for (float& x : logits[row]) x = soft_cap != 0 ? numeric::soft_cap(x * scale, soft_cap) : x * scale;
+  }
 }
 
 void ReferenceBackend::linear(const LinearOperands& operands) {
   const MatrixView& weight = operands.weight;
   for (int row = 0; row < operands.out.rows; ++row) {
     const std::span<const float> in = operands.in[row];
-    const auto blocks = weight.format.is_integer() ? reference::quantize_inputs(in, operands.order)
-                                                   : std::vector<numeric::InputBlock>();
+    const auto blocks = weight.format.has_integer_products() ? reference::quantize_inputs(in, operands.order)
+                                                             : std::vector<numeric::InputBlock>();
     const auto product = [&](int channel) {
-      const float sum = weight.format.is_integer() ? reference::integer_dot(blocks, weight, channel)
-                        : weight.format.is_quantized()
-                            ? reference::fp8_dot(in, weight, channel)
-                            : dot(in, weight.type, weight.data + weight.panel_bytes() / kPanel * channel);
+      float sum = weight.format.has_integer_products() ? reference::integer_dot(blocks, weight, channel)
+                  : weight.format.is_quantized()
+                      ? reference::fp8_dot(in, weight, channel)
+                      : dot(in, weight.type, weight.data + weight.panel_bytes() / kPanel * channel);
+      if (operands.channel_scales != nullptr) sum *= operands.channel_scales[channel];
       return operands.bias != nullptr ? sum + operands.bias[channel] : sum;
     };
     for (int i = 0; i < operands.out.width; ++i) {
@@ -196,6 +252,7 @@ void ReferenceBackend::linear(const LinearOperands& operands) {
       float y = operands.gated ? numeric::apply_gate(operands.activation, operands.limit, product(channel),
                                                      product(channel + kGateGroup))
                                : numeric::activate(operands.activation, product(channel));
+      if (!operands.gated) y *= operands.scale;
       if (operands.residual.data != nullptr) y += operands.residual.row(row)[i];
       operands.out[row][i] = y;
     }
@@ -215,11 +272,14 @@ void ReferenceBackend::write_cache(const CacheWriteOperands& operands) {
       prepare(head_at(head), operands.query_gain);
       for (float& x : head_at(head)) x *= operands.query_scale;
     }
-    for (int head = 0; head < operands.kv_heads(); ++head) {
-      const CachedHead cached{operands.cache, operands.table_of(row), head};
+    for (int head = 0; head < operands.kv_heads; ++head) {
+      const CachedHead cached{operands.cache, [&](int /*position*/) { return operands.block_of(row); }, head};
       const std::span<float> key = head_at(operands.query_heads + head);
-      const std::span<float> value = head_at(operands.query_heads + page.shape.heads + head);
+      const std::span<const float> given = head_at(operands.first_value_head() + head);
+      std::vector<float> value(given.begin(), given.end());
       prepare(key, operands.key_gain);
+      if (operands.value_gain != nullptr)
+        reference::normalize(value, operands.value_gain, nullptr, operands.epsilon, value.data());
       if (is_scaled(page.type)) {
         cached.key_scale(operands.position_of(row)) = numeric::scale_for_cache(page.type, key);
         cached.value_scale(operands.position_of(row)) = numeric::scale_for_cache(page.type, value);

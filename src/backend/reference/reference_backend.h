@@ -15,6 +15,11 @@ class ReferenceBackend final : public HostBackend {
   void unpack(MatrixView matrix, int channel, float* out) override;
   void norm(const NormOperands& operands) override;
   void linear(const LinearOperands& operands) override;
+  void elementwise(const ElementwiseOperands& operands) override;
+  void choose_experts(const host::RouteOperands& operands) override;
+  void expert_linear(const ExpertOperands& operands) override;
+  void mix_experts(const MixOperands& operands) override;
+  void scale_logits(RowsView logits, float scale, float soft_cap) override;
   void write_cache(const CacheWriteOperands& operands) override;
   void attend(const AttentionOperands& operands) override;
 };

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <cmath>
 #include "base/error.h"
 #include "checkpoint/quantized/quantization_config.h"
 #include "checkpoint/quantized/quantized_layer.h"
@@ -12,7 +13,8 @@ using Layout = Packing::Layout;
 const FileTensor* packed_codes_of(const Safetensors& files, const std::string& tensor) {
   if (!tensor.ends_with(".weight")) return nullptr;
   const FileTensor* codes = files.search(layer_of(tensor) + ".qweight");
-  return codes != nullptr ? codes : files.search(tensor + "_packed");
+  if (codes == nullptr) codes = files.search(tensor + "_packed");
+  return codes != nullptr ? codes : files.search(tensor + "_blocks");
 }
 
 std::vector<int32_t> read_words(const FileTensor& tensor, int64_t count) {
@@ -39,6 +41,8 @@ class LayerFinder {
     }
     if (layer_.is_by_columns()) {
       find_columns();
+    } else if (layer_.format.is_fp4()) {
+      find_fp4();
     } else {
       find_rows();
     }
@@ -121,6 +125,37 @@ class LayerFinder {
     find_order("weight_g_idx");
   }
 
+  void find_fp4() {
+    const Layout layout = layer_.packing.layout;
+    const bool in_blocks = layout == Layout::kFp4Blocks;
+    const bool is_nvfp4 = layer_.format.code == WeightFormat::Code::kNvFp4;
+    const int64_t run = kQuantBlock / layer_.format.scales_in_group();
+    layer_.codes = required(in_blocks                      ? "weight_blocks"
+                            : layout == Layout::kFp4Packed ? "weight_packed"
+                                                           : "weight");
+    if (inputs_ % run != 0) {
+      throw ModelError("{}: {} has {} inputs, and its format needs a multiple of {}", layer_.codes->path(),
+                       layer_.codes->name, inputs_, run);
+    }
+    layer_.codes->check(
+        "U8", in_blocks ? std::vector{outputs_, inputs_ / run, run / 2} : std::vector{outputs_, inputs_ / 2});
+    layer_.scales = required(in_blocks ? "weight_scales" : "weight_scale");
+    layer_.scales->check(is_nvfp4                           ? "F8_E4M3"
+                         : layer_.scales->type == "F8_E8M0" ? "F8_E8M0"
+                                                            : "U8",
+                         {outputs_, inputs_ / run});
+    if (!is_nvfp4) return;
+
+    const FileTensor& whole =
+        *required(layout == Layout::kFp4Packed ? "weight_global_scale" : "weight_scale_2");
+    whole.check("F32", std::vector<int64_t>(whole.shape.size(), 1));
+    float stored = 0;
+    whole.read(0, std::as_writable_bytes(std::span(&stored, 1)));
+    layer_.tensor_scale = layout == Layout::kFp4Packed ? 1 / stored : stored;
+    if (!std::isfinite(layer_.tensor_scale))
+      throw ModelError("{}: {} is {}, which gives no finite scale", whole.path(), whole.name, stored);
+  }
+
   // Without groups, the file says whether there is a scale for each channel, or one for them all.
   std::vector<int64_t> shape_of_scales() {
     const std::vector<int64_t>& stored = layer_.scales->shape;
@@ -197,7 +232,7 @@ QuantizedLayer find_quantized_layer(const Safetensors& files, const StoredTensor
 
 void check_unquantized(const Safetensors& files, const StoredTensor& matrix) {
   const FileTensor* plain = files.search(matrix.name);
-  if (plain != nullptr && plain->type != "I8" && plain->type != "F8_E4M3") return;
+  if (plain != nullptr && plain->type != "I8" && plain->type != "U8" && plain->type != "F8_E4M3") return;
   const FileTensor* codes = plain != nullptr ? plain : packed_codes_of(files, matrix.name);
   if (codes == nullptr) return;
   throw ModelError("{}: {} is quantized, with type {}, but no quantization_config in config.json says so",

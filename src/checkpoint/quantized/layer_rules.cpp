@@ -2,6 +2,7 @@
 
 #include <pcre2.h>
 
+#include <fnmatch.h>
 #include <algorithm>
 #include <memory>
 #include <new>
@@ -49,6 +50,21 @@ LayerTest name_contains(std::string text) {
 LayerTest name_has_path(const std::string& path) {
   return any_spelling([dotted = "." + path + "."](const std::string& spelling) {
     return ("." + spelling + ".").find(dotted) != spelling.npos;
+  });
+}
+
+LayerTest name_fits(std::string wildcards) {
+  return any_spelling([wildcards = std::move(wildcards)](const std::string& spelling) {
+    return fnmatch(wildcards.c_str(), spelling.c_str(), FNM_NOESCAPE) == 0;
+  });
+}
+
+LayerTest lies_in(std::set<std::string> paths) {
+  return any_spelling([paths = std::move(paths)](const std::string& spelling) {
+    for (size_t end = spelling.size(); end != spelling.npos && end > 0; end = spelling.rfind('.', end - 1)) {
+      if (paths.contains(spelling.substr(0, end))) return true;
+    }
+    return false;
   });
 }
 

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include <set>
 #include "checkpoint/config.h"
 #include "checkpoint/quantized/packing.h"
 
@@ -17,6 +18,7 @@ struct LayerName {
     kTransposed,  // GPT-2's Conv1D
     kHead,
     kEmbedding,
+    kParameter,  // a matrix that transformers does not hold in a layer
   };
 
   Kind kind = Kind::kLinear;
@@ -38,6 +40,10 @@ LayerTest named(std::string name);
 LayerTest name_contains(std::string text);
 // `path` is one or more whole parts of the name, which dots divide.
 LayerTest name_has_path(const std::string& path);
+// As Python's fnmatch.
+LayerTest name_fits(std::string wildcards);
+// Whether the layer is, or lies inside, one of `paths`.
+LayerTest lies_in(std::set<std::string> paths);
 // As Python's re.match. If the pattern is bad, `key` of `config`, which holds it, is rejected.
 LayerTest name_matches(const std::string& pattern, const Config& config, const std::string& key);
 

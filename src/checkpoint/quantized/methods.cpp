@@ -6,6 +6,8 @@
 #include <cctype>
 #include <map>
 #include <nlohmann/json.hpp>
+#include <ranges>
+#include <set>
 
 namespace tenon {
 namespace {
@@ -162,10 +164,55 @@ Rules fp8_rules(const Config& config) {
   return rules;
 }
 
+Rules mxfp4_rules(const Config& config) {
+  Rules rules;
+  leave_out(config, "modules_to_not_convert", name_has_path, rules);
+  rules.push_back({name_has_path("experts"), {.layout = Layout::kFp4Blocks, .code = Code::kMxFp4}});
+  return rules;
+}
+
+Packing modelopt_packing(const Config& config) {
+  refuse_if_set(config, "pre_quant_scale", "scaled inputs");
+  if (one_of(config, "quant_algo", {"nvfp4", "w4a16_nvfp4", "fp8", "fp8_per_channel_per_token"})
+          .starts_with("fp8")) {
+    return {.layout = Layout::kByteRows, .code = Code::kFp8};
+  }
+  if (config.count("group_size", 16) != 16) config.reject("group_size", "NVFP4 has groups of 16");
+  return {.layout = Layout::kFp4ModelOpt, .code = Code::kNvFp4};
+}
+
+Rules modelopt_rules(const Config& given) {
+  const Config config = given.object("quantization").value_or(given);
+  if (!config.has("quant_algo")) config.reject("quant_algo", "it must say how the weights are stored");
+  Rules rules{{of_kind({Kind::kEmbedding})}};
+  for (const char* key : {"exclude_modules", "ignore"}) {
+    for (const std::string& entry : config.texts(key)) {
+      rules.push_back({entry.find_first_of("*?[") != entry.npos ? name_fits(entry) : name_has_path(entry)});
+    }
+  }
+  if (config.text("quant_algo") != "MIXED_PRECISION") {
+    rules.push_back({of_kind({Kind::kLinear, Kind::kTower, Kind::kHead}), modelopt_packing(config)});
+    return rules;
+  }
+  // It may list every layer of every expert, so each format has one rule for all of its layers.
+  std::map<Code, std::pair<Packing, std::set<std::string>>> by_format;
+  const Config layers = config.part("quantized_layers");
+  for (const auto& [name, settings] : layers.json().items()) {
+    const Packing packing = modelopt_packing(Config::parse(settings.dump()));
+    by_format[packing.code].first = packing;
+    by_format[packing.code].second.insert(name);
+  }
+  for (auto& [packing, names] : std::views::values(by_format))
+    rules.push_back({lies_in(std::move(names)), packing});
+  return rules;
+}
+
 std::string compressed_format(const Config& config, const Config& scheme) {
   const Config& holder = scheme.has("format") ? scheme : config;
   if (!holder.has("format")) holder.reject("format", "it must say how the weights are stored");
-  return one_of(holder, "format", {"pack-quantized", "int-quantized", "float-quantized", "naive-quantized"});
+  return one_of(holder, "format",
+                {"pack-quantized", "int-quantized", "float-quantized", "naive-quantized",
+                 "nvfp4-pack-quantized", "mxfp4-pack-quantized"});
 }
 
 bool has_activation_order(const Config& weights) {
@@ -178,8 +225,18 @@ bool has_activation_order(const Config& weights) {
 
 Packing compressed_packing(const Config& config, const Config& scheme) {
   if (!scheme.has("weights")) return {};
-  const bool is_packed = compressed_format(config, scheme) == "pack-quantized";
+  const std::string format = compressed_format(config, scheme);
   const Config weights = scheme.part("weights");
+  if (format.find("fp4") != format.npos) {
+    const int group = format.starts_with("nv") ? 16 : 32;
+    if (weights.count("num_bits", 4) != 4) weights.reject("num_bits", fmt::format("{} has 4 bits", format));
+    if (weights.count("group_size", group) != group)
+      weights.reject("group_size", fmt::format("{} has groups of {}", format, group));
+    if (has_activation_order(weights))
+      weights.reject("actorder", "Tenon reads 4-bit floats only in their own order");
+    return {.layout = Layout::kFp4Packed, .code = group == 16 ? Code::kNvFp4 : Code::kMxFp4};
+  }
+  const bool is_packed = format == "pack-quantized";
   Packing packing{.layout = is_packed ? Layout::kPackedRows : Layout::kByteRows,
                   .code = integer_code(weights, "num_bits", 8),
                   .has_zeros = !weights.flag("symmetric", true),
@@ -241,9 +298,13 @@ Rules compressed_tensors_rules(const Config& config) {
 
 QuantizationMethod read_quantization_method(const Config& config) {
   if (!config.has("quant_method")) config.reject("quant_method", "it must name the method");
-  const std::string name = one_of(config, "quant_method", {"awq", "gptq", "compressed-tensors", "fp8"});
+  const std::string name = one_of(
+      config, "quant_method",
+      {"awq", "gptq", "compressed-tensors", "fp8", "mxfp4", "modelopt", "modelopt_fp4", "modelopt_mixed"});
   if (name == "awq") return {Quantization::kAwq, awq_rules(config)};
   if (name == "gptq") return {Quantization::kGptq, gptq_rules(config)};
+  if (name == "mxfp4") return {Quantization::kMxFp4, mxfp4_rules(config)};
+  if (name.starts_with("modelopt")) return {Quantization::kModelOpt, modelopt_rules(config)};
   if (name == "fp8") return {Quantization::kFp8, fp8_rules(config)};
   return {Quantization::kCompressedTensors, compressed_tensors_rules(config)};
 }

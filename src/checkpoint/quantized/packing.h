@@ -12,6 +12,10 @@ struct Packing {
     kGptq,        // qweight: [inputs, outputs], with consecutive inputs in each word
     kPackedRows,  // weight_packed: [outputs, inputs], with consecutive inputs in each word
     kByteRows,    // weight: [outputs, inputs], of signed bytes or 8-bit floats
+    // These have [outputs, inputs] 4-bit floats, two to a byte.
+    kFp4Blocks,    // weight_blocks and weight_scales, as gpt-oss has them
+    kFp4ModelOpt,  // weight, weight_scale and weight_scale_2
+    kFp4Packed,    // weight_packed, weight_scale, and the reciprocal in weight_global_scale
   };
   static constexpr int kWholeChannel = 0;
 
@@ -23,10 +27,12 @@ struct Packing {
   bool reordered = false;
   int zero_offset = 0;  // GPTQ's first format stores each zero less one
 
-  int bits() const { return code == WeightFormat::Code::kInt4 ? 4 : 8; }
+  int bits() const { return WeightFormat{code}.bits(); }
 
   WeightFormat format(int inputs) const {
     if (layout == Layout::kPlain) return {};
+    if (code == kMxFp4Format.code) return kMxFp4Format;
+    if (code == kNvFp4Format.code) return kNvFp4Format;
     const bool has_groups = group != kWholeChannel && group < inputs;
     // No method's configuration says what type its scales have, and fp32 holds them all.
     return {.code = code,

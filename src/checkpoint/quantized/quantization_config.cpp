@@ -10,9 +10,12 @@ using Kind = LayerName::Kind;
 
 Kind kind_of(const std::string& layer) {
   constexpr std::array kTowers{"vision_tower.",    "vision_model.", "model.vision_model.",
-                               "model.connector.", "audio_tower.",  "multi_modal_projector"};
-  if (layer.ends_with("embed_tokens") || layer.ends_with("wte")) return Kind::kEmbedding;
+                               "model.connector.", "audio_tower.",  "multi_modal_projector",
+                               "embed_vision."};
+  if (layer.ends_with("embed_tokens") || layer.ends_with("embed_tokens_per_layer") || layer.ends_with("wte"))
+    return Kind::kEmbedding;
   if (layer.ends_with("lm_head") || layer == "proj_out") return Kind::kHead;
+  if (layer == "multi_modal_projector.projection") return Kind::kParameter;
   if (layer.starts_with("transformer.h.")) return Kind::kTransposed;
   const bool in_tower =
       std::ranges::any_of(kTowers, [&](const char* start) { return layer.starts_with(start); });

@@ -17,6 +17,7 @@ struct QuantizedLayer {
   const FileTensor* scales = nullptr;
   const FileTensor* zeros = nullptr;  // if the format has them
   int channels_per_scale = 1;
+  float tensor_scale = 1;      // of NVFP4
   std::vector<int32_t> order;  // if the format is reordered: the input at each place
 
   std::vector<std::string> tensors;  // those of the files that belong to it, needed or not

@@ -9,7 +9,7 @@
 namespace tenon {
 
 // A checkpoint in which some matrices are quantized. Those are read with read_quantized, and their activation
-// orders as vectors.
+// orders and channel scales as vectors.
 class QuantizedWeights final : public WeightSource {
  public:
   using Layers = std::map<std::string, QuantizedLayer>;  // by the name that the matrix would have in 16 bits
@@ -25,18 +25,20 @@ class QuantizedWeights final : public WeightSource {
   }
 
   DType type_of(const StoredTensor& tensor) const override {
-    return tensor.name.ends_with(kOrderSuffix) ? DType::kF32 : files_->type_of(tensor);
+    return is_derived(tensor.name) ? DType::kF32 : files_->type_of(tensor);
   }
 
   void read(const StoredTensor& tensor, Runs runs, std::byte* out) const override {
-    if (!tensor.name.ends_with(kOrderSuffix)) {
+    if (!is_derived(tensor.name)) {
       files_->read(tensor, runs, out);
       return;
     }
-    const auto& order = layers_.at(tensor.name.substr(0, tensor.name.size() - kOrderSuffix.size())).order;
+    const QuantizedLayer& own = layers_.at(tensor.name.substr(0, tensor.name.rfind('.')));
+    const bool is_order = tensor.name.ends_with(kOrderSuffix);
     for (int64_t i = 0; i < runs.count * runs.length; ++i) {
       const int64_t place = runs.first + i / runs.length * runs.stride + i % runs.length;
-      store_element(DType::kF32, out, i, static_cast<float>(order.at(place)));
+      store_element(DType::kF32, out, i,
+                    is_order ? static_cast<float>(own.order.at(place)) : own.tensor_scale);
     }
   }
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include <bit>
 #include "checkpoint/quantized/quantized_layer.h"
 
 namespace tenon {
@@ -36,6 +37,17 @@ void unpack_codes(const QuantizedLayer& layer, int channel, const std::byte* __r
     const bool is_signed = layer.packing.layout == Layout::kByteRows && layer.format.is_integer();
     const std::byte flip = is_signed ? std::byte{0x80} : std::byte{0};
     for (size_t i = 0; i < inputs; ++i) codes[i] = static_cast<uint8_t>(stored[i] ^ flip);
+  }
+}
+
+// Scales past the last input's are zero.
+void unpack_fp4_scales(const QuantizedLayer& layer, const std::byte* stored, std::span<float> scales) {
+  std::ranges::fill(scales, 0.0F);
+  for (int i = 0; i < layer.scales->shape.back(); ++i) {
+    const auto bits = std::to_integer<uint8_t>(stored[i]);
+    // The least power of two, 2^-127, becomes zero: a denormal scale would slow some processors down.
+    scales[i] = layer.format.code == WeightFormat::Code::kNvFp4 ? fp8_to_float(bits)
+                                                                : std::bit_cast<float>(uint32_t{bits} << 23);
   }
 }
 
@@ -96,7 +108,7 @@ void unpack(const QuantizedLayer& layer, WeightSource::Channels channels, LayerC
     zeros.emplace(layer, *layer.zeros, layer.zeros->type == "I32" ? per_word : layer.channels_per_scale, span,
                   caches.zeros);
   }
-  const DType scale_type = *layer.scales->float_type();
+
   std::vector<uint8_t> unsorted(layer.order.empty() ? 0 : out.codes(0).size());
 
   for (int row = 0; row < channels.count; ++row) {
@@ -107,8 +119,12 @@ void unpack(const QuantizedLayer& layer, WeightSource::Channels channels, LayerC
                            [from = unsorted.data()](int input) { return from[input]; });
     std::ranges::fill(sorted.subspan(layer.inputs), static_cast<uint8_t>(layer.format.middle()));
 
-    convert_elements(scale_type, scales.of(channel), DType::kF32,
-                     std::as_writable_bytes(out.scales(row)).data(), out.scales(row).size());
+    if (layer.format.is_fp4()) {
+      unpack_fp4_scales(layer, scales.of(channel), out.scales(row));
+    } else {
+      convert_elements(*layer.scales->float_type(), scales.of(channel), DType::kF32,
+                       std::as_writable_bytes(out.scales(row)).data(), out.scales(row).size());
+    }
     if (zeros) {
       unpack_zeros(layer, channel, zeros->of(channel), out.zeros(row));
     } else {

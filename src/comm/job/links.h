@@ -9,7 +9,7 @@
 #include <stop_token>
 #include <vector>
 
-#include "comm/job/wire.h"
+#include "base/wire.h"
 #include "comm/mpi/transport.h"
 
 namespace tenon {

@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "comm/job/wire.h"
+#include "base/wire.h"
 
 namespace tenon {
 

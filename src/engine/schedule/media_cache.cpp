@@ -7,6 +7,7 @@ namespace tenon {
 
 MediaCache::MediaCache(const MediaCacheConfig& config)
     : slot_rows_(config.slot_rows),
+      is_seen_whole_(config.is_seen_whole),
       slots_(config.slots),
       pages_(config.pages),
       slot_states_(config.slots),
@@ -16,7 +17,7 @@ int MediaCache::held() const {
   return slots_.capacity() - slots_.free_count() + pages_.capacity() - pages_.free_count();
 }
 
-bool MediaCache::has_pages_for(const Sequence& sequence) const {
+bool MediaCache::has_room(Sequence& sequence, int /*hit*/, int& /*free_blocks*/) const {
   if (!is_cross()) return true;
   std::set<Digest> unheld;
   for (const PieceUse& use : sequence.pieces) {
@@ -26,7 +27,7 @@ bool MediaCache::has_pages_for(const Sequence& sequence) const {
   return std::ssize(unheld) <= pages_.free_count();
 }
 
-void MediaCache::take_pages(Sequence& sequence) {
+void MediaCache::take_hit(Sequence& sequence, int /*hit*/) {
   if (!is_cross()) return;
   // Those that are cached go first, or a new page might take the place of one.
   for (const bool allocates : {false, true}) {
@@ -103,15 +104,19 @@ void MediaCache::hold_for_step(BlockId slot, ScheduledStep& scheduled) {
   scheduled.slots.push_back(slot);
 }
 
-int MediaCache::reach(Sequence& sequence, int limit, ScheduledStep& scheduled) {
+int MediaCache::reach(Sequence& sequence, int wanted, int limit, ScheduledStep& scheduled) {
   prepare(sequence);
   Step& step = scheduled.step;
   for (PieceUse& use : sequence.pieces) {
-    if (!needs_output(sequence, use) || (!is_cross() && use.positions.begin >= limit)) continue;
+    if (!needs_output(sequence, use) || (!is_cross() && use.positions.begin >= wanted)) continue;
     if (!is_ready(use)) {
       scheduled.waits_for_encoder = true;
       // Every position depends on every page, if only through the text before the first image.
       return is_cross() ? sequence.scheduled : std::max(sequence.scheduled, use.positions.begin);
+    }
+    if (is_seen_whole_ && use.positions.end > wanted) {
+      return use.positions.end <= limit ? use.positions.end
+                                        : std::max(sequence.scheduled, use.positions.begin);
     }
     if (!is_cross()) continue;
     if (step.fill.page != kNone) return sequence.scheduled;
@@ -122,7 +127,7 @@ int MediaCache::reach(Sequence& sequence, int limit, ScheduledStep& scheduled) {
     hold_for_step(use.slot, scheduled);
     release_slot(use);
   }
-  return std::min(limit, sequence.known());
+  return wanted;
 }
 
 void MediaCache::attach(Sequence& sequence, Range positions, ScheduledStep& scheduled) {
@@ -136,8 +141,9 @@ void MediaCache::attach(Sequence& sequence, Range positions, ScheduledStep& sche
     const Range covered = use.positions & positions;
     if (covered.empty()) continue;
     for (int position = covered.begin; position < covered.end; ++position) {
-      rows[position - positions.begin].token =
-          embedded_row(use.slot * slot_rows_ + position - use.positions.begin);
+      StepRow& row = rows[position - positions.begin];
+      row.token = embedded_row(use.slot * slot_rows_ + position - use.positions.begin);
+      if (is_seen_whole_) row.image_end = use.positions.end;
     }
     hold_for_step(use.slot, scheduled);
     if (covered.end == use.positions.end) release_slot(use);
@@ -165,16 +171,6 @@ void MediaCache::attach_masks(const Sequence& sequence, Range positions, Step& s
 void MediaCache::complete(const ScheduledStep& scheduled) {
   for (const BlockId slot : scheduled.slots) slots_.release(slot);
   if (scheduled.step.fill.page != kNone) pages_.release(scheduled.step.fill.page);
-}
-
-std::string MediaCache::pieces_new_in(const Sequence& sequence, Range positions) const {
-  std::string names;
-  for (const PieceUse& use : sequence.pieces) {
-    if (positions.contains(use.positions.begin)) {
-      names.append(bytes_of(use.digest)).append(bytes_of(use.positions.begin));
-    }
-  }
-  return names;
 }
 
 }  // namespace tenon

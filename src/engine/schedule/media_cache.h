@@ -4,15 +4,19 @@
 #include <vector>
 
 #include "engine/schedule/block_pool.h"
+#include "engine/schedule/cache_manager.h"
 #include "engine/schedule/scheduled_step.h"
 #include "engine/schedule/sequence.h"
 
 namespace tenon {
 
 struct MediaCacheConfig {
-  int slots = 0;      // of the encoder cache, each for one piece's output
-  int slot_rows = 0;  // the rows of the largest output
-  int pages = 0;      // of the cross cache; none if outputs take the place of tokens
+  int slots = 0;               // of the encoder cache, each for one piece's output
+  int slot_rows = 0;           // the rows of the largest output
+  int pages = 0;               // of the cross cache; none if outputs take the place of tokens
+  bool is_seen_whole = false;  // whether a piece's tokens see one another, so that no step may end among them
+
+  int overrun() const { return is_seen_whole ? slot_rows - 1 : 0; }
 };
 
 // A piece that is to be encoded into a slot.
@@ -32,32 +36,27 @@ struct EncoderOrders {
 // The scheduler's books for media: which outputs and pages exist or are on their way, and who holds them.
 // Both are found again by content. A sequence asks for its outputs in order and gives each back once it is
 // used, so whoever holds a slot can advance, and one slot is enough for any prompt.
-class MediaCache {
+class MediaCache final : public CacheManager {
  public:
   explicit MediaCache(const MediaCacheConfig& config);
 
   int held() const;
 
   // A sequence holds all of its pages for as long as it runs.
-  bool has_pages_for(const Sequence& sequence) const;
-  void take_pages(Sequence& sequence);
-  void release(Sequence& sequence);
+  bool has_room(Sequence& sequence, int hit, int& free_blocks) const override;
+  void take_hit(Sequence& sequence, int hit) override;
+  void release(Sequence& sequence) override;
 
   // Finds the outputs that a running sequence needs next, or orders them, as far as there are slots.
   void prepare(Sequence& sequence);
-  // How far, up to `limit`, the sequence's tokens are known and its media is ready. It may have the step fill
-  // one of the sequence's pages.
-  int reach(Sequence& sequence, int limit, ScheduledStep& scheduled);
-  // Adds the media of the step's last rows, which are the sequence's `positions`.
-  void attach(Sequence& sequence, Range positions, ScheduledStep& scheduled);
-  void complete(const ScheduledStep& scheduled);
+  // As far as its media is ready. It may have the step fill one of the sequence's pages.
+  int reach(Sequence& sequence, int wanted, int limit, ScheduledStep& scheduled) override;
+  void attach(Sequence& sequence, Range positions, ScheduledStep& scheduled) override;
+  void complete(const ScheduledStep& scheduled) override;
 
   EncoderOrders take_orders() { return std::exchange(orders_, {}); }
   // Ends a job. Those who hold a slot that was not filled must be removed.
   void answer(BlockId slot, bool filled);
-
-  // For the prefix cache: the pieces on which a block depends, and no block before it.
-  std::string pieces_new_in(const Sequence& sequence, Range positions) const;
 
  private:
   enum class Slot : uint8_t { kOrdered, kAbandoned, kFilled };
@@ -73,6 +72,7 @@ class MediaCache {
   void attach_masks(const Sequence& sequence, Range positions, Step& step) const;
 
   int slot_rows_;
+  bool is_seen_whole_;
   BlockPool slots_;
   BlockPool pages_;
   std::vector<Slot> slot_states_;

@@ -21,12 +21,11 @@ bool decodes(const Sequence& sequence) { return work_left(sequence) <= 1; }
 }  // namespace
 
 Scheduler::Scheduler(const SchedulerConfig& config)
-    : config_(config),
-      pool_(config.blocks[CacheGroup::kSelf]),
-      media_({config.feature_slots, config.slot_rows, config.blocks[CacheGroup::kCross]}) {}
+    : config_(config), caches_(config.caches, config.token_budget) {}
 
 void Scheduler::add(Sequence sequence) {
-  TENON_ASSERT(sequence.known() > 0 && blocks_for(sequence) <= pool_.capacity());
+  TENON_ASSERT(sequence.known() > 0);
+  caches_.add(sequence);
   const RequestId id = sequence.id;
   enqueue(sequences_.emplace(id, std::move(sequence)).first->second);
 }
@@ -48,8 +47,7 @@ void Scheduler::enqueue(Sequence& sequence) {
     sequence.hashes.clear();
   }
   sequence.passed = 0;
-  waiting_.add(sequence,
-               sequence.known() - static_cast<int>(cached_blocks(sequence, 0).size()) * config_.block_size);
+  waiting_.add(sequence, sequence.known() - caches_.longest_hit(sequence));
 }
 
 // Of a running sequence that is in no step.
@@ -71,23 +69,21 @@ void Scheduler::remove(RequestId id) {
   drop_if_idle(sequence);
 }
 
-// A block is left for each running sequence, so that no draft token is the cause of a preemption in its step.
+// A block of each group is left for each running sequence, so that no draft token is the cause of a
+// preemption in its step.
 bool Scheduler::make_room(RequestId id) {
   Sequence& sequence = sequences_.at(id);
   if (!sequence.is_long && sequence.known() >= config_.short_rope_length) return false;
-  while (std::ssize(sequence.blocks) * config_.block_size <= sequence.known()) {
-    if (pool_.free_count() <= running()) return false;
-    sequence.blocks.push_back(pool_.allocate());
-  }
-  return true;
+  if (sequence.unverified + 1 >= config_.token_budget) return false;
+  caches_.advance(sequence);
+  return caches_.grow(sequence, sequence.known() + 1, running() * static_cast<int>(sequence.tables.size()));
 }
 
 void Scheduler::add_draft_token(RequestId id, TokenId token) {
   Sequence& sequence = sequences_.at(id);
   sequence.tokens.push_back(token);
   ++sequence.unverified;
-  TENON_ASSERT(sequence.steps_outstanding == 0 && sequence.scheduled + 1 == sequence.certain() &&
-               std::ssize(sequence.blocks) >= blocks_for(sequence));
+  TENON_ASSERT(sequence.steps_outstanding == 0 && sequence.scheduled + 1 == sequence.certain());
 }
 
 ScheduledStep Scheduler::schedule() {
@@ -97,7 +93,7 @@ ScheduledStep Scheduler::schedule() {
   reserve(scheduled.requests, scheduled.logits, scheduled.step.rows, scheduled.step.sequences,
           scheduled.step.logit_rows);
   // When all decode, their tables list the held blocks and at most one new one each; shared blocks repeat.
-  scheduled.step.blocks.reserve(pool_.capacity() - pool_.free_count() + most);
+  scheduled.step.blocks.reserve(pool().capacity() - pool().free_count() + most);
   // What a preemption frees may be what a sequence before it was waiting for.
   uint64_t before = 0;
   do {
@@ -105,9 +101,7 @@ ScheduledStep Scheduler::schedule() {
     fill(scheduled);
   } while (scheduled.step.empty() && preemptions_ != before);
   // Media is decoded, and with its own ranks encoded, ahead of the step that has room for it.
-  if (config_.feature_slots > 0) {
-    for (const auto& [order, sequence] : running_) media_.prepare(*sequence);
-  }
+  for (const auto& [order, sequence] : running_) caches_.media().prepare(*sequence);
   return scheduled;
 }
 
@@ -116,6 +110,7 @@ void Scheduler::fill(ScheduledStep& scheduled) {
   stop_sequences(filling);
   free_places(filling);
 
+  for (Sequence* sequence : running_sequences()) caches_.advance(*sequence);
   const uint64_t preemptions_before = preemptions_;
   for (auto next = running_.begin(); next != running_.end(); ++next) {
     const Sequence::Order order = next->first;
@@ -265,7 +260,7 @@ int Scheduler::take_prompt(Sequence& sequence, int budget, Filling& filling) {
   const double weight =
       is_weighed ? 1 + static_cast<double>(sequence.scheduled) / config_.positions_per_token : 1;
   const int taken = take(sequence, std::max(1, static_cast<int>(budget / weight)), filling.scheduled);
-  const int cost = std::min(budget, static_cast<int>(std::ceil(taken * weight)));
+  const int cost = std::max(taken, std::min(budget, static_cast<int>(std::ceil(taken * weight))));
   filling.budget -= cost;
   return cost;
 }
@@ -273,11 +268,7 @@ int Scheduler::take_prompt(Sequence& sequence, int budget, Filling& filling) {
 // Finds blocks for all of a running sequence's known tokens, preempting from the back of the queue. So the
 // first sequence always advances.
 bool Scheduler::grow_or_preempt(Sequence& sequence) {
-  while (std::ssize(sequence.blocks) < blocks_for(sequence)) {
-    if (pool_.free_count() > 0) {
-      sequence.blocks.push_back(pool_.allocate());
-      continue;
-    }
+  while (!caches_.grow(sequence, sequence.known())) {
     Sequence& victim = *running_.rbegin()->second;
     if (victim.steps_outstanding > 0) return false;
     requeue(victim);
@@ -289,18 +280,10 @@ bool Scheduler::grow_or_preempt(Sequence& sequence) {
 
 // A sequence starts only if all of its known tokens have room, so a prefill is never begun in vain.
 bool Scheduler::admit(Sequence& sequence, int budget) {
-  std::vector<BlockId> hits = cached_blocks(sequence, 0);
-  const int cached = static_cast<int>(hits.size()) * config_.block_size;
-  const auto shared = std::ranges::count_if(hits, [&](BlockId block) { return pool_.is_held(block); });
-  if (blocks_for(sequence) - shared > pool_.free_count() || !media_.has_pages_for(sequence)) return false;
-  if (!config_.chunked_prefill && sequence.known() - cached > budget) return false;
-
-  for (const BlockId block : hits) pool_.retain(block);
-  sequence.blocks = std::move(hits);
-  while (std::ssize(sequence.blocks) < blocks_for(sequence)) sequence.blocks.push_back(pool_.allocate());
-  sequence.scheduled = cached;
-  if (!sequence.was_preempted) sequence.cached_tokens = cached;
-  media_.take_pages(sequence);
+  const int hit = caches_.longest_hit(sequence);
+  if (!config_.chunked_prefill && sequence.known() - hit > budget) return false;
+  if (!caches_.start_from(sequence, hit)) return false;
+  if (!sequence.was_preempted) sequence.cached_tokens = hit;
   waiting_.remove(sequence);
   waiting_.count_running(sequence, 1);
   running_.emplace(sequence.order(), &sequence);
@@ -311,50 +294,23 @@ bool Scheduler::admit(Sequence& sequence, int budget) {
 // takes what another has computed in place of its own empty blocks.
 void Scheduler::catch_up(Sequence& sequence) {
   if (sequence.steps_outstanding > 0) return;
-  int block = sequence.scheduled / config_.block_size;
-  for (const BlockId hit : cached_blocks(sequence, block)) {
-    pool_.retain(hit);
-    pool_.release(std::exchange(sequence.blocks[block++], hit));
-    if (!sequence.was_preempted) sequence.cached_tokens += block * config_.block_size - sequence.scheduled;
-    sequence.scheduled = block * config_.block_size;
-  }
-}
-
-std::vector<BlockId> Scheduler::cached_blocks(Sequence& sequence, int first) {
-  std::vector<BlockId> hits;
-  if (!config_.prefix_caching) return hits;
-  // The cache has no logits, so the first position that needs them must be computed.
-  const int reusable = sequence.unscored.empty() ? sequence.certain() - 1 : sequence.unscored.begin;
-  for (int block = first; block < reusable / config_.block_size; ++block) {
-    const std::optional<BlockId> found = pool_.find(hash_of(sequence, block));
-    if (!found) break;
-    hits.push_back(*found);
-  }
-  return hits;
-}
-
-const BlockHash& Scheduler::hash_of(Sequence& sequence, int block) const {
-  std::vector<BlockHash>& hashes = sequence.hashes;
-  while (std::ssize(hashes) <= block) {
-    const Range positions = (Range{0, 1} + static_cast<int>(hashes.size())) * config_.block_size;
-    hashes.push_back(chain_hash(hashes.empty() ? sequence.root : hashes.back(),
-                                std::span(sequence.tokens).subspan(positions.begin, positions.size()),
-                                media_.pieces_new_in(sequence, positions)));
-  }
-  return hashes[block];
+  const int computed = sequence.scheduled;
+  const int hit = caches_.longest_hit(sequence);
+  if (hit > computed && caches_.start_from(sequence, hit) && !sequence.was_preempted)
+    sequence.cached_tokens += hit - computed;
 }
 
 // Puts as many of a sequence's tokens in the step as the budget and its media allow, and returns their count.
 int Scheduler::take(Sequence& sequence, int budget, ScheduledStep& scheduled) {
   Step& step = scheduled.step;
-  const int end =
-      std::min(sequence.scheduled + budget, sequence.is_held ? sequence.certain() - 1 : sequence.known());
-  if (end <= sequence.scheduled) return 0;
-  const Range positions{sequence.scheduled, media_.reach(sequence, end, scheduled)};
+  const int limit = sequence.is_held ? sequence.certain() - 1 : sequence.known();
+  const int wanted = std::min(sequence.scheduled + budget, limit);
+  if (wanted <= sequence.scheduled) return 0;
+  const Range positions{sequence.scheduled, caches_.reach(sequence, wanted, limit, scheduled)};
   if (positions.empty()) return 0;
   if (sequence.unverified > 0) keep_draft_tokens(sequence, positions.end - sequence.certain());
   const int row_of_position = static_cast<int>(step.rows.size()) - positions.begin;
-  append_rows(sequence, positions, config_.block_size, step);
+  append_rows(sequence, positions, step);
 
   for (int position = positions.begin; position < positions.end; ++position) {
     const bool samples = position + 1 >= sequence.certain();
@@ -363,7 +319,7 @@ int Scheduler::take(Sequence& sequence, int budget, ScheduledStep& scheduled) {
       scheduled.logits.push_back({sequence.id, position, samples});
     }
   }
-  media_.attach(sequence, positions, scheduled);
+  caches_.attach(sequence, positions, scheduled);
   sequence.unscored.begin = std::max(sequence.unscored.begin, positions.end);
   sequence.scheduled = positions.end;
   ++sequence.steps_outstanding;
@@ -371,18 +327,8 @@ int Scheduler::take(Sequence& sequence, int budget, ScheduledStep& scheduled) {
   if (!std::exchange(sequence.has_run, true)) scheduled.newcomers.push_back(sequence.id);
 
   const bool ends_unknown = is_sampled(sequence.tokens[positions.end - 1]);
-  publish(sequence, {positions.begin, positions.end - (ends_unknown ? 1 : sequence.unverified)});
+  caches_.publish(sequence, {positions.begin, positions.end - (ends_unknown ? 1 : sequence.unverified)});
   return positions.size();
-}
-
-// Each layer writes all of a step's keys and values before it reads any, so a block can be shared from the
-// step that fills it. That is how requests that arrive together compute their common prefix once.
-void Scheduler::publish(Sequence& sequence, Range positions) {
-  if (!config_.prefix_caching) return;
-  for (int block = positions.begin / config_.block_size; block < positions.end / config_.block_size;
-       ++block) {
-    pool_.publish(sequence.blocks[block], hash_of(sequence, block));
-  }
 }
 
 void Scheduler::learn(Sequence& sequence, int position, TokenId token) {
@@ -399,7 +345,7 @@ void Scheduler::learn(Sequence& sequence, int position, TokenId token) {
     sequence.tokens.resize(position + 1);
     sequence.tokens.back() = token;
   }
-  if (sequence.scheduled > position) publish(sequence, {position, position + 1});
+  if (sequence.scheduled > position) caches_.publish(sequence, {position, position + 1});
 }
 
 // Takes back the others. What they left in the cache is past the sequence's end, and is never read.
@@ -409,9 +355,7 @@ void Scheduler::keep_draft_tokens(Sequence& sequence, int count) {
   sequence.unverified = count;
   sequence.scheduled = std::min(sequence.scheduled, sequence.known());
   sequence.in_draft_cache = std::min(sequence.in_draft_cache, sequence.known());
-  for (; std::ssize(sequence.blocks) > blocks_for(sequence); sequence.blocks.pop_back()) {
-    pool_.release(sequence.blocks.back());
-  }
+  caches_.roll_back(sequence);
 }
 
 void Scheduler::apply(const ScheduledStep& scheduled, std::span<const TokenId> tokens) {
@@ -419,7 +363,7 @@ void Scheduler::apply(const ScheduledStep& scheduled, std::span<const TokenId> t
     const auto [id, position, samples] = scheduled.logits[row];
     if (samples) learn(sequences_.at(id), position + 1, tokens[row]);
   }
-  media_.complete(scheduled);
+  caches_.complete(scheduled);
   for (const RequestId id : scheduled.requests) {
     Sequence& sequence = sequences_.at(id);
     --sequence.steps_outstanding;
@@ -428,7 +372,7 @@ void Scheduler::apply(const ScheduledStep& scheduled, std::span<const TokenId> t
 }
 
 std::vector<RequestId> Scheduler::answer(BlockId slot, bool filled) {
-  media_.answer(slot, filled);
+  caches_.media().answer(slot, filled);
   std::vector<RequestId> stranded;
   if (filled) return stranded;
   for (const auto& [order, sequence] : running_) {
@@ -437,10 +381,8 @@ std::vector<RequestId> Scheduler::answer(BlockId slot, bool filled) {
   return stranded;
 }
 
-// Last block first: the end of a sequence is the least likely to be wanted again.
 void Scheduler::release_blocks(Sequence& sequence) {
-  for (; !sequence.blocks.empty(); sequence.blocks.pop_back()) pool_.release(sequence.blocks.back());
-  media_.release(sequence);
+  caches_.release(sequence);
   sequence.scheduled = 0;
   sequence.in_draft_cache = 0;
 }

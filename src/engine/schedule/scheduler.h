@@ -7,8 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "engine/schedule/block_pool.h"
-#include "engine/schedule/media_cache.h"
+#include "engine/schedule/caches.h"
 #include "engine/schedule/scheduled_step.h"
 #include "engine/schedule/sequence.h"
 #include "engine/schedule/waiting_line.h"
@@ -18,13 +17,10 @@ namespace tenon {
 struct SchedulerConfig {
   int token_budget = 0;
   int max_sequences = 0;
-  int block_size = 0;
-  PerCacheGroup<int> blocks;  // enough for the longest sequence
-  bool prefix_caching = true;
+  CacheConfig caches;
   bool chunked_prefill = true;
   int stages = 1;  // how many steps it takes to keep the pipeline full
-  int feature_slots = 0;
-  int slot_rows = 0;
+
   // Attending to this many positions takes as long as the rest of a token's arithmetic; 0 if that is unknown.
   int positions_per_token = 0;
   int short_rope_length = std::numeric_limits<int>::max();  // see Model
@@ -62,7 +58,7 @@ class Scheduler {
   void apply(const ScheduledStep& scheduled, std::span<const TokenId> tokens);
 
   // What schedule() has asked of the encoder. They must be taken before any sequence is removed.
-  EncoderOrders take_orders() { return media_.take_orders(); }
+  EncoderOrders take_orders() { return caches_.media().take_orders(); }
   // Ends a job. If its slot was not filled, returns the sequences that needed it, which must be removed.
   std::vector<RequestId> answer(BlockId slot, bool filled);
 
@@ -71,8 +67,8 @@ class Scheduler {
   int running() const { return static_cast<int>(running_.size()); }
   int waiting() const { return waiting_.size() + static_cast<int>(paused_.size()); }
   uint64_t preemptions() const { return preemptions_; }
-  const BlockPool& pool() const { return pool_; }
-  int media_held() const { return media_.held(); }
+  const BlockPool& pool() const { return caches_.pool(); }
+  int media_held() const { return caches_.media().held(); }
 
  private:
   // A step while it is filled.
@@ -100,19 +96,15 @@ class Scheduler {
   void requeue(Sequence& sequence);
   bool admit(Sequence& sequence, int budget);
   void catch_up(Sequence& sequence);
-  std::vector<BlockId> cached_blocks(Sequence& sequence, int first);
-  const BlockHash& hash_of(Sequence& sequence, int block) const;
-  int blocks_for(const Sequence& sequence) const { return ceil_div(sequence.known(), config_.block_size); }
   int take(Sequence& sequence, int budget, ScheduledStep& scheduled);
-  void publish(Sequence& sequence, Range positions);
+
   void learn(Sequence& sequence, int position, TokenId token);
   void keep_draft_tokens(Sequence& sequence, int count);
   void release_blocks(Sequence& sequence);
   void drop_if_idle(Sequence& sequence);
 
   SchedulerConfig config_;
-  BlockPool pool_;
-  MediaCache media_;
+  Caches caches_;
   std::unordered_map<RequestId, Sequence> sequences_;
   // Every step walks the running ones, which are bounded.
   boost::container::flat_map<Sequence::Order, Sequence*> running_;

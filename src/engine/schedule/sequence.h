@@ -23,6 +23,15 @@ struct PieceUse {
   BlockId page = kNone;  // in the cross cache, while the sequence runs
 };
 
+// A sequence's blocks in one cache group, from its block `first` on.
+struct BlockTable {
+  int first = 0;
+  std::vector<BlockId> blocks;
+
+  int end() const { return first + static_cast<int>(blocks.size()); }
+  BlockId operator[](int index) const { return blocks[index - first]; }
+};
+
 // One request as the scheduler sees it: ids and counts.
 struct Sequence {
   using Order = std::pair<int64_t, RequestId>;
@@ -38,7 +47,7 @@ struct Sequence {
 
   int scheduled = 0;       // tokens in the cache, or in a step that is under way
   int unverified = 0;      // how many of its last tokens the model has yet to confirm
-  int in_draft_cache = 0;  // tokens in a draft model's cache, which has the same blocks
+  int in_draft_cache = 0;  // tokens in a draft model's cache, which has the first group's blocks
   int steps_outstanding = 0;
   bool has_run = false;
   bool removed = false;
@@ -47,9 +56,9 @@ struct Sequence {
   bool is_long = false;  // see StepRow
   int passed = 0;        // how often smaller work has started while it was next
   bool was_preempted = false;
-  int cached_tokens = 0;  // before that
-  std::vector<BlockId> blocks;
-  std::vector<BlockHash> hashes;  // of its full blocks, as far as they have been needed
+  int cached_tokens = 0;           // before that
+  std::vector<BlockTable> tables;  // by cache group
+  std::vector<BlockHash> hashes;   // of its full blocks, as far as they have been needed
 
   int known() const { return static_cast<int>(tokens.size()); }
   int certain() const { return known() - unverified; }
@@ -58,17 +67,14 @@ struct Sequence {
   Order order() const { return {priority, id}; }
 };
 
+// Names one of a sequence's full blocks.
+const BlockHash& hash_of(Sequence& sequence, int block, int block_size);
+
 // Makes some of a sequence's positions the next rows of a step.
-inline void append_rows(const Sequence& sequence, Range positions, int block_size, Step& step) {
-  const auto index = static_cast<int>(step.sequences.size());
-  StepSequence& entry = step.sequences.emplace_back();
-  entry.rows = Range{0, positions.size()} + static_cast<int>(step.rows.size());
-  entry.block_tables[CacheGroup::kSelf] = static_cast<int>(step.blocks.size());
-  step.blocks.insert(step.blocks.end(), sequence.blocks.begin(),
-                     sequence.blocks.begin() + ceil_div(positions.end, block_size));
-  for (int position = positions.begin; position < positions.end; ++position) {
-    step.rows.push_back({sequence.tokens[position], position, index, sequence.is_long ? 1 : 0});
-  }
-}
+void append_rows(const Sequence& sequence, Range positions, Step& step);
+
+// Gives the step's last sequence the blocks of `table` before `end`, and returns the entry for its
+// block_tables.
+int append_table(const BlockTable& table, int end, Step& step);
 
 }  // namespace tenon

@@ -62,7 +62,7 @@ void ModelDrafter::review(RequestId id, int unverified, int accepted) {
 int ModelDrafter::resume_at(const Sequence& sequence) const {
   size_t block = sequence.in_draft_cache / bounds_.block_size;
   for (; block < sequence.hashes.size(); ++block) {
-    const auto found = full_blocks_.find(sequence.blocks[block]);
+    const auto found = full_blocks_.find(sequence.tables.front()[static_cast<int>(block)]);
     if (found == full_blocks_.end() || found->second != sequence.hashes[block]) break;
   }
   const int cached = std::max(sequence.in_draft_cache, static_cast<int>(block) * bounds_.block_size);
@@ -70,13 +70,16 @@ int ModelDrafter::resume_at(const Sequence& sequence) const {
 }
 
 void ModelDrafter::add_rows(const Sequence& sequence, Range positions, Step& step) {
-  append_rows(sequence, positions, bounds_.block_size, step);
+  append_rows(sequence, positions, step);
+  const BlockTable& table = sequence.tables.front();
+  step.sequences.back().block_tables.fill(
+      append_table(table, ceil_div(positions.end, bounds_.block_size), step));
   for (int block = positions.begin / bounds_.block_size; block * bounds_.block_size < positions.end;
        ++block) {
     if ((block + 1) * bounds_.block_size <= positions.end && block < std::ssize(sequence.hashes)) {
-      full_blocks_[sequence.blocks[block]] = sequence.hashes[block];
+      full_blocks_[table[block]] = sequence.hashes[block];
     } else {
-      full_blocks_.erase(sequence.blocks[block]);
+      full_blocks_.erase(table[block]);
     }
   }
 }

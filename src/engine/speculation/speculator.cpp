@@ -41,10 +41,11 @@ std::optional<Speculator::Market> Speculator::market_of(const Scheduler& schedul
   int rows = 0;
   for (const Sequence* sequence : scheduler.running_sequences()) {
     rows += std::max(1, sequence->known() - sequence->scheduled);
-    if (rows >= plan_.bounds.tokens) return {};
+    if (rows >= plan_.bounds.token_budget()) return {};
   }
   const float price = price_at(rows);
-  return price < kHighestDraftCost ? std::optional(Market{price, plan_.bounds.tokens - rows}) : std::nullopt;
+  return price < kHighestDraftCost ? std::optional(Market{price, plan_.bounds.token_budget() - rows})
+                                   : std::nullopt;
 }
 
 Turn Speculator::turn_of(const Sequence& sequence, const Market& market) {

@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "comm/job/wire.h"
+#include "base/wire.h"
 #include "graph/step.h"
 
 // What the first process and the shares say to one another while they serve. A step goes out on

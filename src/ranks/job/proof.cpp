@@ -5,6 +5,7 @@
 #include "backend/gpu/plugin.h"
 #include "base/files.h"
 #include "checkpoint/quantized/quantized_weights.h"
+#include "graph/description.h"
 #include "plan/processes.h"
 
 namespace tenon {
@@ -28,7 +29,8 @@ std::map<std::string, StoredTensor> tensors_by_name(const Plan& plan) {
   std::map<std::string, StoredTensor> tensors;
   for (const Plan::Rank& rank : plan.ranks) {
     for (const Weight& weight : rank.program.weights) {
-      for (const WeightSlice& slice : weight.slices) {
+      const Weight last = weight.of_expert(weight.experts - 1);
+      for (const WeightSlice& slice : last.slices) {
         if (!slice.tensor.name.empty()) tensors.try_emplace(slice.tensor.name, slice.tensor);
       }
     }
@@ -73,11 +75,11 @@ Digest digest_of_plan(const Plan& plan) {
   const auto add = [&](const auto&... values) { (wire::write(bytes, values), ...); };
   const Bounds& bounds = plan.bounds;
   add(bounds.tokens, bounds.logit_rows, bounds.max_length, bounds.block_size, bounds.weight_type,
-      bounds.cache_type, bounds.feature_slots, plan.blocks);
+      bounds.cache_type, bounds.feature_slots, plan.blocks, plan.pages);
   for (const auto& [program, layout, threads, device] : plan.ranks) {
     add(device.kind, device.index, layout.total_bytes(), layout.weights, layout.scratch);
     for (const RankLayout::TensorPlace& place : layout.tensors) add(place.offset, place.stride);
-    for (const Op& op : program.ops) add(op.index(), tensors_of(op));
+    for (const Op& op : program.ops) add(op.index(), describe(program, op).tensors);
   }
   return digest_of_bytes(bytes);
 }

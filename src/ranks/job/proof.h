@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "base/digest.h"
-#include "comm/job/wire.h"
+#include "base/wire.h"
 #include "plan/plan.h"
 
 namespace tenon {

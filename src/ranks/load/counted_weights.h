@@ -19,7 +19,8 @@ class CountedWeights final : public WeightSource {
     for (const Plan::Rank& rank : plan.ranks_in(ranks)) {
       for (const Weight& weight : rank.program.weights) {
         for (const WeightSlice& slice : weight.slices) {
-          if (!slice.tensor.name.empty()) total_ += element_bytes_ * slice.channels.size() * weight.inputs;
+          if (!slice.tensor.name.empty())
+            total_ += element_bytes_ * slice.channels.size() * weight.inputs * weight.experts;
         }
       }
     }

@@ -37,9 +37,10 @@ void check_unused(const Safetensors& files, const std::vector<StoredTensor>& use
   constexpr std::array kRedundant{".inv_freq", ".attn.bias", ".attn.masked_bias", "lm_head.weight"};
   // Tenon finds the scales of activations and of the cache as it runs.
   constexpr std::array kCalibration{
-      ".input_scale",  ".input_zero_point", ".output_scale", ".output_zero_point", ".activation_scale",
-      ".q_scale",      ".k_scale",          ".v_scale",      ".kv_scale",          ".prob_scale",
-      ".q_zero_point", ".k_zero_point",     ".v_zero_point"};
+      ".input_scale",       ".input_global_scale", ".input_zero_point", ".output_scale",
+      ".output_zero_point", ".activation_scale",   ".q_scale",          ".k_scale",
+      ".v_scale",           ".kv_scale",           ".prob_scale",       ".q_zero_point",
+      ".k_zero_point",      ".v_zero_point"};
   std::vector<std::string> unused = files.others_than(used);
   std::erase_if(unused, [&](const std::string& name) {
     const auto ends = [&](const char* ending) { return name.ends_with(ending); };
@@ -68,14 +69,14 @@ class Inventory {
   Inventory(const std::filesystem::path& folder, const EngineOptions& options, const Model& model)
       : options_(options),
         model_(model),
-        files_(std::make_unique<LinkedWeights>(Safetensors(folder, model.aliases))) {}
+        files_(std::make_unique<LinkedWeights>(Safetensors(folder, model.aliases, model.stacked_tensors))) {}
 
   void add(const Weight& weight) {
     for (const WeightSlice& slice : weight.slices) {
       const StoredTensor& tensor = slice.tensor;
-      if (tensor.name.empty() || tensor.name.ends_with(kOrderSuffix)) continue;
+      if (tensor.name.empty() || is_derived(tensor.name)) continue;
       if (model_.quantization_config && weight.format.is_quantized()) {
-        add_quantized(tensor, weight.inputs);
+        add_quantized(tensor, weight);
         check_same_order(weight.slices.front().tensor.name, tensor.name);
       } else {
         add_plain(tensor);
@@ -110,11 +111,18 @@ class Inventory {
     if (&holder == &files_->own()) own_.push_back(tensor);
   }
 
-  void add_quantized(const StoredTensor& tensor, int inputs) {
+  void add_quantized(const StoredTensor& tensor, const Weight& weight) {
     if (layers_.contains(tensor.name)) return;
+    const Packing packing = model_.quantization_config->packing_of(tensor);
+    if (packing.format(weight.inputs) != weight.format) {
+      throw ModelError(
+          "config.json quantizes {} unlike the first expert of its layer, and Tenon computes them as one "
+          "product",
+          layer_of(tensor.name));
+    }
+
     const Safetensors& holder = holder_of(tensor);
-    QuantizedLayer layer =
-        find_quantized_layer(holder, tensor, inputs, model_.quantization_config->packing_of(tensor));
+    QuantizedLayer layer = find_quantized_layer(holder, tensor, weight.inputs, packing);
     if (&holder == &files_->own()) {
       for (const std::string& name : layer.tensors) own_.push_back({name});
     }
@@ -149,7 +157,9 @@ std::unique_ptr<WeightSource> open_weights(const std::filesystem::path& folder, 
 
   Inventory inventory(folder, options, model);
   for (const Plan::Rank& rank : plan.ranks) {
-    for (const Weight& weight : rank.program.weights) inventory.add(weight);
+    for (const Weight& weight : rank.program.weights) {
+      for (int expert = 0; expert < weight.experts; ++expert) inventory.add(weight.of_expert(expert));
+    }
   }
   inventory.check_rest(!model.encoder || plan.media);
   return inventory.take();

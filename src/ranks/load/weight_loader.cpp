@@ -14,6 +14,7 @@ namespace {
 // Some whole panels of one weight.
 struct Chunk {
   WeightId weight = kNone;
+  int expert = 0;
   Range channels;
 };
 
@@ -22,8 +23,10 @@ std::vector<Chunk> chunks_of(const Program& program, size_t buffer_bytes) {
   for (WeightId id = 0; id < std::ssize(program.weights); ++id) {
     const Weight& weight = program.weights[id];
     const int size = kPanel * static_cast<int>(buffer_bytes / (kPanel * host::staged_channel_bytes(weight)));
-    for (int first = 0; first < weight.padded_channels(); first += size) {
-      chunks.push_back({id, {first, std::min(first + size, weight.padded_channels())}});
+    for (int expert = 0; expert < weight.experts; ++expert) {
+      for (int first = 0; first < weight.padded_channels(); first += size) {
+        chunks.push_back({id, expert, {first, std::min(first + size, weight.padded_channels())}});
+      }
     }
   }
   return chunks;
@@ -51,6 +54,15 @@ class ChunkReader {
         codes_{weight.format, weight.inputs, rows_} {}
 
   const std::byte* read(Range chunk) const {
+    fill(chunk);
+    if (weight_.offset == 0 && weight_.scale == 1) return rows_;
+    for (float& x : std::span(reinterpret_cast<float*>(rows_), chunk.size()))
+      x = weight_.scale * (x + weight_.offset);
+    return rows_;
+  }
+
+ private:
+  void fill(Range chunk) const {
     if (weight_.gated) {
       for (int first = chunk.begin; first < chunk.end; first += kGateGroup) {
         const WeightSlice& slice = weight_.slices[first / kGateGroup % 2];
@@ -59,7 +71,7 @@ class ChunkReader {
         read_channels(slice, present, first - chunk.begin);
         zero(Range{present.size(), kGateGroup} + (first - chunk.begin));
       }
-      return rows_;
+      return;
     }
     int filled = 0;
     int start = 0;
@@ -71,10 +83,8 @@ class ChunkReader {
       filled += present.size();
     }
     zero({filled, chunk.size()});
-    return rows_;
   }
 
- private:
   void zero(Range rows) const {
     if (weight_.format.is_quantized()) {
       codes_.from(rows.begin).clear(rows.size());
@@ -148,10 +158,10 @@ void load_weights(const Plan::Rank& rank, const WeightSource& source, ThreadPool
     const std::span staging = sink.host_arena().subspan(layout.staging_bytes * lane, layout.staging_bytes);
     try {
       for (size_t i = next++; i < chunks.size(); i = next++) {
-        const auto [id, channels] = chunks[i];
-        const Weight& weight = rank.program.weights[id];
+        const auto [id, expert, channels] = chunks[i];
+        const Weight weight = rank.program.weights[id].of_expert(expert);
         const ChunkReader reader(source, weight, host::stored_type(weight, layout.bounds), staging);
-        sink.store_weight(id, channels, reader.read(channels));
+        sink.store_weight(id, channels + expert * weight.padded_channels(), reader.read(channels));
       }
     } catch (...) {
       failures[lane] = std::current_exception();

@@ -84,7 +84,7 @@ QuantizedCache::QuantizedCache(Card& card, DType type, int blocks, int heads, in
 
 std::pair<size_t, size_t> QuantizedCache::offsets(CachePlace place, int head, bool of_value) const {
   const PageGeometry page{
-      {CacheGroup::kSelf, shape_.heads, shape_.padded_size}, DType::kInt8, shape_.block_size};
+      {CacheKind::kSelf, shape_.heads, shape_.padded_size}, DType::kInt8, shape_.block_size};
   const size_t tile =
       page.bytes() * place.block + page.head_bytes() * head + page.tile_bytes() * (place.position / kTile);
   const size_t line = place.position % kTile + (of_value ? kTile : 0);

@@ -33,6 +33,7 @@ struct Segment {
   int head_size = 0;
   size_t key_bytes = 0;
   size_t scales_offset = 0;
+  float soft_cap = 0;
   SegmentTiles tiles{};
   SegmentTiles ahead{};  // those to be read next
   Lead lead = Lead::kWholeSegment;
@@ -144,6 +145,13 @@ HWY_INLINE void apply_scales(const Segment& segment, Positions positions, size_t
   }
 }
 
+void cap_scores(float cap, Range extent, int rows, QueryTile& work) {
+  for (int row = 0; row < rows; ++row) {
+    for (int i = extent.begin / kPanel * kPanel; i < extent.end; i += kWidth)
+      store(soft_cap(load(work.weights[row] + i), cap), work.weights[row] + i);
+  }
+}
+
 // Turns one query's scores into weights, and starts its partial.
 void soften(float* weights, Positions visible, int head_size, float* partial) {
   Range extent = extent_of(visible);
@@ -181,6 +189,7 @@ void attend_tile(const Segment& segment, QueryTile& work) {
   }
   score<kType, kRows>(segment, any, work);
   if constexpr (is_scaled(kType)) apply_scales<kRows>(segment, any, segment.scales_offset, work);
+  if (segment.soft_cap != 0) cap_scores(segment.soft_cap, extent_of(any), kRows, work);
   if (all == ~Positions{0}) {
     soften_whole(segment, kRows, work);
   } else {
@@ -212,10 +221,15 @@ constexpr std::array kAttentionByType{kAttentionTiles<DType::kF32>, kAttentionTi
                                       kAttentionTiles<DType::kBF16>, kAttentionTiles<DType::kFp8>,
                                       kAttentionTiles<DType::kInt8>};
 
-void start_total(int head_size, float* total) {
-  total[kMaxAt] = kMinusInfinity;
-  total[kSumAt] = 0;
-  for (int i = 0; i < head_size; i += kWidth) store(hn::Zero(kFloats), total + kValuesAt + i);
+// For a task's query `index`. Its sink counts here, and so only once.
+void start_total(const AttentionOperands& operands, const AttentionTask& task, int index, float* total) {
+  const bool has_sink = operands.sinks != nullptr;
+  total[kMaxAt] = has_sink
+                      ? operands.sinks[task.heads.begin + (task.queries.begin + index) % task.heads.size()]
+                      : kMinusInfinity;
+  total[kSumAt] = has_sink ? 1 : 0;
+  for (int i = 0; i < operands.cache.page.shape.head_size; i += kWidth)
+    store(hn::Zero(kFloats), total + kValuesAt + i);
 }
 
 void merge(const float* partial, int head_size, float* total) {
@@ -249,28 +263,26 @@ void finish_total(float* total, int head_size, float* out) {
 
 // Tiles past the task's last position have no block, so the last one that has stands in for them.
 SegmentTiles tiles_of(const AttentionOperands& operands, const AttentionTask& task, int segment) {
+  const PageGeometry& page = operands.cache.page;
   const BlockId* table = nullptr;
-  int first = segment * kSegment;
+  int position = segment * kSegment;
   int last = 0;
   if (operands.is_causal()) {
     const StepRow& row = operands.step->rows[(task.queries.end - 1) / task.heads.size()];
-    table = operands.step->block_table(row.sequence, CacheGroup::kSelf);
-    last = row.position;
+    last = operands.visible(row).end - 1;
+    position = std::min(position, last / kPanel * kPanel);
+    table = &operands.step->block(row.sequence, page.shape.group, position / page.block_size);
   } else {
-    const int page_size = operands.cache.page.block_size;
-    const VisiblePage& seen = task.pages[std::min<size_t>(first / page_size, task.pages.size() - 1)];
-    table = &seen.page;
-    first %= page_size;
+    const VisiblePage& seen = task.pages[std::min<size_t>(position / page.block_size, task.pages.size() - 1)];
     last = seen.length - 1;
+    position = std::min(position % page.block_size, last / kPanel * kPanel);
+    table = &seen.page;
   }
-  const int kv_head = task.heads.begin / operands.group();
-  const PageGeometry& page = operands.cache.page;
-  const size_t block_bytes = page.head_bytes();
+  const size_t block_bytes = operands.cache.block_stride();
   const size_t tile_bytes = page.tile_bytes();
-  const std::byte* head = operands.cache.head(kv_head);
+  const std::byte* head = operands.cache.head(task.heads.begin / operands.group());
+
   // As CacheView::tile, without a division for each.
-  int position = std::min(first, last / kPanel * kPanel);
-  table += position / page.block_size;
   int in_block = position % page.block_size;
   SegmentTiles tiles;
   for (const std::byte*& tile : tiles) {
@@ -298,7 +310,7 @@ class TaskWork {
         reached_(task.segments.begin) {
     for (int i = 0; i < count_; ++i) {
       queries_[i] = head_of(operands, operands.qkv, task, i);
-      start_total(head_size_, total(i));
+      start_total(operands, task, i, total(i));
     }
   }
 
@@ -391,7 +403,8 @@ void attend(const AttentionOperands& operands, const AttentionTask& task, const 
   SegmentTiles upcoming = tiles_of(operands, task, index);
   while (index < task.segments.end) {
     const int following = visibility.next_segment(index + 1);
-    const Segment segment{page.shape.head_size, page.key_bytes(), page.scales_offset(), upcoming};
+    const Segment segment{page.shape.head_size, page.key_bytes(), page.scales_offset(), operands.soft_cap,
+                          upcoming};
     if (following < task.segments.end) {
       upcoming = tiles_of(operands, task, following);
     } else if (next != nullptr) {
@@ -411,7 +424,7 @@ void merge_partials(const AttentionOperands& operands, const AttentionTask& task
   const int count = task.queries.size();
   for (int i = 0; i < count; ++i) {
     alignas(kCacheLine) float total[kPartialStride];
-    start_total(head_size, total);
+    start_total(operands, task, i, total);
     for (int segment = 0; segment < task.segments.size(); ++segment) {
       const float* partial = task.partials + stride * (segment * count + i);
       if (partial[kSumAt] != 0) merge(partial, head_size, total);

@@ -80,19 +80,21 @@ void write_cache_as(const CacheWriteOperands& operands, Range rows) {
       std::copy_n(work.head.values, size, query);
     }
 
-    if (operands.kv_heads() == 0) continue;
+    if (operands.kv_heads == 0) continue;
     const int position = operands.position_of(row);
-    const BlockId* table = operands.table_of(row);
+    const BlockId block = operands.block_of(row);
     const float* keys = query;
-    const float* values = keys + page.shape.heads * size;
+    const float* values = operands.qkv.row(row) + operands.first_value_head() * size;
     for (int head = 0; head < page.shape.heads; ++head) {
-      std::byte* tile = operands.cache.tile(table, head, position);
+      std::byte* tile = operands.cache.tile(block, head, position);
       float* scales = reinterpret_cast<float*>(tile + page.scales_offset()) + position % kPanel;
       const std::span<float> prepared(work.head.values, size);
       work.prepare(keys + head * size, operands.key_gain, 1);
       if constexpr (is_scaled(kType)) scales[0] = numeric::scale_for_cache(kType, prepared);
       store_key<kType>(work.head.values, size, position % kPanel, tile);
       std::copy_n(values + head * size, size, work.head.values);
+      if (operands.value_gain != nullptr)
+        normalize(work.head.values, size, operands.value_gain, nullptr, operands.epsilon, work.head.values);
       if constexpr (is_scaled(kType)) scales[kPanel] = numeric::scale_for_cache(kType, prepared);
       store_value<kType>(work.head.values, size, position % kPanel, tile + page.key_bytes());
     }

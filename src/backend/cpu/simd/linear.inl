@@ -29,6 +29,10 @@ void finish_gated(const LinearOperands& operands, const float* sums, size_t stri
     for (size_t i = 0; i < kGateGroup; i += hn::MaxLanes(kGroup)) {
       auto gate = hn::LoadU(kGroup, sums + i);
       auto up = hn::LoadU(kGroup, sums + kGateGroup + i);
+      if (const float* scales = operands.channel_scales; scales != nullptr) {
+        gate = hn::Mul(gate, hn::LoadU(kGroup, scales + panel * kPanel + i));
+        up = hn::Mul(up, hn::LoadU(kGroup, scales + panel * kPanel + kGateGroup + i));
+      }
       if (bias != nullptr) {
         gate = hn::Add(gate, hn::LoadU(kGroup, bias + i));
         up = hn::Add(up, hn::LoadU(kGroup, bias + kGateGroup + i));
@@ -49,8 +53,9 @@ void finish_plain(const LinearOperands& operands, const float* sums, size_t stri
     for (int i = 0; i < kPanel; i += kWidth) {
       const int channel = panel * kPanel + i;
       Vector y = load(sums + i);
+      if (operands.channel_scales != nullptr) y = hn::Mul(y, load(operands.channel_scales + channel));
       if (operands.bias != nullptr) y = hn::Add(y, load(operands.bias + channel));
-      y = activate(kFloats, operands.activation, y);
+      y = hn::Mul(activate(kFloats, operands.activation, y), splat(operands.scale));
       if (operands.residual.data != nullptr) y = hn::Add(y, load(operands.residual.row(row) + channel));
       store(y, operands.out.row(row) + channel);
     }

@@ -47,6 +47,18 @@ HWY_INLINE void round_block(const float* x, int middle, numeric::InputBlock& blo
   block.half_starts = {static_cast<uint16_t>(-middle * even), static_cast<uint16_t>(-middle * odd)};
 }
 
+// What makes the doubled values of 4-bit floats unsigned.
+constexpr int kFp4Middle = 12;
+
+void adapt_to_fp4(WeightFormat::Code code, numeric::InputBlock& block) {
+  block.scale *= 0.5F;
+  if (code != WeightFormat::Code::kNvFp4) return;
+  const int32_t first =
+      -kFp4Middle * std::accumulate(block.codes.begin(), block.codes.begin() + kQuantBlock / 2, 0);
+  const int32_t second = std::exchange(block.start, first) - first;
+  std::memcpy(&block.half_starts, &second, sizeof second);
+}
+
 // In two passes, since each is a long chain, and the processor overlaps only blocks that are short.
 HWY_INLINE void quantize_blocks(const float* x, int count, int middle, numeric::InputBlock* blocks) {
   for (int i = 0; i < count; ++i) blocks[i].scale = scale_of_block(x + i * kQuantBlock);
@@ -55,7 +67,9 @@ HWY_INLINE void quantize_blocks(const float* x, int count, int middle, numeric::
 
 void quantize_inputs(const LinearOperands& operands, Range rows) {
   const WeightFormat& format = operands.weight.format;
-  const int middle = kSignedBytes && format.code == WeightFormat::Code::kInt8 ? 0 : format.middle();
+  const int middle = format.is_fp4()                                            ? kFp4Middle
+                     : kSignedBytes && format.code == WeightFormat::Code::kInt8 ? 0
+                                                                                : format.middle();
   const int width = operands.in.width;
   for (int row = rows.begin; row < rows.end; ++row) {
     const float* x = operands.in.row(row);
@@ -69,5 +83,6 @@ void quantize_inputs(const LinearOperands& operands, Range rows) {
       }
       quantize_blocks(picked.data(), 1, middle, blocks + first / kQuantBlock);
     }
+    for (int i = 0; format.is_fp4() && i * kQuantBlock < width; ++i) adapt_to_fp4(format.code, blocks[i]);
   }
 }

@@ -18,7 +18,11 @@ constexpr size_t codes_ahead(int panels) { return kFetchesFar ? stream_ahead(pan
 constexpr int kMostRowsUnfetched = kFetchesFar ? 0 : 2;
 
 template <Code kCode>
-constexpr size_t kBlockBytes = kQuadBytes * (kCode == Code::kInt4 ? kQuadsInBlock / 2 : kQuadsInBlock);
+constexpr size_t kBlockBytes = kQuadBytes * (kCode == Code::kInt8 ? kQuadsInBlock : kQuadsInBlock / 2);
+
+// A block is summed in this many runs, each with a scale of its own.
+template <Code kCode>
+constexpr int kRuns = WeightFormat{kCode}.scales_in_group();
 
 template <int kRows>
 using Totals = float[kRows][kPanel];
@@ -35,30 +39,55 @@ HWY_INLINE IntVector splat_word(const void* from) {
 }
 
 template <Code kCode>
+HWY_INLINE PanelRow load_run_scales(DType type, const std::byte* header, int run) {
+  if constexpr (kCode == Code::kNvFp4) return load_panel_row<DType::kFp8>(header + kPanel * run);
+  return load_scales(type, header);
+}
+
+template <Dot kDot>
+HWY_INLINE IntVector start_of(const numeric::InputBlock& input, int run) {
+  return kDot == Dot::kHalves || run > 0 ? splat_word(&input.half_starts) : splat_word(&input.start);
+}
+
+HWY_INLINE IntVector look_up_fp4(IntVector nibbles) {
+  alignas(16) static constexpr std::array<uint8_t, 16> kUnsigned = [] {
+    std::array<uint8_t, 16> values{};
+    for (size_t i = 0; i < values.size(); ++i) values[i] = static_cast<uint8_t>(kDoubledFp4[i] + kFp4Middle);
+    return values;
+  }();
+  constexpr hn::Repartition<uint8_t, Ints> kBytes;
+  return hn::BitCast(
+      kInts, hn::TableLookupBytes(hn::LoadDup128(kBytes, kUnsigned.data()), hn::BitCast(kBytes, nibbles)));
+}
+
+template <Code kCode>
 HWY_INLINE IntVector load_codes(const std::byte* block, int quad, int part) {
   const auto* words =
-      reinterpret_cast<const int32_t*>(block + kQuadBytes * (kCode == Code::kInt4 ? quad / 2 : quad));
+      reinterpret_cast<const int32_t*>(block + kQuadBytes * (kCode == Code::kInt8 ? quad : quad / 2));
   const IntVector codes = hn::LoadU(kInts, words + part * kWidth);
-  if constexpr (kCode == Code::kInt4) {
-    return hn::And(quad % 2 == 0 ? codes : hn::ShiftRight<4>(codes), hn::Set(kInts, 0x0f0f0f0f));
+  if constexpr (kCode != Code::kInt8) {
+    const IntVector nibbles =
+        hn::And(quad % 2 == 0 ? codes : hn::ShiftRight<4>(codes), hn::Set(kInts, 0x0f0f0f0f));
+    return kCode == Code::kInt4 ? nibbles : look_up_fp4(nibbles);
   }
   return kSignedBytes ? hn::Xor(codes, hn::Set(kInts, static_cast<int32_t>(0x80808080U))) : codes;
 }
 
-// One block of one panel. The rows' blocks are `stride` apart.
+// One run of one block of one panel. The rows' blocks are `stride` apart.
 template <Code kCode, Dot kDot, int kRows>
 HWY_INLINE void add_block(const std::byte* codes, const std::byte* header, DType scale_type,
-                          const numeric::InputBlock* inputs, size_t stride, Totals<kRows>& totals) {
+                          const numeric::InputBlock* inputs, size_t stride, Totals<kRows>& totals,
+                          int run = 0) {
+  constexpr int kQuads = kQuadsInBlock / kRuns<kCode>;
   IntVector sums[kRows][kPanelVectors];
 #pragma GCC unroll 8
   for (int row = 0; row < kRows; ++row) {
-    const numeric::InputBlock& input = inputs[stride * row];
-    const IntVector start = kDot == Dot::kHalves ? splat_word(&input.half_starts) : splat_word(&input.start);
+    const IntVector start = start_of<kDot>(inputs[stride * row], run);
 #pragma GCC unroll 4
     for (int part = 0; part < kPanelVectors; ++part) sums[row][part] = start;
   }
 #pragma GCC unroll 8
-  for (int quad = 0; quad < kQuadsInBlock; ++quad) {
+  for (int quad = run * kQuads; quad < (run + 1) * kQuads; ++quad) {
     IntVector weights[kPanelVectors];
 #pragma GCC unroll 4
     for (int part = 0; part < kPanelVectors; ++part) weights[part] = load_codes<kCode>(codes, quad, part);
@@ -73,7 +102,7 @@ HWY_INLINE void add_block(const std::byte* codes, const std::byte* header, DType
     // Otherwise GCC keeps the packed codes for their high nibbles, and spills sums to make room.
     if constexpr (kRows > 4) asm("" : "+r"(codes));
   }
-  const PanelRow scales = load_scales(scale_type, header);
+  const PanelRow scales = load_run_scales<kCode>(scale_type, header, run);
 #pragma GCC unroll 8
   for (int row = 0; row < kRows; ++row) {
     const Vector scale = splat(inputs[stride * row].scale);
@@ -133,8 +162,11 @@ void integer_tile(const LinearOperands& operands, const LinearTask& task, int ti
         }
         // Otherwise GCC broadcasts every input once for all panels, to the stack.
         asm("" : "+r"(inputs));
-        add_block<kCode, kDot, kRows>(panel + codes, panel + header, format.scale_type, inputs, blocks,
-                                      totals[i]);
+#pragma GCC unroll 2
+        for (int run = 0; run < kRuns<kCode>; ++run) {
+          add_block<kCode, kDot, kRows>(panel + codes, panel + header, format.scale_type, inputs, blocks,
+                                        totals[i], run);
+        }
         if (format.has_zeros)
           subtract_zeros<kRows>(panel + header, format.scale_type, inputs, blocks, totals[i]);
       }
@@ -163,15 +195,15 @@ struct PairedTile {
 
   // As add_block and subtract_zeros.
   HWY_INLINE void add(const Panels& panels, size_t codes, size_t header, const WeightFormat& format,
-                      const numeric::InputBlock* inputs, size_t stride) {
+                      const numeric::InputBlock* inputs, size_t stride, int run) {
+    constexpr int kQuads = kQuadsInBlock / kRuns<kCode>;
     IntVector sums[kCount];
 #pragma GCC unroll 12
     for (int n = 0; n < kCount; ++n) {
-      const numeric::InputBlock& input = inputs[stride * (n / kPairedPanels)];
-      sums[n] = kDot == Dot::kHalves ? splat_word(&input.half_starts) : splat_word(&input.start);
+      sums[n] = start_of<kDot>(inputs[stride * (n / kPairedPanels)], run);
     }
 #pragma GCC unroll 8
-    for (int quad = 0; quad < kQuadsInBlock; ++quad) {
+    for (int quad = run * kQuads; quad < (run + 1) * kQuads; ++quad) {
       IntVector weights[kPairedPanels];
 #pragma GCC unroll 2
       for (int i = 0; i < kPairedPanels; ++i) weights[i] = load_codes<kCode>(panels[i] + codes, quad, 0);
@@ -184,7 +216,7 @@ struct PairedTile {
     Vector scales[kPairedPanels];
 #pragma GCC unroll 2
     for (int i = 0; i < kPairedPanels; ++i)
-      scales[i] = load_scales(format.scale_type, panels[i] + header).parts[0];
+      scales[i] = load_run_scales<kCode>(format.scale_type, panels[i] + header, run).parts[0];
 #pragma GCC unroll 12
     for (int n = 0; n < kCount; ++n) {
       totals[n] = hn::MulAdd(
@@ -225,7 +257,10 @@ void paired_tile(const LinearOperands& operands, const LinearTask& task, int til
         for (size_t line = 0; line < ahead_step; line += kCacheLine) {
           for (const std::byte* panel : pair) __builtin_prefetch(panel + ahead + line);
         }
-        tile.add(pair, codes, header, format, inputs++, blocks);
+#pragma GCC unroll 2
+        for (int run = 0; run < kRuns<kCode>; ++run)
+          tile.add(pair, codes, header, format, inputs, blocks, run);
+        ++inputs;
         codes += kBlockBytes<kCode>;
         ahead += ahead_step;
       }
@@ -307,9 +342,11 @@ void code_linear(const LinearOperands& operands, const LinearTask& task) {
   constexpr Dot kBounded = kNativeDot ? Dot::kNative : kBoundedDot;
   constexpr Dot kAny = kNativeDot ? Dot::kNative : Dot::kWidened;
   const WeightFormat& format = operands.weight.format;
-  run_tiles(format.code == Code::kFp8    ? kFp8Tiles
-            : format.code == Code::kInt4 ? kIntegerTiles<Code::kInt4, kBounded>
-            : format.bounded             ? kIntegerTiles<Code::kInt8, kBounded>
-                                         : kIntegerTiles<Code::kInt8, kAny>,
+  run_tiles(format.code == Code::kFp8     ? kFp8Tiles
+            : format.code == Code::kInt4  ? kIntegerTiles<Code::kInt4, kBounded>
+            : format.code == Code::kMxFp4 ? kIntegerTiles<Code::kMxFp4, kBounded>
+            : format.code == Code::kNvFp4 ? kIntegerTiles<Code::kNvFp4, kAny>
+            : format.bounded              ? kIntegerTiles<Code::kInt8, kBounded>
+                                          : kIntegerTiles<Code::kInt8, kAny>,
             operands, task);
 }

@@ -82,9 +82,54 @@ void normalize(const float* in, int width, const float* gain, const float* bias,
 }
 
 void norm(const NormOperands& operands, Range rows) {
-  const auto& [in, gain, bias, epsilon, out] = operands;
+  const auto& [in, gain, bias, epsilon, out, run, residual, scale] = operands;
   for (int row = rows.begin; row < rows.end; ++row) {
-    normalize(in.row(row), in.width, gain, bias, epsilon, out.row(row));
+    float* y = out.row(row);
+    for (int first = 0; first < in.width; first += run)
+      normalize(in.row(row) + first, run, gain, bias, epsilon, y + first);
+    if (residual.data == nullptr && scale == 1) continue;
+    for (int i = 0; i < in.width; i += kWidth) {
+      const Vector sum =
+          residual.data != nullptr ? hn::Add(load(y + i), load(residual.row(row) + i)) : load(y + i);
+      store(hn::Mul(sum, splat(scale)), y + i);
+    }
+  }
+}
+
+void elementwise(const ElementwiseOperands& operands, Range rows) {
+  const auto& [in, low, high, activation, factor, out] = operands;
+  for (int row = rows.begin; row < rows.end; ++row) {
+    for (int i = 0; i < in.width; i += kWidth) {
+      const Vector y =
+          activate(kFloats, activation, hn::Min(splat(high), hn::Max(splat(low), load(in.row(row) + i))));
+      store(factor.data != nullptr ? hn::Mul(y, load(factor.row(row) + i)) : y, out.row(row) + i);
+    }
+  }
+}
+
+void mix_experts(const MixOperands& operands, Range rows) {
+  const auto& [in, routes, residual, out] = operands;
+  for (int token = rows.begin; token < rows.end; ++token) {
+    std::array<const float*, kMaxExpertsPerToken> outputs;
+    for (int k = 0; k < routes.top_k; ++k) outputs[k] = in.row(routes.places_of(token)[k]);
+    const float* shares = routes.shares.row(token);
+    for (int i = 0; i < out.width; i += kWidth) {
+      Vector sum = hn::Zero(kFloats);
+      for (int k = 0; k < routes.top_k; ++k) sum = hn::MulAdd(splat(shares[k]), load(outputs[k] + i), sum);
+      store(residual.data != nullptr ? hn::Add(sum, load(residual.row(token) + i)) : sum, out.row(token) + i);
+    }
+  }
+}
+
+HWY_INLINE Vector soft_cap(Vector x, float cap) {
+  const Vector growth = exp(kFloats, hn::Min(splat(numeric::kExpHighest), hn::Mul(x, splat(2 / cap))));
+  return hn::Mul(splat(cap), hn::Div(hn::Sub(growth, splat(1)), hn::Add(growth, splat(1))));
+}
+
+void scale_logits(std::span<float> row, float scale, float cap) {
+  for (size_t i = 0; i < row.size(); i += kWidth) {
+    const Vector scaled = hn::Mul(load(&row[i]), splat(scale));
+    store(cap != 0 ? soft_cap(scaled, cap) : scaled, &row[i]);
   }
 }
 

@@ -1,0 +1,37 @@
+#include "backend/cpu/product_tasks.h"
+
+#include <algorithm>
+
+namespace tenon::cpu {
+namespace {
+
+// A block of input rows is read once for each panel, so it should stay in the second-level cache. But every
+// block reads all the weights again, so there is a floor.
+constexpr size_t kRowBlockBytes = size_t{256} * 1024;
+constexpr int kLeastBlockTiles = 4;
+
+int tiles_in_block(const LinearOperands& operands) {
+  const size_t row_bytes = operands.weight.format.has_integer_products()
+                               ? sizeof(numeric::InputBlock) * ceil_div(operands.in.width, kQuantBlock)
+                               : sizeof(float) * operands.in.width;
+  return std::max(kLeastBlockTiles, static_cast<int>(kRowBlockBytes / (row_bytes * kTileRows)));
+}
+
+// A task's panels lie far apart and the next task's follow them, so each thread reads a few long streams.
+int groups_of(int all_panels, int panels, int threads) {
+  return std::min(all_panels, round_up(ceil_div(all_panels, panels), threads));
+}
+
+}  // namespace
+
+ProductTasks::ProductTasks(const Kernels& kernels, const LinearOperands& operands, int threads)
+    : operands_(operands),
+      kernel_(operands.weight.format.is_quantized() ? kernels.quantized_linear : kernels.linear),
+      tiles_(ceil_div(operands.out.rows, kTileRows)),
+      blocks_(ceil_div(tiles_, tiles_in_block(operands))),
+      panels_(operands.weight.format.has_integer_products()
+                  ? kernels.integer_panels(operands.out.rows)
+                  : kernels.tile_panels(operands.out.rows / tiles_)),
+      groups_(groups_of(operands.weight.channels / kPanel, panels_, threads)) {}
+
+}  // namespace tenon::cpu

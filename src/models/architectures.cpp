@@ -1,0 +1,72 @@
+#include "models/architectures.h"
+
+#include <fmt/ranges.h>
+#include <algorithm>
+#include <array>
+#include <ranges>
+#include "base/edit_distance.h"
+
+namespace tenon {
+namespace {
+
+constexpr std::array kArchitectures{
+    Architecture{"GPT2LMHeadModel", "gpt2", read_gpt2},
+    Architecture{"Gemma2ForCausalLM", "gemma2", read_gemma2},
+    Architecture{"Gemma3ForCausalLM", "gemma3_text", read_gemma3_text},
+    Architecture{"Gemma3ForConditionalGeneration", "gemma3", read_gemma3},
+    Architecture{"Gemma4ForCausalLM", "gemma4_text", read_gemma4_text},
+    Architecture{"Gemma4ForConditionalGeneration", "gemma4", read_gemma4},
+    Architecture{"Glm4MoeForCausalLM", "glm4_moe", read_glm4_moe},
+    Architecture{"GptOssForCausalLM", "gpt_oss", read_gpt_oss},
+    Architecture{"GraniteForCausalLM", "granite", read_granite},
+    Architecture{"GraniteMoeForCausalLM", "granitemoe", read_granite_moe},
+    Architecture{"Idefics3ForConditionalGeneration", "idefics3", read_idefics3},
+    Architecture{"LlamaForCausalLM", "llama", read_llama},
+    Architecture{"LlavaForConditionalGeneration", "llava", read_llava},
+    Architecture{"MistralForCausalLM", "mistral", read_mistral},
+    Architecture{"MixtralForCausalLM", "mixtral", read_mixtral},
+    Architecture{"MllamaForConditionalGeneration", "mllama", read_mllama},
+    Architecture{"Phi3ForCausalLM", "phi3", read_phi3},
+    Architecture{"Phi3SmallForCausalLM", "phi3small", read_phi3_small},
+    Architecture{"Qwen2ForCausalLM", "qwen2", read_qwen2},
+    Architecture{"Qwen3ForCausalLM", "qwen3", read_qwen3},
+    Architecture{"Qwen3MoeForCausalLM", "qwen3_moe", read_qwen3_moe},
+    Architecture{"UltravoxModel", "ultravox", read_ultravox},
+    Architecture{"WhisperForConditionalGeneration", "whisper", read_whisper},
+};
+
+// A name begins with its family, and many end alike, so a common start counts for the most.
+std::string_view nearest_to(std::string_view name, std::string_view Architecture::* spelling) {
+  constexpr size_t kLongestName = 100;
+  constexpr ptrdiff_t kShortestFamily = 3;
+  const auto distance_to = [&](const Architecture& known) {
+    const ptrdiff_t common = std::ranges::mismatch(name, known.*spelling).in1 - name.begin();
+    return std::pair(common >= kShortestFamily ? -common : 0,
+                     edit_distance(name.substr(0, kLongestName), known.*spelling));
+  };
+  return std::ranges::min_element(kArchitectures, {}, distance_to)->name;
+}
+
+}  // namespace
+
+const Architecture& architecture_of(const Config& config) {
+  std::vector<std::string> names = config.texts("architectures");
+  const bool by_type = names.empty();
+  if (by_type) names.push_back(config.text("model_type"));
+  const auto spelling = by_type ? &Architecture::model_type : &Architecture::name;
+  for (const Architecture& known : kArchitectures) {
+    if (std::ranges::count(names, known.*spelling) > 0) return known;
+  }
+  config.reject(
+      by_type ? "model_type" : "architectures",
+      fmt::format(
+          "Tenon does not run it. The nearest that it runs is {}, and the supported architectures are {}",
+          nearest_to(names.front(), spelling),
+          fmt::join(kArchitectures | std::views::transform(&Architecture::name), ", ")));
+}
+
+const Architecture& architecture_of_type(std::string_view model_type) {
+  return *std::ranges::find(kArchitectures, model_type, &Architecture::model_type);
+}
+
+}  // namespace tenon
