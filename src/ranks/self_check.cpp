@@ -76,7 +76,8 @@ Plan plan_tiny_model(EngineOptions options, const WeightFormat& format) {
   options.threads = 2;
   Model model{kVocabulary, kLength, tiny_forward};
   model.stored_format = [format](const StoredTensor& tensor, int /*inputs*/) {
-    return format.reordered && tensor.name.starts_with("tokens") ? WeightFormat{} : format;
+    const bool suits_a_table = !format.reordered && format.code != WeightFormat::Code::kNvFp4;
+    return suits_a_table || !tensor.name.starts_with("tokens") ? format : WeightFormat{};
   };
   return make_plan(model, options, {.memory_bytes = kGiB});
 }
