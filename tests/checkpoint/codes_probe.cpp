@@ -35,6 +35,11 @@ void write_values(const WeightSource& source, const Weight& weight, const Weight
     source.read({weight.slices.front().tensor.name + std::string(kOrderSuffix), {inputs}}, {0, inputs},
                 reinterpret_cast<std::byte*>(order.data()));
   }
+  float tensor_scale = 1;
+  if (format.code == WeightFormat::Code::kNvFp4) {
+    source.read({slice.tensor.name + std::string(kChannelScalesSuffix), {slice.tensor.shape.front()}}, {0, 1},
+                reinterpret_cast<std::byte*>(&tensor_scale));
+  }
   const WeightSource::Channels channels{slice.channels.begin * slice.step + slice.phase,
                                         slice.channels.size(), slice.step};
   std::vector<std::byte> staging(QuantizedRows{format, inputs}.row_bytes() * channels.count, std::byte{0xff});
@@ -45,12 +50,10 @@ void write_values(const WeightSource& source, const Weight& weight, const Weight
   std::vector<float> values(inputs);
   for (int row = 0; row < channels.count; ++row) {
     for (int place = 0; place < inputs; ++place) {
-      const uint8_t code = rows.codes(row)[place];
-      const int group = place / format.group;
-      const float value =
-          format.is_integer() ? static_cast<float>(code - format.middle()) : fp8_to_float(code);
+      const int group = place / (format.group / format.scales_in_group());
       values.at(static_cast<size_t>(order[place])) =
-          rows.scales(row)[group] * (value - rows.zeros(row)[group]);
+          rows.scales(row)[group] * tensor_scale *
+          format.value_of(rows.codes(row)[place], rows.zeros(row)[group]);
     }
     for (const uint8_t padding : rows.codes(row).subspan(inputs)) TENON_ASSERT(padding == format.middle());
     TENON_ASSERT(std::fwrite(values.data(), sizeof(float), values.size(), stdout) == values.size());
@@ -61,7 +64,10 @@ void write_values(const Opened& opened) {
   for (const Plan::Rank& rank : opened.plan.ranks) {
     for (const Weight& weight : rank.program.weights) {
       if (!weight.format.is_quantized()) continue;
-      for (const WeightSlice& slice : weight.slices) write_values(*opened.weights, weight, slice);
+      for (int expert = 0; expert < weight.experts; ++expert) {
+        const Weight one = weight.of_expert(expert);
+        for (const WeightSlice& slice : one.slices) write_values(*opened.weights, one, slice);
+      }
     }
   }
 }

@@ -113,7 +113,10 @@ TARGETS = {
     "template": (template, ["text/template/*.cpp"]),
     "multipart": (multipart, ["server/multipart.cpp"]),
     "tool_calls": (tool_call_replies, ["text/tools/*"]),
-    "request": (request, ["frontend/*.cpp", "frontend/prompt/*.cpp", "server/chat.cpp", "server/completions.cpp"]),
+    "request": (
+        request,
+        ["frontend/*.cpp", "frontend/prompt/*.cpp", "server/chat.cpp", "server/completions.cpp"],
+    ),
     "schema": (schema, ["grammar/schema*.cpp", "grammar/formats.cpp"]),
     "regex": (regex, ["grammar/regex.cpp"]),
     "grammar": (grammar, ["grammar/context_free.cpp"]),

@@ -5,7 +5,7 @@ import functools
 import pytest
 from support.server import serve
 
-pytest.register_assert_rewrite("support.media_oracle")
+pytest.register_assert_rewrite("support.codes_probe", "support.media_oracle")
 
 
 @pytest.fixture(scope="session")

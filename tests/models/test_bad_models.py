@@ -161,7 +161,7 @@ def test_dummy_weights_need_only_the_configuration(tmp_path):
         ({"num_attention_heads": 0}, "num_attention_heads is 0"),
         ({"num_key_value_heads": 3}, "must divide the 2 query heads"),
         ({"num_hidden_layers": 10**6}, "at most 1024 layers"),
-        ({"head_dim": 512}, "at most 256"),
+        ({"head_dim": 1024}, "at most 512"),
         ({"hidden_size": 2**24, "intermediate_size": 2**24, "head_dim": 2}, "weights and activations need"),
         ({"hidden_act": "mish"}, "supported activations"),
         ({"torch_dtype": "int8"}, "torch_dtype"),

@@ -5,7 +5,7 @@ import statistics
 
 import pytest
 import torch
-from support import oracle
+from support import decoders, oracle
 from support.command import failure_of, tenon
 from support.plans import EXAMPLES, advice, check_advice, plan, text_of
 from support.prompts import PROMPTS
@@ -33,9 +33,13 @@ SAMPLING = {"temperature": 0.9, "seed": 3}
 LLAMA_1B = EXAMPLES / "llama-3.2-1b"
 
 
-@pytest.fixture(scope="module", params=CONFIGS)
+@pytest.fixture(scope="module", params=[*CONFIGS, "mixtral"])
 def checkpoint(request, tmp_path_factory):
-    return oracle.write_random_model(tmp_path_factory.mktemp("model"), CONFIGS[request.param], torch.bfloat16)
+    folder = tmp_path_factory.mktemp("model")
+    if request.param in CONFIGS:
+        return oracle.write_random_model(folder, CONFIGS[request.param], torch.bfloat16)
+    model = decoders.random_model(request.param, hidden_size=120, head_dim=20, num_hidden_layers=2)
+    return decoders.write(folder, decoders.route_by_token(model), torch.bfloat16)
 
 
 def rounded(values, kind, group):
@@ -55,6 +59,9 @@ def round_weights(model, kind):
             module.weight.data = rounded(module.weight.data.T, kind, group).T
         elif isinstance(module, torch.nn.Linear) and name != "lm_head":
             module.weight.data = rounded(module.weight.data, kind, group)
+        elif name.endswith("experts"):
+            for matrices in module.parameters():
+                matrices.data = rounded(matrices.data, kind, group)
 
 
 def round_cache(model, kind):

@@ -4,15 +4,14 @@ import json
 import random
 import shutil
 import statistics
-import subprocess
 from types import SimpleNamespace
 
 import pytest
 import torch
 from safetensors.torch import load_file
 from support import oracle, own_packers, phi3_checkpoints
+from support.codes_probe import assert_unpacks, run_probe
 from support.command import failure_of, output_of, tenon
-from support.paths import probe
 from support.quantized_checkpoints import (
     AWQ,
     BLOCKS,
@@ -114,30 +113,6 @@ CASES = {
 @pytest.fixture(scope="module")
 def source(tmp_path_factory):
     return oracle.write_random_model(tmp_path_factory.mktemp("source"), Qwen2Config(**SHAPE))
-
-
-def run_probe(*arguments):
-    result = subprocess.run([probe("codes_probe"), *map(str, arguments)], capture_output=True, timeout=60)
-    assert result.returncode == 0, result.stderr
-    assert b"no use for" not in result.stderr + result.stdout
-    return result.stdout
-
-
-def assert_unpacks(folder, matrices, ranks=3):
-    """The ranks load every channel of these matrices, and no others, with the very same values."""
-    output = bytearray(run_probe("values", folder, ranks))
-    seen = {name: set() for name in matrices}
-    at = 0
-    while at < len(output):
-        end = output.index(b"\n", at)
-        name, *numbers = output[at:end].decode().split()
-        first, count, step, inputs = map(int, numbers)
-        at = end + 1 + 4 * count * inputs
-        values = torch.frombuffer(output[end + 1 : at], dtype=torch.float32).reshape(count, inputs)
-        channels = list(range(first, first + count * step, step))
-        assert torch.equal(values, matrices[name][channels]), name
-        seen[name].update(channels)
-    assert matrices and seen == {name: set(range(len(matrix))) for name, matrix in matrices.items()}
 
 
 def score(folder, *flags):
@@ -374,7 +349,9 @@ W4A16 = packed_config(4, 32, True)
     ("config", "message"),
     [
         ({}, "quant_method is missing"),
-        ({"quant_method": "modelopt"}, 'quant_method is "modelopt", but Tenon reads only awq, gptq'),
+        ({"quant_method": "quark"}, 'quant_method is "quark", but Tenon reads only awq, gptq'),
+        ({"quant_method": "modelopt"}, "quant_algo is missing"),
+        ({"quant_method": "modelopt", "quant_algo": "W4A8_AWQ"}, 'quant_algo is "W4A8_AWQ"'),
         (AWQ | {"version": "gemv"}, 'version is "gemv"'),
         (AWQ | {"bits": 8}, "bits is 8"),
         (AWQ | {"group_size": 16}, "group_size is 16, but it must be -1 or a multiple of 32"),
@@ -388,7 +365,7 @@ W4A16 = packed_config(4, 32, True)
         (gptq_config(4, 32, True, modules_in_block_to_quantize=[[1]]), "it must list names of layers"),
         (FP8 | {"fmt": "e5m2"}, 'fmt is "e5m2"'),
         (FP8 | {"weight_block_size": [128]}, "weight_block_size is [128]"),
-        (W4A16 | {"format": "nvfp4-pack-quantized"}, 'format is "nvfp4-pack-quantized"'),
+        (W4A16 | {"format": "nvfp4-pack-quantized"}, "nvfp4-pack-quantized has groups of 16"),
         (W4A16 | {"format": "marlin-24"}, 'format is "marlin-24"'),
         (W4A16 | {"sparsity_config": {"format": "sparse-24-bitmask"}}, "sparsity_config.format"),
         (W4A16 | {"transform_config": {"config_groups": {"u": {}}}}, "does not support transforms"),

@@ -40,9 +40,10 @@ def nvfp4(compressed=False):
         groups = matrix.unflatten(-1, (-1, 16))
         whole = matrix.abs().max() / (E2M1[-1] * LARGEST_E4M3) * (1 + zlib.crc32(name.encode()) % 8)
         scales = (groups.abs().amax(-1) / E2M1[-1] / whole).to(torch.float8_e4m3fn)
-        packed, values = _round(groups, scales.float() * whole)
+        reciprocal = 1 / whole[None]
+        packed, values = _round(groups, scales.float() * (1 / reciprocal if compressed else whole))
         if compressed:
-            parts = {"weight_packed": packed, "weight_global_scale": 1 / whole[None]}
+            parts = {"weight_packed": packed, "weight_global_scale": reciprocal}
             return parts | {"weight_scale": scales, "input_global_scale": torch.ones(1)}, values
         parts = {"weight": packed, "weight_scale_2": whole}
         return parts | {"weight_scale": scales, "input_scale": torch.ones(())}, values

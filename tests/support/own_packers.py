@@ -69,7 +69,7 @@ def compress(source, folder, preset, **changes):
         sys.path.append(str(PACKAGES))
     from compressed_tensors import quantization
     from compressed_tensors.compressors import ModelCompressor
-    from compressed_tensors.quantization.utils import calculate_qparams
+    from compressed_tensors.quantization.utils import calculate_qparams, generate_gparam
 
     from support import oracle
 
@@ -81,14 +81,16 @@ def compress(source, folder, preset, **changes):
     layers = {name: layer for name, layer in model.named_modules() if hasattr(layer, "weight_scale")}
     for layer in layers.values():
         outputs, inputs = layer.weight.shape
-        block = {"tensor": (outputs, inputs), "channel": (1, inputs), "group": (1, args.group_size)}.get(
-            args.strategy, args.block_structure
+        block = {"tensor": (outputs, inputs), "channel": (1, inputs), "block": args.block_structure}.get(
+            args.strategy, (1, args.group_size)
         )
         most, minus_least = (
             torch.nn.functional.max_pool2d(sign * layer.weight[None], block, ceil_mode=True)[0]
             for sign in (1, -1)
         )
-        scales, zeros = calculate_qparams(-minus_least, most, args)
+        if (whole := getattr(layer, "weight_global_scale", None)) is not None:
+            whole.data = generate_gparam(layer.weight.min(), layer.weight.max())
+        scales, zeros = calculate_qparams(-minus_least, most, args, whole)
         layer.weight_scale.data = scales.reshape(layer.weight_scale.shape)
         layer.weight_zero_point.data = zeros.reshape(layer.weight_scale.shape)
         if hasattr(layer, "input_scale"):

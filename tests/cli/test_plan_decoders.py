@@ -1,0 +1,55 @@
+"""`tenon plan` on the shapes with experts, or with attention that differs by layer."""
+
+import pytest
+from support.plans import EXAMPLES, GIB, check_advice, plan
+
+H100 = ["--gpu", "h100"]
+
+
+def weights_gib(report):
+    return sum(rank["weights_bytes"] for rank in report["ranks"]) / GIB
+
+
+def test_gemma_4_31b_fits_one_h100_at_131072_tokens():
+    report = plan(
+        EXAMPLES / "gemma-4-31b", *H100, "--max-model-len", 131072, "--gpu-memory-utilization", 0.95
+    )
+    (rank,) = report["ranks"]
+    assert report["fits"] and report["max_model_len"] == 131072
+    # The global layers need 80 KiB a token, and the windowed ones 800 KiB for each of 1,024.
+    assert rank["kv_cache_bytes"] >= (80 * 131072 + 800 * 1024) * 1024
+    assert rank["total_bytes"] <= rank["budget_bytes"]
+
+
+def test_gpt_oss_120b_fits_one_h100_at_32768_tokens():
+    report = plan(EXAMPLES / "gpt-oss-120b", *H100, "--max-model-len", 32768)
+    assert report["fits"] and report["max_model_len"] == 32768 and report["quantization"] == "mxfp4"
+
+
+@pytest.mark.parametrize(
+    ("shape", "gib"),
+    [
+        ("qwen3-30b-a3b", 56.9),
+        ("gpt-oss-20b", 13.4),
+        ("gpt-oss-120b", 64.2),
+        ("gemma-4-26b-a4b", 47.0),
+        ("gemma-4-31b", 57.2),
+    ],
+)
+def test_the_weights_are_the_models_and_split_evenly_over_any_ranks(shape, gib):
+    flags = [*H100, "--max-model-len", 4096]
+    assert weights_gib(plan(EXAMPLES / shape, *flags)) == pytest.approx(gib, rel=0.01)
+    for ranks in (3, 5, 8):
+        report = plan(EXAMPLES / shape, *flags, "--tensor-parallel-size", ranks)
+        assert (
+            report["fits"]
+            and max(rank["weights_bytes"] for rank in report["ranks"]) < 1.1 * gib * GIB / ranks
+        )
+
+
+@pytest.mark.parametrize("shape", ["qwen3-30b-a3b", "gpt-oss-120b", "gemma-4-26b-a4b"])
+def test_the_advice_for_a_small_card_fits(shape):
+    flags = ["--gpu", "l20", "--max-model-len", 32768]
+    report = plan(EXAMPLES / shape, *flags)
+    assert not report["fits"] and report["suggestions"]
+    check_advice(report, EXAMPLES / shape, *flags)
