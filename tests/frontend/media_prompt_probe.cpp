@@ -8,7 +8,7 @@
 int main(int count, char** arguments) {
   using namespace tenon;
   const Frontend frontend(arguments[1], arguments[1],
-                          {.load_format = LoadFormat::kDummy, .num_gpu_blocks_override = 512, .threads = 1},
+                          {.load_format = LoadFormat::kDummy, .num_gpu_blocks_override = 1024, .threads = 1},
                           {});
   std::vector<PreparedMedia> media;
   for (int i = 3; i < count; ++i) {
