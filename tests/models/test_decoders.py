@@ -5,7 +5,7 @@ import torch
 from safetensors.torch import load_file
 from support import decoders, older_configs, oracle
 from support.phi3_scores import TOLERANCE, random_prompt, score
-from support.quantized_checkpoints import edit_config
+from support.quantized_checkpoints import edit_config, save
 
 # A window gives its blocks back in runs of 128 positions. The prompt passes two, and decoding a third.
 PROMPT = random_prompt(3 * 128 + decoders.WINDOW - 6)
@@ -36,6 +36,26 @@ def test_experts_as_transformers_holds_them_equal_the_published_form(family, tmp
         names = load_file(folder / "model.safetensors")
         assert any(name.endswith("experts.gate_up_proj") for name in names) == is_stacked
     assert score(stacked, PROMPT[:50], "--tensor-parallel-size", 3) == score(published, PROMPT[:50])
+
+
+def test_gemma_4_experts_stored_singly_as_quantizers_do(tmp_path):
+    stacked = decoders.write(tmp_path / "stacked", decoders.random_model("gemma4-moe"))
+    tensors = load_file(stacked / "model.safetensors")
+    for experts in (f"model.layers.{layer}.experts" for layer in range(3)):
+        stacks = [*tensors.pop(f"{experts}.gate_up_proj").chunk(2, 1), tensors.pop(f"{experts}.down_proj")]
+        for name, stack in zip(["gate", "up", "down"], stacks, strict=True):
+            tensors |= {
+                f"{experts}.{index}.{name}_proj.weight": one.clone() for index, one in enumerate(stack)
+            }
+    assert score(save(stacked, tmp_path / "single", tensors), PROMPT[:50]) == score(stacked, PROMPT[:50])
+
+
+def test_the_extra_prediction_layer_of_glm_is_passed_over(tmp_path):
+    plain = decoders.write(tmp_path / "plain", decoders.random_model("glm4-moe"))
+    tensors = load_file(plain / "model.safetensors")
+    tensors |= {name.replace("layers.2.", "layers.3."): tensor.clone() for name, tensor in tensors.items()}
+    tensors["model.layers.3.eh_proj.weight"] = torch.ones(72, 144)
+    assert score(save(plain, tmp_path / "published", tensors), PROMPT[:50]) == score(plain, PROMPT[:50])
 
 
 @pytest.mark.parametrize("family", ["glm4-moe", "gpt-oss", "gemma4-moe"])

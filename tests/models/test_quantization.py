@@ -33,7 +33,7 @@ SAMPLING = {"temperature": 0.9, "seed": 3}
 LLAMA_1B = EXAMPLES / "llama-3.2-1b"
 
 
-@pytest.fixture(scope="module", params=[*CONFIGS, "mixtral"])
+@pytest.fixture(scope="module", params=[*CONFIGS, "mixtral", "gpt-oss"])
 def checkpoint(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("model")
     if request.param in CONFIGS:
@@ -60,8 +60,9 @@ def round_weights(model, kind):
         elif isinstance(module, torch.nn.Linear) and name != "lm_head":
             module.weight.data = rounded(module.weight.data, kind, group)
         elif name.endswith("experts"):
-            for matrices in module.parameters():
-                matrices.data = rounded(matrices.data, kind, group)
+            for matrices in (module.gate_up_proj.data, module.down_proj.data):
+                inputs_last = matrices.mT if model.config.model_type == "gpt_oss" else matrices
+                inputs_last.copy_(rounded(inputs_last, kind, group))
 
 
 def round_cache(model, kind):
