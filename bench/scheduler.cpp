@@ -33,8 +33,7 @@ class IdleRanks final : public Ranks {
   }
   void encode(std::span<const EncoderPass> /*passes*/) override {}
   std::vector<RankProgress> progress() const override { return {{}}; }
-  ThreadPool& sampler_pool() override { return pool_; }
-  float* sampler_scratch(int /*lane*/) override { return scratch_.data(); }
+  SamplerRoom sampler_room() override { return {pool_, scratch_.data()}; }
 
  private:
   int rows_ = 0;

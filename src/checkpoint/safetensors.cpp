@@ -98,24 +98,29 @@ std::optional<DType> FileTensor::float_type() const {
 
 size_t FileTensor::element_bytes() const { return type.ends_with("32") ? 4 : type.ends_with("16") ? 2 : 1; }
 
+std::string FileTensor::place() const {
+  return stack.empty() ? fmt::format("{}: {}", path(), name)
+                       : fmt::format("{}: the part of {} that is {}", path(), stack, name);
+}
+
 void FileTensor::check(std::string_view wanted_type, const std::vector<int64_t>& wanted_shape) const {
   if (type != wanted_type) {
-    throw ModelError("{}: {} has type {}, but config.json calls for {}", path(), name, type, wanted_type);
+    throw ModelError("{} has type {}, but config.json calls for {}", place(), type, wanted_type);
   }
   if (shape != wanted_shape) {
-    throw ModelError("{}: {} has shape {}, but config.json calls for {}", path(), name, shape, wanted_shape);
+    throw ModelError("{} has shape {}, but config.json calls for {}", place(), shape, wanted_shape);
   }
   uint64_t needed = element_bytes();
   for (const int64_t size : shape) needed *= static_cast<uint64_t>(size);
   if (needed != bytes) {
-    throw ModelError("{}: {} takes {} bytes, but its shape needs {}", path(), name, bytes, needed);
+    throw ModelError("{} takes {} bytes, but its shape needs {}", place(), bytes, needed);
   }
 }
 
 DType FileTensor::check_floats(const std::vector<int64_t>& wanted_shape) const {
   const std::optional<DType> found = float_type();
   if (!found) {
-    throw ModelError("{}: {} has type {}, and only BF16, F16 and F32 are supported", path(), name, type);
+    throw ModelError("{} has type {}, and only BF16, F16 and F32 are supported", place(), type);
   }
   check(type, wanted_shape);
   return *found;

@@ -24,7 +24,11 @@ struct FileTensor {
   // If set, this is its transpose, and only Safetensors::read can read it.
   std::shared_ptr<const FileTensor> transpose_of;
 
+  std::string stack;  // the tensor of the file that it is cut from, if any
+
   std::string path() const { return file->path().string(); }
+  // For errors.
+  std::string place() const;
   // If it has 16 or 32 bits.
   std::optional<DType> float_type() const;
   size_t element_bytes() const;

@@ -48,6 +48,7 @@ std::vector<FileTensor> parts_of(const FileTensor& whole, const StackedTensor& s
   std::vector<FileTensor> parts;
   for (int index = 0; index < shape[0] * layers; ++index) {
     FileTensor& part = parts.emplace_back(whole);
+    part.stack = whole.name;
     part.name = name_of(stack.layers[index % layers], static_cast<int>(index / layers));
     part.shape.erase(part.shape.begin());
     part.shape.front() /= layers;

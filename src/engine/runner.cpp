@@ -5,6 +5,7 @@
 #include <cmath>
 #include <random>
 
+#include "backend/host/sizing.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/random.h"
@@ -98,9 +99,9 @@ Runner::Runner(const Model& model, const Plan& plan, const EngineOptions& option
   if (options.speculation.method != SpeculationOptions::Method::kOff) {
     speculator_.emplace(plan, options.speculation, model.vocab_size, std::move(draft), kernels);
   }
-  const auto& [program, layout, threads, device] = plan.sampling_rank();
-  for (int lane = 0; lane < layout.sampler_threads; ++lane) {
-    samplers_.emplace_back(kernels, program.tensors[program.logits].width, ranks_->sampler_scratch(lane));
+  for (int lane = 0; lane < plan.sampling_rank().layout.sampler_threads; ++lane) {
+    const size_t skipped = lane * host::sampler_bytes(plan.vocabulary()) / sizeof(float);
+    samplers_.emplace_back(kernels, plan.vocabulary(), ranks_->sampler_room().scratch + skipped);
   }
   report();
 }
@@ -340,7 +341,7 @@ void Runner::complete_oldest() {
 void Runner::use_logits(const ScheduledStep& scheduled, RowsView logits, Range chunk) {
   std::atomic<int> next = 0;
   const int lanes = std::min(static_cast<int>(samplers_.size()), logits.rows);
-  ranks_->sampler_pool().run(lanes, [&](int lane, int /*thread*/) {
+  ranks_->sampler_room().pool.run(lanes, [&](int lane, int /*thread*/) {
     for (int i = next++; i < logits.rows; i = next++) {
       // A sequence's draft tokens go to the lane that has the row before them, to be checked in order.
       if (i > 0 && scheduled.is_draft_token(chunk.begin + i)) continue;

@@ -58,6 +58,8 @@ constexpr auto kNothingToDo = std::to_array<Family>({
      "mamba-ssm-cache-dtype mamba-cache-mode mamba-block-size replayssm-buffer-len moe-backend "
      "all2all-backend expert-placement-strategy sparse-indexer-topk-backend gdn-prefill-backend "
      "kda-prefill-backend kda-decode-backend engram-config"},
+    {"Every rank holds a slice of every expert, so the load is already even",
+     "enable-expert-parallel enable-eplb"},
     {"They tune a feature whose own flag is refused",
      "allow-deprecated-quantization dcp-q-replicate disable-nccl-for-dp-synchronization "
      "sleep-mode-offload-cudagraph enable-nccl-comm-suspend enable-log-deltas cohere-is-reasoning-model",
@@ -88,7 +90,7 @@ constexpr auto kRefused = std::to_array<Family>({
      "ngram-prompt-lookup-min spec-decoding-acceptance-method typical-acceptance-sampler-posterior-threshold "
      "typical-acceptance-sampler-posterior-alpha"},
     {"Tenon splits a model only by --tensor-parallel-size and --pipeline-parallel-size",
-     "enable-expert-parallel enable-eplb enable-elastic-ep enable-dbo data-parallel-hybrid-lb "
+     "enable-elastic-ep enable-dbo data-parallel-hybrid-lb "
      "data-parallel-external-lb data-parallel-multi-port-external-lb enable-fault-tolerance",
      "data-parallel-size=1 data-parallel-size-local=1 data-parallel-rank=0 data-parallel-start-rank=0 "
      "data-parallel-address data-parallel-rpc-port data-parallel-backend=mp data-parallel-supervisor-port "

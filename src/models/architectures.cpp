@@ -35,13 +35,12 @@ constexpr std::array kArchitectures{
     Architecture{"WhisperForConditionalGeneration", "whisper", read_whisper},
 };
 
-// A name begins with its family, and many end alike, so a common start counts for the most.
+// A name begins with its family, and many end alike, so one of the same family is nearer than any other.
 std::string_view nearest_to(std::string_view name, std::string_view Architecture::* spelling) {
   constexpr size_t kLongestName = 100;
-  constexpr ptrdiff_t kShortestFamily = 3;
+  constexpr size_t kFamilyLetters = 3;
   const auto distance_to = [&](const Architecture& known) {
-    const ptrdiff_t common = std::ranges::mismatch(name, known.*spelling).in1 - name.begin();
-    return std::pair(common >= kShortestFamily ? -common : 0,
+    return std::pair(!(known.*spelling).starts_with(name.substr(0, kFamilyLetters)),
                      edit_distance(name.substr(0, kLongestName), known.*spelling));
   };
   return std::ranges::min_element(kArchitectures, {}, distance_to)->name;

@@ -189,10 +189,15 @@ Plan try_plan(const Model& model, const EngineOptions& options, const Host& host
             .media = attempt.media,
             .report = report_on(planner, attempt)};
 
+  std::vector<Program> programs = planner.programs();
+  for (size_t i = 0; i < programs.size(); ++i) {
+    plan.ranks.push_back(
+        {std::move(programs[i]), attempt.ranks[i].layout, attempt.ranks[i].threads, attempt.ranks[i].device});
+  }
+
   if (draft) {
     plan.draft = plan_of_draft(*planner.draft(), attempt);
-    if (const float cost = cost_of_draft(plan.report);
-        cost + price_of_row(options.device, 1) >= kHighestDraftCost) {
+    if (const float cost = cost_of_draft(plan); cost + RowPrices(plan).at(1) >= kHighestDraftCost) {
       plan.report.notes.push_back(fmt::format(
           "A step of the draft model would take {:.0f}% of the time of the model's, which cannot pay, so it "
           "will draft nothing. Name a smaller draft, or use the method ngram.",
@@ -200,11 +205,6 @@ Plan try_plan(const Model& model, const EngineOptions& options, const Host& host
     }
   }
 
-  std::vector<Program> programs = planner.programs();
-  for (size_t i = 0; i < programs.size(); ++i) {
-    plan.ranks.push_back({std::move(programs[i]), std::move(attempt.ranks[i].layout),
-                          attempt.ranks[i].threads, attempt.ranks[i].device});
-  }
   return plan;
 }
 

@@ -41,6 +41,7 @@ struct Plan {
   }
   // The rank that gets the logits.
   const Rank& sampling_rank() const { return ranks[ranks_of_stage(stages() - 1).begin]; }
+  int vocabulary() const { return sampling_rank().program.tensors[sampling_rank().program.logits].width; }
 };
 
 Host this_host();

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <cmath>
 #include "base/error.h"
 
 namespace tenon {
@@ -67,22 +68,36 @@ void check_speculation(const EngineOptions& options, const Model& model, const s
 // The GPU's is an estimate, from the ratio of arithmetic to bandwidth of common cards.
 float rows_for_a_step(Device device) { return device == Device::kCpu ? 5 : 100; }
 
+RowPrices::RowPrices(const Plan& plan) : device_(plan.sampling_rank().device.kind) {
+  for (const Plan::Rank& rank : plan.ranks) {
+    const std::vector<size_t>& offsets = rank.layout.weights;
+    for (size_t id = 0; id < offsets.size(); ++id) {
+      const Weight& weight = rank.program.weights[id];
+      if (weight.in_encoder) continue;
+      const size_t end = id + 1 < offsets.size() ? offsets[id + 1] : rank.layout.weights_bytes;
+      (weight.experts > 1 ? expert_bytes_ : dense_bytes_) += static_cast<double>(end - offsets[id]);
+      if (weight.experts > 1)
+        chosen_share_ = static_cast<double>(rank.program.experts_per_token) / weight.experts;
+    }
+  }
+}
+
 // A step takes the time of its rows and of the weights, and gives a token for each row. The margin is for
 // chances that are only estimates, and the floor for what a step with draft tokens loses on a GPU: the next
-// step queued behind it.
-float price_of_row(Device device, int rows) {
-  constexpr float kMargin = 1.25F;
-  constexpr float kFloor = 0.2F;
-  const auto count = static_cast<float>(rows);
-  return std::max(kFloor, kMargin * count / (rows_for_a_step(device) + count));
+// step queued behind it. A row also costs the experts that it is the first to choose.
+float RowPrices::at(int rows) const {
+  constexpr double kMargin = 1.25;
+  constexpr double kFloor = 0.2;
+  const double unread = expert_bytes_ * std::pow(1 - chosen_share_, rows);
+  const double arithmetic = token_bytes() / rows_for_a_step(device_);
+  const double step = dense_bytes_ + expert_bytes_ - unread + rows * arithmetic;
+  return static_cast<float>(std::max(kFloor, kMargin * rows * (arithmetic + chosen_share_ * unread) / step));
 }
 
 // The draft has one rank's threads or card, while the model's weights are read by all ranks of a stage.
-float cost_of_draft(const PlanReport& report) {
-  const uint64_t draft = report.speculation->weights_bytes;
-  uint64_t all = 0;
-  for (const PlanReport::Rank& rank : report.ranks) all += rank.role == "encoder" ? 0 : rank.weights_bytes;
-  return static_cast<float>(draft * report.tensor_parallel_size) / static_cast<float>(all - draft);
+float cost_of_draft(const Plan& plan) {
+  return static_cast<float>(RowPrices(*plan.draft).token_bytes() * plan.report.tensor_parallel_size /
+                            RowPrices(plan).token_bytes());
 }
 
 }  // namespace tenon

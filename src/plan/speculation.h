@@ -4,6 +4,7 @@
 
 #include "models/model.h"
 #include "plan/options.h"
+#include "plan/plan.h"
 #include "plan/report.h"
 
 // A draft model's place in a plan, and when a draft token is worth its cost.
@@ -28,10 +29,23 @@ constexpr float kHighestDraftCost = 0.9F;
 // How many rows' arithmetic takes as long as reading the weights, which every step does once.
 float rows_for_a_step(Device device);
 
-// Of one more row in a step that has `rows`.
-float price_of_row(Device device, int rows);
+class RowPrices {
+ public:
+  explicit RowPrices(const Plan& plan);
+
+  // Of one more row in a step that has `rows`.
+  float at(int rows) const;
+  // What the decoder's ranks read for a lone token.
+  double token_bytes() const { return dense_bytes_ + chosen_share_ * expert_bytes_; }
+
+ private:
+  Device device_;
+  double dense_bytes_ = 0;
+  double expert_bytes_ = 0;
+  double chosen_share_ = 1;  // of the experts, for each token
+};
 
 // Of one step of the draft model.
-float cost_of_draft(const PlanReport& report);
+float cost_of_draft(const Plan& plan);
 
 }  // namespace tenon

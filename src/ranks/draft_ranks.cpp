@@ -22,21 +22,14 @@ class GuestRank final : public Ranks {
 
   std::span<const Sampled> finish(const UseLogits& use) override {
     backend_.run_body(*step_);
-    const auto rows = static_cast<int>(step_->logit_rows.size());
-    for (int first = 0; first < rows; first += layout_.bounds.logit_rows) {
-      const Range chunk{first, std::min(rows, first + layout_.bounds.logit_rows)};
-      use(backend_.run_head(*step_, chunk), chunk);
-    }
+    run_head_in_chunks(backend_, *step_, layout_.bounds.logit_rows, use);
     return {};
   }
 
   void encode(std::span<const EncoderPass> passes) override { TENON_ASSERT(passes.empty()); }
   std::vector<RankProgress> progress() const override { return {backend_.progress()}; }
-  ThreadPool& sampler_pool() override { return pool_; }
-
-  float* sampler_scratch(int lane) override {
-    TENON_ASSERT(lane == 0);
-    return reinterpret_cast<float*>(backend_.host_arena().data() + layout_.sampler_offset);
+  SamplerRoom sampler_room() override {
+    return {pool_, reinterpret_cast<float*>(backend_.host_arena().data() + layout_.sampler_offset)};
   }
 
  private:
@@ -53,7 +46,7 @@ std::unique_ptr<Ranks> open_draft_ranks(const Plan& draft, const EngineOptions& 
                                         const WeightSource& weights, const cpu::Kernels& kernels,
                                         Ranks& model) {
   if (options.device != Device::kCpu) return open_ranks(draft, options, weights, kernels);
-  return std::make_unique<GuestRank>(draft.ranks.front(), weights, kernels, model.sampler_pool());
+  return std::make_unique<GuestRank>(draft.ranks.front(), weights, kernels, model.sampler_room().pool);
 }
 
 }  // namespace tenon

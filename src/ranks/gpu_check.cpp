@@ -50,7 +50,7 @@ bool samples_like_host(Ranks& ranks, const cpu::Kernels& kernels) {
   ranks.start(step);
   ranks.finish([&](RowsView logits, Range chunk) {
     vocabulary = logits.width;
-    Sampler sampler(kernels, vocabulary, ranks.sampler_scratch(0));
+    Sampler sampler(kernels, vocabulary, ranks.sampler_room().scratch);
     for (int row = 0; row < logits.rows; ++row)
       expected.push_back(sampler.sample(logits[row], inputs_of(chunk.begin + row)));
   });

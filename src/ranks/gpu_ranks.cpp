@@ -25,11 +25,6 @@ std::vector<int> buckets_up_to(std::span<const int> usual, int most_rows) {
   return buckets;
 }
 
-int vocabulary_of(const Plan& plan) {
-  const Program& program = plan.sampling_rank().program;
-  return program.tensors[program.logits].width;
-}
-
 }  // namespace
 
 GpuRanks::Mailbox::Mailbox(gpu::Runtime& runtime, const Plan& plan, int device)
@@ -47,9 +42,8 @@ GpuRanks::GpuRanks(gpu::Runtime& runtime, const Plan& plan, const EngineOptions&
       samples_(last_.program.logits != kNone),
       memory_(runtime, plan, options, held),
       writer_(plan.bounds, runtime.facts(plan.ranks[held.begin].device.index).multiprocessors),
-      logits_(runtime, sizeof(float) * gpu::kHostLogitRows * gpu::row_stride(vocabulary_of(plan))),
-      sampler_scratch_(last_.layout.sampler_threads * host::sampler_bytes(vocabulary_of(plan))),
-      sampler_pool_(held.empty() ? last_.layout.sampler_threads : 1, Cores::kShared) {
+      logits_(runtime, sizeof(float) * gpu::kHostLogitRows * gpu::row_stride(plan.vocabulary())),
+      sampler_room_(plan, held.empty() ? last_.layout.sampler_threads : 1) {
   for (int index = 0; index <= plan.stages(); ++index)
     mailboxes_.emplace_back(runtime, plan, last_.device.index);
   for (int index = 0; index < plan.stages() && held.empty(); ++index) {
@@ -239,10 +233,6 @@ std::vector<RankProgress> GpuRanks::progress() const {
   ranks.resize(plan_.ranks.size(), {passes_done_, encoding_ ? 0 : kNone});
   if (!held_.empty()) return {ranks.begin() + held_.begin, ranks.begin() + held_.end};
   return ranks;
-}
-
-float* GpuRanks::sampler_scratch(int lane) {
-  return reinterpret_cast<float*>(sampler_scratch_.data() + lane * host::sampler_bytes(vocabulary_of(plan_)));
 }
 
 }  // namespace tenon

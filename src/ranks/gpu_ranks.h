@@ -7,6 +7,7 @@
 #include "backend/gpu/stage.h"
 #include "base/region.h"
 #include "ranks/gpu_memory.h"
+#include "ranks/own_sampler_room.h"
 #include "ranks/stage.h"
 
 namespace tenon {
@@ -27,8 +28,7 @@ class GpuRanks final : public Ranks {
   std::span<const Sampled> finish(const UseLogits& use) override;
   void encode(std::span<const EncoderPass> passes) override { encode(passes, nullptr); }
   std::vector<RankProgress> progress() const override;
-  ThreadPool& sampler_pool() override { return sampler_pool_; }
-  float* sampler_scratch(int lane) override;
+  SamplerRoom sampler_room() override { return sampler_room_.room(); }
 
   // For a job, in which outputs also go to other parts, through `use` if there is one, and come from them.
   void encode(std::span<const EncoderPass> passes, const Stage::UseFeatures& use);
@@ -74,8 +74,7 @@ class GpuRanks final : public Ranks {
   gpu::TableWriter writer_;
   std::deque<Mailbox> mailboxes_;
   gpu::Pinned logits_;
-  Region sampler_scratch_;
-  ThreadPool sampler_pool_;
+  OwnSamplerRoom sampler_room_;
 
   // After the memory that they use, since they wait for their work when they are destroyed.
   std::deque<gpu::Stage> stages_;

@@ -2,7 +2,6 @@
 
 #include <future>
 
-#include "backend/host/sizing.h"
 #include "base/machine.h"
 
 namespace tenon {
@@ -59,12 +58,7 @@ std::span<const Sampled> HostRanks::finish(const UseLogits& use) {
     steps_.pop_front();
     ++finished_;
   }
-  const auto rows = static_cast<int>(step.logit_rows.size());
-  const int chunks = ceil_div(rows, plan_.bounds.logit_rows);
-  for (int index = 0; index < chunks; ++index) {
-    const Range chunk = share_of(rows, chunks, index);
-    use(last.run_head(step, chunk), chunk);
-  }
+  run_head_in_chunks(last, step, plan_.bounds.logit_rows, use);
   return {};
 }
 
@@ -87,11 +81,9 @@ std::vector<RankProgress> HostRanks::progress() const {
   return ranks;
 }
 
-float* HostRanks::sampler_scratch(int lane) {
-  const auto& [program, layout, threads, device] = plan_.sampling_rank();
-  const size_t offset =
-      layout.sampler_offset + lane * host::sampler_bytes(program.tensors[program.logits].width);
-  return reinterpret_cast<float*>(stages_.back().host_arena().data() + offset);
+SamplerRoom HostRanks::sampler_room() {
+  return {stages_.back().pool(), reinterpret_cast<float*>(stages_.back().host_arena().data() +
+                                                          plan_.sampling_rank().layout.sampler_offset)};
 }
 
 }  // namespace tenon

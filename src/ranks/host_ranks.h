@@ -28,8 +28,7 @@ class HostRanks final : public Ranks {
   int encoder_slices() const override { return encoder_ ? 1 : stages_.front().encoder_slices(); }
   void encode_slice(std::span<const EncoderPass> passes, int slice) override;
   std::vector<RankProgress> progress() const override;
-  ThreadPool& sampler_pool() override { return stages_.back().pool(); }
-  float* sampler_scratch(int lane) override;
+  SamplerRoom sampler_room() override;
 
  private:
   void drive(Stage& stage, const std::stop_token& stop);

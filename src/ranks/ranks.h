@@ -16,6 +16,24 @@ struct EncoderPass {
   Step step;
 };
 
+// Where the host samples: threads that are idle meanwhile, and scratch for the first
+// RankLayout::sampler_threads of them, one after another.
+struct SamplerRoom {
+  ThreadPool& pool;
+  float* scratch = nullptr;
+};
+
+// Runs a head on a step's logit rows, in even chunks of at most `most_rows`.
+template <typename Head, typename Use>
+void run_head_in_chunks(Head& head, const Step& step, int most_rows, const Use& use) {
+  const auto rows = static_cast<int>(step.logit_rows.size());
+  const int chunks = ceil_div(rows, most_rows);
+  for (int index = 0; index < chunks; ++index) {
+    const Range chunk = share_of(rows, chunks, index);
+    if (const RowsView logits = head.run_head(step, chunk); logits.data != nullptr) use(logits, chunk);
+  }
+}
+
 // A plan made real: its memory, its weights, and whatever replays its programs. Destroying it lets the steps
 // that were started run out.
 class Ranks {
@@ -46,10 +64,7 @@ class Ranks {
   // For each of the plan's ranks. Any thread may ask.
   virtual std::vector<RankProgress> progress() const = 0;
 
-  // Threads that are idle during `use`, and the sampler's scratch for one of the first
-  // RankLayout::sampler_threads of them.
-  virtual ThreadPool& sampler_pool() = 0;
-  virtual float* sampler_scratch(int lane) = 0;
+  virtual SamplerRoom sampler_room() = 0;
 };
 
 }  // namespace tenon

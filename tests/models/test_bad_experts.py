@@ -61,6 +61,7 @@ def test_bad_tensor(tmp_path, family, name, damage, words):
     ("name", "model_type", "nearest"),
     [
         ("Gemma3nForCausalLM", "gemma3n_text", "Gemma3ForCausalLM"),
+        ("Qwen2MoeForCausalLM", "qwen2_moe", "Qwen3MoeForCausalLM"),
         ("GraniteMoeHybridForCausalLM", "granitemoehybrid", "GraniteMoeForCausalLM"),
         ("Glm4MoeLiteForCausalLM", "glm4_moe_lite", "Glm4MoeForCausalLM"),
     ],

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 from support import decoders
 from support.metrics import scrape
-from support.phi3_scores import NEW_TOKENS, ask, random_prompt
 from support.plans import plan
+from support.scores import NEW_TOKENS, ask, random_prompt
 from support.server import serve
 
 LENGTH = 400

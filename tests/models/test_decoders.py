@@ -4,8 +4,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from support import decoders, older_configs, oracle
-from support.phi3_scores import TOLERANCE, random_prompt, score
 from support.quantized_checkpoints import edit_config, save
+from support.scores import TOLERANCE, random_prompt, score
 
 # A window gives its blocks back in runs of 128 positions. The prompt passes two, and decoding a third.
 PROMPT = random_prompt(3 * 128 + decoders.WINDOW - 6)

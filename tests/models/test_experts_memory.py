@@ -3,8 +3,8 @@
 import pytest
 import torch
 from support import decoders
-from support.phi3_scores import random_prompt
 from support.plans import plan
+from support.scores import random_prompt
 from support.server import serve
 
 SEQUENCES, LENGTH = 32, 128

@@ -5,7 +5,7 @@ import json
 import pytest
 from support import oracle
 from support.phi3_checkpoints import VOCABULARY, rope_factors
-from support.phi3_scores import TOLERANCE, ask, random_prompt, score
+from support.scores import TOLERANCE, ask, random_prompt, score
 from support.server import serve
 from transformers import Phi3Config
 

@@ -6,7 +6,7 @@ This also runs under the thread sanitizer, so it stays small and does not import
 import numpy as np
 import pytest
 from support import phi3_checkpoints as checkpoints
-from support.phi3_scores import NEW_TOKENS, ask, random_prompt
+from support.scores import NEW_TOKENS, ask, random_prompt
 from support.server import serve
 
 # No count of ranks divides all of these, and neither count of stages divides the layers.

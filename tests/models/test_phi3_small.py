@@ -8,7 +8,7 @@ import torch
 from support import phi3_checkpoints, phi3_tiktoken
 from support import phi3_small as reference
 from support.phi3_checkpoints import REAL_BLOCKS, SMALL, rope_factors
-from support.phi3_scores import NEW_TOKENS, TOLERANCE, ask, random_prompt, score
+from support.scores import NEW_TOKENS, TOLERANCE, ask, random_prompt, score
 from support.server import serve
 
 PROMPT = random_prompt(280)

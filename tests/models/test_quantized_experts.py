@@ -10,7 +10,6 @@ from support import decoders, fp4_checkpoints, oracle, own_packers
 from support.codes_probe import assert_unpacks
 from support.command import failure_of, tenon
 from support.fp4_checkpoints import compressed_fp4_config, modelopt_config, modelopt_file, mxfp4, nvfp4
-from support.phi3_scores import TOLERANCE, random_prompt, score
 from support.plans import plan
 from support.quantized_checkpoints import (
     AWQ,
@@ -26,6 +25,7 @@ from support.quantized_checkpoints import (
     quantize,
     save,
 )
+from support.scores import TOLERANCE, random_prompt, score
 
 # Groups of 64 leave an expert's second matrix a short one.
 SHAPE = {"hidden_size": 128, "num_hidden_layers": 2, "num_attention_heads": 4, "head_dim": 32}

@@ -7,6 +7,7 @@
 #include "base/error.h"
 #include "graph/description.h"
 #include "plan/rank_layout.h"
+#include "plan/speculation.h"
 #include "support/dice.h"
 
 namespace tenon {
@@ -83,10 +84,21 @@ TEST(Plan, LiveTensorsNeverOverlap) {
                                 .tensor_parallel_size = dice.between(1, 4),
                                 .pipeline_parallel_size = dice.between(1, 3),
                                 .threads = dice.between(1, 8)};
-    for (const Plan::Rank& rank : make_plan(dice.toy().model(), options, kLaptop).ranks) {
+    for (const Plan::Rank& rank :
+         make_plan((seed % 2 == 0 ? dice.toy() : dice.toy_with_experts()).model(), options, kLaptop).ranks) {
       ASSERT_NO_FATAL_FAILURE(check_nothing_is_overwritten(rank)) << "seed " << seed;
     }
   }
+}
+
+TEST(Plan, ADraftTokenCostsTheExpertsThatItAdds) {
+  const auto prices_with = [](int top_k) {
+    const testing::Toy toy{.mlp = {.width = 400}, .routing = Routing{16, top_k}};
+    return RowPrices(make_plan(toy.model(), {}, kLaptop));
+  };
+  // If every token uses every expert, the model is dense.
+  EXPECT_NEAR(prices_with(16).at(1), RowPrices(make_plan(llama_135m(), {}, kLaptop)).at(1), 1e-6);
+  EXPECT_GT(prices_with(2).at(1), 3 * prices_with(16).at(1));
 }
 
 TEST(Plan, HoldsEachWeightOnceAndReusesTheArena) {

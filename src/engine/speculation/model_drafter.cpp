@@ -11,8 +11,6 @@ namespace {
 
 constexpr int kLongestPause = 256;
 
-int vocabulary_of(const Program& program) { return program.tensors[program.logits].width; }
-
 // Without the request's constraint, which may see only tokens that are certain.
 SampleInputs inputs_of(const Turn& turn) {
   return {*turn.params, turn.seed, turn.sequence->tokens, static_cast<size_t>(turn.prompt_length)};
@@ -22,11 +20,11 @@ SampleInputs inputs_of(const Turn& turn) {
 
 ModelDrafter::ModelDrafter(const Plan& plan, std::unique_ptr<Ranks> ranks, const cpu::Kernels& kernels)
     : bounds_(plan.draft->bounds),
-      vocab_size_(vocabulary_of(plan.draft->sampling_rank().program)),
-      cost_(cost_of_draft(plan.report)),
+      vocab_size_(plan.draft->vocabulary()),
+      cost_(cost_of_draft(plan)),
       rows_for_a_step_(rows_for_a_step(plan.sampling_rank().device.kind)),
       ranks_(std::move(ranks)),
-      sampler_(kernels, vocab_size_, ranks_->sampler_scratch(0)) {}
+      sampler_(kernels, vocab_size_, ranks_->sampler_room().scratch) {}
 
 int ModelDrafter::offer(const Turn& turn, float price) {
   const Sequence& sequence = *turn.sequence;

@@ -12,6 +12,7 @@ namespace tenon {
 Speculator::Speculator(const Plan& plan, const SpeculationOptions& options, int vocab_size,
                        std::unique_ptr<Ranks> draft, const cpu::Kernels& kernels)
     : plan_(plan),
+      prices_(plan),
       most_draft_tokens_(options.tokens),
       most_sequences_(options.disable_by_batch_size.value_or(std::numeric_limits<int>::max()) - 1) {
   if (draft) {
@@ -34,9 +35,7 @@ void Speculator::remove(RequestId id) {
 
 // Empty if no draft token can pay. Draft tokens get only the rows that no known token wants.
 std::optional<Speculator::Market> Speculator::market_of(const Scheduler& scheduler) const {
-  const auto price_at = [&](int rows) {
-    return price_of_row(plan_.sampling_rank().device.kind, ceil_div(rows, plan_.stages()));
-  };
+  const auto price_at = [&](int rows) { return prices_.at(ceil_div(rows, plan_.stages())); };
   if (scheduler.running() > most_sequences_ || price_at(scheduler.running()) >= kHighestDraftCost) return {};
   int rows = 0;
   for (const Sequence* sequence : scheduler.running_sequences()) {

@@ -7,6 +7,7 @@
 #include "engine/engine.h"
 #include "engine/speculation/drafter.h"
 #include "plan/plan.h"
+#include "plan/speculation.h"
 #include "ranks/ranks.h"
 
 namespace tenon {
@@ -44,6 +45,7 @@ class Speculator {
   Turn turn_of(const Sequence& sequence, const Market& market);
 
   const Plan& plan_;
+  RowPrices prices_;
   int most_draft_tokens_;
   int most_sequences_;
   std::unique_ptr<Drafter> drafter_;

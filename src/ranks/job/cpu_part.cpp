@@ -49,13 +49,8 @@ class CpuPart final : public Part {
 
   std::span<const Sampled> run(const Step& step, const Ranks::UseLogits& use) override {
     stage_.run_body(step);
-    const int rows = is_last_ ? static_cast<int>(step.logit_rows.size()) : 0;
-    const int chunks = ceil_div(rows, plan_.bounds.logit_rows);
     communicator_.gather_to_first(true);
-    for (int index = 0; index < chunks; ++index) {
-      const Range chunk = share_of(rows, chunks, index);
-      if (const RowsView logits = stage_.run_head(step, chunk); logits.data != nullptr) use(logits, chunk);
-    }
+    if (is_last_) run_head_in_chunks(stage_, step, plan_.bounds.logit_rows, use);
     communicator_.gather_to_first(false);
     return {};
   }

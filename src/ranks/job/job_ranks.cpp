@@ -15,12 +15,10 @@ JobRanks::JobRanks(Job& job, const Plan& plan, const EngineOptions& options, con
       links_(job.links()),
       map_(plan, options),
       on_gpus_(options.device != Device::kCpu),
-      vocabulary_(plan.sampling_rank().program.tensors[plan.sampling_rank().program.logits].width),
+      vocabulary_(plan.vocabulary()),
       logits_stride_(plan.sampling_rank().layout.tensors[plan.sampling_rank().program.logits].stride),
       logits_(sizeof(float) * logits_stride_ * plan.bounds.logit_rows),
-      sampler_scratch_(plan.sampling_rank().layout.sampler_threads * host::sampler_bytes(vocabulary_)),
-      sampler_pool_(std::min(plan.sampling_rank().layout.sampler_threads, plan.ranks.front().threads),
-                    Cores::kShared),
+      sampler_room_(plan, std::min(plan.sampling_rank().layout.sampler_threads, plan.ranks.front().threads)),
       share_(job, {map_, options, weights, kernels, links_}) {
   for (int stage = plan.stages() - 1; stage >= 0; --stage) {
     for (int process = 0; process < map_.processes(); ++process) {
@@ -109,10 +107,6 @@ std::vector<RankProgress> JobRanks::progress() const {
     ranks.resize(map_.share(process).end);
   }
   return ranks;
-}
-
-float* JobRanks::sampler_scratch(int lane) {
-  return reinterpret_cast<float*>(sampler_scratch_.data() + lane * host::sampler_bytes(vocabulary_));
 }
 
 }  // namespace tenon

@@ -4,6 +4,7 @@
 
 #include "base/region.h"
 #include "ranks/job/share.h"
+#include "ranks/own_sampler_room.h"
 
 namespace tenon {
 
@@ -24,8 +25,7 @@ class JobRanks final : public Ranks {
   std::span<const Sampled> finish(const UseLogits& use) override;
   void encode(std::span<const EncoderPass> passes) override;
   std::vector<RankProgress> progress() const override;
-  ThreadPool& sampler_pool() override { return sampler_pool_; }
-  float* sampler_scratch(int lane) override;
+  SamplerRoom sampler_room() override { return sampler_room_.room(); }
 
  private:
   struct Flight {
@@ -44,8 +44,7 @@ class JobRanks final : public Ranks {
   int vocabulary_;
   size_t logits_stride_;
   Region logits_;
-  Region sampler_scratch_;
-  ThreadPool sampler_pool_;
+  OwnSamplerRoom sampler_room_;
   std::vector<Line> parts_;  // the one with the sampling rank first
   std::deque<Flight> flights_;
   std::vector<Sampled> sampled_;
