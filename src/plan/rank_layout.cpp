@@ -150,14 +150,13 @@ void lay_out_arena(const Program& program, bool on_gpu, RankLayout& layout) {
 
 void size_blocks(bool on_gpu, RankLayout& layout) {
   std::array<size_t, kMaxCacheGroups> group_bytes{};
-  // A GPU counts its way to a block in a layer's tiles.
   size_t alignment = 1;
   for (const RankLayout::CachePlace& place : layout.caches) {
     const PageGeometry& page = place.page;
     if (page.shape.kind == CacheKind::kCross) layout.page_bytes += page.bytes();
     if (page.shape.kind != CacheKind::kSelf) continue;
     group_bytes[page.shape.group] += page.bytes();
-    if (on_gpu) alignment = std::lcm(alignment, page.tile_bytes());
+    if (on_gpu) alignment = std::lcm(alignment, gpu::block_alignment(page));
   }
   layout.block_bytes = std::ranges::max(group_bytes);
   if (layout.bounds.cache_groups.size() == 1) return;

@@ -80,7 +80,7 @@ double error_of(Ranks& ranks, const EngineOptions& gpus, const WeightFormat& for
 double precision_of(const Plan& tiny, const WeightFormat& format) {
   const Bounds& bounds = tiny.bounds;
   if (tiny.report.fp8_inputs) return 0x1p-6;
-  if (format.is_integer() || is_scaled(bounds.cache_type)) return 0x1p-7;
+  if (format.has_integer_products() || is_scaled(bounds.cache_type)) return 0x1p-7;
   return bounds.weight_type == DType::kF16 ? 0x1p-11 : 0x1p-8;
 }
 

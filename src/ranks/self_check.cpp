@@ -10,6 +10,7 @@
 #include "checkpoint/dummy_weights.h"
 #include "nn/attention.h"
 #include "nn/embedding.h"
+#include "nn/experts.h"
 #include "nn/layers.h"
 #include "nn/mlp.h"
 #include "nn/norm.h"
@@ -29,7 +30,8 @@ Tensor tiny_forward(const Scope& root) {
   const Table tokens{root / "tokens", kVocabulary, kWidth};
   const Tensor angles = rope_angles(root, {.rope = {{1, 0.1F, 0.01F}}});
   const AttentionConfig dense{.query_heads = 1, .kv_heads = 1, .head_size = 6, .head_norm_epsilon = 1e-5F};
-  const AttentionConfig sparse{.query_heads = 2, .kv_heads = 1, .head_size = 72, .sparse = {8, 1, 4, 1}};
+  const AttentionConfig sparse{
+      .query_heads = 2, .kv_heads = 1, .head_size = 72, .sparse = {8, 1, 4, 1}, .soft_cap = 2, .sinks = true};
   // The planner may try it in stages.
   const Tensor out =
       through_layers(root, 1, embed_tokens(tokens), [&](const Scope& /*layer*/, int /*index*/, Tensor x) {
@@ -38,6 +40,10 @@ Tensor tiny_forward(const Scope& root) {
         x = x + self_attention(root / "sparse", x, sparse, angles);
         x = x +
             gated_mlp(root / "gegelu", x, {.width = kWidth, .activation = Activation::kGegelu, .limit = 1});
+        // The router reads a table that is never quantized, so that no rounding brings two experts to a tie.
+        const Tensor topics = embed_tokens({root / "topics", kVocabulary, kWidth});
+        const Routed routed = route(root / "router", topics, {.routing = {.experts = 3, .top_k = 2}});
+        x = x + routed_mlps(root / "experts", x, routed, {.width = kPanel, .style = {.bias = true}});
         return x + plain_mlp(root / "up", root / "down", x, kWidth, Activation::kGeluTanh, {.bias = true});
       });
   return logits(tokens, logit_rows(root, out));
@@ -76,6 +82,7 @@ Plan plan_tiny_model(EngineOptions options, const WeightFormat& format) {
   options.threads = 2;
   Model model{kVocabulary, kLength, tiny_forward};
   model.stored_format = [format](const StoredTensor& tensor, int /*inputs*/) {
+    if (tensor.name.starts_with("topics")) return WeightFormat{};
     const bool suits_a_table = !format.reordered && format.code != WeightFormat::Code::kNvFp4;
     return suits_a_table || !tensor.name.starts_with("tokens") ? format : WeightFormat{};
   };

@@ -21,6 +21,15 @@ def test_gemma_4_31b_fits_one_h100_at_131072_tokens():
     assert rank["total_bytes"] <= rank["budget_bytes"]
 
 
+def test_an_8_bit_cache_for_two_widths_of_head_takes_about_half_the_room():
+    flags = [*H100, "--max-model-len", 4096, "--num-gpu-blocks-override", 4096]
+    wide, narrow = (
+        plan(EXAMPLES / "gemma-4-31b", *flags, "--kv-cache-dtype", kind)["ranks"][0]["kv_cache_bytes"]
+        for kind in ("auto", "int8")
+    )
+    assert narrow < 0.51 * wide
+
+
 def test_gpt_oss_120b_fits_one_h100_at_32768_tokens():
     report = plan(EXAMPLES / "gpt-oss-120b", *H100, "--max-model-len", 32768)
     assert report["fits"] and report["max_model_len"] == 32768 and report["quantization"] == "mxfp4"

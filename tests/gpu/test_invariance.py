@@ -8,7 +8,16 @@ from support import media_oracle as oracle
 
 SAMPLING = {"temperature": 0.9, "seed": 11}
 QUICK = ["llama"]
-SLOW = ["llava", "ultravox", "mllama", "phi3-small", "mistral"]
+SLOW = [
+    "llava",
+    "ultravox",
+    "mllama",
+    "phi3-small",
+    "mistral",
+    "gpt-oss",
+    "gemma4-e2b-images",
+    "gemma3-images",
+]
 every_family = pytest.mark.parametrize(
     "family", [*QUICK, *(pytest.param(family, marks=pytest.mark.slow) for family in SLOW)]
 )

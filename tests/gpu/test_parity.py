@@ -10,8 +10,9 @@ from safetensors.torch import load_file, save_file
 from support import gpu_subjects, media_oracle, oracle, pictures, speech
 from support.gpu_cards import LLAMA, Bank
 
-QUICK = ["llama", "llava", "ultravox"]
-OTHERS = [family for family in [*gpu_subjects.TEXT_FAMILIES, "mllama", "idefics3"] if family not in QUICK]
+QUICK = ["llama", "llava", "ultravox", "gpt-oss", "gemma4-images"]
+FAMILIES = [*gpu_subjects.TEXT_FAMILIES, *gpu_subjects.GEMMAS_WITH_IMAGES, "mllama", "idefics3"]
+OTHERS = [family for family in FAMILIES if family not in QUICK]
 # A random model's greedy output is soon one token over and over.
 SAMPLING = {"temperature": 1, "seed": 3}
 
@@ -44,7 +45,7 @@ def test_in_float16(bank, subject_of, family):
     subject.assert_agrees(answers_of(subject, bank))
 
 
-@pytest.mark.parametrize("family", [QUICK[0], *map(slow, [*QUICK[1:], "mllama", "phi3-small"])])
+@pytest.mark.parametrize("family", [QUICK[0], *map(slow, [*QUICK[1:], "mllama", "phi3-small", "gemma4"])])
 def test_on_an_emulated_t4(emulated, subject_of, family):
     bank, subject = Bank(emulated(75)), subject_of(family, "float16")
     answers = answers_of(subject, bank)

@@ -7,7 +7,7 @@ import statistics
 import pytest
 import torch
 from safetensors.torch import load_file
-from support import gpu_cards, media_oracle, oracle
+from support import fp4_checkpoints, gpu_cards, media_oracle, oracle
 from support.gpu_subjects import TextReference, assert_within
 from support.quantized_checkpoints import (
     BLOCKS,
@@ -79,6 +79,13 @@ def test_a_checkpoint_gives_the_bits_of_its_values(bank, subject_of, tmp_path, m
     assert answers == answers_of(twin, bank)
 
 
+def test_gpt_oss_in_mxfp4_gives_the_bits_of_its_values(bank, subject_of, tmp_path):
+    subject = subject_of("gpt-oss-aligned")
+    folders = fp4_checkpoints.quantize_gpt_oss(subject.folder, tmp_path / "codes", tmp_path / "twin")
+    codes, twin = (dataclasses.replace(subject, folder=at, turns=subject.turns[1:]) for at in folders)
+    assert answers_of(codes, bank, tp=2) == answers_of(twin, bank)
+
+
 def round_inputs_to_fp8(model):
     """As a card does: each row of a product's inputs gets a scale of its own."""
 
@@ -140,6 +147,10 @@ def prompt_gap(answers, others):
     ("family", "flags"),
     [
         ("qwen2", "-q int4 --kv-cache-dtype int8"),
+        # Two cache groups with one window, which share their blocks with a third.
+        ("gemma2", "-q int4 --kv-cache-dtype int8"),
+        slow("gemma4", "-q int4 --kv-cache-dtype fp8"),
+        slow("mixtral", "-q int4"),
         slow("gpt2", "-q fp8 --kv-cache-dtype fp8"),
         slow("phi3-small", "-q int8 --kv-cache-dtype fp8"),
         slow("mllama", "-q int4 --kv-cache-dtype fp8"),

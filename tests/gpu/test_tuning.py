@@ -52,6 +52,8 @@ def test_the_cards_choices_keep_the_bits(bank, subject_of, portable, family):
         ("llama", 1),
         ("llava", 3),
         ("ultravox", 1),
+        ("gpt-oss", 1),
+        *(slow(family, 2) for family in ["mixtral", "gemma2", "gemma4-moe", "gemma3-images"]),
         *(slow(*case) for case in [("llama", 3), ("llava", 1), ("ultravox", 3)]),
         *(slow(family, ranks) for family in ["mllama", "phi3-small", "mistral", "gpt2"] for ranks in (1, 3)),
     ],

@@ -15,8 +15,8 @@ import safetensors.torch
 import torch
 import transformers
 
+from support import decoders, gemma_checkpoints, media_oracle, oracle, phi3_checkpoints, phi3_small
 from support import media_checkpoints as checkpoints
-from support import media_oracle, oracle, phi3_checkpoints, phi3_small
 from support.pictures import clip, picture
 from support.prompts import PROMPTS
 from support.ultravox import UltravoxReference
@@ -54,7 +54,22 @@ TEXT_CONFIGS = {
         | {"original_max_position_embeddings": 4, "rope_parameters": LONGROPE},
     ),
 }
-TEXT_FAMILIES = [*TEXT_CONFIGS, "phi3-small"]
+# In 16 bits a near tie between experts may fall the other way. So a token's embedding alone chooses these
+# families' experts, by clear margins, and in the other families every token takes them all.
+ROUTED_BY_TOKEN = ["mixtral", "qwen3-moe", "gpt-oss"]
+# In 16 bits, transformers needs experts whose width is a multiple of 8.
+WIDTH, MOE_WIDTH = {"intermediate_size": 40}, {"moe_intermediate_size": 40}
+DECODERS = {
+    **{family: {} for family in ["granite", "gemma2", "gemma3", "gemma4", "gemma4-e2b"]},
+    "mixtral": WIDTH,
+    "qwen3-moe": MOE_WIDTH,
+    "gpt-oss": WIDTH,
+    "granite-moe": WIDTH | {"num_local_experts": 3},
+    "glm4-moe-plain": MOE_WIDTH | {"n_routed_experts": 3},
+    "gemma4-moe": MOE_WIDTH | {"num_experts": 3},
+}
+TEXT_FAMILIES = [*TEXT_CONFIGS, "phi3-small", *DECODERS]
+GEMMAS_WITH_IMAGES = {f"{family}-images": write for family, write in gemma_checkpoints.WRITERS.items()}
 # Quantized checkpoints pack whole words.
 TEXT_CONFIGS["aligned"] = (
     transformers.LlamaConfig,
@@ -114,6 +129,16 @@ def assert_within(ours, theirs):
     assert rms[0] <= RMS_FACTOR * rms[1] and largest[0] <= MAX_FACTOR * largest[1], "beyond the bound"
 
 
+def _write_decoder(folder, family, **changes):
+    changes = DECODERS[family] | changes
+    if family == "gemma4-e2b":
+        changes["vocab_size_per_layer_input"] = changes["vocab_size"]
+    if family != "gpt-oss":
+        changes["max_position_embeddings"] = SHAPE["max_position_embeddings"]
+    model = decoders.random_model(family, **changes)
+    decoders.write(folder, decoders.route_by_token(model) if family in ROUTED_BY_TOKEN else model)
+
+
 def _write_text(folder, family):
     tokenizer = checkpoints.train_tokenizer()
     tokenizer.chat_template = checkpoints.TEXT_TEMPLATE
@@ -124,11 +149,18 @@ def _write_text(folder, family):
         return lambda dtype: TextReference(
             tokenizer, functools.partial(phi3_small.logprobs, folder, dtype=dtype)
         )
-    kind, settings = TEXT_CONFIGS[family]
-    # A copy, since transformers writes into rope_parameters.
-    oracle.write_random_model(
-        folder, kind(**json.loads(json.dumps(settings)), **ids, vocab_size=len(tokenizer))
-    )
+    if family == "gpt-oss-aligned":
+        _write_decoder(
+            folder, "gpt-oss", vocab_size=len(tokenizer), hidden_size=96, intermediate_size=64, **ids
+        )
+    elif family in DECODERS:
+        _write_decoder(folder, family, vocab_size=len(tokenizer), **ids)
+    else:
+        kind, settings = TEXT_CONFIGS[family]
+        # A copy, since transformers writes into rope_parameters.
+        oracle.write_random_model(
+            folder, kind(**json.loads(json.dumps(settings)), **ids, vocab_size=len(tokenizer))
+        )
     return lambda dtype: TextReference(
         tokenizer, functools.partial(oracle.logprobs, oracle.load(folder, dtype))
     )
@@ -142,6 +174,7 @@ def _pictures(family):
         "mllama": [(2 * tile, 2 * tile), (tile, tile)],
         "idefics3": [(2 * crop, crop), (crop, 2 * crop)],
     }
+    sizes |= dict.fromkeys(GEMMAS_WITH_IMAGES, ((90, 37), (23, 71)))
     return [picture(seed, *size) for seed, size in enumerate(sizes[family])]
 
 
@@ -155,7 +188,7 @@ def narrow(folder, dtype):
 
 
 def write_subject(folder, family, dtype):
-    if family in TEXT_CONFIGS or family == "phi3-small":
+    if family in [*TEXT_FAMILIES, "aligned", "gpt-oss-aligned"]:
         turns, reference = TEXT_TURNS, _write_text(folder, family)
     elif family == "ultravox":
         checkpoints.write_ultravox(folder)
@@ -164,7 +197,7 @@ def write_subject(folder, family, dtype):
         reference = functools.partial(UltravoxReference, folder)
     else:
         pytest.importorskip("PIL", reason="transformers needs Pillow for pictures")
-        checkpoints.WRITERS[family](folder)
+        (checkpoints.WRITERS | GEMMAS_WITH_IMAGES)[family](folder)
         first, second = _pictures(family)
         turns = [["Some words come first. ", first, " And?"], [PROMPTS[1]], [second, "What is it?"]]
         reference = functools.partial(media_oracle.VisionReference, folder)

@@ -19,20 +19,28 @@ __device__ float* slot_of(const Attention& op, int slot, int head) {
   return op.slots + (int64_t{slot} * op.query_heads + head) * (kSlotHeader + op.cache.padded_size);
 }
 
+template <int kChunks>
+__device__ int most_queries(const Attention& op) {
+  static_assert(kManyChunks * kDepth * kTaskQueries == kMaxHeadSize * task_queries(kMaxHeadSize));
+  return kChunks < kManyChunks ? kTaskQueries : task_queries(op.cache.head_size);
+}
+
 // In shared memory, queries lie as [chunk][query][kDepth].
-__device__ int place_of(int query, int dimension) {
-  return swizzled(dimension / kDepth * kTaskQueries + query, dimension % kDepth);
+template <int kChunks>
+__device__ int place_of(const Attention& op, int query, int dimension) {
+  return swizzled(dimension / kDepth * most_queries<kChunks>(op) + query, dimension % kDepth);
 }
 
 // Takes `count` of them as they are, and fills the rest with zeros.
 template <int kChunks>
 __device__ void load_queries(const Attention& op, const Assignment& own, int count, Half* queries) {
   const int size = op.cache.head_size;
-  const int pieces = tiles_of(own.queries(), kTile) * kTile * kChunks * kLinePieces;
+  const int query_pieces = key_chunks<kChunks>(op.cache) * kLinePieces;
+  const int pieces = tiles_of(own.queries(), kTile) * kTile * query_pieces;
   for (int index = thread(); index < pieces; index += kAttentionThreads) {
-    const int query = index / (kChunks * kLinePieces);
-    const int dimension = index % (kChunks * kLinePieces) * kPieceHalves;
-    Half* to = queries + place_of(query, dimension);
+    const int query = index / query_pieces;
+    const int dimension = index % query_pieces * kPieceHalves;
+    Half* to = queries + place_of<kChunks>(op, query, dimension);
     *reinterpret_cast<Piece*>(to) = {};
     if (query >= count || dimension >= size) continue;
     const Half* from = op.qkv.row(own.row(query)) + own.head(query) * size + dimension;
@@ -51,10 +59,11 @@ __device__ void cache_own_row(const Attention& op, const Assignment& own) {
     cache_head(op.write, task.first_row, own.kv_head(), warp() == 1);
 }
 
+template <int kChunks>
 __device__ void prepare_queries(const Attention& op, const Assignment& own, Half* queries) {
   for (int query = warp(); query < own.queries(); query += kWarps) {
     prepare_query(op.write, own.row(query), own.head(query),
-                  [&](int i, Half x) { queries[place_of(query, i)] = x; });
+                  [&](int i, Half x) { queries[place_of<kChunks>(op, query, i)] = x; });
   }
 }
 
@@ -62,20 +71,24 @@ __device__ void prepare_queries(const Attention& op, const Assignment& own, Half
 template <HalfType kType, int kChunks>
 class Queries {
  public:
-  __device__ Queries(const Attention& op, const Assignment& own) : op_(op), own_(own) {}
+  __device__ Queries(const Attention& op, const Assignment& own) : op_(op), own_(own) {
+#pragma unroll
+    for (int r = 0; r < kLaneRows; ++r) softmax_[r] = first_softmax(op, own, query(r));
+  }
 
   template <typename Chunks>
   __device__ void see(int segment, const Half* queries, Chunks& ring) {
     Sums scores[kKeyTiles] = {};
 #pragma unroll 1
-    for (int chunk = 0; chunk < kChunks; ++chunk) {
+    for (int chunk = 0; chunk < key_chunks<kChunks>(op_.cache); ++chunk) {
       ring.template with_next_chunk<kChunks == 1>([&](const Half* keys) {
-        if (is_active()) score(queries + chunk * kTaskQueries * kDepth, keys, scores);
+        if (is_active()) score(queries + chunk * most_queries<kChunks>(op_) * kDepth, keys, scores);
       });
     }
     Operand weights[kKeyTiles] = {};
     Shares shares[kLaneRows];
     if (is_active()) {
+      cap_scores(op_, scores);
 #pragma unroll
       for (int r = 0; r < kLaneRows; ++r) {
         mask(scores, r, own_.seen_by(min(query(r), own_.queries() - 1), segment));
@@ -207,16 +220,16 @@ __device__ bool finishes_last(const Attention& op, const Assignment& own) {
   return *is_last != 0;
 }
 
-// A warp for each query.
+// A warp for each query, and for up to kChunks chunks of its values from `skipped` on.
 template <HalfType kType, int kChunks>
-__device__ void merge_slots(const Attention& op, const Assignment& own) {
+__device__ void merge_slots(const Attention& op, const Assignment& own, int skipped) {
   constexpr int kDimensions = kChunks * kDepth / kWarp;
   // Loads that do not wait for the chain of maxima hide the cache's latency.
   constexpr int kAtOnce = 8;
   const AttentionMerge merge = op.merges[own.task().merge];
-  const int size = op.cache.head_size;
+  const int size = op.cache.head_size - skipped;
   for (int query = warp(); query < own.queries(); query += kWarps) {
-    Softmax softmax;
+    Softmax softmax = first_softmax(op, own, query);
     float totals[kDimensions] = {};
 #pragma unroll 1
     for (int first = 0; first < merge.slots; first += kAtOnce) {
@@ -228,7 +241,7 @@ __device__ void merge_slots(const Attention& op, const Assignment& own) {
         parts[n] = {slot[0], first + n < merge.slots ? slot[1] : 0};
 #pragma unroll
         for (int i = 0; i < kDimensions; ++i)
-          values[n][i] = slot[kSlotHeader + min(i * kWarp + lane(), size - 1)];
+          values[n][i] = slot[kSlotHeader + skipped + min(i * kWarp + lane(), size - 1)];
       }
 #pragma unroll
       for (int n = 0; n < kAtOnce; ++n) {
@@ -238,7 +251,7 @@ __device__ void merge_slots(const Attention& op, const Assignment& own) {
         for (int i = 0; i < kDimensions; ++i) totals[i] = shares.merge(totals[i], values[n][i]);
       }
     }
-    Half* out = op.out.row(own.row(query)) + own.head(query) * size;
+    Half* out = op.out.row(own.row(query)) + own.head(query) * op.cache.head_size + skipped;
 #pragma unroll
     for (int i = 0; i < kDimensions; ++i) {
       if (i * kWarp + lane() < size) out[i * kWarp + lane()] = to_half(kType, totals[i] * (1 / softmax.sum));
@@ -250,7 +263,7 @@ __device__ void merge_slots(const Attention& op, const Assignment& own) {
 __device__ AttentionTask task_at(const Attention& op, int index) {
   if (index >= 2 * op.wide_count) return op.tasks[index - 2 * op.wide_count];
   AttentionTask task = op.wide_tasks[index / 2];
-  const int most_rows = kTaskQueries / op.task_heads;
+  const int most_rows = task_queries(op.cache.head_size) / op.task_heads;
   const int skipped = index % 2 * most_rows;
   task.first_row += skipped;
   task.position += skipped;
@@ -272,7 +285,7 @@ __device__ void attend(const Attention& op) {
   }
   Ring<kType, kChunks, kQuantized> ring(op, own, memory + kChunks * kTaskQueries * kDepth);
   if (writes) {
-    prepare_queries(op, own, memory);
+    prepare_queries<kChunks>(op, own, memory);
   } else {
     load_queries<kChunks>(op, own, own.queries(), memory);
   }
@@ -287,7 +300,9 @@ __device__ void attend(const Attention& op) {
   if (task.first_slot < 0) {
     queries.finish();
   } else if (finishes_last(op, own)) {
-    merge_slots<kType, kChunks>(op, own);
+#pragma unroll 1
+    for (int chunk = 0; chunk < key_chunks<kChunks>(op.cache); chunk += kChunks)
+      merge_slots<kType, kChunks>(op, own, chunk * kDepth);
   }
 }
 
@@ -312,8 +327,8 @@ Status enqueue_as(const Queue& queue, const Attention& op) {
   return launch(queue,
                 op.type == HalfType::kF16 ? attention<HalfType::kF16, kChunks, kQuantized>
                                           : attention<HalfType::kBF16, kChunks, kQuantized>,
-                dim3(blocks, kChunks / kValueChunks<kChunks>), kAttentionThreads,
-                shared_bytes<kChunks, kQuantized>(queue.target), op);
+                dim3(blocks, tiles_of(op.cache.padded_size, kValueChunks<kChunks> * kDepth)),
+                kAttentionThreads, shared_bytes<kChunks, kQuantized>(queue.target), op);
 }
 
 template <bool kQuantized>
@@ -321,7 +336,7 @@ Status enqueue_for(const Queue& queue, const Attention& op) {
   const int size = op.cache.padded_size;
   return size <= kDepth       ? enqueue_as<1, kQuantized>(queue, op)
          : size <= 2 * kDepth ? enqueue_as<2, kQuantized>(queue, op)
-                              : enqueue_as<4, kQuantized>(queue, op);
+                              : enqueue_as<kManyChunks, kQuantized>(queue, op);
 }
 
 template <bool kQuantized, int... kChunks>
@@ -335,7 +350,7 @@ Status prepare(const Target& target) {
 }  // namespace
 
 Status prepare_attention(const Target& target) {
-  return first_failure({prepare<false, 1, 2, 4>(target), prepare<true, 1, 2, 4>(target)});
+  return first_failure({prepare<false, 1, 2, kManyChunks>(target), prepare<true, 1, 2, kManyChunks>(target)});
 }
 
 Variants variants_of(const Target& target, const Attention& op) {

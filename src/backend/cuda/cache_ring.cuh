@@ -11,7 +11,15 @@ constexpr int kAttentionThreads = kTaskQueries / kTile * kWarp;
 // A chunk is kDepth dimensions of a segment's keys, or of its values. They pass through a ring of stages.
 constexpr int kChunkHalves = kSegment * kDepth;
 
-// Registers hold the sums of this many chunks of values. Wider heads take two blocks, which both score.
+// A kernel is built for heads of one chunk, for those of two, or with this for all that are wider.
+constexpr int kManyChunks = 4;
+
+template <int kChunks>
+__device__ int key_chunks(const Cache& cache) {
+  return kChunks < kManyChunks ? kChunks : tiles_of(cache.padded_size, kDepth);
+}
+
+// Registers hold the sums of this many chunks of values. Wider heads take several blocks, which all score.
 template <int kChunks>
 constexpr int kValueChunks = kChunks > 2 ? 2 : kChunks;
 __device__ inline int first_value() { return block_y() * 2 * kDepth; }
@@ -106,20 +114,21 @@ class Ring {
   }
 
   __device__ bool begin(Half* to, Fetches& fetches) {
-    if (chunk_ == kChunks + kValueChunks<kChunks>) enter(segment_ + 1);
+    const int chunks = key_chunks<kChunks>(op_.cache);
+    if (chunk_ == chunks + kValueChunks<kChunks>) enter(segment_ + 1);
     const bool more = segment_ < own_.task().end_segment;
     if (more) {
       Cache cache = op_.cache;
       // So that the compiler knows its strides.
       cache.code = kQuantized ? Code::kInt8 : Code::kPlain;
-      const bool of_value = chunk_ >= kChunks;
+      const bool of_value = chunk_ >= chunks;
       const int along =
-          ((of_value ? first_value() / kDepth : 0) + chunk_ % kChunks) * Shape::kLineHalves + column();
+          ((of_value ? first_value() / kDepth - chunks : 0) + chunk_) * Shape::kLineHalves + column();
       const int halves = along < cache.line_halves() ? kPieceHalves : 0;
       const Half* first = cache.line(0, first_key(), of_value) + (halves > 0 ? along : 0);
 #pragma unroll
       for (int i = 0; i < kPieces; ++i) {
-        const Half* from = first + int64_t{max(tiles_[i], 0)} * cache.tile_halves();
+        const Half* from = first + int64_t{max(tiles_[i], 0)} * cache.unit_halves();
         begin_fetch(fetches.lines[i], to + place(i), from, tiles_[i] >= 0 ? halves : 0);
       }
       if (kQuantized && scale_piece() < kPieces) begin_scales(cache, of_value, to, fetches.scales);

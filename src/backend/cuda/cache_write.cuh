@@ -7,9 +7,10 @@
 // warp.
 namespace tenon::gpu {
 
-// A warp normalises and rotates one head, and gives each element to `use`, which may write it to `in`.
+// A warp normalises one head and rotates its first `pairs`. It gives each element to `use`, which may write
+// it to `in`.
 template <typename Use>
-__device__ void prepare_head(const CacheWrite& op, int row, const Half* in, const float* gain,
+__device__ void prepare_head(const CacheWrite& op, int row, const Half* in, const float* gain, int pairs,
                              const Use& use) {
   const int size = op.cache.head_size;
   float scale = 1;
@@ -23,15 +24,15 @@ __device__ void prepare_head(const CacheWrite& op, int row, const Half* in, cons
     const float x = to_float(op.type, in[i]);
     return gain != nullptr ? x * scale * gain[i] : x;
   };
-  for (int i = lane(); i < op.pairs; i += kWarp) {
+  for (int i = lane(); i < pairs; i += kWarp) {
     const float first = normalised(i);
-    const float second = normalised(op.pairs + i);
+    const float second = normalised(pairs + i);
     const float cosine = op.angles.row(row)[i];
-    const float sine = op.angles.row(row)[op.pairs + i];
+    const float sine = op.angles.row(row)[pairs + i];
     use(i, fmaf(-second, sine, first * cosine));
-    use(op.pairs + i, fmaf(first, sine, second * cosine));
+    use(pairs + i, fmaf(first, sine, second * cosine));
   }
-  for (int i = 2 * op.pairs + lane(); i < size; i += kWarp) use(i, normalised(i));
+  for (int i = 2 * pairs + lane(); i < size; i += kWarp) use(i, normalised(i));
 }
 
 __device__ inline Half made_finite(HalfType type, Half bits) {
@@ -60,7 +61,7 @@ __device__ float write_codes(const Cache& cache, const ForEach& for_each, uint8_
 
 template <typename Use>
 __device__ void prepare_query(const CacheWrite& op, int row, int head, const Use& use) {
-  prepare_head(op, row, op.qkv.row(row) + head * op.cache.head_size, op.query_gain,
+  prepare_head(op, row, op.qkv.row(row) + head * op.cache.head_size, op.query_gain, op.pairs,
                [&](int i, float x) { use(i, to_half(op.type, x * op.query_scale)); });
 }
 
@@ -68,18 +69,18 @@ __device__ inline void cache_head(const CacheWrite& op, int row, int kv_head, bo
   const Cache& cache = op.cache;
   const CachePlace place = op.places != nullptr ? op.places[row] : CachePlace{op.page, row};
   if (place.block < 0) return;
-  const Half* in =
-      op.qkv.row(row) + (op.query_heads + (is_value ? op.kv_heads : 0) + kv_head) * cache.head_size;
+  const Half* key = op.qkv.row(row) + (op.query_heads + kv_head) * cache.head_size;
+  const Half* value = op.values_are_keys ? key : key + op.kv_heads * cache.head_size;
   const int tile = cache.tile_of(place.block, kv_head, place.position);
-  const uint32_t spoils =
-      is_value ? 0 : any_not_finite(op.type, in + op.kv_heads * cache.head_size, cache.head_size);
+  const uint32_t spoils = is_value ? 0 : any_not_finite(op.type, value, cache.head_size);
+  const auto cached = [&](float x) {
+    if (!is_value) return spoils != 0 ? NAN : x;
+    const Half bits = to_half(op.type, x);
+    return made_finite(op.type, bits) == bits ? x : to_float(op.type, made_finite(op.type, bits));
+  };
   const auto for_each = [&](const auto& use) {
-    if (is_value) {
-      for (int i = lane(); i < cache.head_size; i += kWarp)
-        use(i, to_float(op.type, made_finite(op.type, in[i])));
-    } else {
-      prepare_head(op, row, in, op.key_gain, [&](int i, float x) { use(i, spoils != 0 ? NAN : x); });
-    }
+    prepare_head(op, row, is_value ? value : key, is_value ? op.value_gain : op.key_gain,
+                 is_value ? 0 : op.pairs, [&](int i, float x) { use(i, cached(x)); });
   };
   Half* out = cache.line(tile, place.position, is_value);
   if (cache.code != Code::kPlain) {

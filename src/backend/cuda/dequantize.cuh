@@ -9,13 +9,23 @@ namespace tenon::gpu {
 // Its last place is worth one, so an integer put there needs no conversion, which would be slower.
 constexpr float kWholeNumbers = 0x1p23F;
 
+// The code is in the low bits. Small floats are put where fp32 has its own fields, and their exponent is then
+// corrected, which also suits subnormal ones.
+__device__ inline float e4m3_to_float(uint32_t bits) {
+  return __uint_as_float((bits & 0x80U) << 24 | (bits & 0x7fU) << 20) * 0x1p120F;
+}
+__device__ inline float e2m1_to_float(uint32_t bits) {
+  return __uint_as_float((bits & 0x8U) << 28 | (bits & 0x7U) << 22) * 0x1p126F;
+}
+
 // One channel's, for one group.
 struct Step {
   float scale = 0;
   float origin = 0;  // kWholeNumbers, plus the integer code that stands for zero
 
-  // From the channel's place in a header of so many planes.
-  __device__ static Step read(Code code, const Half* header, int planes) {
+  // From the channel's place in a header of so many planes. Only NVFP4's differ between a block's two tiles.
+  __device__ static Step read(Code code, const Half* header, int planes, int tile = 0) {
+    if (code == Code::kNvFp4) return {e4m3_to_float(header[0] >> (8 * tile))};
     const auto plane = [&](int index) { return index < planes ? header[index * kTile] : Half{0}; };
     return {__uint_as_float(join(plane(1), header[0])),
             kWholeNumbers + (code == Code::kInt4 ? 8.0F : 128.0F) + bf16_to_float(plane(2))};
@@ -24,8 +34,8 @@ struct Step {
 
 // The code is in the low bits.
 __device__ inline float decode(Code code, uint32_t bits, Step step) {
-  if (code == Code::kFp8)
-    return __uint_as_float((bits & 0x80U) << 24 | (bits & 0x7fU) << 20) * 0x1p120F * step.scale;
+  if (code == Code::kFp8) return e4m3_to_float(bits) * step.scale;
+  if (code == Code::kMxFp4 || code == Code::kNvFp4) return e2m1_to_float(bits) * step.scale;
   const uint32_t mask = code == Code::kInt4 ? 0xfU : 0xffU;
   return (__uint_as_float(__float_as_uint(kWholeNumbers) | (bits & mask)) - step.origin) * step.scale;
 }
@@ -63,9 +73,11 @@ __device__ void decode_tiles(const Half* codes, int first_input, const Half* hea
   constexpr Codes kCodes{kCode};
   Step steps[kLaneRows];
 #pragma unroll
-  for (int r = 0; r < kLaneRows; ++r) steps[r] = Step::read(kCode, header + row_of(r), planes);
-#pragma unroll
   for (int tile = 0; tile < kBlockTiles; ++tile) {
+    if (tile == 0 || kCode == Code::kNvFp4) {
+#pragma unroll
+      for (int r = 0; r < kLaneRows; ++r) steps[r] = Step::read(kCode, header + row_of(r), planes, tile);
+    }
     const auto bits_at = [&](int i) {
       const int input = first_input + tile * kTile + (lane_column() | column_of(i));
       return reinterpret_cast<const uint32_t*>(codes)[kCodes.word_of(row_of(lane_row_of(i)), input)] >>
@@ -99,6 +111,10 @@ __device__ void with_decoding(const Matrix& matrix, const Use& use) {
     use(Decoding<Code::kInt4>());
   } else if (matrix.codes.code == Code::kInt8) {
     use(Decoding<Code::kInt8>());
+  } else if (matrix.codes.code == Code::kMxFp4) {
+    use(Decoding<Code::kMxFp4>());
+  } else if (matrix.codes.code == Code::kNvFp4) {
+    use(Decoding<Code::kNvFp4>());
   } else {
     use(Decoding<Code::kFp8>());
   }
@@ -121,7 +137,7 @@ __device__ inline float decoded_weight(const Matrix& matrix, int channel, int in
   const Half* header = panel + matrix.header_offset(input / codes.group) + channel % kTile;
   const auto* words = reinterpret_cast<const uint32_t*>(panel + input / kDepth * codes.block_halves());
   return decode(codes.code, words[codes.word_of(channel % kTile, input % kDepth)] >> codes.shift_of(input),
-                Step::read(codes.code, header, codes.planes));
+                Step::read(codes.code, header, codes.planes, input / kTile % kBlockTiles));
 }
 
 }  // namespace tenon::gpu

@@ -13,13 +13,8 @@ constexpr HalfType kOtherType = Weights::kFp8Inputs ? HalfType::kF16 : HalfType:
 // Five instructions, where the host's rule takes thirty.
 __device__ inline float silu(float x) { return fast_divide(x, 1 + fast_exp2(x * -numeric::kLog2E)); }
 
-__device__ inline float activate(const Linear& op, float x) {
-  return op.activation == Activation::kSilu ? silu(x) : numeric::activate(op.activation, x);
-}
-
-__device__ inline void add_to(Floats& total, const Floats& more) {
-#pragma unroll
-  for (int i = 0; i < kPieceHalves; ++i) total.values[i] += more.values[i];
+__device__ inline float apply_gate(Activation activation, float limit, float gate, float up) {
+  return activation == Activation::kSilu ? silu(gate) * up : numeric::apply_gate(activation, limit, gate, up);
 }
 
 // A gated panel is a piece of gates and a piece of what they multiply.
@@ -28,15 +23,13 @@ __device__ inline int channels_for_piece(const Linear& op) { return (op.gated ? 
 // One piece of outputs. `sums_at(0)` gives the sums of the channels from `channel` on, and in a gated panel
 // `sums_at(kPieceHalves)` gives what they multiply.
 template <typename SumsAt>
-__device__ void finish_piece(const Linear& op, int row, int channel, const SumsAt& sums_at) {
+__device__ void finish_piece(const Linear& op, int expert, int row, int channel, const SumsAt& sums_at) {
   const auto product = [&](int further) {
     Floats total = sums_at(further);
-    if (op.fp8.scales != nullptr) {
-      const float scale = op.fp8.scales[row];
-#pragma unroll
-      for (float& value : total.values) value *= scale;
-    }
-    if (op.bias != nullptr) add_to(total, load_floats(op.bias + channel + further));
+    const int stored = expert * op.weight.channels + channel + further;
+    if (op.fp8.scales != nullptr) multiply_by(total, op.fp8.scales[row]);
+    if (op.channel_scales != nullptr) multiply_by(total, load_floats(op.channel_scales + stored));
+    if (op.bias != nullptr) add_to(total, load_floats(op.bias + stored));
     return total;
   };
   const int column = op.gated ? channel / 2 : channel;
@@ -44,15 +37,13 @@ __device__ void finish_piece(const Linear& op, int row, int channel, const SumsA
   if (op.residual.data != nullptr) residual = load_floats(op.type, op.residual.row(row) + column);
   Floats y = product(0);
   const Floats up = op.gated ? product(kPieceHalves) : Floats{};
-  if (op.gated && op.activation == Activation::kGegelu) {
+  if (op.gated || op.activation != Activation::kIdentity) {
+    // Without a gate, an activation multiplies one.
 #pragma unroll
     for (int i = 0; i < kPieceHalves; ++i)
-      y.values[i] = numeric::apply_gate(Activation::kGegelu, op.limit, y.values[i], up.values[i]);
-  } else if (op.gated || op.activation != Activation::kIdentity) {
-#pragma unroll
-    for (int i = 0; i < kPieceHalves; ++i)
-      y.values[i] = activate(op, y.values[i]) * (op.gated ? up.values[i] : 1);
+      y.values[i] = apply_gate(op.activation, op.limit, y.values[i], op.gated ? up.values[i] : 1);
   }
+  if (!op.gated) multiply_by(y, op.scale);
   if (op.residual.data != nullptr) add_to(y, residual);
   if (op.logits.data != nullptr) {
     *reinterpret_cast<Floats*>(op.logits.row(row) + column) = y;

@@ -39,6 +39,7 @@ Status prepare_quantized_linear(const Target& target);
 Status prepare_fp8_linear(const Target& target);
 Status prepare_attention(const Target& target);
 Status prepare_rows();
+Status prepare_routing();
 Status prepare_moves();
 Status prepare_sample();
 Status prepare_checks();
@@ -73,25 +74,12 @@ Status enqueue_wide_tasks(const Queue& queue, const Attention& op);
 
 }  // namespace hopper
 
-Status enqueue(const Queue& queue, const Linear& op);
+#define TENON_DECLARE(Name) Status enqueue(const Queue& queue, const Name& op);
+TENON_GPU_OPS(TENON_DECLARE)
+#undef TENON_DECLARE
 Status enqueue_quantized(const Queue& queue, const Linear& op);
 Status enqueue_with_fp8(const Queue& queue, const Linear& op);
 Status enqueue_fp8_rows(const Queue& queue, const Linear& op);
-Status enqueue(const Queue& queue, const Attention& op);
-Status enqueue(const Queue& queue, const Norm& op);
-Status enqueue(const Queue& queue, const RopeAngles& op);
-Status enqueue(const Queue& queue, const CacheWrite& op);
-Status enqueue(const Queue& queue, const Add& op);
-Status enqueue(const Queue& queue, const Embed& op);
-Status enqueue(const Queue& queue, const Pick& op);
-Status enqueue(const Queue& queue, const Reorder& op);
-Status enqueue(const Queue& queue, const Convert& op);
-Status enqueue(const Queue& queue, const CarryTokens& op);
-Status enqueue(const Queue& queue, const Copy& op);
-Status enqueue(const Queue& queue, const AdjustLogits& op);
-Status enqueue(const Queue& queue, const Sample& op);
-Status enqueue(const Queue& queue, const Noise& op);
-Status enqueue(const Queue& queue, const Digest& op);
 
 inline Status first_failure(std::initializer_list<Status> results) {
   for (const Status result : results) {

@@ -5,7 +5,7 @@
 #include "backend/cuda/epilogue.cuh"
 #include "backend/cuda/fp8_rows.cuh"
 #include "backend/cuda/kernels.cuh"
-#include "backend/cuda/threads.cuh"
+#include "backend/cuda/row_tiles.cuh"
 
 // Every portable product, from one row to thousands, is this one kernel. Its shapes differ in who computes a
 // sum, and never in how: a segment of the inputs is one chain of matrix instructions, and segments are added
@@ -102,11 +102,17 @@ struct Lines {
 template <typename S>
 class RowLoader {
  public:
-  __device__ RowLoader(const Linear& op, int first_row, int first_step)
+  __device__ RowLoader(const Linear& op, const RowTile& tile, int first_step)
       : op_(op),
-        rows_(op.rows - first_row - Own::first()),
         inputs_((kFp8Inputs ? Fp8Rows::halves(op.weight.inputs) : op.weight.inputs) - first_step * kDepth),
-        in_(source().row(first_row + Own::first()) + first_step * kDepth + Own::column()) {}
+        in_(source().data + first_step * kDepth + Own::column()) {
+    const int* sources = kFp8Inputs ? nullptr : op.experts.sources;
+#pragma unroll
+    for (int i = 0; i < Own::kPieces; ++i) {
+      const int row = tile.first_row + Own::first() + i * Own::kStep;
+      rows_[i] = row >= tile.end_row ? -1 : sources != nullptr ? sources[row] : row;
+    }
+  }
 
   // Each call takes the next line.
   __device__ void begin(Half* stage) {
@@ -135,15 +141,14 @@ class RowLoader {
   __device__ void fetch(Half* stage, const Half* from, int halves) {
 #pragma unroll
     for (int i = 0; i < Own::kPieces; ++i) {
-      if (i * Own::kStep < rows_)
-        begin_fetch(fetches_[i], Own::place(stage, i), from + i * Own::kStep * source().stride, halves);
+      if (rows_[i] >= 0)
+        begin_fetch(fetches_[i], Own::place(stage, i), from + int64_t{rows_[i]} * source().stride, halves);
     }
   }
 
   const Linear& op_;
-  // How many are left, from this thread's first.
-  int rows_;
-  int inputs_;
+  int rows_[Own::kPieces];  // of the input; negative for none
+  int inputs_;              // how many are left
   const Half* in_;
   Fetch fetches_[Own::kPieces] = {};
 };
@@ -152,9 +157,9 @@ class RowLoader {
 template <typename S>
 class StageLoader {
  public:
-  __device__ StageLoader(const Linear& op, int first_row, int first_channel, int first_step)
-      : rows_(op, first_row, first_step),
-        weights_(op.weight, first_channel, first_step * S::Weights::kBlocks) {}
+  __device__ StageLoader(const Linear& op, const Matrix& matrix, const RowTile& tile, int first_channel,
+                         int first_step)
+      : rows_(op, tile, first_step), weights_(matrix, first_channel, first_step * S::Weights::kBlocks) {}
 
   __device__ void begin(Half* stage) {
     rows_.begin(stage);
@@ -217,13 +222,13 @@ class Tiles {
 
 // Turns the block's sums, which are in shared memory, into outputs, a piece at a time.
 template <HalfType kType, typename S>
-__device__ void finish(const Linear& op, const float* sums, int first_row, int first_channel) {
+__device__ void finish(const Linear& op, const float* sums, const RowTile& tile, int first_channel) {
   const int spread = channels_for_piece(op);
   for (int at = thread() * spread; at < S::kRows * S::kChannels; at += S::kThreads * spread) {
     const int row = at / S::kChannels;
     const int channel = at % S::kChannels;
-    if (first_row + row >= op.rows || first_channel + channel >= op.weight.channels) continue;
-    finish_piece(op, first_row + row, first_channel + channel, [&](int further) {
+    if (tile.first_row + row >= tile.end_row || first_channel + channel >= op.weight.channels) continue;
+    finish_piece(op, tile.expert, tile.first_row + row, first_channel + channel, [&](int further) {
       Floats total{};
 #pragma unroll
       for (int slice = 0; slice < S::kSliceCount; ++slice)
@@ -236,7 +241,10 @@ __device__ void finish(const Linear& op, const float* sums, int first_row, int f
 template <HalfType kType, typename S>
 __device__ void multiply(const Linear& op) {
   constexpr int kStages = S::stages(kAsyncCopies);
-  const int first_row = block_x() * S::kRows;
+  const RowTile tile = find_row_tile<S::kRows>(op, block_x());
+  if (tile.first_row >= tile.end_row) return;
+  Matrix matrix = op.weight;
+  matrix.data += matrix.panel_offset(tile.expert * (matrix.channels / kTile));
   const int first_channel = block_y() * S::kChannels;
   const int slice = thread() / S::kSliceThreads;
   const int segment = op.weight.segment_blocks() / S::Weights::kBlocks;
@@ -252,7 +260,7 @@ __device__ void multiply(const Linear& op) {
     fill_fp8_row(op.type, op.in, op.weight.inputs, op.fp8, 0);
     __syncthreads();
   }
-  StageLoader<S> loader(op, first_row, first_channel, first_step);
+  StageLoader<S> loader(op, matrix, tile, first_channel, first_step);
 #pragma unroll 1
   for (int step = 0; step < kStages - 1; ++step) {
     if (step < own_steps) {
@@ -285,7 +293,7 @@ __device__ void multiply(const Linear& op) {
   __syncthreads();
   tiles.store(sums + slice * S::kRows * S::kChannels);
   __syncthreads();
-  finish<kType, S>(op, sums, first_row, first_channel);
+  finish<kType, S>(op, sums, tile, first_channel);
 }
 
 template <HalfType kType, typename S>
@@ -301,7 +309,7 @@ __global__ void __launch_bounds__(S::kThreads, 1) linear(const Linear op) {
 // Blocks that start together share channels, so the weights come from memory once.
 template <typename S>
 dim3 grid_of(const Linear& op) {
-  return dim3(tiles_of(op.rows, S::kRows), tiles_of(op.weight.channels, S::kChannels));
+  return dim3(most_row_tiles(op, S::kRows), tiles_of(op.weight.channels, S::kChannels));
 }
 
 template <typename S>
@@ -318,7 +326,7 @@ Status enqueue_as(const Queue& queue, const Linear& op) {
 template <typename S>
 bool fills_device(const Queue& queue, const Linear& op) {
   const dim3 grid = grid_of<S>(op);
-  return op.rows > S::kRows / 2 && 4 * int64_t{grid.x} * grid.y >= 3 * queue.target.multiprocessors;
+  return usual_rows(op) > S::kRows / 2 && 4 * int64_t{grid.x} * grid.y >= 3 * queue.target.multiprocessors;
 }
 
 template <typename... Shapes>
@@ -349,7 +357,7 @@ void add_variants(Variants& variants) {
 
 template <typename Weights>
 int usual_variant(const Queue& queue, const Linear& op) {
-  if (op.rows <= FewRows<Weights>::kRows) return kFewRows;
+  if (usual_rows(op) <= FewRows<Weights>::kRows) return kFewRows;
   if (fills_device<LargeTiles<Weights>>(queue, op)) return kLargeTiles;
   return fills_device<SmallTiles<Weights>>(queue, op) ? kSmallTiles : kSomeRows;
 }

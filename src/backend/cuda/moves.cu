@@ -31,26 +31,44 @@ __global__ void __launch_bounds__(kThreads) embed(const Embed op) {
   }
   for (int i = thread() * kPieceHalves; i < op.table.inputs; i += threads() * kPieceHalves) {
     Floats x = load_floats(op.type, op.table.data + op.table.offset(key - op.first_key, i));
-#pragma unroll
-    for (float& value : x.values) value *= op.scale;
+    multiply_by(x, op.scale);
     store_floats(op.type, x, out + i);
   }
 }
 
+__device__ bool is_aligned(const Half* first, int stride) {
+  return reinterpret_cast<uintptr_t>(first) % sizeof(Piece) == 0 && stride % kPieceHalves == 0;
+}
+
 __global__ void __launch_bounds__(kThreads) pick(const Pick op) {
   follow_previous_kernel();
-  const int source = op.list[block_x() * op.group];
+  const int source = op.list != nullptr ? op.list[block_x() * op.group] : block_x();
   Half* out = op.out.row(block_x());
+  const bool in_pieces = op.step == 1 && source >= 0 && is_aligned(op.in.data, op.in.stride) &&
+                         is_aligned(op.out.data, op.out.stride);
+  const int pieces = in_pieces ? op.width / kPieceHalves : 0;
+  for (int i = thread(); i < pieces; i += threads())
+    reinterpret_cast<Piece*>(out)[i] = reinterpret_cast<const Piece*>(op.in.row(source))[i];
 #pragma unroll 4
-  for (int i = thread(); i < op.width; i += threads())
+  for (int i = pieces * kPieceHalves + thread(); i < op.width; i += threads())
     out[i * op.step] = source < 0 ? Half{0} : op.in.row(source)[i];
+}
+
+__device__ int expert_of(const Experts& experts, int row) {
+  int expert = 0;
+  for (int step = kMaxExperts / 2; step > 0; step /= 2) {
+    if (expert + step < experts.count && experts.starts[expert + step] <= row) expert += step;
+  }
+  return expert;
 }
 
 __global__ void __launch_bounds__(kThreads) reorder(const Reorder op) {
   follow_previous_kernel();
+  const int row = block_x();
+  const Half* in = op.in.row(op.experts.sources != nullptr ? op.experts.sources[row] : row);
+  const float* order = op.order + expert_of(op.experts, row) * tiles_of(op.width, kTile) * kTile;
 #pragma unroll 4
-  for (int i = thread(); i < op.width; i += threads())
-    op.out.row(block_x())[i] = op.in.row(block_x())[static_cast<int>(op.order[i])];
+  for (int i = thread(); i < op.width; i += threads()) op.out.row(row)[i] = in[static_cast<int>(order[i])];
 }
 
 __global__ void __launch_bounds__(kThreads) convert(const Convert op) {
@@ -94,10 +112,6 @@ __device__ void copy_units(const Copy& op, const Copy::Source& source, int first
       if (targets[i] != nullptr) *targets[i] = units[i];
     }
   }
-}
-
-__device__ bool is_aligned(const Half* first, int stride) {
-  return reinterpret_cast<uintptr_t>(first) % sizeof(Piece) == 0 && stride % kPieceHalves == 0;
 }
 
 __global__ void __launch_bounds__(kThreads) copy(const Copy op) {

@@ -1,5 +1,6 @@
 // Arithmetic on single rows. How a row is dealt out to threads depends only on its width.
 
+#include "backend/activations.h"
 #include "backend/cuda/cache_write.cuh"
 #include "backend/cuda/fp8_rows.cuh"
 #include "backend/cuda/kernels.cuh"
@@ -10,6 +11,7 @@ namespace {
 
 constexpr int kRowThreads = 512;
 constexpr int kHeadsInBlock = 4;
+constexpr int kMostPairs = kMaxHeadSize / 2;
 
 int threads_of_row(int width) { return threads_for(tiles_of(width, kPieceHalves), kRowThreads); }
 
@@ -32,7 +34,8 @@ __device__ float sum_along(const Norm& op, const Half* in, const Step& step) {
 
 __global__ void __launch_bounds__(kRowThreads) normalize(const Norm op) {
   follow_previous_kernel();
-  const Half* in = op.in.row(block_x());
+  const int first = block_y() * op.width;
+  const Half* in = op.in.row(block_x()) + first;
   const float mean = op.bias == nullptr ? 0 : sum_along(op, in, Plus()) / static_cast<float>(op.width);
   const float squares = sum_along(op, in, [&](float sum, float x) { return fmaf(x - mean, x - mean, sum); });
   const float scale = numeric::inverse_deviation(squares, op.width, op.epsilon);
@@ -43,7 +46,10 @@ __global__ void __launch_bounds__(kRowThreads) normalize(const Norm op) {
 #pragma unroll
     for (int i = 0; i < kPieceHalves; ++i)
       x.values[i] = fmaf((x.values[i] - mean) * scale, gain.values[i], bias.values[i]);
-    store_floats(op.type, x, op.out.row(block_x()) + column);
+    if (op.residual.data != nullptr)
+      add_to(x, load_floats(op.type, op.residual.row(block_x()) + first + column));
+    if (op.scale != nullptr) multiply_by(x, *op.scale);
+    store_floats(op.type, x, op.out.row(block_x()) + first + column);
   });
   if (op.fp8.scales == nullptr) return;
   __syncthreads();
@@ -65,13 +71,60 @@ __global__ void __launch_bounds__(kRowThreads) add(const Add op) {
   });
 }
 
-__global__ void __launch_bounds__(kMaxHeadSize) rope_angles(const RopeAngles op) {
+__global__ void __launch_bounds__(kRowThreads) elementwise(const Elementwise op) {
+  follow_previous_kernel();
+  const float low = op.low != nullptr ? *op.low : kMinusInfinity;
+  const float high = op.high != nullptr ? *op.high : -kMinusInfinity;
+  for_own_pieces(op.width, [&](int column) {
+    Floats x = load_floats(op.type, op.in.row(block_x()) + column);
+#pragma unroll
+    for (float& value : x.values) value = numeric::activate(op.activation, numeric::clamp(value, low, high));
+    if (op.factor.data != nullptr) multiply_by(x, load_floats(op.type, op.factor.row(block_x()) + column));
+    store_floats(op.type, x, op.out.row(block_x()) + column);
+  });
+}
+
+__global__ void __launch_bounds__(kRowThreads) pool_rows(const PoolRows op) {
+  follow_previous_kernel();
+  for_own_pieces(op.width, [&](int column) {
+    Floats sums{};
+    for (int member = 0; member < op.group; ++member)
+      add_to(sums, load_floats(op.type, op.in.row(block_x() * op.group + member) + column));
+    multiply_by(sums, op.scale);
+    if (op.gain != nullptr) {
+      const Floats bias = load_floats(op.bias + column);
+#pragma unroll
+      for (int i = 0; i < kPieceHalves; ++i) sums.values[i] -= bias.values[i];
+      multiply_by(sums, load_floats(op.gain + column));
+    }
+    store_floats(op.type, sums, op.out.row(block_x()) + column);
+  });
+}
+
+__global__ void __launch_bounds__(kRowThreads) mix_experts(const MixExperts op) {
+  follow_previous_kernel();
+  const int token = block_x();
+  for_own_pieces(op.width, [&](int column) {
+    Floats sums{};
+#pragma unroll 4
+    for (int k = 0; k < op.top_k; ++k) {
+      const float share = op.shares.row(token)[k];
+      const Floats x = load_floats(op.type, op.in.row(op.places[token * op.top_k + k]) + column);
+#pragma unroll
+      for (int i = 0; i < kPieceHalves; ++i) sums.values[i] = fmaf(share, x.values[i], sums.values[i]);
+    }
+    if (op.residual.data != nullptr) add_to(sums, load_floats(op.type, op.residual.row(token) + column));
+    store_floats(op.type, sums, op.out.row(token) + column);
+  });
+}
+
+__global__ void __launch_bounds__(kMostPairs, 1) rope_angles(const RopeAngles op) {
   follow_previous_kernel();
   float* out = op.out.row(block_x());
-  const int given = op.positions[block_x()];
-  const bool is_long = given < 0;
-  const float magnitude = is_long ? op.long_magnitude : op.magnitude;
   for (int pair = thread(); pair < op.pairs; pair += threads()) {
+    const int given = op.positions[block_x() * op.axes + pair * op.axes / op.pairs];
+    const bool is_long = given < 0;
+    const float magnitude = is_long ? op.long_magnitude : op.magnitude;
     // The angle is rounded to a float, as it was in training.
     const double angle =
         static_cast<float>(is_long ? ~given : given) * op.frequencies[(is_long ? op.pairs : 0) + pair];
@@ -101,12 +154,13 @@ __global__ void __launch_bounds__(kRowThreads) fill_fp8_rows(const Linear op) {
 
 Status prepare_rows() {
   return first_failure({load_kernel(normalize, kBlockScratch<float>), load_kernel(add, 0),
+                        load_kernel(elementwise, 0), load_kernel(pool_rows, 0), load_kernel(mix_experts, 0),
                         load_kernel(rope_angles, 0), load_kernel(cache_write, 0),
                         load_kernel(fill_fp8_rows, kBlockScratch<uint32_t>)});
 }
 
 Status enqueue(const Queue& queue, const Norm& op) {
-  return launch(queue, normalize, dim3(op.rows), threads_of_row(op.width), kBlockScratch<float>, op);
+  return launch(queue, normalize, dim3(op.rows, op.runs), threads_of_row(op.width), kBlockScratch<float>, op);
 }
 
 Status enqueue_fp8_rows(const Queue& queue, const Linear& op) {
@@ -118,8 +172,20 @@ Status enqueue(const Queue& queue, const Add& op) {
   return launch(queue, add, dim3(op.rows), threads_of_row(op.width), 0, op);
 }
 
+Status enqueue(const Queue& queue, const Elementwise& op) {
+  return launch(queue, elementwise, dim3(op.rows), threads_of_row(op.width), 0, op);
+}
+
+Status enqueue(const Queue& queue, const PoolRows& op) {
+  return launch(queue, pool_rows, dim3(op.rows), threads_of_row(op.width), 0, op);
+}
+
+Status enqueue(const Queue& queue, const MixExperts& op) {
+  return launch(queue, mix_experts, dim3(op.rows), threads_of_row(op.width), 0, op);
+}
+
 Status enqueue(const Queue& queue, const RopeAngles& op) {
-  return launch(queue, rope_angles, dim3(op.rows), threads_for(op.pairs, kMaxHeadSize), 0, op);
+  return launch(queue, rope_angles, dim3(op.rows), threads_for(op.pairs, kMostPairs), 0, op);
 }
 
 Status enqueue(const Queue& queue, const CacheWrite& op) {

@@ -55,11 +55,11 @@ class VendorRuntime final : public Runtime {
                   "FuncSetAttribute");
       }
     }
-    prepared_[device] = succeeded(
-        first_failure({prepare_linear(target), prepare_quantized_linear(target),
-                       card.has_fp8 ? prepare_fp8_linear(target) : kSuccess, prepare_attention(target),
-                       prepare_rows(), prepare_moves(), prepare_sample(), prepare_checks()}),
-        "FuncSetAttribute");
+    prepared_[device] = succeeded(first_failure({prepare_linear(target), prepare_quantized_linear(target),
+                                                 card.has_fp8 ? prepare_fp8_linear(target) : kSuccess,
+                                                 prepare_attention(target), prepare_rows(), prepare_routing(),
+                                                 prepare_moves(), prepare_sample(), prepare_checks()}),
+                                  "FuncSetAttribute");
   }
 
   Variants variants(int device, const Linear& op) override { return variants_of(targets_[device], op); }
@@ -171,26 +171,13 @@ class VendorRuntime final : public Runtime {
   void launch(Stream stream, Graph graph) override {
     if (interrupt(stream)) TENON_CALL(GraphLaunch, native(graph), native(stream));
   }
-  void launch(Stream stream, const Linear& op) override { run(stream, op, "LaunchKernel (Linear)"); }
-  void launch(Stream stream, const Norm& op) override { run(stream, op, "LaunchKernel (Norm)"); }
-  void launch(Stream stream, const Embed& op) override { run(stream, op, "LaunchKernel (Embed)"); }
-  void launch(Stream stream, const Add& op) override { run(stream, op, "LaunchKernel (Add)"); }
-  void launch(Stream stream, const Pick& op) override { run(stream, op, "LaunchKernel (Pick)"); }
-  void launch(Stream stream, const Reorder& op) override { run(stream, op, "LaunchKernel (Reorder)"); }
-  void launch(Stream stream, const Convert& op) override { run(stream, op, "LaunchKernel (Convert)"); }
-  void launch(Stream stream, const RopeAngles& op) override { run(stream, op, "LaunchKernel (RopeAngles)"); }
-  void launch(Stream stream, const CacheWrite& op) override { run(stream, op, "LaunchKernel (CacheWrite)"); }
-  void launch(Stream stream, const Attention& op) override { run(stream, op, "LaunchKernel (Attention)"); }
-  void launch(Stream stream, const AdjustLogits& op) override {
-    run(stream, op, "LaunchKernel (AdjustLogits)");
+  void launch(Stream stream, AnyOperands operands) override {
+#define TENON_RUN(Name)            \
+  case AnyOperands::Kind::k##Name: \
+    return run(stream, *static_cast<const Name*>(operands.data), "LaunchKernel (" #Name ")");
+    switch (operands.kind) { TENON_GPU_OPS(TENON_RUN) }
+#undef TENON_RUN
   }
-  void launch(Stream stream, const Sample& op) override { run(stream, op, "LaunchKernel (Sample)"); }
-  void launch(Stream stream, const CarryTokens& op) override {
-    run(stream, op, "LaunchKernel (CarryTokens)");
-  }
-  void launch(Stream stream, const Copy& op) override { run(stream, op, "LaunchKernel (Copy)"); }
-  void launch(Stream stream, const Noise& op) override { run(stream, op, "LaunchKernel (Noise)"); }
-  void launch(Stream stream, const Digest& op) override { run(stream, op, "LaunchKernel (Digest)"); }
 
  private:
   using NativeStream = TENON_API(Stream_t);

@@ -2,6 +2,7 @@
 // slice, and the last to finish combines what all have found. A launch is one round, except that in the last
 // launch that block goes on alone until the row is done.
 
+#include "backend/activations.h"
 #include "backend/cuda/kernels.cuh"
 #include "backend/cuda/sample_team.cuh"
 
@@ -340,7 +341,10 @@ __global__ void __launch_bounds__(kMostRowThreads) adjust_logits(const AdjustLog
   follow_previous_kernel();
   float* logits = op.logits.row(block_x());
 #pragma unroll 4
-  for (int token = thread(); token < op.width; token += threads()) logits[token] *= op.scale;
+  for (int token = thread(); token < op.width; token += threads()) {
+    const float scaled = logits[token] * op.scale;
+    logits[token] = op.soft_cap != 0 ? numeric::soft_cap(scaled, op.soft_cap) : scaled;
+  }
   __syncthreads();
   for (int i = thread(); i < op.banned_count; i += threads()) logits[op.banned[i]] = kMinusInfinity;
 }

@@ -31,6 +31,23 @@ struct Softmax {
   }
 };
 
+// Before a query's first segment. Its sink counts as a key that has no value.
+__device__ inline Softmax first_softmax(const Attention& op, const Assignment& own, int query) {
+  if (op.sinks == nullptr) return {};
+  return {op.sinks[own.head(query)], 1};
+}
+
+// cap * tanh(score / cap), in a few instructions.
+__device__ inline void cap_scores(const Attention& op, Sums (&scores)[kKeyTiles]) {
+  if (op.soft_cap == 0) return;
+  const float slope = fast_divide(2 * numeric::kLog2E, op.soft_cap);
+#pragma unroll
+  for (int n = 0; n < kKeyTiles * Sums::kCount; ++n) {
+    float& score = scores[n / Sums::kCount].values[n % Sums::kCount];
+    score = op.soft_cap - fast_divide(2 * op.soft_cap, fast_exp2(score * slope) + 1);
+  }
+}
+
 // Four lanes hold each row of a tile.
 template <typename Combine>
 __device__ float across_row(float value, Combine combine) {

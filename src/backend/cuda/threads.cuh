@@ -72,6 +72,21 @@ __device__ inline void store_floats(HalfType type, const Floats& floats, Half* t
   *reinterpret_cast<Piece*>(to) = piece;
 }
 
+__device__ inline void add_to(Floats& total, const Floats& more) {
+#pragma unroll
+  for (int i = 0; i < kPieceHalves; ++i) total.values[i] += more.values[i];
+}
+
+__device__ inline void multiply_by(Floats& floats, const Floats& factors) {
+#pragma unroll
+  for (int i = 0; i < kPieceHalves; ++i) floats.values[i] *= factors.values[i];
+}
+
+__device__ inline void multiply_by(Floats& floats, float factor) {
+#pragma unroll
+  for (float& value : floats.values) value *= factor;
+}
+
 // The value of the lane whose number differs in `mask`.
 template <typename Value>
 __device__ inline Value of_other_lane(Value value, int mask) {
@@ -90,9 +105,12 @@ struct Plus {
   }
 };
 
-// For the bits of magnitudes, which sort as the magnitudes do, with NaN above all.
+// It also serves for the bits of magnitudes, which sort as the magnitudes do, with NaN above all.
 struct Larger {
-  __device__ uint32_t operator()(uint32_t a, uint32_t b) const { return a > b ? a : b; }
+  template <typename Whole>
+  __device__ Whole operator()(Whole a, Whole b) const {
+    return a > b ? a : b;
+  }
 };
 
 // `combine` must commute, so that every lane has the same bits.
@@ -101,6 +119,17 @@ __device__ inline Value across_warp(Value value, Combine combine) {
 #pragma unroll
   for (int mask = 1; mask < kWarp; mask *= 2) value = combine(value, of_other_lane(value, mask));
   return value;
+}
+
+__device__ inline int sum_of_earlier_lanes(int value) {
+  int earlier = 0;
+#pragma unroll
+  for (int mask = 1; mask < kWarp; mask *= 2) {
+    const int other = of_other_lane(value, mask);
+    if ((lane() & mask) != 0) earlier += other;
+    value += other;
+  }
+  return earlier;
 }
 
 // Uses the start of shared memory, for a value from each warp.

@@ -58,7 +58,7 @@ class Assignment {
   // How many of a segment's positions hold keys. The rest may hold anything.
   __device__ int length(int segment) const {
     const int start = segment * kSegment;
-    if (op_.causal) return min(kSegment, task_.position + task_.rows - start);
+    if (op_.causal) return min(kSegment, end_for(task_.rows - 1) - start);
     const int page_size = op_.cache.block_size;
     return min(kSegment, op_.blocks[task_.table + start / page_size * 2 + 1] - start % page_size);
   }
@@ -67,15 +67,15 @@ class Assignment {
   template <int kStep, int kCount>
   __device__ void find_tiles(int segment, int key, int (&tiles)[kCount]) const {
     const int size = op_.cache.block_size;
-    const int entry_size = op_.causal ? 1 : 2;
+    const int entry_size = op_.causal ? op_.table_step : 2;
     const int keys = length(segment);
     int entry = task_.table + (segment * kSegment + key) / size * entry_size;
     unsigned position = (segment * kSegment + key) % size;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
-      tiles[i] = key + i * kStep < keys
-                     ? op_.cache.tile_of(op_.blocks[entry], kv_head_, 0) + static_cast<int>(position / kTile)
-                     : -1;
+      tiles[i] = key + i * kStep < keys ? op_.cache.tile_of(op_.blocks[entry], kv_head_, 0) +
+                                              static_cast<int>(position / kTile) * op_.cache.tile_units()
+                                        : -1;
 #pragma unroll
       for (int passed = 0; passed < kStep; passed += kTile) {
         position += kTile;
@@ -113,13 +113,19 @@ class Assignment {
     if (!op_.causal) return Positions::between(0, length(segment));
     const int start = segment * kSegment;
     const int position = task_.position + query / heads_;
-    const Positions seen =
-        Positions::between(op_.window == 0 ? 0 : position + 1 - op_.window - start, position + 1 - start);
+    const Positions seen = Positions::between(op_.window == 0 ? 0 : position + 1 - op_.window - start,
+                                              end_for(query / heads_) - start);
     const int near = first_near(position) - start;
     return near <= 0 ? seen : seen & (Positions::between(near, kSegment) | distant(head(query), segment));
   }
 
  private:
+  // The position after the last that one of the task's rows sees. It never falls from one row to the next.
+  __device__ int end_for(int row) const {
+    return max(task_.position + row + 1,
+               op_.image_ends != nullptr ? op_.image_ends[task_.first_row + row] : 0);
+  }
+
   // Before this, a query sees only its head's distant blocks.
   __device__ int first_near(int position) const {
     const int block = op_.sparse.block;

@@ -14,7 +14,8 @@ AttentionTask task_of(const AttentionKind& kind, const Run& run, Range rows) {
                      run.table,  0,           run.segments};
   if (kind.cache != CacheKind::kSelf) return task;
   if (kind.window > 0) task.first_segment = std::max(0, task.position + 1 - kind.window) / numeric::kSegment;
-  task.end_segment = ceil_div(task.position + task.rows, numeric::kSegment);
+  const int image_end = kind.sees_whole_images ? run.inputs[rows.end - 1 - run.rows.begin].image_end : 0;
+  task.end_segment = ceil_div(std::max(task.position + task.rows, image_end), numeric::kSegment);
   return task;
 }
 
@@ -40,17 +41,23 @@ void spread_lone_rows(AttentionWork& work, int lanes, int slots) {
 
 }  // namespace
 
-AttentionKind AttentionKind::of(const Program& program, const op::Attention& op) {
+AttentionKind AttentionKind::of(const Program& program, const op::Attention& op, const Bounds& bounds) {
   const CacheShape& cache = program.caches[op.cache];
-  return {cache.kind, op.query_heads / cache.heads, op.window, op.sparse.block > 0, cache.group};
+  return {cache.kind,
+          op.query_heads / cache.heads,
+          op.window,
+          op.sparse.block > 0,
+          cache.kind == CacheKind::kSelf ? bounds.cache_groups[cache.group].window : 0,
+          op.sees_whole_images,
+          task_queries(cache.head_size)};
 }
 
 AttentionWork cut_attention(const AttentionKind& kind, std::span<const Run> runs, int lanes, int slots) {
   // Neighbouring heads see other blocks, so blocksparse prefill tiles one head over many rows.
   const bool by_head =
       kind.sparse && std::ranges::any_of(runs, [](const Run& run) { return run.rows.size() > 1; });
-  AttentionWork work{by_head ? 1 : std::min(kind.group, kTaskQueries)};
-  const int task_rows = kTaskQueries / work.task_heads;
+  AttentionWork work{by_head ? 1 : std::min(kind.group, kind.queries)};
+  const int task_rows = work.task_rows = kind.queries / work.task_heads;
   for (const Run& run : runs) {
     if (run.rows.size() <= task_rows) {
       if (!run.rows.empty()) work.tasks.push_back(task_of(kind, run, run.rows));

@@ -23,7 +23,8 @@ bool has_fp8_inputs(const Program& program, int op, const Bounds& bounds) {
 bool gets_fp8_from_norm(const Program& program, int op, const Bounds& bounds) {
   const auto* norm = op_at<op::Norm>(program, op - 1);
   return norm != nullptr && has_fp8_inputs(program, op, bounds) &&
-         op_at<op::Linear>(program, op)->in == norm->out;
+         op_at<op::Linear>(program, op)->in == norm->out &&
+         program.weights[norm->gain].channels() == program.tensors[norm->in].width;
 }
 
 bool can_write_cache(const Program& program, int op) {

@@ -5,6 +5,7 @@
 
 #include "checkpoint/weight_format.h"
 #include "graph/activation.h"
+#include "graph/routing.h"
 #include "graph/sampling.h"
 
 // What each kernel is given. Every pointer is one that the device can follow. Rows begin on 16 bytes and are
@@ -29,6 +30,11 @@ constexpr int kPairDepth = 2 * kDepth;
 constexpr int kTaskQueries = 64;
 constexpr int kMaxHeadSize = 512;
 
+// Of the widest heads, shared memory holds half as many.
+TENON_PORTABLE constexpr int task_queries(int head_size) {
+  return head_size > kMaxHeadSize / 2 ? kTaskQueries / 2 : kTaskQueries;
+}
+
 // Sources that one launch of Copy takes.
 constexpr int kMaxSources = 8;
 
@@ -50,7 +56,8 @@ using Code = WeightFormat::Code;
 // every eight in its run, which is what one lane gives a matrix instruction. Bytes follow one another from
 // the low bits up. Of 4-bit codes, the even inputs are in the low half of the word and the odd in the high,
 // so that one mask picks a pair. A header has up to three planes of a Half for each channel: the top of its
-// fp32 scale, the bottom, and its zero in bf16.
+// fp32 scale, the bottom, and its zero in bf16. NVFP4's one plane has the FP8 scales of a block's two halves,
+// the first in the low byte.
 struct Codes {
   Code code = Code::kPlain;
   int group = kQuantBlock;
@@ -76,8 +83,7 @@ struct Codes {
     return (input / run() * kTile + channel) * kQuarters + input % 8 / 2;
   }
   TENON_PORTABLE constexpr int shift_of(int input) const {
-    return code == Code::kInt4 ? input % run() / 8 * 4 + input % 2 * 16
-                               : (input % run() / 8 * 2 + input % 2) * 8;
+    return bits() == 4 ? input % run() / 8 * 4 + input % 2 * 16 : (input % run() / 8 * 2 + input % 2) * 8;
   }
 };
 
@@ -119,18 +125,24 @@ struct Cache {
   int block_size = 0;
   Code code = Code::kPlain;  // kInt8 is signed here
   int blocks = 0;
-  int other_tiles = 0;  // in each block, which are other layers'
+  int other_units = 0;  // in each block, which are other layers'
 
   TENON_PORTABLE int line_halves() const { return code == Code::kPlain ? padded_size : padded_size / 2; }
   TENON_PORTABLE int tile_halves() const {
     return 2 * kTile * (line_halves() + (code == Code::kPlain ? 0 : 2));
   }
-  // Counted in tiles.
+  // A tile is named by how many of these come before it, and a block must be whole ones. Tiles of codes have
+  // sizes with no small common multiple, so their unit is the largest that divides them all.
+  TENON_PORTABLE int unit_halves() const { return code == Code::kPlain ? tile_halves() : 4 * kTile; }
+  TENON_PORTABLE int tile_units() const { return code == Code::kPlain ? 1 : tile_halves() / unit_halves(); }
+  // This layer's, in a block.
+  TENON_PORTABLE int own_units() const { return heads * (block_size / kTile) * tile_units(); }
   TENON_PORTABLE int tile_of(int block, int head, int position_in_block) const {
-    return (block * heads + head) * (block_size / kTile) + block * other_tiles + position_in_block / kTile;
+    return block * (own_units() + other_units) +
+           (head * (block_size / kTile) + position_in_block / kTile) * tile_units();
   }
   TENON_PORTABLE Half* line(int tile, int position, bool of_value) const {
-    return data + int64_t{tile} * tile_halves() + (position % kTile + (of_value ? kTile : 0)) * line_halves();
+    return data + int64_t{tile} * unit_halves() + (position % kTile + (of_value ? kTile : 0)) * line_halves();
   }
   TENON_PORTABLE float* scale(int tile, int position, bool of_value) const {
     return reinterpret_cast<float*>(line(tile, 0, true) + kTile * line_halves()) + position % kTile +
@@ -153,7 +165,15 @@ struct Fp8Rows {
 // portable kernel a rule of thumb picks.
 constexpr int kUsualVariant = 0;
 
-// See op::Linear.
+// For work on routed rows; see op::Routes. Each expert's weights and vectors follow those of the one before.
+struct Experts {
+  int count = 0;  // none for rows that are not routed
+  const int* starts = nullptr;
+  const int* sources = nullptr;  // if the input has a row for each token
+  Rows gathered;                 // then room for each routed row's, which some kernels need together
+};
+
+// See op::Linear and op::ExpertLinear.
 struct Linear {
   HalfType type{};
   Rows in;
@@ -172,6 +192,9 @@ struct Linear {
   bool fills_fp8 = false;  // from `in`, unless the op before has done that
   int variant = kUsualVariant;
   int* timed_out = nullptr;  // pinned; a kernel that gives up a wait sets it, and its results are then wrong
+  float scale = 1;
+  const float* channel_scales = nullptr;
+  Experts experts;  // with them, `weight` is the first one's, and there is no residual and no FP8 input
 };
 
 struct Norm {
@@ -183,7 +206,36 @@ struct Norm {
   const float* bias = nullptr;
   float epsilon = 0;
   Rows out;
-  Fp8Rows fp8;  // if set, it gets `out` too
+  Fp8Rows fp8;   // if set, it gets `out` too
+  int runs = 1;  // of `width` columns, in a row
+  Rows residual;
+  const float* scale = nullptr;
+};
+
+// See op::Elementwise.
+struct Elementwise {
+  HalfType type{};
+  Rows in;
+  int rows = 0;
+  int width = 0;
+  const float* low = nullptr;
+  const float* high = nullptr;
+  Activation activation = Activation::kIdentity;
+  Rows factor;  // from its first column
+  Rows out;
+};
+
+// See op::PoolRows.
+struct PoolRows {
+  HalfType type{};
+  Rows in;
+  int rows = 0;  // of `out`
+  int width = 0;
+  int group = 1;
+  float scale = 1;
+  const float* bias = nullptr;
+  const float* gain = nullptr;
+  Rows out;
 };
 
 // A row whose key is another rank's is left alone. A negative key gives embedded_row(key) of `features`, or
@@ -214,6 +266,7 @@ struct Add {
 };
 
 // Column c of row list[r * group] of `in`, or zero if that is negative, goes to column c * step of row r.
+// Without a list, it comes from row r.
 struct Pick {
   Rows in;
   int width = 0;
@@ -231,6 +284,7 @@ struct Reorder {
   int width = 0;
   const float* order = nullptr;
   Rows out;
+  Experts experts;  // each of which has an order of its own
 };
 
 struct Convert {
@@ -251,11 +305,41 @@ struct RopeAngles {
   FloatRows out;  // cosines, then sines
   // A row whose position is given as ~position takes this, and the frequencies after the first `pairs`.
   float long_magnitude = 1;
+  int axes = 1;  // the positions of each row; see op::RopeAngles
 };
 
 struct CachePlace {
   int block = 0;     // negative: the row is only padding, and is not cached
   int position = 0;  // in the block
+};
+
+// See op::Route. Rows that are only padding get no expert, so that they cost no reading of weights. Their
+// routed rows come after the last expert's.
+struct Route {
+  FloatRows logits;
+  int rows = 0;
+  Routing routing;
+  const float* choice_bias = nullptr;
+  const float* expert_scales = nullptr;
+  const CachePlace* cache_places = nullptr;  // if set, they tell which rows are padding
+  int* chosen = nullptr;                     // scratch, as large as `places`
+  int* places = nullptr;
+  FloatRows shares;
+  int* starts = nullptr;
+  int* sources = nullptr;
+};
+
+// See op::MixExperts.
+struct MixExperts {
+  HalfType type{};
+  Rows in;
+  int rows = 0;  // of `out`
+  int width = 0;
+  int top_k = 0;
+  const int* places = nullptr;
+  FloatRows shares;
+  Rows residual;  // from this rank's first channel
+  Rows out;
 };
 
 // See op::CacheWrite. A product on tensor cores can mask a position only by multiplying it by zero. So a
@@ -276,6 +360,8 @@ struct CacheWrite {
   Cache cache;
   const CachePlace* places = nullptr;  // without them, row r is position r of `page`
   int page = 0;
+  bool values_are_keys = false;
+  const float* value_gain = nullptr;
 };
 
 // Consecutive rows, and the segments of keys that they are to see.
@@ -316,6 +402,10 @@ struct Attention {
     int head_step = 0;
     int first_head = 0;
   } sparse;
+  // If set, each row's StepRow::image_end. A task's segments must then reach as far as its last row sees.
+  const int* image_ends = nullptr;
+  float soft_cap = 0;
+  const float* sinks = nullptr;
 
   int task_heads = 1;  // how many of a KV head's query heads one block of threads takes
   const AttentionTask* tasks = nullptr;
@@ -324,6 +414,7 @@ struct Attention {
   int wide_count = 0;
   const AttentionMerge* merges = nullptr;
   const int* blocks = nullptr;
+  int table_step = 1;  // from one entry of a block table to the next, since several may be interleaved
   float* slots = nullptr;
   int* counters = nullptr;  // one for each query head of each merge; zero before and after
   Rows out;
@@ -341,6 +432,7 @@ struct AdjustLogits {
   float scale = 1;
   const int* banned = nullptr;
   int banned_count = 0;
+  float soft_cap = 0;
 };
 
 // Leaves the logits as they are. `sampled` may be in pinned memory.

@@ -22,11 +22,19 @@ void pack_words(std::span<const uint8_t> codes, int channel, std::byte* panel) {
   }
 }
 
+std::array<Half, Codes::kMostPlanes> header_of(const QuantizedRows& rows, int group) {
+  if (rows.format.code == Code::kNvFp4) {
+    const auto scale = [&](int half) { return float_to_fp8(rows.scales(0)[2 * group + half]); };
+    return {static_cast<Half>(scale(0) | scale(1) << 8)};
+  }
+  const auto scale = std::bit_cast<uint32_t>(rows.scales(0)[group]);
+  return {static_cast<Half>(scale >> 16), static_cast<Half>(scale),
+          rows.format.has_zeros ? float_to_bf16(rows.zeros(0)[group]) : Half{0}};
+}
+
 void pack_headers(const QuantizedRows& rows, const Matrix& shape, int channel, std::byte* panel) {
-  for (int group = 0; group < std::ssize(rows.scales(0)); ++group) {
-    const auto scale = std::bit_cast<uint32_t>(rows.scales(0)[group]);
-    const std::array planes{static_cast<Half>(scale >> 16), static_cast<Half>(scale),
-                            rows.format.has_zeros ? float_to_bf16(rows.zeros(0)[group]) : Half{0}};
+  for (int group = 0; group < rows.format.groups(rows.inputs); ++group) {
+    const std::array planes = header_of(rows, group);
     for (int plane = 0; plane < shape.codes.planes; ++plane) {
       std::memcpy(panel + sizeof(Half) * (shape.header_offset(group) + plane * kTile + channel),
                   &planes[plane], sizeof(Half));

@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <limits>
 
 #include "backend/gpu/fusion.h"
 #include "backend/gpu/sizing.h"
+#include "base/bytes.h"
 #include "base/error.h"
 #include "graph/description.h"
 
@@ -24,6 +26,13 @@ Rank::Rank(Runtime& runtime, int device, std::byte* memory, const Program& progr
       side_(runtime, device, true),
       feed_(runtime, device) {
   *timed_out_.as<int>() = 0;
+  for (const auto& [offset, page, blocks, shared_block_bytes] : layout.caches) {
+    const size_t most = block_alignment(page) * std::numeric_limits<int>::max();
+    if (std::max(shared_block_bytes, page.bytes()) * blocks <= most) continue;
+    throw UsageError(
+        "a GPU addresses at most {} GiB of this model's KV cache; lower --gpu-memory-utilization",
+        most / kGiB);
+  }
   const std::vector<std::byte> zeros(layout.counters_bytes);
   compute_.transfer(counters(), zeros.data(), zeros.size());
   for (int op = 0; op < std::ssize(program.ops); ++op) {
@@ -64,6 +73,12 @@ Strided<Element> Rank::tensor(TensorId id, int first_row) const {
   return {reinterpret_cast<Element*>(arena_ + offset) + stride * first_row, static_cast<int>(stride)};
 }
 
+Rows Rank::from_column(TensorId id, int column, int first_row) const {
+  Rows rows = tensor(id, first_row);
+  if (rows.data != nullptr) rows.data += column;
+  return rows;
+}
+
 RawTensor Rank::raw(TensorId id) const {
   const auto [offset, stride, type] = layout_.tensors[id];
   const auto halves = static_cast<int>(size_of(type) / sizeof(Half));
@@ -92,15 +107,16 @@ Cache Rank::cache(CacheId id) const {
   const Code code = page.type == DType::kFp8    ? Code::kFp8
                     : page.type == DType::kInt8 ? Code::kInt8
                                                 : Code::kPlain;
-  return {
-      reinterpret_cast<Half*>(arena_ + base + offset),
-      page.shape.heads,
-      program_.caches[id].head_size,
-      page.shape.head_size,
-      page.block_size,
-      code,
-      is_in_arena ? layout_.bounds.encoder_batch : blocks,
-      shared_block_bytes > 0 ? static_cast<int>((shared_block_bytes - page.bytes()) / page.tile_bytes()) : 0};
+  return {reinterpret_cast<Half*>(arena_ + base + offset),
+          page.shape.heads,
+          program_.caches[id].head_size,
+          page.shape.head_size,
+          page.block_size,
+          code,
+          is_in_arena ? layout_.bounds.encoder_batch : blocks,
+          shared_block_bytes > 0
+              ? static_cast<int>((shared_block_bytes - page.bytes()) / block_alignment(page))
+              : 0};
 }
 
 FloatRows Rank::cached_features(BlockId slot) const {
@@ -110,6 +126,7 @@ FloatRows Rank::cached_features(BlockId slot) const {
 
 const int* Rank::keys_of(const op::Embed& op) const {
   if (op.key == op::Embed::Key::kListed) return table(tables_->lists[op.list]);
+  if (op.key == op::Embed::Key::kTokenOrFiller) return table(tables_->tokens_or_filler);
   return table(op.key == op::Embed::Key::kToken ? tables_->tokens : tables_->positions);
 }
 
@@ -119,7 +136,8 @@ void Rank::upload_tables() const {
 }
 
 void Rank::carry_tokens(const Sampled* sampled) const {
-  compute_.launch(CarryTokens{table(tables_->tokens), tables_->tokens.count, sampled_token(0), sampled});
+  for (const Tables::Section<int> keys : {tables_->tokens, tables_->tokens_or_filler})
+    compute_.launch(CarryTokens{table(keys), keys.count, sampled_token(0), sampled});
 }
 
 Sample Rank::samples() const {
@@ -176,12 +194,6 @@ void Rank::store_features(BlockId slot, RowsView features) const {
   feed_.finish();
 }
 
-void Rank::queue(
-    const OneOf<op::Elementwise, op::PoolRows, op::Route, op::ExpertLinear, op::MixExperts> auto& op,
-    int /*index*/) const {
-  throw UsageError("the op {} has no kernel on a GPU", describe(program_, op).name);
-}
-
 void Rank::queue(int op) const {
   std::visit(
       [&]<typename Specific>(const Specific& specific) {
@@ -214,17 +226,24 @@ void Rank::queue(const op::Add& op, int /*index*/) const {
                       op.rows != kNone ? table(tables_->lists[op.rows]) : nullptr, tensor(op.out)});
 }
 
+void Rank::queue(const op::Elementwise& op, int /*index*/) const {
+  compute_.launch(Elementwise{type_, tensor(op.in), live_rows(op.in), width(op.in), vector(op.low),
+                              vector(op.high), op.activation, from_column(op.factor, op.factor_column),
+                              tensor(op.out)});
+}
+
+void Rank::queue(const op::PoolRows& op, int /*index*/) const {
+  TENON_ASSERT(live_rows(op.in) == live_rows(op.out) * op.group);
+  compute_.launch(PoolRows{type_, tensor(op.in), live_rows(op.out), width(op.out), op.group, op.scale,
+                           vector(op.bias), vector(op.gain), tensor(op.out)});
+}
+
 void Rank::queue(const op::Pick& op, int /*index*/) const {
-  const Rows out = tensor(op.out);
-  TENON_ASSERT(tables_->lists[op.list].count == int64_t{live_rows(op.out)} * op.group);
+  TENON_ASSERT(op.list == kNone || tables_->lists[op.list].count == int64_t{live_rows(op.out)} * op.group);
   for (const auto& [in, columns, member, column, step] : op.parts) {
-    compute_.launch(Pick{tensor(in),
-                         columns.size(),
-                         table(tables_->lists[op.list]) + member,
-                         op.group,
-                         live_rows(op.out),
-                         step,
-                         {out.data + column, out.stride}});
+    compute_.launch(Pick{from_column(in, columns.begin), columns.size(),
+                         op.list != kNone ? table(tables_->lists[op.list]) + member : nullptr, op.group,
+                         live_rows(op.out), step, from_column(op.out, column)});
   }
 }
 
@@ -242,8 +261,11 @@ void Rank::queue(const op::LoadFeatures& op, int /*index*/) const {
 
 void Rank::queue(const op::Norm& op, int index) const {
   const bool fills_fp8 = gets_fp8_from_norm(program_, index + 1, layout_.bounds);
-  compute_.launch(Norm{type_, tensor(op.in), live_rows(op.in), width(op.in), vector(op.gain), vector(op.bias),
-                       op.epsilon, tensor(op.out), fills_fp8 ? fp8_rows(index + 1, 0) : Fp8Rows{}});
+  const int run = program_.weights[op.gain].channels();
+  if (width(op.in) == 0) return;
+  compute_.launch(Norm{type_, tensor(op.in), live_rows(op.in), run, vector(op.gain), vector(op.bias),
+                       op.epsilon, tensor(op.out), fills_fp8 ? fp8_rows(index + 1, 0) : Fp8Rows{},
+                       width(op.in) / run, tensor(op.residual), vector(op.scale)});
 }
 
 Fp8Rows Rank::fp8_rows(int op, int first_row) const {
@@ -253,45 +275,102 @@ Fp8Rows Rank::fp8_rows(int op, int first_row) const {
   return {{codes.row(first_row), codes.stride}, reinterpret_cast<float*>(scratch(op)) + first_row};
 }
 
-Linear Rank::product(int index, Range rows) const {
-  const auto& op = std::get<op::Linear>(program_.ops[index]);
-  const bool in_fp8 = has_fp8_inputs(program_, index, layout_.bounds);
-  Rows residual = tensor(op.residual, rows.begin);
-  if (residual.data != nullptr) residual.data += op.residual_column;
+Linear Rank::product_of(const OneOf<op::Linear, op::ExpertLinear> auto& op, Range rows) const {
+  const Weight& stored = program_.weights[op.weight];
   return {.type = type_,
           .in = tensor(op.in, rows.begin),
           .rows = rows.size(),
           .weight = matrix(op.weight),
-          .gated = program_.weights[op.weight].gated,
+          .gated = stored.gated,
           .bias = vector(op.bias),
           .activation = op.activation,
           .limit = op.limit,
-          .residual = residual,
           .out = tensor(op.out, rows.begin),
           .logits = tensor<float>(op.out, rows.begin),
-          .fp8 = in_fp8 ? fp8_rows(index, rows.begin) : Fp8Rows{},
-          .fills_fp8 = in_fp8 && !gets_fp8_from_norm(program_, index, layout_.bounds),
-          .variant = choices_[index].for_rows(rows.size()),
-          .timed_out = timed_out_.as<int>()};
+          .timed_out = timed_out_.as<int>(),
+          .channel_scales = vector(stored.channel_scales)};
+}
+
+Linear Rank::product(int index, Range rows) const {
+  const auto& op = std::get<op::Linear>(program_.ops[index]);
+  Linear operands = product_of(op, rows);
+  operands.scale = op.scale;
+  operands.residual = from_column(op.residual, op.residual_column, rows.begin);
+  operands.variant = choices_[index].for_rows(rows.size());
+  if (has_fp8_inputs(program_, index, layout_.bounds)) {
+    operands.fp8 = fp8_rows(index, rows.begin);
+    operands.fills_fp8 = !gets_fp8_from_norm(program_, index, layout_.bounds);
+  }
+  return operands;
+}
+
+Linear Rank::expert_product(int index, int tokens) const {
+  const auto& op = std::get<op::ExpertLinear>(program_.ops[index]);
+  Linear operands = product_of(op, {0, tokens * program_.experts_per_token});
+  operands.variant = choices_[index].for_rows(tokens);
+  operands.experts = {program_.weights[op.weight].experts, tensor<int>(op.routes.starts).data};
+  if (program_.tensors[op.in].rows != tenon::Rows::kRouted) {
+    operands.experts.sources = tensor<int>(op.routes.sources).data;
+    operands.experts.gathered = {reinterpret_cast<Half*>(scratch(index)), operands.in.stride};
+  }
+  return operands;
+}
+
+void Rank::queue_in_order(Linear operands, WeightId weight, int op) const {
+  if (const WeightId order = program_.weights[weight].order; order != kNone) {
+    const Rows reordered{reinterpret_cast<Half*>(scratch(op)), operands.in.stride};
+    compute_.launch(Reorder{operands.in, operands.rows, operands.weight.inputs, vector(order), reordered,
+                            operands.experts});
+    operands.in = reordered;
+    operands.experts.sources = nullptr;
+  }
+  compute_.launch(operands);
 }
 
 void Rank::queue(const op::Linear& op, int index) const { queue_product(index, {0, live_rows(op.out)}); }
 
 void Rank::queue_product(int op, Range rows) const {
-  Linear operands = product(op, rows);
-  if (const WeightId order = program_.weights[std::get<op::Linear>(program_.ops[op]).weight].order;
-      order != kNone) {
-    const Rows reordered{reinterpret_cast<Half*>(scratch(op)), operands.in.stride};
-    compute_.launch(Reorder{operands.in, rows.size(), operands.weight.inputs, vector(order), reordered});
-    operands.in = reordered;
-  }
+  queue_in_order(product(op, rows), std::get<op::Linear>(program_.ops[op]).weight, op);
+}
+
+Route Rank::route(int index, int tokens) const {
+  const auto& op = std::get<op::Route>(program_.ops[index]);
+  return {.logits = tensor<float>(op.logits),
+          .rows = tokens,
+          .routing = op.routing,
+          .choice_bias = vector(op.choice_bias),
+          .expert_scales = vector(op.expert_scales),
+          .chosen = reinterpret_cast<int*>(scratch(index)),
+          .places = tensor<int>(op.routes.places).data,
+          .shares = tensor<float>(op.routes.shares),
+          .starts = tensor<int>(op.routes.starts).data,
+          .sources = tensor<int>(op.routes.sources).data};
+}
+
+void Rank::queue(const op::Route& op, int index) const {
+  Route operands = route(index, live_rows(op.logits));
+  operands.cache_places = table(tables_->places.front());
   compute_.launch(operands);
 }
 
+void Rank::queue(const op::ExpertLinear& op, int index) const {
+  queue_in_order(expert_product(index, live_rows(op.routes.places)), op.weight, index);
+}
+
+void Rank::queue(const op::MixExperts& op, int /*index*/) const {
+  compute_.launch(MixExperts{type_, tensor(op.in), live_rows(op.out), width(op.out),
+                             program_.experts_per_token, tensor<int>(op.routes.places).data,
+                             tensor<float>(op.routes.shares), from_column(op.residual, op.residual_column),
+                             tensor(op.out)});
+}
+
 void Rank::queue(const op::RopeAngles& op, int index) const {
-  compute_.launch(RopeAngles{table(tables_->positions), live_rows(op.out),
+  const Tables::Section<int> positions =
+      op.positions != kNone ? tables_->lists[op.positions] : tables_->positions;
+  TENON_ASSERT(positions.count == live_rows(op.out) * op.axes);
+  compute_.launch(RopeAngles{table(positions), live_rows(op.out),
                              reinterpret_cast<const float*>(scratch(index)), width(op.out) / 2,
-                             op.magnitudes[0], tensor<float>(op.out), op.magnitudes[1]});
+                             op.magnitudes[0], tensor<float>(op.out), op.magnitudes[1], op.axes});
 }
 
 CacheWrite Rank::cache_write(int index) const {
@@ -311,7 +390,9 @@ CacheWrite Rank::cache_write(int index) const {
           .epsilon = op.epsilon,
           .cache = cache(op.cache),
           .places = has_places ? table(tables_->places[shape.group]) : nullptr,
-          .page = shape.kind == CacheKind::kCross ? tables_->fill.page : 0};
+          .page = shape.kind == CacheKind::kCross ? tables_->fill.page : 0,
+          .values_are_keys = op.values_are_keys,
+          .value_gain = vector(op.value_gain)};
 }
 
 bool Rank::writes_cache(int op) const { return tables_->has_lone_rows && can_write_cache(program_, op); }
@@ -322,23 +403,31 @@ void Rank::queue(const op::CacheWrite& /*op*/, int index) const {
 
 Attention Rank::attention(int index) const {
   const auto& op = std::get<op::Attention>(program_.ops[index]);
-  const auto work =
-      std::ranges::find(tables_->attention, AttentionKind::of(program_, op), &Tables::Tasks::kind);
+  const auto work = std::ranges::find(tables_->attention, AttentionKind::of(program_, op, layout_.bounds),
+                                      &Tables::Tasks::kind);
   const auto [block, local_blocks, stride, head_step] = op.sparse;
+  const bool causal = work->kind.cache == CacheKind::kSelf;
+  const std::vector<int> groups = groups_with_window(layout_.bounds, work->kind.cache_window);
+  const auto own_table =
+      causal ? std::ranges::find(groups, program_.caches[op.cache].group) - groups.begin() : 0;
   return {.type = type_,
           .qkv = tensor(op.qkv),
           .cache = cache(op.cache),
           .query_heads = op.query_heads,
-          .causal = work->kind.cache == CacheKind::kSelf,
+          .causal = causal,
           .window = op.window,
           .sparse = {block, local_blocks, stride, head_step, op.first_head},
+          .image_ends = op.sees_whole_images ? table(tables_->image_ends) : nullptr,
+          .soft_cap = op.soft_cap,
+          .sinks = vector(op.sinks),
           .task_heads = work->task_heads,
           .tasks = table(work->tasks),
           .task_count = work->tasks.count,
           .wide_tasks = table(work->wide_tasks),
           .wide_count = work->wide_tasks.count,
           .merges = table(work->merges),
-          .blocks = table(tables_->blocks),
+          .blocks = table(tables_->blocks) + own_table,
+          .table_step = static_cast<int>(groups.size()),
           .slots = reinterpret_cast<float*>(scratch(index)),
           .counters = counters(),
           .out = tensor(op.out),
@@ -357,7 +446,7 @@ void Rank::queue(const op::SelectLogitRows& op, int /*index*/) const {
 void Rank::queue(const op::AdjustLogits& op, int index) const {
   compute_.launch(AdjustLogits{tensor<float>(op.logits), chunk_.size(), width(op.logits), op.scale,
                                reinterpret_cast<const int*>(scratch(index)),
-                               static_cast<int>(op.banned.size())});
+                               static_cast<int>(op.banned.size()), op.soft_cap});
 }
 
 }  // namespace tenon::gpu

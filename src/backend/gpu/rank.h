@@ -61,6 +61,8 @@ class Rank {
 
   // What those give their kernels.
   Linear product(int index, Range rows) const;
+  Route route(int index, int tokens) const;
+  Linear expert_product(int index, int tokens) const;
   Attention attention(int index) const;
   Sample samples() const;
   Sampled* sampled() const { return reinterpret_cast<Sampled*>(arena_ + layout_.sampled_offset); }
@@ -84,9 +86,11 @@ class Rank {
 
  private:
   void queue(const op::Embed& op, int index) const;
-  // Not yet written.
-  void queue(const OneOf<op::Elementwise, op::PoolRows, op::Route, op::ExpertLinear, op::MixExperts> auto& op,
-             int index) const;
+  void queue(const op::Elementwise& op, int index) const;
+  void queue(const op::PoolRows& op, int index) const;
+  void queue(const op::Route& op, int index) const;
+  void queue(const op::ExpertLinear& op, int index) const;
+  void queue(const op::MixExperts& op, int index) const;
   void queue(const op::Add& op, int index) const;
   void queue(const op::Pick& op, int index) const;
   void queue(const op::LoadInputs& op, int index) const;
@@ -102,12 +106,15 @@ class Rank {
   int width(TensorId id) const { return program_.tensors[id].width; }
   template <typename Element = Half>
   Strided<Element> tensor(TensorId id, int first_row = 0) const;
+  Rows from_column(TensorId id, int column, int first_row = 0) const;
   template <typename T>
   T* table(Tables::Section<T> section) const;
   const float* vector(WeightId id) const;
   FloatRows cached_features(BlockId slot) const;
   std::byte* scratch(int op) const { return arena_ + layout_.scratch[op]; }
   int* counters() const { return reinterpret_cast<int*>(arena_ + layout_.counters_offset); }
+  Linear product_of(const OneOf<op::Linear, op::ExpertLinear> auto& op, Range rows) const;
+  void queue_in_order(Linear operands, WeightId weight, int op) const;
   Fp8Rows fp8_rows(int op, int first_row) const;
   CacheWrite cache_write(int index) const;
   bool writes_cache(int op) const;

@@ -9,7 +9,7 @@
 namespace tenon::gpu {
 
 // Raised with every change to this file or to operands.h.
-constexpr int kInterfaceVersion = 5;
+constexpr int kInterfaceVersion = 6;
 
 // The first with tensor cores that ldmatrix can feed.
 constexpr int kLeastCapability = 75;
@@ -57,6 +57,30 @@ struct Variants {
 
   const Variant* begin() const { return all; }
   const Variant* end() const { return all + count; }
+};
+
+// The one list of what kernels do. Each is a struct of operands.h, for which the plug-in defines an
+// enqueue().
+// clang-format off
+#define TENON_GPU_OPS(X) \
+  X(Linear) X(Norm) X(Elementwise) X(PoolRows) X(Embed) X(Add) X(Pick) X(Reorder) X(Convert) X(RopeAngles) \
+  X(Route) X(MixExperts) X(CacheWrite) X(Attention) X(AdjustLogits) X(Sample) X(CarryTokens) X(Copy) \
+  X(Noise) X(Digest)
+// clang-format on
+
+// Refers to the operands of any of them.
+struct AnyOperands {
+#define TENON_KIND(Name) k##Name,
+  enum class Kind : uint8_t { TENON_GPU_OPS(TENON_KIND) };
+#undef TENON_KIND
+// NOLINTNEXTLINE(bugprone-macro-parentheses)
+#define TENON_REFER(Name) \
+  AnyOperands(const Name& op) : kind(Kind::k##Name), data(&op) {}
+  TENON_GPU_OPS(TENON_REFER)  // NOLINT(google-explicit-constructor)
+#undef TENON_REFER
+
+  Kind kind;
+  const void* data;
 };
 
 // Any thread may call it. A call that fails does not throw: it is remembered in failure(), and gives a null
@@ -113,22 +137,7 @@ class Runtime {
   virtual void transfer(Stream stream, void* to, const void* from, size_t bytes) = 0;
 
   virtual void launch(Stream stream, Graph graph) = 0;
-  virtual void launch(Stream stream, const Linear& operands) = 0;
-  virtual void launch(Stream stream, const Norm& operands) = 0;
-  virtual void launch(Stream stream, const Embed& operands) = 0;
-  virtual void launch(Stream stream, const Add& operands) = 0;
-  virtual void launch(Stream stream, const Pick& operands) = 0;
-  virtual void launch(Stream stream, const Reorder& operands) = 0;
-  virtual void launch(Stream stream, const Convert& operands) = 0;
-  virtual void launch(Stream stream, const RopeAngles& operands) = 0;
-  virtual void launch(Stream stream, const CacheWrite& operands) = 0;
-  virtual void launch(Stream stream, const Attention& operands) = 0;
-  virtual void launch(Stream stream, const AdjustLogits& operands) = 0;
-  virtual void launch(Stream stream, const Sample& operands) = 0;
-  virtual void launch(Stream stream, const CarryTokens& operands) = 0;
-  virtual void launch(Stream stream, const Copy& operands) = 0;
-  virtual void launch(Stream stream, const Noise& operands) = 0;
-  virtual void launch(Stream stream, const Digest& operands) = 0;
+  virtual void launch(Stream stream, AnyOperands operands) = 0;
 
  protected:
   ~Runtime() = default;

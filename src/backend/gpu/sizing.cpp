@@ -30,6 +30,51 @@ size_t bytes_of(const Program& program, const RankLayout& layout, TensorId id) {
          layout.bounds.rows(program.tensors[id].rows);
 }
 
+// What an op needs while it runs. One that carries constants has those instead.
+struct Scratch {
+  const Program& program;
+  const Bounds& bounds;
+  int index;
+
+  size_t rows_of(TensorId id) const { return bounds.rows(program.tensors[id].rows); }
+  size_t copy_of_inputs(TensorId in, TensorId out) const {
+    return sizeof(Half) * row_stride(program.tensors[in].width) * rows_of(out);
+  }
+
+  size_t operator()(const op::Linear& op) const {
+    if (has_fp8_inputs(program, index, bounds)) {
+      return fp8_codes_offset(bounds.rows(program.tensors[op.in].rows)) +
+             sizeof(Half) * Fp8Rows::halves(program.tensors[op.in].width) * rows_of(op.in);
+    }
+    return program.weights[op.weight].order != kNone ? copy_of_inputs(op.in, op.out) : 0;
+  }
+
+  size_t operator()(const op::Route& op) const { return sizeof(int) * rows_of(op.routes.sources); }
+
+  size_t operator()(const op::ExpertLinear& op) const {
+    const bool is_ready =
+        program.tensors[op.in].rows == tenon::Rows::kRouted && program.weights[op.weight].order == kNone;
+    return is_ready ? 0 : copy_of_inputs(op.in, op.out);
+  }
+
+  size_t operator()(const op::Attention& op) const {
+    const CacheShape& cache = program.caches[op.cache];
+    host::check_head_size(cache.head_size);
+    return sizeof(float) * spread_slots(cache.kind, bounds) * op.query_heads *
+           (kSlotHeader + round_up(cache.head_size, kTile));
+  }
+
+  size_t operator()(const OneOf<op::RopeAngles, op::AdjustLogits> auto& /*op*/) const {
+    return describe(program, program.ops[index]).constants.size();
+  }
+
+  size_t operator()(const OneOf<op::Embed, op::Add, op::Elementwise, op::PoolRows, op::Pick, op::LoadInputs,
+                                op::LoadFeatures, op::Norm, op::MixExperts, op::CacheWrite, op::Gather,
+                                op::SelectLogitRows, op::Send, op::Receive> auto& /*op*/) const {
+    return 0;
+  }
+};
+
 }  // namespace
 
 // Whole cache lines.
@@ -58,19 +103,13 @@ int spread_slots(CacheKind group, const Bounds& bounds) {
 }
 
 size_t scratch_bytes(const Program& program, const Op& op, const Bounds& bounds) {
-  if (const auto* linear = std::get_if<op::Linear>(&op)) {
-    const int rows = bounds.rows(program.tensors[linear->in].rows);
-    const int width = program.tensors[linear->in].width;
-    if (has_fp8_inputs(program, static_cast<int>(&op - program.ops.data()), bounds))
-      return fp8_codes_offset(rows) + sizeof(Half) * Fp8Rows::halves(width) * rows;
-    return program.weights[linear->weight].order != kNone ? sizeof(Half) * row_stride(width) * rows : 0;
-  }
-  const auto* attention = std::get_if<op::Attention>(&op);
-  if (attention == nullptr) return describe(program, op).constants.size();
-  const auto [kind, heads, head_size, group] = program.caches[attention->cache];
-  host::check_head_size(head_size);
-  return sizeof(float) * spread_slots(kind, bounds) * attention->query_heads *
-         (kSlotHeader + round_up(head_size, kTile));
+  return std::visit(Scratch{program, bounds, static_cast<int>(&op - program.ops.data())}, op);
+}
+
+size_t block_alignment(const PageGeometry& page) {
+  const Cache cache{.padded_size = page.shape.head_size,
+                    .code = is_scaled(page.type) ? Code::kInt8 : Code::kPlain};
+  return sizeof(Half) * cache.unit_halves();
 }
 
 size_t fp8_codes_offset(int rows) { return round_up(sizeof(float) * rows, kAlignment); }
@@ -99,9 +138,9 @@ size_t counter_bytes(const Program& program, const Bounds& bounds) {
 }
 
 size_t step_table_bytes(const Bounds& bounds) {
-  // A key, a position, a logit row and two lists; and the pages that it sees.
+  // Two keys, a position, an image's end, a logit row and two lists; and the pages that it sees.
   const size_t groups = bounds.cache_groups.size();
-  const size_t row = 5 * sizeof(int) + groups * sizeof(CachePlace) + sizeof(DeviceSample) +
+  const size_t row = 7 * sizeof(int) + groups * sizeof(CachePlace) + sizeof(DeviceSample) +
                      sizeof(VisiblePage) * bounds.items;
   return row * bounds.tokens + (groups + kMostTaskLists) * task_list_bytes(bounds.tokens) +
          (sizeof(BlockId) * bounds.sequence_blocks() + sizeof(LogitEdit) * kMostEdits) * bounds.sequences +
@@ -117,6 +156,8 @@ size_t pass_table_bytes(const Program& program, const Bounds& bounds) {
   for (const Op& op : std::span(program.ops).first(program.body_begin)) {
     if (const auto* pick = std::get_if<op::Pick>(&op))
       list = std::max(list, rows_of(pick->out) * pick->group);
+    if (const auto* angles = std::get_if<op::RopeAngles>(&op))
+      list = std::max(list, rows_of(angles->out) * angles->axes);
     if (const auto* load = std::get_if<op::LoadInputs>(&op))
       inputs = rows_of(load->out) * program.tensors[load->out].width;
   }

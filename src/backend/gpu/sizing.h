@@ -28,6 +28,8 @@ size_t row_stride(int width);
 
 size_t weight_bytes(const Weight& weight, const Bounds& bounds);
 PageGeometry page_geometry(const CacheShape& shape, const Bounds& bounds);
+// What must divide the size of a block that has this layer and others; see Cache::unit_halves.
+size_t block_alignment(const PageGeometry& page);
 
 // How many segments' results an attention op can hold for merging.
 int spread_slots(CacheKind group, const Bounds& bounds);

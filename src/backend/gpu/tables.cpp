@@ -67,6 +67,14 @@ bool has_lone_rows(const Step& step, const Bounds& bounds) {
   return std::ranges::find_first_of(before, filled) == before.end();
 }
 
+std::vector<int> groups_with_window(const Bounds& bounds, int window) {
+  std::vector<int> groups;
+  for (int group = 0; group < std::ssize(bounds.cache_groups); ++group) {
+    if (bounds.cache_groups[group].window == window) groups.push_back(group);
+  }
+  return groups;
+}
+
 int rows_at(tenon::Rows level, EncoderRows rows) {
   if (level == tenon::Rows::kInputs) return rows.inputs;
   return level == tenon::Rows::kHidden ? rows.hidden : rows.features;
@@ -77,10 +85,15 @@ void TableWriter::serve(const Program& program, Range ops) {
     if (const auto* pick = std::get_if<op::Pick>(&op); pick != nullptr && pick->list != kNone) {
       listed_levels_[pick->list] = program.tensors[pick->parts.front().in].rows;
     }
+    if (const auto* embed = std::get_if<op::Embed>(&op);
+        embed != nullptr && embed->key == op::Embed::Key::kTokenOrFiller) {
+      TENON_ASSERT(filler_.value_or(embed->filler) == embed->filler);
+      filler_ = embed->filler;
+    }
     const auto* attention = std::get_if<op::Attention>(&op);
     if (attention == nullptr) continue;
     most_heads_ = std::max(most_heads_, program.caches[attention->cache].heads);
-    const AttentionKind kind = AttentionKind::of(program, *attention);
+    const AttentionKind kind = AttentionKind::of(program, *attention, bounds_);
     if (std::ranges::count(kinds_, kind) == 0) kinds_.push_back(kind);
   }
   TENON_ASSERT(kinds_.size() <= bounds_.cache_groups.size() + kMostTaskLists);
@@ -94,14 +107,17 @@ std::vector<Run> TableWriter::runs_of(const Step& step, const AttentionKind& kin
                                       std::vector<int>& blocks) const {
   std::vector<Run> runs;
   if (kind.cache == CacheKind::kSelf) {
+    const std::vector<int> groups = groups_with_window(bounds_, kind.cache_window);
     for (int index = 0; index < std::ssize(step.sequences); ++index) {
       const Range rows = step.sequences[index].rows;
       const int position = step.rows[rows.begin].position;
-      const int first = bounds_.cache_groups[kind.cache_group].first_block(position, bounds_.block_size);
-      runs.push_back({rows, position, first_entry + static_cast<int>(blocks.size()) - first});
-      const BlockId* table = &step.block(index, kind.cache_group, first);
-      blocks.insert(blocks.end(), table,
-                    table + ceil_div(position + rows.size(), bounds_.block_size) - first);
+      // A window's table has no entries before this.
+      const int first = bounds_.cache_groups[groups.front()].first_block(position, bounds_.block_size);
+      const int table = first_entry + static_cast<int>(std::ssize(blocks) - first * std::ssize(groups));
+      runs.push_back({rows, position, table, 0, std::span(step.rows).subspan(rows.begin, rows.size())});
+      for (int block = first; block < ceil_div(position + rows.size(), bounds_.block_size); ++block) {
+        for (const int group : groups) blocks.push_back(step.block(index, group, block));
+      }
     }
     return runs;
   }
@@ -125,6 +141,14 @@ Tables TableWriter::write(const Step& step, Bucket bucket, std::span<std::byte> 
   tables.has_sampled_tokens = std::ranges::any_of(step.rows, is_sampled, &StepRow::token);
   tables.has_lone_rows = bucket.rows > 0 ? !bucket.mixed : has_lone_rows(step, bounds_);
   tables.tokens = packer.put<int>(step.rows | transform(&StepRow::token), bucket.rows);
+  if (filler_) {
+    const auto key_of = [filler = *filler_](const StepRow& row) {
+      return row.token < 0 ? filler : row.token;
+    };
+    tables.tokens_or_filler = packer.put<int>(step.rows | transform(key_of), bucket.rows);
+  }
+  if (std::ranges::any_of(kinds_, &AttentionKind::sees_whole_images))
+    tables.image_ends = packer.put<int>(step.rows | transform(&StepRow::image_end), bucket.rows);
   tables.positions = packer.put<int>(step.rows | transform(position_of), bucket.rows);
   for (int group = 0; group < std::ssize(bounds_.cache_groups); ++group) {
     const auto place_of = [&](const StepRow& row) {
@@ -146,7 +170,7 @@ Tables TableWriter::write(const Step& step, Bucket bucket, std::span<std::byte> 
   std::vector<int> blocks;
   std::map<std::pair<CacheKind, int>, std::vector<Run>> runs;
   for (const AttentionKind& kind : kinds_) {
-    const auto [own, is_new] = runs.try_emplace({kind.cache, kind.cache_group});
+    const auto [own, is_new] = runs.try_emplace({kind.cache, kind.cache_window});
     if (is_new) own->second = runs_of(step, kind, edit_words, blocks);
     // A graph fixes task_heads, so a mixed bucket cuts blocksparse attention by head whatever its runs are.
     AttentionKind cut = kind;

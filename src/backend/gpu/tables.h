@@ -47,7 +47,9 @@ struct Tables {
   EncoderRows encoder_rows;
 
   Section<int> tokens;
+  Section<int> tokens_or_filler;  // if an Embed wants them
   Section<int> positions;
+  Section<int> image_ends;  // if an Attention wants them
   std::array<Section<CachePlace>, kMaxCacheGroups>
       places;  // by group; a pass has them only if it has several pieces
   Section<int> logit_rows;
@@ -61,6 +63,10 @@ struct Tables {
 
 // Whether each row is its sequence's only one, and sees no key that another row writes.
 bool has_lone_rows(const Step& step, const Bounds& bounds);
+
+// The cache groups with this window. Their block tables are interleaved in this order, and so one list of
+// tasks serves them all.
+std::vector<int> groups_with_window(const Bounds& bounds, int window);
 
 // `level` is kInputs, kHidden or kFeatures.
 int rows_at(tenon::Rows level, EncoderRows rows);
@@ -87,6 +93,7 @@ class TableWriter {
   int multiprocessors_;
   int most_heads_ = 1;
   std::vector<AttentionKind> kinds_;
+  std::optional<TokenId> filler_;
   // The level whose rows each list names; none if it names the entries of a table.
   std::array<std::optional<tenon::Rows>, kMaxLists> listed_levels_;
 };

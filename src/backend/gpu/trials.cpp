@@ -11,8 +11,10 @@ namespace tenon::gpu {
 namespace {
 
 std::string name_of(const Linear& op) {
-  constexpr std::array kCodeNames{"16-bit", "int8", "int4", "FP8"};
-  return fmt::format("product {} x {} ({} weights{}{}{})", op.weight.channels, op.weight.inputs,
+  constexpr std::array kCodeNames{"16-bit", "int8", "int4", "FP8", "MXFP4", "NVFP4"};
+  return fmt::format("product {}{} x {} ({} weights{}{}{})",
+                     op.experts.count > 0 ? fmt::format("of {} experts, ", op.experts.count) : "",
+                     op.weight.channels, op.weight.inputs,
                      kCodeNames.at(static_cast<size_t>(op.weight.codes.code)),
                      op.fp8.scales != nullptr ? " and inputs" : "", op.gated ? ", gated" : "",
                      op.residual.data != nullptr ? ", with a residual" : "");
@@ -26,6 +28,20 @@ Digest digest_of(const Rank& rank, TensorId id, int rows) {
   return {rank.raw(id).rows, rows, rank.raw(id).width};
 }
 
+// Products that agree in all of this take the same path through every kernel.
+auto kind_of(const Linear& op, int most_rows) {
+  const auto [code, group, planes] = op.weight.codes;
+  return std::tuple(name_of(op), group, planes, op.weight.decodes_in_halves, op.bias != nullptr,
+                    op.activation, op.logits.data != nullptr, op.fills_fp8, op.scale != 1,
+                    op.experts.sources != nullptr, most_rows);
+}
+using ProductKind = decltype(kind_of(Linear{}, 0));
+
+// The upper half of a float is a bfloat16.
+Noise random_floats(const Rank& rank, TensorId id, int rows, float reach) {
+  return {HalfType::kBF16, rank.raw(id).rows, rows, rank.raw(id).width, reach};
+}
+
 class ProductTrial final : public Trial {
  public:
   ProductTrial(Runtime& runtime, Rank& rank, int op)
@@ -33,15 +49,6 @@ class ProductTrial final : public Trial {
               most_rows_of(rank, out_of(rank, op))),
         operands_(rank.product(op, {})),
         out_(out_of(rank, op)) {}
-
-  // Ops that agree in all of this take the same path through every kernel.
-  static auto kind_of(const Rank& rank, int index) {
-    const Linear op = rank.product(index, {});
-    const auto [code, group, planes] = op.weight.codes;
-    return std::tuple(name_of(op), group, planes, op.weight.decodes_in_halves, op.bias != nullptr,
-                      op.activation, op.logits.data != nullptr, op.fills_fp8,
-                      most_rows_of(rank, out_of(rank, index)));
-  }
 
   void add_weights(const Matrix& matrix) { weights_.push_back(matrix); }
 
@@ -75,6 +82,59 @@ class ProductTrial final : public Trial {
   Linear operands_;
   TensorId out_;
   std::vector<Matrix> weights_;
+};
+
+// Its rows are tokens, which choose their experts at random.
+class ExpertTrial final : public Trial {
+ public:
+  ExpertTrial(Runtime& runtime, Rank& rank, int index)
+      : Trial(rank, name_of(rank.expert_product(index, 0)), variants_of(runtime, rank, index), 1,
+              rank.layout().bounds.tokens),
+        index_(index),
+        op_(std::get<op::ExpertLinear>(rank.program().ops[index])) {}
+
+  void fill_inputs(int rows, bool /*sparse*/) override {
+    const std::vector<Op>& ops = rank().program().ops;
+    const auto route = std::ranges::find_if(ops, [&](const Op& op) {
+      return std::holds_alternative<op::Route>(op) &&
+             std::get<op::Route>(op).routes.starts == op_.routes.starts;
+    });
+    const Lane& lane = rank().compute();
+    // The inputs may lie where the logits and the router's scratch did.
+    lane.launch(random_floats(rank(), std::get<op::Route>(*route).logits, rows, 1));
+    lane.launch(rank().route(static_cast<int>(route - ops.begin()), rows));
+    const Linear op = rank().expert_product(index_, rows);
+    lane.launch(
+        Noise{op.type, op.in, op.experts.sources != nullptr ? rows : op.rows, op.weight.inputs, 1, 2});
+  }
+
+  void queue(int variant, int rows, std::optional<int> /*copy*/) const override {
+    Linear op = rank().expert_product(index_, rows);
+    op.variant = variant;
+    rank().compute().launch(op);
+  }
+
+  Digest output(int rows) const override {
+    return digest_of(rank(), op_.out, rows * rank().program().experts_per_token);
+  }
+
+ private:
+  // The kernels' ranges count one expert's rows. A busy expert has about twice its even share.
+  static Variants variants_of(Runtime& runtime, const Rank& rank, int index) {
+    const Linear op = rank.expert_product(index, 1);
+    const auto tokens_for = [&](int64_t rows) {
+      return static_cast<int>(std::min<int64_t>(rows * op.experts.count / op.rows, Variant().most_rows));
+    };
+    Variants variants = runtime.variants(rank.device(), op);
+    for (Variant& variant : std::span(variants.all, variants.count)) {
+      variant.least_rows = tokens_for(variant.least_rows / 2) + 1;
+      variant.most_rows = tokens_for(variant.most_rows);
+    }
+    return variants;
+  }
+
+  int index_;
+  const op::ExpertLinear& op_;
 };
 
 // The tables of a made-up step, for some of a rank's ops.
@@ -118,8 +178,11 @@ class AttentionTrial final : public Trial {
     const op::Attention& op = op_of(rank, index);
     const auto [cache, heads, head_size, group] = rank.program().caches[op.cache];
     const char* kind = cache == CacheKind::kSelf ? "" : cache == CacheKind::kCross ? "cross-" : "encoder's ";
-    return fmt::format("{}attention of {} heads on {} of {}{}{}", kind, op.query_heads, heads, head_size,
-                       op.window > 0 ? ", windowed" : "", op.sparse.block > 0 ? ", blocksparse" : "");
+    return fmt::format("{}attention of {} heads on {} of {}{}{}{}{}{}", kind, op.query_heads, heads,
+                       head_size, op.window > 0 ? ", windowed" : "",
+                       op.sparse.block > 0 ? ", blocksparse" : "",
+                       op.sees_whole_images ? ", over whole images" : "", op.soft_cap != 0 ? ", capped" : "",
+                       op.sinks != kNone ? ", with sinks" : "");
   }
 
   void fill_inputs(int rows, bool /*sparse*/) override {
@@ -130,6 +193,7 @@ class AttentionTrial final : public Trial {
     if (rank().program().caches[op.cache].kind == CacheKind::kSelf) {
       const int length = std::min(rows + kCachedPositions, capacity_of(rank(), index_));
       blocks = ceil_div(length, cache.block_size);
+      // Every cache group has this one table.
       step = {.sequences = {{.rows = {0, rows}}}, .blocks = std::vector<BlockId>(blocks)};
       std::iota(step.blocks.rbegin(), step.blocks.rend(), 0);
       for (int position = length - rows; position < length; ++position) step.rows.push_back({0, position});
@@ -140,8 +204,8 @@ class AttentionTrial final : public Trial {
     const HalfType type = rank().half_type();
     const RawTensor queries = rank().raw(op.qkv);
     rank().compute().launch(Noise{type, queries.rows, rows, queries.width, 1, 1});
-    rank().compute().launch(Noise{
-        type, {cache.data, cache.tile_halves()}, cache.tile_of(blocks, 0, 0), cache.tile_halves(), 1, 2});
+    const Rows own_tiles{cache.data, cache.tile_of(1, 0, 0) * cache.unit_halves()};
+    rank().compute().launch(Noise{type, own_tiles, blocks, cache.own_units() * cache.unit_halves(), 1, 2});
   }
 
   void queue(int variant, int /*rows*/, std::optional<int> /*copy*/) const override {
@@ -157,8 +221,8 @@ class AttentionTrial final : public Trial {
   static constexpr int kCachedPositions = 555;
 
   static int least_wide_rows(const Rank& rank, int index) {
-    const AttentionKind kind = AttentionKind::of(rank.program(), op_of(rank, index));
-    return kTaskQueries / (kind.sparse ? 1 : std::min(kind.group, kTaskQueries)) + 1;
+    const AttentionKind kind = AttentionKind::of(rank.program(), op_of(rank, index), rank.layout().bounds);
+    return kind.queries / (kind.sparse ? 1 : std::min(kind.group, kind.queries)) + 1;
   }
 
   // How many rows can attend to what the cache holds.
@@ -193,9 +257,7 @@ class SamplerTrial final : public Trial {
       step.logit_rows.push_back(row);
     }
     step_.enter(step, rows);
-    // The upper half of a float is a bfloat16.
-    const RawTensor logits = rank().raw(rank().program().logits);
-    rank().compute().launch(Noise{HalfType::kBF16, logits.rows, rows, logits.width, kLargestLogit});
+    rank().compute().launch(random_floats(rank(), rank().program().logits, rows, kLargestLogit));
   }
 
   void queue(int variant, int /*rows*/, std::optional<int> /*copy*/) const override {
@@ -246,16 +308,26 @@ void for_ops(std::span<Rank* const> ranks, const Visit& visit) {
 }
 
 void add_products(Runtime& runtime, std::span<Rank* const> ranks, Trials& trials) {
-  std::map<decltype(ProductTrial::kind_of(*ranks.front(), 0)), ProductTrial*> by_kind;
+  std::map<ProductKind, ProductTrial*> by_kind;
   for_ops<op::Linear>(ranks, [&](Rank& rank, int index, const op::Linear& op) {
     if (rank.matrix(op.weight).channels == 0) return;
-    ProductTrial*& trial = by_kind[ProductTrial::kind_of(rank, index)];
+    ProductTrial*& trial = by_kind[kind_of(rank.product(index, {}), most_rows_of(rank, op.out))];
     if (trial == nullptr) {
       auto made = std::make_unique<ProductTrial>(runtime, rank, index);
       trial = made.get();
       trials.push_back(std::move(made));
     }
     trial->add_weights(rank.matrix(op.weight));
+    trial->add_user(rank.choices(index));
+  });
+}
+
+void add_expert_products(Runtime& runtime, std::span<Rank* const> ranks, Trials& trials) {
+  std::map<ProductKind, Trial*> by_kind;
+  for_ops<op::ExpertLinear>(ranks, [&](Rank& rank, int index, const op::ExpertLinear& op) {
+    Trial*& trial = by_kind[kind_of(rank.expert_product(index, 0), most_rows_of(rank, op.out))];
+    if (trial == nullptr)
+      trial = trials.emplace_back(std::make_unique<ExpertTrial>(runtime, rank, index)).get();
     trial->add_user(rank.choices(index));
   });
 }
@@ -284,6 +356,7 @@ int Trial::rows_for(int range) const {
 std::vector<std::unique_ptr<Trial>> trials_of(Runtime& runtime, std::span<Rank* const> ranks) {
   Trials trials;
   add_products(runtime, ranks, trials);
+  add_expert_products(runtime, ranks, trials);
   add_attentions(runtime, ranks, trials);
   for (Rank* rank : ranks) {
     if (rank->program().logits == kNone || most_sample_parts(SamplerTrial::vocabulary_of(*rank)) == 1)

@@ -2,24 +2,17 @@
 
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cmath>
 #include <functional>
 #include <numeric>
-#include "backend/activations.h"
+#include "backend/routing_rules.h"
 
 namespace tenon::host {
 namespace {
 
-// They sort as their scores do, and of two equal scores the one with the lower index is greater.
-using Key = uint64_t;
-
-Key key_of(float score, int index) {
-  const auto bits = std::bit_cast<uint32_t>(score + 0.0F);  // which makes the two zeros equal
-  return Key{(bits >> 31) != 0 ? ~bits : bits | 0x80000000U} << 32 | ~static_cast<uint32_t>(index);
-}
-
-int index_of(Key key) { return static_cast<int>(~static_cast<uint32_t>(key)); }
+using numeric::index_of;
+using numeric::route_key;
+using Key = numeric::RouteKey;
 
 // Without branches on the data, which no predictor would learn.
 void choose_best(std::span<const Key> keys, std::span<int> chosen) {
@@ -38,7 +31,7 @@ void drop_worse_groups(const Routing& routing, std::span<const float> scores, st
   for (int group = 0; group < routing.groups; ++group) {
     std::array<int, 2> best{};
     choose_best(keys.subspan(size * group, size), best);
-    ratings[group] = key_of(scores[best[0]] + scores[best[1]], group);
+    ratings[group] = route_key(scores[best[0]] + scores[best[1]], group);
   }
   const std::span all = std::span(ratings).first(routing.groups);
   std::ranges::nth_element(all, all.begin() + routing.top_groups, std::greater());
@@ -46,17 +39,14 @@ void drop_worse_groups(const Routing& routing, std::span<const float> scores, st
     std::ranges::fill(keys.subspan(size * index_of(rating), size), 0);
 }
 
-float sigmoid(float x) { return numeric::times_sigmoid(1, x); }
-
-// Softmax keeps the logits' order, so they stand in for its scores.
 void choose(const RouteOperands& operands, std::span<const float> logits, std::span<int> chosen) {
   const Routing& routing = operands.routing;
   std::array<float, kMaxExperts> scores;
   std::array<Key, kMaxExperts> keys;
   for (int expert = 0; expert < routing.experts; ++expert) {
-    scores[expert] = routing.score == Routing::Score::kSigmoid ? sigmoid(logits[expert]) : logits[expert];
+    scores[expert] = numeric::choice_score(routing, logits[expert]);
     if (operands.choice_bias != nullptr) scores[expert] += operands.choice_bias[expert];
-    keys[expert] = key_of(scores[expert], expert);
+    keys[expert] = route_key(scores[expert], expert);
   }
   if (routing.top_groups < routing.groups) drop_worse_groups(routing, scores, keys);
   choose_best(std::span(keys).first(routing.experts), chosen);
@@ -75,14 +65,11 @@ void choose_experts(const RouteOperands& operands, Range tokens) {
     const float top = logits[chosen.front()];
     std::ranges::sort(chosen);
 
-    const auto score_of = [&](float logit) {
-      return is_softmax ? numeric::exp(numeric::at_most(logit - top, 0)) : sigmoid(logit);
-    };
+    const auto score_of = [&](float logit) { return numeric::share_score(routing, logit, top); };
     std::ranges::transform(chosen, shares.begin(), [&](int expert) { return score_of(logits[expert]); });
     float total = 1;
     if (routing.normalizes) {
-      // Every sigmoid may have underflowed.
-      total = std::accumulate(shares.begin(), shares.end(), 1e-20F);
+      total = std::accumulate(shares.begin(), shares.end(), numeric::kLeastScoreSum);
     } else if (is_softmax) {
       total = std::accumulate(logits.begin(), logits.end(), 0.0F,
                               [&](float sum, float logit) { return sum + score_of(logit); });

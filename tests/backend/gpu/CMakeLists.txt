@@ -10,7 +10,7 @@ set_target_properties(gpu_test PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BIN
 
 tenon_emulate(gpu_test)
 # What sm_90 does in its own way. tests/gpu runs whole models there, on the kernels that the start-up check picks.
-set(filter_sm_90 TEST_FILTER "LinearKernel.*:AttentionKernel.*:*Fp8*")
+set(filter_sm_90 TEST_FILTER "LinearKernel.*:AttentionKernel.*:ExpertKernels.EveryVariant*:*Fp8*")
 foreach(architecture sm_75 sm_80 sm_90)
   add_executable(gpu_test_${architecture} IMPORTED)
   set_target_properties(gpu_test_${architecture} PROPERTIES

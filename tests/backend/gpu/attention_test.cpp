@@ -21,11 +21,21 @@ struct Shape {
   Blocksparse sparse;
   int first_head = 0;
   std::optional<DType> code_type;  // of an 8-bit cache
+  float soft_cap = 0;
+  std::vector<float> sinks;
+  std::vector<Range> images;  // their positions, in every sequence that has all of one
 
   int query_heads() const { return kv_heads * group; }
   Range columns_of(int head) const { return Range{head, head + 1} * size; }
-  bool sees(int head, int position, int key) const {
-    if (key > position || (window > 0 && position - key >= window)) return false;
+  int image_end(int position, int length) const {
+    const auto image =
+        std::ranges::find_if(images, [&](Range positions) { return positions.contains(position); });
+    return image != images.end() && image->end <= length ? image->end : 0;
+  }
+  bool sees(int head, int position, int key, int length) const {
+    if (key >= std::max(position + 1, image_end(position, length)) ||
+        (window > 0 && position - key >= window))
+      return false;
     return sparse.block == 0 || position / sparse.block - key / sparse.block < sparse.local_blocks ||
            sparse.keeps_distant(first_head + head, key / sparse.block);
   }
@@ -67,8 +77,9 @@ class Problem {
   }
 
   void check(Dice& dice) const {
-    const int heads = std::min(shape_.group, kTaskQueries);
-    const Sheet whole = solve({.task_heads = heads, .task_rows = kTaskQueries / heads}, dice);
+    const int queries = task_queries(shape_.size);
+    const int heads = std::min(shape_.group, queries);
+    const Sheet whole = solve({.task_heads = heads, .task_rows = queries / heads}, dice);
     for (int run = 0; run < std::ssize(runs_); ++run) {
       for (int row = 0; row < runs_[run].rows.size(); ++row) {
         for (int head = 0; head < shape_.query_heads(); ++head) {
@@ -76,23 +87,25 @@ class Problem {
         }
       }
     }
+    // A step takes all of an image.
+    const bool may_leave_rows = causal() && shape_.images.empty();
     for (const int task_segments : {0, dice.between(1, 2)}) {
       Cut cut{dice.one_of({16, 32, 48, 256}), dice.one_of({1, heads, dice.between(1, heads)}), 1,
               task_segments};
-      if (task_segments == 0) cut.task_rows = dice.between(1, kTaskQueries / cut.task_heads);
+      if (task_segments == 0) cut.task_rows = dice.between(1, queries / cut.task_heads);
       cut.last_rows = 3 * effort() * cut.task_rows;
       cut.coded = shape_.code_type.has_value();
-      if (causal()) cut.rows_to_come = dice.between(0, 3);
+      if (may_leave_rows) cut.rows_to_come = dice.between(0, 3);
       ASSERT_NO_FATAL_FAILURE(compare(solve(cut, dice), whole, cut));
     }
     const Cache cache{.head_size = shape_.size, .code = shape_.code_type ? Code::kInt8 : Code::kPlain};
     for (const Variant& variant : runtime().variants(0, Attention{.cache = cache})) {
       SCOPED_TRACE(variant.name);
       Cut cut{dice.one_of({16, 32, 48, 256}), dice.one_of({1, heads, dice.between(1, heads)})};
-      const int most_rows = 2 * (kTaskQueries / cut.task_heads);
+      const int most_rows = 2 * (queries / cut.task_heads);
       cut.task_rows = dice.one_of({most_rows, dice.between(1, most_rows)});
       cut.last_rows = 2 * effort() * cut.task_rows;
-      cut.rows_to_come = causal() ? dice.between(0, 3) : 0;
+      cut.rows_to_come = may_leave_rows ? dice.between(0, 3) : 0;
       cut.coded = shape_.code_type.has_value();
       cut.wide = true;
       cut.variant = variant.id;
@@ -160,12 +173,19 @@ class Problem {
     for (const auto [context, length] :
          causal() ? std::vector{VisiblePage{index, keys_[index].rows()}} : run.pages) {
       for (int position = 0; position < length; ++position) {
-        if (causal() && !shape_.sees(head, run.position + row, position)) continue;
+        if (causal() && !shape_.sees(head, run.position + row, position, length)) continue;
         const auto [score, magnitude] = dot(query, keys_[context].values(position, columns));
-        scores.push_back(score);
+        scores.push_back(shape_.soft_cap != 0 ? shape_.soft_cap * std::tanh(score / shape_.soft_cap) : score);
         largest = std::max(largest, magnitude);
         values.push_back(values_[context].values(position, columns));
       }
+    }
+    // Capping makes no error larger, and its own steps are on numbers of up to twice the cap.
+    largest += 2 * shape_.soft_cap;
+    if (!shape_.sinks.empty()) {
+      scores.push_back(shape_.sinks[head]);
+      largest = std::max(largest, std::abs(scores.back()));
+      values.emplace_back(shape_.size);
     }
     const double top = std::ranges::max(scores);
     for (double& score : scores) score = std::exp(score - top);
@@ -204,14 +224,18 @@ class Problem {
     }
   }
 
+  int image_end(const Run& run, int row) const {
+    return shape_.image_end(run.position + row, run.position + run.rows.size());
+  }
+
   void add_tasks(Work& work, const Run& run, Range rows, int table, const Cut& cut) const {
     const int page_segments = static_cast<int>(run.pages.size()) * ceil_div(longest(), kSegment);
     for (int first = rows.begin; first < rows.end; first += cut.task_rows) {
       AttentionTask task{run.rows.begin + first, std::min(cut.task_rows, rows.end - first),
                          run.position + first, table};
       const int oldest = shape_.window > 0 ? std::max(0, task.position + 1 - shape_.window) : 0;
-      const Range segments{oldest / kSegment,
-                           causal() ? ceil_div(task.position + task.rows, kSegment) : page_segments};
+      const int end = std::max(task.position + task.rows, image_end(run, first + task.rows - 1));
+      const Range segments{oldest / kSegment, causal() ? ceil_div(end, kSegment) : page_segments};
       task.merge = static_cast<int>(work.merges.size());
       if (cut.task_segments > 0) work.merges.push_back({work.slots, segments.size()});
       for (task.end_segment = segments.begin; task.end_segment < segments.end; work.tasks.push_back(task)) {
@@ -237,6 +261,7 @@ class Problem {
     }
 
     Sheet out(card_, card_.dtype(), rows_, shape_.query_heads() * shape_.size);
+    std::vector<int> image_ends;
     Sheet qkv = out;
     for (int index = 0; index < std::ssize(runs_); ++index) {
       const Run& run = runs_[index];
@@ -245,6 +270,8 @@ class Problem {
         qkv.set(run.rows.begin + i / qkv.width(), i % qkv.width(),
                 static_cast<float>(run.queries.at(i / qkv.width(), i % qkv.width())));
       }
+      for (int row = 0; row < run.rows.size() && !shape_.images.empty(); ++row)
+        image_ends.push_back(image_end(run, row));
       const int table = causal() ? index * table_size : static_cast<int>(work.blocks.size());
       if (causal()) write(cache, coded, index, run.position + rows.end, &work.blocks[table]);
       for (const auto [page, length] : run.pages)
@@ -271,6 +298,9 @@ class Problem {
                         .causal = causal(),
                         .window = shape_.window,
                         .sparse = {block, local_blocks, stride, head_step, shape_.first_head},
+                        .image_ends = card_.put(image_ends),
+                        .soft_cap = shape_.soft_cap,
+                        .sinks = card_.put(shape_.sinks),
                         .task_heads = cut.task_heads,
                         .merges = card_.put(work.merges),
                         .blocks = card_.put(work.blocks),
@@ -302,6 +332,9 @@ class Problem {
 Shape random_shape(Dice& dice) {
   Shape shape{dice.between(1, 2), dice.one_of({1, 1, 2, 3, 4, 7}), dice.one_of({1, 6, 8, 16, 24, 33})};
   if (dice.between(0, 2) == 0) shape.code_type = dice.one_of({DType::kInt8, DType::kFp8});
+  if (dice.between(0, 2) == 0) shape.soft_cap = dice.one_of({1.5F, 50.0F});
+  shape.sinks.resize(dice.between(0, 2) == 0 ? shape.query_heads() : 0);
+  for (float& sink : shape.sinks) sink = dice.real(-2, 8);
   return shape;
 }
 
@@ -346,7 +379,7 @@ TEST(AttentionKernel, Blocksparse) {
 }
 
 TEST(AttentionKernel, EveryWidthOfHead) {
-  const std::array sizes{2, 32, 48, 64, 65, 80, 96, 128, 129, 192, 255, kMaxHeadSize};
+  const std::array sizes{2, 32, 48, 64, 65, 80, 96, 128, 129, 192, 255, 257, kMaxHeadSize};
   int next = 0;
   for_random_cases(static_cast<int>(sizes.size() * half_types().size()), [&](Card& card, Dice& dice) {
     const int size = sizes[next++ / half_types().size() % sizes.size()];
@@ -354,6 +387,21 @@ TEST(AttentionKernel, EveryWidthOfHead) {
     check_causal(card, shape, dice.between(kSegment + 2, kSegment + 20), 6, dice);
     shape.code_type = dice.one_of({DType::kInt8, DType::kFp8});
     check_causal(card, shape, dice.between(kSegment + 2, kSegment + 20), 3, dice);
+  });
+}
+
+TEST(AttentionKernel, TheWidestHeadsHaveTasksOfHalfTheQueries) {
+  for_random_cases(1, [](Card& card, Dice& dice) { check_causal(card, {1, 8, kMaxHeadSize}, 30, 11, dice); });
+}
+
+// One image crosses into the next segment, and the next one follows at once.
+TEST(AttentionKernel, RowsSeeAllOfTheirImage) {
+  for_random_cases(8, [](Card& card, Dice& dice) {
+    Shape shape = random_shape(dice);
+    shape.window = dice.one_of({0, 5, 40});
+    const Range image{kSegment - dice.between(1, 20), kSegment + dice.between(1, 5)};
+    shape.images = {{1, 4}, image, {image.end, image.end + 3}};
+    check_causal(card, shape, image.end + dice.between(3, 4), 30, dice);
   });
 }
 
@@ -370,7 +418,7 @@ TEST(AttentionKernel, WritesTheCacheAsCacheWriteDoes) {
   for_random_cases(12, [](Card& card, Dice& dice) {
     constexpr int kRows = 3;
     constexpr int kBlockSize = 2 * kSegment;
-    const Shape shape{dice.between(1, 2), dice.one_of({1, 3, 7}), dice.one_of({6, 16, 33, 80, 160})};
+    const Shape shape{dice.between(1, 2), dice.one_of({1, 3, 7}), dice.one_of({6, 16, 33, 80, 160, 300})};
     const int heads = shape.query_heads() + 2 * shape.kv_heads;
     const Code code = dice.one_of({Code::kPlain, Code::kPlain, Code::kInt8, Code::kFp8});
     Sheet history = Sheet::random(card, kSegment + 9, 2 * shape.kv_heads * shape.size, dice);
@@ -378,13 +426,14 @@ TEST(AttentionKernel, WritesTheCacheAsCacheWriteDoes) {
     Sheet angles = Sheet::random_floats(card, kRows, 2 * (shape.size / dice.between(2, 3)), dice);
     const float* gain = dice.coin() ? Sheet::random_floats(card, 1, shape.size, dice).floats().data : nullptr;
     const int first = dice.between(0, kSegment - 1);
+    const bool values_are_keys = dice.coin();
     const int second = history.rows();
     const std::vector<AttentionTask> tasks{
         {0, 1, first, 0, 0, 1}, {1, 1, second, 1, 0, 1, 0}, {1, 1, second, 1, 1, 2, 1}, {}};
 
     const auto results = [&](bool fused) {
       Cache cache{nullptr, shape.kv_heads, shape.size, round_up(shape.size, kTile), kBlockSize, code};
-      Sheet memory(card, card.dtype(), cache.tile_of(2, 0, 0), cache.tile_halves(), kTile, true);
+      Sheet memory(card, card.dtype(), cache.tile_of(2, 0, 0), cache.unit_halves(), kTile, true);
       cache.data = memory.halves().data;
       for (const auto& [page, rows] : {std::pair(0, first), {1, second}}) {
         card.run(CacheWrite{.type = card.type(),
@@ -406,7 +455,10 @@ TEST(AttentionKernel, WritesTheCacheAsCacheWriteDoes) {
                              gain,
                              0.01F,
                              cache,
-                             card.put(std::vector<CachePlace>{{0, first}, {1, second}, {kNone}})};
+                             card.put(std::vector<CachePlace>{{0, first}, {1, second}, {kNone}}),
+                             0,
+                             values_are_keys,
+                             gain};
       if (!fused) card.run(write);
       Sheet out(card, card.dtype(), kRows, shape.query_heads() * shape.size);
       card.run(

@@ -25,12 +25,13 @@ void round_to_codes(std::span<float> values, const QuantizedRows& rows) {
 }  // namespace
 
 void DecodedWeights::read(const StoredTensor& tensor, Runs runs, std::byte* out) const {
-  const auto inputs = static_cast<int>(tensor.shape.back());
   const int64_t count = runs.length * runs.count;
   std::vector<std::byte> stored(size_of(source_.type_of(tensor)) * count);
   source_.read(tensor, runs, stored.data());
   convert_elements(source_.type_of(tensor), stored.data(), DType::kF32, out, count);
-  const WeightFormat format = tensor.shape.size() > 1 ? format_of_(tensor, inputs) : WeightFormat{};
+  if (tensor.shape.size() < 2) return;
+  const auto inputs = static_cast<int>(tensor.shape.back());
+  const WeightFormat format = format_of_(tensor, inputs);
   if (!format.is_quantized()) return;
 
   std::vector<float> order(inputs);
@@ -44,7 +45,16 @@ void DecodedWeights::read(const StoredTensor& tensor, Runs runs, std::byte* out)
     float* channel = reinterpret_cast<float*>(out) + first;
     std::vector<float> values(channel, channel + inputs);
     round_to_codes(values, {format, inputs, reinterpret_cast<std::byte*>(staged.data())});
-    for (int place = 0; place < inputs; ++place) channel[static_cast<int>(order[place])] = values[place];
+    float scale = 1;
+    if (format.code == Code::kNvFp4) {
+      const StoredTensor scales{tensor.name + std::string(kChannelScalesSuffix), {tensor.shape.front()}};
+      std::array<std::byte, sizeof(float)> bytes{};
+      const int64_t index = runs.first + first / runs.length * runs.stride + first % runs.length;
+      source_.read(scales, {index / inputs, 1}, bytes.data());
+      scale = load_element(source_.type_of(scales), bytes.data(), 0);
+    }
+    for (int place = 0; place < inputs; ++place)
+      channel[static_cast<int>(order[place])] = values[place] * scale;
   }
 }
 

@@ -18,20 +18,31 @@ struct Epilogue {
   bool bias = false;
   bool residual = false;
   bool logits = false;
+  bool scaled = false;  // by channel, and as a whole
 };
 
 constexpr float kLimit = 0.7F;  // of kGegelu
+constexpr float kScale = 0.6F;
 
 Epilogue random_epilogue(Dice& dice) {
   const auto activation = static_cast<Activation>(dice.between(0, static_cast<int>(Activation::kGegelu)));
-  return {activation, activation == Activation::kGegelu || dice.coin(), dice.coin(), dice.coin(),
-          dice.between(0, 3) == 0};
+  return {activation,
+          activation == Activation::kGegelu || dice.coin(),
+          dice.coin(),
+          dice.coin(),
+          dice.between(0, 3) == 0,
+          dice.coin()};
 }
 
 // Those of a decoder's layers, for which Hopper has kernels of their own.
 Epilogue decoders_epilogue(int index, Dice& dice) {
   const bool gated = index % 3 == 2;
-  return {gated ? Activation::kSilu : Activation::kIdentity, gated, dice.coin(), index % 3 == 1};
+  return {gated ? Activation::kSilu : Activation::kIdentity,
+          gated,
+          dice.coin(),
+          index % 3 == 1,
+          false,
+          index % 2 == 0};
 }
 
 // Of the sum of the terms' magnitudes. Hopper's tensor cores keep about 14 bits of a sum of FP8 products.
@@ -66,6 +77,7 @@ class Product {
         in_(Sheet::random(card, rows, inputs, dice, 2)),
         weights_(Sheet::random(card, channels, inputs, dice, 2 / std::sqrt(static_cast<float>(inputs)))),
         bias_(Sheet::random_floats(card, 1, channels, dice)),
+        channel_scales_(Sheet::random_floats(card, 1, channels, dice)),
         residual_(Sheet::random(card, rows, channels / spread(), dice)) {}
 
   // Then every sum is exact in any order, and one term too few or too many shows however long it is.
@@ -117,7 +129,9 @@ class Product {
                  .activation = epilogue_.activation,
                  .limit = kLimit,
                  .residual = epilogue_.residual ? residual_.halves() : Rows{},
-                 .timed_out = card_.timed_out()};
+                 .timed_out = card_.timed_out(),
+                 .scale = epilogue_.scaled ? kScale : 1,
+                 .channel_scales = epilogue_.scaled ? channel_scales_.floats().data : nullptr};
     whole_ = run({0, in_.rows()}, {0, weights_.rows()}, variant);
     if (codes_ && !fp8_inputs_) {
       operands_.weight = *codes_;
@@ -135,13 +149,15 @@ class Product {
                                       : (in_.width() + kSumSegments) * kAdditionLoss;
       const auto sum = [&](int channel) {
         const auto [value, magnitude] = dot(in, weights[channel]);
-        const Bounded product{value, loss * magnitude};
+        Bounded product{value, loss * magnitude};
+        if (epilogue_.scaled) product = product * Bounded{channel_scales_.at(0, channel)};
         return epilogue_.bias ? product + Bounded{bias_.at(0, channel)} : product;
       };
       for (int column = 0; column < whole_->width(); ++column) {
         const int gate = column / kGateGroup * kPanel + column % kGateGroup;
         Bounded y = epilogue_.gated ? gated(sum(gate), sum(gate + kGateGroup))
                                     : activated(epilogue_.activation, sum(column));
+        if (epilogue_.scaled && !epilogue_.gated) y = y * Bounded{kScale};
         if (epilogue_.residual) y = y + Bounded{residual_.at(row, column)};
         ASSERT_TRUE(whole_->holds(row, column, y)) << "with " << in_.width() << " inputs";
       }
@@ -176,6 +192,7 @@ class Product {
     linear.rows = rows.size();
     linear.weight.data += linear.weight.panel_offset(channels.begin / kTile);
     linear.weight.channels = round_up(channels.size(), kPanel);
+    if (epilogue_.scaled) linear.channel_scales += channels.begin;
     if (epilogue_.bias) linear.bias += channels.begin;
     if (epilogue_.residual)
       linear.residual.data = linear.residual.row(rows.begin) + channels.begin / spread();
@@ -211,6 +228,7 @@ class Product {
   Sheet in_;
   Sheet weights_;
   Sheet bias_;
+  Sheet channel_scales_;
   Sheet residual_;
   std::optional<Matrix> codes_;
   Linear operands_;
@@ -271,7 +289,9 @@ TEST(LinearKernel, CodesGiveTheBitsOfTheirValuesInEveryVariant) {
                            WeightFormat{Code::kInt4, 256, DType::kF32},
                            WeightFormat{Code::kInt8},
                            WeightFormat{Code::kInt8, 352, DType::kF16, true},
-                           WeightFormat{Code::kFp8, 64, DType::kF32}};
+                           WeightFormat{Code::kFp8, 64, DType::kF32},
+                           kMxFp4Format,
+                           kNvFp4Format};
   int next = 0;
   for_random_cases(formats.size(), [&](Card& card, Dice& dice) {
     const Epilogue epilogue =
@@ -334,6 +354,7 @@ TEST(LinearKernel, CodesGiveTheBitsOfTheirValuesInEveryFormat) {
     const int inputs = dice.one_of({1, 32, 33, 64, 96, 257, dice.between(300, 1700)});
     WeightFormat format = testing::random_format(dice);
     if (dice.between(0, 4) == 0) format.group = round_up(inputs, kQuantBlock);
+    if (dice.between(0, 4) == 0) format = dice.one_of({kMxFp4Format, kNvFp4Format});
     Product product(card, dice.between(1, 20), dice.between(1, 50), inputs, {.logits = true}, dice);
     product.quantize(format);
     product.check_whole();
@@ -361,8 +382,12 @@ TEST(LinearKernel, EveryEpilogue) {
   for_random_cases(2, [](Card& card, Dice& dice) {
     for (int activation = 0; activation <= static_cast<int>(Activation::kGegelu); ++activation) {
       for (int flags = 0; flags < 16; ++flags) {
-        const Epilogue epilogue{static_cast<Activation>(activation), (flags & 1) != 0, (flags & 2) != 0,
-                                (flags & 4) != 0, (flags & 8) != 0};
+        const Epilogue epilogue{static_cast<Activation>(activation),
+                                (flags & 1) != 0,
+                                (flags & 2) != 0,
+                                (flags & 4) != 0,
+                                (flags & 8) != 0,
+                                dice.coin()};
         if (epilogue.activation == Activation::kGegelu && !epilogue.gated) continue;
         const int channels = epilogue.gated ? kPanel * dice.between(1, 3) : dice.between(1, 40);
         Product product(card, dice.between(1, 18), channels, dice.between(1, 70), epilogue, dice);

@@ -2,6 +2,7 @@
 
 #include <numeric>
 
+#include "backend/activations.h"
 #include "codes.h"
 #include "graph/step.h"
 #include "support/formats.h"
@@ -81,6 +82,86 @@ TEST(RowKernels, Norm) {
   });
 }
 
+TEST(RowKernels, NormOfRunsWithAResidualAndAScale) {
+  for_random_cases(6, [](Card& card, Dice& dice) {
+    const int run = kTile * dice.between(1, 20);
+    const int runs = dice.between(1, 4);
+    Sheet in = Sheet::random(card, 2, run * runs, dice);
+    Sheet residual = Sheet::random(card, 2, in.width(), dice);
+    Sheet gain = Sheet::random_floats(card, 1, run, dice);
+    Sheet out(card, card.dtype(), 2, in.width());
+    card.run(Norm{card.type(),
+                  in.halves(),
+                  2,
+                  run,
+                  gain.floats().data,
+                  nullptr,
+                  1e-5F,
+                  out.halves(),
+                  {},
+                  runs,
+                  residual.halves(),
+                  card.put(std::vector{0.7F})});
+    out.fetch();
+    for (int index = 0; index < 2 * runs; ++index) {
+      const int row = index / runs;
+      const int first = index % runs * run;
+      const auto unit = normalized(exactly(in, row, {first, first + run}), gain, nullptr, 1e-5F);
+      for (int i = 0; i < run; ++i)
+        ASSERT_TRUE(
+            out.holds(row, first + i, (unit[i] + Bounded{residual.at(row, first + i)}) * Bounded{0.7F}));
+    }
+  });
+}
+
+TEST(RowKernels, Elementwise) {
+  for_random_cases(14, [](Card& card, Dice& dice) {
+    Sheet in = Sheet::random(card, 2, random_width(dice), dice, 3);
+    Sheet factor = Sheet::random(card, 2, in.width(), dice);
+    const bool clamps = dice.coin();
+    const bool multiplies = dice.coin();
+    const auto activation = static_cast<Activation>(dice.between(0, static_cast<int>(Activation::kRelu)));
+    Sheet out(card, card.dtype(), 2, in.width());
+    card.run(Elementwise{card.type(), in.halves(), 2, in.width(),
+                         clamps ? card.put(std::vector{-0.5F}) : nullptr,
+                         clamps ? card.put(std::vector{1.2F}) : nullptr, activation,
+                         multiplies ? factor.halves() : Rows{}, out.halves()});
+    out.fetch();
+    for (int row = 0; row < 2; ++row) {
+      for (int i = 0; i < in.width(); ++i) {
+        const auto x = static_cast<float>(in.at(row, i));
+        const Bounded y{numeric::activate(activation, clamps ? std::clamp(x, -0.5F, 1.2F) : x)};
+        ASSERT_TRUE(out.holds(row, i, y * Bounded{multiplies ? factor.at(row, i) : 1}));
+      }
+    }
+  });
+}
+
+TEST(RowKernels, PoolRows) {
+  for_random_cases(8, [](Card& card, Dice& dice) {
+    const int group = dice.one_of({1, 4, 9});
+    const int width = random_width(dice);
+    Sheet in = Sheet::random(card, 2 * group, width, dice);
+    Sheet bias = Sheet::random_floats(card, 1, width, dice);
+    Sheet gain = Sheet::random_floats(card, 1, width, dice);
+    const bool standardizes = dice.coin();
+    Sheet out(card, card.dtype(), 2, width);
+    card.run(PoolRows{card.type(), in.halves(), 2, width, group, 0.3F,
+                      standardizes ? bias.floats().data : nullptr,
+                      standardizes ? gain.floats().data : nullptr, out.halves()});
+    out.fetch();
+    for (int row = 0; row < 2; ++row) {
+      for (int i = 0; i < width; ++i) {
+        Bounded y;
+        for (int member = 0; member < group; ++member) y = y + Bounded{in.at(row * group + member, i)};
+        y = y * Bounded{0.3F};
+        ASSERT_TRUE(
+            out.holds(row, i, standardizes ? (y + Bounded{-bias.at(0, i)}) * Bounded{gain.at(0, i)} : y));
+      }
+    }
+  });
+}
+
 TEST(RowKernels, NormRoundsItsOutputToFp8AsAProductWould) {
   if (!runtime().facts(0).has_fp8) GTEST_SKIP() << "the card has no FP8 tensor cores";
   for_random_cases(10, [](Card& card, Dice& dice) {
@@ -115,7 +196,10 @@ TEST(RowKernels, Embed) {
     const int width = std::min(random_width(dice), 2100);
     Sheet table = Sheet::random(card, dice.between(1, 40), width, dice);
     const Matrix stored =
-        dice.coin() ? put_matrix(card, table) : put_codes(card, table, testing::random_format(dice));
+        dice.coin() ? put_matrix(card, table)
+                    : put_codes(card, table,
+                                dice.one_of({testing::random_format(dice), testing::random_format(dice),
+                                             kMxFp4Format, kNvFp4Format}));
     const Range owned = Range{0, table.rows()} + dice.one_of({0, 32});
     Sheet features(card, DType::kF32, 3, width, 1);
     for (int i = 0; i < 3 * width; ++i) features.set(i / width, i % width, dice.real(-1, 1));
@@ -185,10 +269,11 @@ TEST(RowKernels, Pick) {
     Sheet out(card, card.dtype(), rows, column + in.width() * step + 20);
     Rows target = out.halves();
     target.data += column;
-    card.run(Pick{in.halves(), in.width(), card.put(list), group, rows, step, target});
+    const bool listed = dice.between(0, 3) > 0;
+    card.run(Pick{in.halves(), in.width(), listed ? card.put(list) : nullptr, group, rows, step, target});
     out.fetch();
     for (int row = 0; row < rows; ++row) {
-      const int source = list[row * group];
+      const int source = listed ? list[row * group] : row;
       const auto picked = source < 0 ? std::vector<Half>(in.width()) : in.bits(source, {0, in.width()});
       std::vector<Half> expected(out.width(), kPoison);
       for (int i = 0; i < in.width(); ++i) expected[column + i * step] = picked[i];
@@ -240,16 +325,18 @@ TEST(RowKernels, ConvertRoundsAsTheHostDoes) {
 TEST(RowKernels, RopeAngles) {
   for_random_cases(8, [](Card& card, Dice& dice) {
     const int pairs = dice.one_of({1, 3, 48, 128});
-    const std::vector<int> positions{0, 1, dice.between(2, 4096), 131071, 1 << 20};
+    const std::vector<int> positions{0, 1, dice.between(2, 4096), 131071, 1 << 20, 7};
+    const int axes = pairs % 2 == 0 ? dice.between(1, 2) : 1;
     Sheet frequencies = Sheet::random_floats(card, 1, pairs, dice);
     const float magnitude = dice.one_of({1.0F, 1.19F});
-    Sheet out(card, DType::kF32, static_cast<int>(positions.size()), 2 * pairs);
+    Sheet out(card, DType::kF32, static_cast<int>(positions.size()) / axes, 2 * pairs);
     card.run(RopeAngles{card.put(positions), out.rows(), frequencies.floats().data, pairs, magnitude,
-                        out.floats()});
+                        out.floats(), 1, axes});
     out.fetch();
     for (int row = 0; row < out.rows(); ++row) {
       for (int pair = 0; pair < pairs; ++pair) {
-        const double angle = static_cast<float>(positions[row] * frequencies.at(0, pair));
+        const double angle =
+            static_cast<float>(positions[row * axes + pair / (pairs / axes)] * frequencies.at(0, pair));
         // CUDA documents sinf and cosf to two units in the last place.
         ASSERT_TRUE(out.holds(row, pair, Bounded{std::cos(angle), 0x1p-23} * Bounded{magnitude}));
         ASSERT_TRUE(out.holds(row, pairs + pair, Bounded{std::sin(angle), 0x1p-23} * Bounded{magnitude}));
@@ -264,13 +351,17 @@ TEST(RowKernels, AdjustLogits) {
     const float scale = dice.one_of({1.0F, 0.3F});
     std::vector<int> banned(dice.one_of({0, 1, 700}));
     for (int& token : banned) token = dice.between(0, before.width() - 1);
+    const float cap = dice.one_of({0.0F, 4.0F});
     Sheet logits = before;
     card.run(AdjustLogits{logits.floats(), logits.rows(), logits.width(), scale, card.put(banned),
-                          static_cast<int>(banned.size())});
+                          static_cast<int>(banned.size()), cap});
     logits.fetch();
     for (int row = 0; row < logits.rows(); ++row) {
       std::vector<double> expected = before.values(row, {0, before.width()});
-      for (double& logit : expected) logit = static_cast<float>(logit * scale);
+      for (double& logit : expected) {
+        const auto scaled = static_cast<float>(logit * scale);
+        logit = cap != 0 ? numeric::soft_cap(scaled, cap) : scaled;
+      }
       for (const int token : banned) expected[token] = -INFINITY;
       ASSERT_EQ(logits.values(row, {0, before.width()}), expected);
     }
@@ -371,6 +462,9 @@ TEST(RowKernels, CacheWrite) {
       write.query_gain = query_gain.floats().data;
       write.key_gain = key_gain.floats().data;
     }
+    Sheet value_gain = Sheet::random_floats(card, 1, size, dice);
+    if (dice.coin()) write.value_gain = value_gain.floats().data;
+    write.values_are_keys = dice.coin();
     const bool placed = dice.between(0, 3) > 0;
     std::vector<CachePlace> places;
     for (const int place : random_places(rows, kBlocks * cache.block_size(), dice)) {
@@ -401,12 +495,16 @@ TEST(RowKernels, CacheWrite) {
       for (int head = 0; head < kv_heads; ++head, written += 2) {
         const auto [key_row, value_row] = cache.rows_of(places[row], head);
         std::vector<Bounded> key = prepared(row, query_heads + head, key_gain);
-        std::vector<double> value =
-            given.values(row, (Range{head, head + 1} + query_heads + kv_heads) * size);
+        const int value_head = query_heads + (write.values_are_keys ? 0 : kv_heads) + head;
+        std::vector<Bounded> value = exactly(given, row, Range{value_head, value_head + 1} * size);
+        if (write.value_gain != nullptr) value = normalized(value, value_gain, nullptr, write.epsilon);
         key.resize(cache.padded_size());
         value.resize(cache.padded_size());
         for (int i = 0; i < cache.padded_size(); ++i) ASSERT_TRUE(cache.sheet().holds(key_row, i, key[i]));
-        ASSERT_EQ(cache.sheet().values(value_row, {0, cache.padded_size()}), value);
+        for (int i = 0; i < cache.padded_size(); ++i) {
+          ASSERT_TRUE(cache.sheet().holds(value_row, i, value[i]));
+          ASSERT_TRUE(write.value_gain != nullptr || cache.sheet().at(value_row, i) == value[i].value);
+        }
       }
     }
     for (int row = 0; row < cache.sheet().rows(); ++row) {

@@ -57,7 +57,8 @@ class Launch {
   }
 
   bool is_possible() const {
-    return p_.stages >= kLeastStages && (!kernel_.tiled || has_tiled_epilogue(p_.op));
+    return p_.stages >= kLeastStages &&
+           (kernel_.tiled ? has_tiled_epilogue(p_.op) : p_.op.experts.count == 0);
   }
 
   Status enqueue(const Queue& queue) {
@@ -81,13 +82,14 @@ class Launch {
   }
 
  private:
-  int row_tiles() const { return tiles_of(p_.op.rows, kernel_.rows); }
+  int row_tiles() const { return product::most_row_tiles(p_.op, kernel_.rows); }
   int outputs_bytes() const { return kernel_.tiled ? kTiledGroups * kernel_.rows * output_bytes(p_.op) : 0; }
 
   Status describe_weights(const Target& target) {
     const Matrix& matrix = p_.op.weight;
     const int64_t panel_halves = matrix.panel_offset(1);
-    const Dimension panels{matrix.channels / kTile, p_.panels, 2 * panel_halves};
+    const Dimension panels{int64_t{std::max(1, p_.op.experts.count)} * (matrix.channels / kTile), p_.panels,
+                           2 * panel_halves};
     if (matrix.codes.code == Code::kPlain) {
       return describe(target, p_.weights, matrix.data, true,
                       {{kDepth, kDepth, 2}, {panel_halves / kDepth, kTile, kLineBytes}, panels});
@@ -164,6 +166,15 @@ void add_variants(Variants& variants, const Linear& op) {
   }
 }
 
-Status enqueue(const Queue& queue, const Linear& op) { return Launch(op, op.variant).enqueue(queue); }
+Status enqueue(const Queue& queue, const Linear& operands) {
+  Linear op = operands;
+  // The copy engine takes only consecutive rows.
+  if (op.experts.sources != nullptr) {
+    const Pick gather{op.in, op.weight.inputs, op.experts.sources, 1, op.rows, 1, op.experts.gathered};
+    if (const Status status = gpu::enqueue(queue, gather); status != kSuccess) return status;
+    op.in = gather.out;
+  }
+  return Launch(op, op.variant).enqueue(queue);
+}
 
 }  // namespace tenon::gpu::hopper

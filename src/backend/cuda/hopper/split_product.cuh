@@ -22,7 +22,7 @@ __device__ inline void add_up_segments(const Product& p, int tile_rows, int firs
     const int row = at / channels;
     const int channel = at % channels;
     if (first_channel + channel >= op.weight.channels) continue;
-    product::finish_piece(op, first_row + row, first_channel + channel, [&](int further) {
+    product::finish_piece(op, 0, first_row + row, first_channel + channel, [&](int further) {
       const uint32_t place = first_line() + 4 * (row * sums_stride(p.panels) + channel + further);
       Floats parts[kSumSegments] = {};
 #pragma unroll
@@ -33,7 +33,7 @@ __device__ inline void add_up_segments(const Product& p, int tile_rows, int firs
       }
       Floats total{};
 #pragma unroll
-      for (const Floats& part : parts) product::add_to(total, part);
+      for (const Floats& part : parts) add_to(total, part);
       return total;
     });
   }

@@ -2,6 +2,7 @@
 
 #include "backend/cuda/epilogue.cuh"
 #include "backend/cuda/hopper/product_ring.cuh"
+#include "backend/cuda/row_tiles.cuh"
 
 // Products with many rows. Each block takes tiles of 128 channels until none is left, and a tile's segments
 // in turn. Two warpgroups sum, and one thread of a third feeds them. A tile's outputs leave through the copy
@@ -14,46 +15,61 @@ constexpr int kTiledChannels = kTiledGroups * kGroupChannels;
 // The epilogues that decoders use. Another would be unrolled for each of up to 96 sums.
 inline bool has_tiled_epilogue(const Linear& op) {
   if (op.logits.data != nullptr) return false;
-  return op.gated ? op.activation == Activation::kSilu && op.residual.data == nullptr
-                  : op.activation == Activation::kIdentity;
+  if (!op.gated) return op.activation == Activation::kIdentity;
+  return op.residual.data == nullptr &&
+         (op.activation == Activation::kSilu || op.activation == Activation::kGeluTanh ||
+          op.activation == Activation::kGegelu);
 }
 
 // Of one row of a warpgroup's outputs.
 TENON_PORTABLE inline int output_bytes(const Linear& op) { return op.gated ? kLineBytes / 2 : kLineBytes; }
 
-// The order in which clusters take tiles: down a band of rows, and then across. So the tiles that run
-// together have few rows and few weights among them, and the L2 cache holds both.
+using product::RowTile;
+
+// The order in which clusters take tiles: expert by expert, down a band of rows, and then across. So the
+// tiles that run together have few rows and few weights among them, and the L2 cache holds both.
 template <int kRows>
 class TileOrder {
  public:
   __device__ explicit TileOrder(const Product& p)
-      : cluster_(p.cluster),
-        down_(tiles_of(p.op.rows, kRows)),
-        across_(tiles_of(p.op.weight.channels, kTiledChannels * cluster_)) {}
+      : op_(p.op), cluster_(p.cluster), across_(tiles_of(p.op.weight.channels, kTiledChannels * cluster_)) {}
 
   template <typename Visit>
   __device__ void for_own(const Visit& visit) const {
     const int clusters = static_cast<int>(gridDim.x) / cluster_;
+    const bool is_routed = op_.experts.count > 0;
 #pragma unroll 1
-    for (int tile = first(); tile < down_ * across_; tile += clusters) visit(row(tile), channel(tile));
+    for (int expert = 0, tile = first(); expert < max(1, op_.experts.count);) {
+      const int begin = is_routed ? op_.experts.starts[expert] : 0;
+      const int end = is_routed ? op_.experts.starts[expert + 1] : op_.rows;
+      const int down = tiles_of(end - begin, kRows);
+      if (tile < down * across_) {
+        visit(RowTile{expert, begin + row(tile, down), end}, channel(tile, down));
+        tile += clusters;
+      } else {
+        tile -= down * across_;
+        ++expert;
+      }
+    }
   }
-  __device__ int first_channel() const { return channel(first()); }
+  // Without experts.
+  __device__ int first_channel() const { return channel(first(), tiles_of(op_.rows, kRows)); }
 
  private:
   static constexpr int kBand = 8;
 
   __device__ int first() const { return block_x() / cluster_; }
   __device__ int above(int tile) const { return tile / (kBand * across_) * kBand; }
-  __device__ int height(int tile) const { return min(kBand, down_ - above(tile)); }
-  __device__ int row(int tile) const {
-    return (above(tile) + tile % (kBand * across_) % height(tile)) * kRows;
+  __device__ int height(int tile, int down) const { return min(kBand, down - above(tile)); }
+  __device__ int row(int tile, int down) const {
+    return (above(tile) + tile % (kBand * across_) % height(tile, down)) * kRows;
   }
-  __device__ int channel(int tile) const {
-    return (tile % (kBand * across_) / height(tile) * cluster_ + block_x() % cluster_) * kTiledChannels;
+  __device__ int channel(int tile, int down) const {
+    return (tile % (kBand * across_) / height(tile, down) * cluster_ + block_x() % cluster_) * kTiledChannels;
   }
 
+  const Linear& op_;
   int cluster_;
-  int down_;
   int across_;
 };
 
@@ -76,23 +92,32 @@ class Outputs {
     ptx::load_box(rows_, p_.residual, residual_arrived(group_), channel, first_row);
   }
 
-  __device__ void finish(Waiter& waiter, int first_row, int channel, float (&sums)[kRows / 2]) {
+  __device__ void finish(Waiter& waiter, const RowTile& tile, int channel, float (&sums)[kRows / 2]) {
     const Linear& op = p_.op;
-    add_bias(channel + panel() * kTile, sums);
+    scale_and_add_bias(tile.expert, channel + panel() * kTile, sums);
     if (op.residual.data != nullptr) {
       waiter.wait(residual_arrived(group_), parity_);
       parity_ ^= 1;
     } else {
       ptx::sync_threads(1 + group_, kGroupThreads);
     }
-    if (op.gated) {
-      write_gated(sums);
-    } else {
+    if (!op.gated) {
       write_plain(sums);
+    } else if (op.activation == Activation::kSilu) {
+      write_gated<Activation::kSilu>(sums);
+    } else if (op.activation == Activation::kGeluTanh) {
+      write_gated<Activation::kGeluTanh>(sums);
+    } else {
+      write_gated<Activation::kGegelu>(sums);
     }
     ptx::fence_shared_for_async();
     ptx::sync_threads(1 + group_, kGroupThreads);
-    if (leads()) ptx::store_box(p_.out, rows_, op.gated ? channel / 2 : channel, first_row);
+    const int column = op.gated ? channel / 2 : channel;
+    if (op.experts.count > 0 && tile.first_row + kRows > tile.end_row) {
+      store_own_rows(tile, column);
+    } else if (leads()) {
+      ptx::store_box(p_.out, rows_, column, tile.first_row);
+    }
   }
 
   __device__ static void end() {
@@ -103,22 +128,56 @@ class Outputs {
   __device__ static bool leads() { return thread() % kGroupThreads == 0; }
   __device__ static int panel() { return warp() % kGroupWarps; }
 
-  __device__ void add_bias(int first_channel, float (&sums)[kRows / 2]) const {
-    if (p_.op.bias == nullptr || first_channel >= p_.op.weight.channels) return;
-    const float bias[] = {p_.op.bias[first_channel + row_of(0)], p_.op.bias[first_channel + row_of(1)]};
+  __device__ void scale_and_add_bias(int expert, int first_channel, float (&sums)[kRows / 2]) const {
+    const Linear& op = p_.op;
+    if (first_channel >= op.weight.channels) return;
+    const int stored = expert * op.weight.channels + first_channel;
+    if (op.channel_scales != nullptr) {
+      const float scales[] = {op.channel_scales[stored + row_of(0)], op.channel_scales[stored + row_of(1)]};
 #pragma unroll
-    for (int i = 0; i < kRows / 2; ++i) sums[i] += bias[lane_row_of(i)];
+      for (int i = 0; i < kRows / 2; ++i) sums[i] *= scales[lane_row_of(i)];
+    }
+    if (op.bias != nullptr) {
+      const float bias[] = {op.bias[stored + row_of(0)], op.bias[stored + row_of(1)]};
+#pragma unroll
+      for (int i = 0; i < kRows / 2; ++i) sums[i] += bias[lane_row_of(i)];
+    }
+    if (op.gated || op.scale == 1) return;
+#pragma unroll
+    for (float& sum : sums) sum *= op.scale;
   }
 
-  // Each takes 16 rows at a time. Half lines have the copy engine's 64-byte swizzle.
+  // Half lines have the copy engine's 64-byte swizzle.
+  __device__ Piece* gated_piece(int row, int piece) const {
+    return pointer_to<Piece>(rows_ + row * kLineBytes / 2) + (piece ^ (row / 2 % 4));
+  }
+
+  // The copy engine would also store over the next expert's rows.
+  __device__ void store_own_rows(const RowTile& tile, int first_column) const {
+    const Linear& op = p_.op;
+    const int pieces = output_bytes(op) / static_cast<int>(sizeof(Piece));
+    const int piece = thread() % pieces;
+    const int column = first_column + piece * kPieceHalves;
+    if (column >= op.weight.channels / (op.gated ? 2 : 1)) return;
+#pragma unroll 1
+    for (int row = thread() % kGroupThreads / pieces; tile.first_row + row < tile.end_row;
+         row += kGroupThreads / pieces) {
+      *reinterpret_cast<Piece*>(op.out.row(tile.first_row + row) + column) =
+          *(op.gated ? gated_piece(row, piece)
+                     : pointer_to<Piece>(rows_) + swizzled(row, piece * kPieceHalves) / kPieceHalves);
+    }
+  }
+
+  // Each takes 16 rows at a time.
+  template <Activation kActivation>
   __device__ void write_gated(const float (&sums)[kRows / 2]) const {
 #pragma unroll
     for (int i = 0; i < kRows / 2; i += Sums::kCount) {
-      const auto gated = [&](int j) { return product::silu(sums[i + j]) * sums[i + j + 2]; };
+      const auto gated = [&](int j) {
+        return product::apply_gate(kActivation, p_.op.limit, sums[i + j], sums[i + j + 2]);
+      };
       const uint32_t words[] = {pack<kType>(gated(0), gated(1)), pack<kType>(gated(4), gated(5))};
-      const int row = 2 * i + lane() % kTile;
-      ptx::stmatrix_transposed(pointer_to<Piece>(rows_ + row * kLineBytes / 2) + (panel() ^ (row / 2 % 4)),
-                               words);
+      ptx::stmatrix_transposed(gated_piece(2 * i + lane() % kTile, panel()), words);
     }
   }
 
@@ -149,7 +208,7 @@ class Outputs {
 template <HalfType kType, typename Weights, int kRows>
 __device__ void sum_tiles(const Product& p, ProductRing<Weights, kRows, true>& ring, int group) {
   Outputs<kType, kRows> outputs(p, group);
-  TileOrder<kRows>(p).for_own([&](int first_row, int first_channel) {
+  TileOrder<kRows>(p).for_own([&](const RowTile& tile, int first_channel) {
     const int channel = first_channel + group * kGroupChannels;
     float totals[kRows / 2] = {};
 #pragma unroll 1
@@ -158,14 +217,14 @@ __device__ void sum_tiles(const Product& p, ProductRing<Weights, kRows, true>& r
       ring.template sum<kType>(group, min(p.segment_steps, p.steps - first), sums);
 #pragma unroll
       for (int i = 0; i < kRows / 2; ++i) totals[i] += sums[i];
-      if (first == 0) outputs.begin(ring, first_row, channel);
+      if (first == 0) outputs.begin(ring, tile.first_row, channel);
     }
     if constexpr (Weights::kFp8Inputs) {
 #pragma unroll
       for (int i = 0; i < kRows / 2; ++i)
-        totals[i] *= p.op.fp8.scales[min(first_row + row_of_sum(i), p.op.rows - 1)];
+        totals[i] *= p.op.fp8.scales[min(tile.first_row + row_of_sum(i), p.op.rows - 1)];
     }
-    outputs.finish(ring, first_row, channel, totals);
+    outputs.finish(ring, tile, channel, totals);
   });
   outputs.end();
 }
@@ -180,7 +239,8 @@ __global__ void __launch_bounds__((kTiledGroups + 1) * kGroupThreads, 1)
   if (feeds) {
     for (int i = 0; i < kTiledGroups; ++i) ptx::barrier_init(Outputs<kType, kRows>::residual_arrived(i), 1);
     ring.init();
-    ahead = ring.fetch_ahead(0, p.steps, TileOrder<kRows>(p).first_channel());
+    // Which experts have rows is not known until the kernel before has ended.
+    if (p.op.experts.count == 0) ahead = ring.fetch_ahead(0, p.steps, TileOrder<kRows>(p).first_channel());
   }
   ptx::sync_cluster();
   follow_previous_kernel();
@@ -188,8 +248,8 @@ __global__ void __launch_bounds__((kTiledGroups + 1) * kGroupThreads, 1)
   if (group == kTiledGroups) {
     ptx::give_up_registers<40>();
     if (feeds) {
-      TileOrder<kRows>(p).for_own([&](int first_row, int first_channel) {
-        ring.fetch(0, p.steps, ahead, first_row, first_channel);
+      TileOrder<kRows>(p).for_own([&](const RowTile& tile, int first_channel) {
+        ring.fetch(0, p.steps, ahead, tile.first_row, tile.expert * p.op.weight.channels + first_channel);
         ahead = 0;
       });
     }

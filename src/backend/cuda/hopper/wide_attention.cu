@@ -100,6 +100,8 @@ class Queries {
     ptx::fence_shared_for_async();
     ptx::sync_threads(kLoaded + group, kGroupThreads);
     if (group == 1) pass_turn();
+#pragma unroll
+    for (int r = 0; r < kLaneRows; ++r) softmax_[r] = first_softmax(op, own, warp() * kTile + row_of(r));
   }
 
   __device__ void see(int segment) {
@@ -113,6 +115,7 @@ class Queries {
       }
     });
 
+    cap_scores(op_, scores);
     if (!own_.sees_all(segment)) {
 #pragma unroll
       for (int r = 0; r < kLaneRows; ++r)
@@ -276,9 +279,10 @@ void add_variants(Variants& variants, const Attention& op) {
 Status enqueue_wide_tasks(const Queue& queue, const Attention& op) {
   const Cache& cache = op.cache;
   WideAttention p{.op = op};
-  const Status status =
-      describe_rows(queue.target, p.cache, {cache.data, cache.padded_size}, cache.padded_size,
-                    int64_t{2} * cache.blocks * cache.heads * cache.block_size, kDepth, kTile);
+  // Other layers' tiles lie between this one's, and none need follow its last.
+  const int64_t tiles = cache.tile_of(cache.blocks - 1, 0, 0) + cache.own_units();
+  const Status status = describe_rows(queue.target, p.cache, {cache.data, cache.padded_size},
+                                      cache.padded_size, 2 * tiles * kTile, kDepth, kTile);
   if (status != kSuccess) return status;
   return cache.padded_size <= kDepth ? enqueue_as<1>(queue, p) : enqueue_as<2>(queue, p);
 }
