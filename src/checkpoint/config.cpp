@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <nlohmann/json.hpp>
 
+#include <cmath>
 #include "base/error.h"
 #include "base/json_field.h"
 
@@ -68,6 +69,8 @@ double Config::positive(const std::string& key, std::optional<double> fallback) 
   const Json* value = find(key);
   if (!value && fallback) return *fallback;
   if (!value || !value->is_number() || value->get<double>() <= 0) reject(key, "it must be a positive number");
+  if (!std::isnormal(static_cast<float>(value->get<double>())))
+    reject(key, "it is beyond the range of float32");
   return value->get<double>();
 }
 

@@ -7,6 +7,7 @@
 #include "engine/check_request.h"
 #include "frontend/document.h"
 #include "frontend/prompt/media_prompt.h"
+#include "frontend/reasoning.h"
 #include "frontend/telemetry/trace.h"
 #include "frontend/tool_choice.h"
 #include "text/template/model_files.h"
@@ -57,6 +58,8 @@ Frontend::Frontend(const std::filesystem::path& model_folder, const std::filesys
   engine_ = std::make_unique<Engine>(model_folder, engine_options, std::move(hooks));
   metrics_ = std::make_unique<Metrics>(model_name(), engine_options, *engine_, pool_, tracer_.get());
   text.get();
+  if (tokenizer_ && options_.reasoning_parser.empty())
+    options_.reasoning_parser = implied_reasoning_parser(*tokenizer_);
   check_defaults(defaults_, engine_->limits());
   prepare_for_media(tokenizer_folder);
   if (tokenizer_ && !options_.trust_request_special_tokens) {

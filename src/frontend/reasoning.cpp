@@ -6,6 +6,13 @@
 
 namespace tenon {
 
+std::string_view implied_reasoning_parser(const Tokenizer& tokenizer) {
+  for (const ReasoningSyntax& syntax : reasoning_syntaxes()) {
+    if (!syntax.telltale.empty() && tokenizer.token_id(syntax.telltale)) return syntax.name;
+  }
+  return {};
+}
+
 std::optional<Thinking> thinking_after_prompt(const Frontend& frontend, const Field& request,
                                               const GenerationRequest& generation) {
   if (frontend.options().reasoning_parser.empty()) return std::nullopt;

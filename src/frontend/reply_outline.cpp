@@ -131,8 +131,9 @@ void outline_reply(const ReplyRules& rules, std::span<const Tool> optional_tools
     if (may_reason) calls.allow_marked_from(reasoning);
   }
   outline.begin_like(rules.thinking == Thinking::kOpen ? reasoning : answer);
-  if (may_reason && rules.thinking == Thinking::kUndecided)
-    outline.connect(0, rules.reasoning->opener, reasoning);
+  if (!may_reason || rules.thinking != Thinking::kUndecided) return;
+  outline.connect(0, rules.reasoning->opener, reasoning);
+  if (!rules.reasoning->answer_opener.empty()) outline.connect(0, rules.reasoning->answer_opener, answer);
 }
 
 }  // namespace tenon

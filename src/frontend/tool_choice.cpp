@@ -117,8 +117,9 @@ ReplyRules read_reply_rules(const Frontend& frontend, const Field& request, Gene
   outline_reply(rules, may_choose ? tools : std::span<const Tool>(), generation.format);
   const Tokenizer& tokenizer = frontend.tokenizer_for("messages");
   for (const std::string_view marker : markers) {
-    const std::optional<TokenId> token = tokenizer.token_id(marker);
-    if (token && tokenizer.is_special(*token)) generation.marker_tokens.push_back(*token);
+    for (const TokenId token : tokenizer.added_tokens_in(marker)) {
+      if (tokenizer.is_special(token)) generation.marker_tokens.push_back(token);
+    }
   }
   return rules;
 }

@@ -165,8 +165,11 @@ std::shared_ptr<Compiled> compiled_from(Language language, std::shared_ptr<const
     }
   }
   for (TokenId token = 0; !markers.empty() && token < tokens->size(); ++token) {
-    if (!tokens->is_text(token) && markers.contains(tokens->bytes_of(token)))
-      compiled->marker_tokens.push_back(token);
+    if (tokens->is_text(token) || tokens->bytes_of(token).empty()) continue;
+    const auto spells = [&](std::string_view marker) {
+      return marker.find(tokens->bytes_of(token)) != marker.npos;
+    };
+    if (std::ranges::any_of(markers, spells)) compiled->marker_tokens.push_back(token);
   }
   compiled->language = std::make_shared<const Language>(std::move(language));
   compiled->tokens = std::move(tokens);

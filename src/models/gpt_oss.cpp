@@ -47,6 +47,7 @@ Model read_gpt_oss(const Config& config) {
   };
 
   Model model = llama_model(oss);
+  model.dtype = DType::kBF16;
   for (const std::string& name : {expert.up, expert.down}) {
     model.stacked_tensors.push_back(
         {fmt::format(".experts.{}", name), {fmt::format(".experts.{}.{}", kEachExpert, name)}, true});

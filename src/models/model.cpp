@@ -14,10 +14,10 @@
 namespace tenon {
 namespace {
 
-DType dtype_of(const Config& config) {
+DType dtype_of(const Config& config, DType usual) {
   const std::string key = config.has("dtype") ? "dtype" : "torch_dtype";
-  if (!config.has(key) && config.has("text_config")) return dtype_of(config.part("text_config"));
-  const auto dtype = parse_dtype(config.text(key, "float32"));
+  if (!config.has(key) && config.has("text_config")) return dtype_of(config.part("text_config"), usual);
+  const auto dtype = parse_dtype(config.text(key, std::string(name_of(usual))));
   if (!dtype) config.reject(key, "only bfloat16, float16 and float32 are supported");
   return *dtype;
 }
@@ -46,7 +46,7 @@ Model read_model(const Config& config) {
   const Architecture& architecture = architecture_of(config);
   Model model = architecture.read(config);
   model.architecture = architecture.name;
-  model.dtype = dtype_of(config);
+  model.dtype = dtype_of(config, model.dtype);
   read_quantization(config, model);
   return model;
 }

@@ -42,7 +42,7 @@ struct Model {
   std::optional<int> short_rope_length;
   bool ties_embeddings = false;
   std::string architecture;
-  DType dtype = DType::kF32;  // the checkpoint's
+  DType dtype = DType::kF32;  // the checkpoint's; an architecture sets it for those that name none
   Task task = Task::kGenerate;
 
   std::optional<Encoder> encoder;

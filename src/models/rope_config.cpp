@@ -107,15 +107,21 @@ int rotated_size(const Config& config, int head_size, const RopeDialect& dialect
   return size;
 }
 
+std::optional<Config> parameters_of(const Config& config, const std::string& layer_type) {
+  std::optional<Config> all = config.object("rope_parameters");
+  if (!all || layer_type.empty()) return all;
+  if (all->has("rope_theta") || all->has("rope_type"))
+    config.reject("rope_parameters", "this architecture has them under full_attention and sliding_attention");
+  return all->object(layer_type);
+}
+
 }  // namespace
 
 RopeSettings read_rope(const Config& config, int head_size, int max_positions, const RopeDialect& dialect) {
   // The older keys win, so that --rope-theta and --rope-scaling work on either form.
   const bool takes_older_keys = dialect.layer_type != "sliding_attention";
   const bool has_scaling = takes_older_keys && config.has("rope_scaling");
-  std::optional<Config> parameters = dialect.layer_type.empty()
-                                         ? config.object("rope_parameters")
-                                         : config.part("rope_parameters").object(dialect.layer_type);
+  std::optional<Config> parameters = parameters_of(config, dialect.layer_type);
   if (!parameters && !has_scaling && !dialect.default_parameters.empty())
     parameters = Config::parse(dialect.default_parameters);
   const std::optional<Config> scaling = has_scaling ? config.object("rope_scaling") : parameters;
@@ -123,12 +129,13 @@ RopeSettings read_rope(const Config& config, int head_size, int max_positions, c
     if (config.has(key)) return config;
     return scaling && scaling->has(key) ? *scaling : parameters ? *parameters : config;
   };
-  const bool has_theta = takes_older_keys && config.has("rope_theta");
-  const double base = !takes_older_keys && !config.has(dialect.base_key) && parameters
-                          ? parameters->positive("rope_theta", dialect.default_base)
-                      : has_theta
-                          ? config.positive("rope_theta")
-                          : holder_of(dialect.base_key).positive(dialect.base_key, dialect.default_base);
+  const auto read_base = [&] {
+    if (takes_older_keys && config.has("rope_theta")) return config.positive("rope_theta");
+    if (takes_older_keys || config.has(dialect.base_key) || !parameters)
+      return holder_of(dialect.base_key).positive(dialect.base_key, dialect.default_base);
+    return parameters->positive("rope_theta", dialect.default_base);
+  };
+  const double base = read_base();
   if (scaling && scaling->text("rope_type", "") == "proportional")
     return {{proportional_rope(*scaling, base, head_size)}, max_positions};
   const int rotated = rotated_size(holder_of("partial_rotary_factor"), head_size, dialect);

@@ -140,7 +140,10 @@ Wish wish_of(const EngineOptions& options, const Attempt& attempt, const std::ve
     const uint64_t modest =
         std::min(kModestCacheLimit, left_of(memory.allowed, memory.fixed) / kModestCacheDivisor);
     const uint64_t usual = std::max(memory.cache.blocks_in(modest), rule.blocks_with(kModestPages));
-    wish.blocks = std::min({wish.blocks, usual, rule.one_sequence * options.max_num_seqs});
+    // Counted as if there were no windows, since what they leave behind is the prefix cache.
+    const uint64_t whole_sequence =
+        ceil_div(attempt.bounds.max_length, options.block_size) * attempt.bounds.cache_groups.size();
+    wish.blocks = std::min({wish.blocks, usual, whole_sequence * options.max_num_seqs});
   }
   wish.blocks = std::max(wish.blocks, rule.one_sequence);
   return wish;

@@ -134,6 +134,8 @@ PlanReport report_on(const Planner& planner, const Attempt& attempt) {
           .pipeline_parallel_size = planner.options().pipeline_parallel_size,
           .max_model_len = bounds.max_length,
           .max_num_batched_tokens = bounds.token_budget(),
+          .short_cache_tokens =
+              int64_t{attempt.usable_blocks} / std::ssize(bounds.cache_groups) * planner.options().block_size,
           .kv_cache_tokens = attempt.cache_tokens,
           .host_bytes = attempt.host_bytes,
           .ranks = report_ranks(planner, attempt),

@@ -84,8 +84,9 @@ struct PlanReport {
   int pipeline_parallel_size = 1;
   int max_model_len = 0;
   int max_num_batched_tokens = 0;
-  int64_t kv_cache_tokens = 0;  // if it does not fit: how many the memory that is left would hold
-  uint64_t host_bytes = 0;      // the allowance for everything outside the ranks
+  int64_t short_cache_tokens = 0;  // of sequences that fit their windows
+  int64_t kv_cache_tokens = 0;     // if it does not fit: how many the memory that is left would hold
+  uint64_t host_bytes = 0;         // the allowance for everything outside the ranks
   std::vector<Rank> ranks;
   std::optional<Media> media;
   Traffic traffic;

@@ -231,8 +231,12 @@ std::string cache_in_words(const PlanReport& report) {
   }
   // Rounded down, since part of a request does not fit.
   const int64_t tenths = report.kv_cache_tokens * 10 / report.max_model_len;
-  return fmt::format("{}, or {}.{} full-length requests of {}", tokens, with_commas(tenths / 10), tenths % 10,
-                     with_commas(report.max_model_len));
+  std::string words = fmt::format("{}, or {}.{} full-length requests of {}", tokens, with_commas(tenths / 10),
+                                  tenths % 10, with_commas(report.max_model_len));
+  if (report.short_cache_tokens < report.kv_cache_tokens)
+    words += fmt::format("; {} of requests that are shorter than the sliding window",
+                         counted(report.short_cache_tokens, "token"));
+  return words;
 }
 
 // Which ranks run it. They are neighbours: the first stage's, or the last of all.

@@ -369,7 +369,7 @@ TEST(BlockPool, AgreesWithAPlainModel) {
       if (found) RC_ASSERT(contents.at(*found) == content);
       if (!held.empty() && pick(0, 1) == 0) {
         const auto holder = std::next(held.begin(), pick(0, static_cast<int>(held.size()) - 1));
-        pool.release(held.extract(holder).value());
+        pool.release(held.extract(holder).value(), pick(0, 1) == 0);
       } else if (found && pick(0, 3) > 0) {
         pool.retain(*held.insert(*found));
       } else if (pool.free_count() > 0) {
@@ -379,6 +379,8 @@ TEST(BlockPool, AgreesWithAPlainModel) {
         RC_ASSERT(block >= 0 && block < capacity && !held.contains(block));
         RC_ASSERT(contents.erase(block) == 0 || std::ssize(taken) == capacity);
         pool.publish(*held.insert(block), hash(content));
+        std::erase_if(contents,
+                      [&](const auto& entry) { return has_content(entry) && !held.contains(entry.first); });
         if (std::ranges::none_of(contents, has_content)) contents[block] = content;
       }
       RC_ASSERT(pool.free_count() == capacity - distinct_held());
@@ -484,6 +486,29 @@ TEST(Scheduler, AWindowGivesItsBlocksBackAndStillHits) {
   EXPECT_EQ(step_once(scheduler).step.rows.size(), 1);
   EXPECT_EQ(scheduler.sequence(1).cached_tokens, kLength);
   EXPECT_EQ(scheduler.preemptions(), 0);
+}
+
+TEST(Scheduler, WhatAWindowLeavesBehindEvictsNoPrefix) {
+  const CacheGroup window{8, kBlockSize};
+  // Each long prompt passes 400 blocks through its windows, and keeps about 140.
+  Scheduler scheduler({16, 8, {kBlockSize, 420, {{}, window, window, window, window}}});
+  RequestId id = 0;
+  const auto hit_of = [&](TokenId start, int start_length, TokenId rest, int rest_length) {
+    std::vector<TokenId> prompt(start_length, start);
+    prompt.insert(prompt.end(), rest_length, rest);
+    scheduler.add({.id = ++id, .tokens = prompt});
+    while (scheduler.sequence(id).known() == std::ssize(prompt)) step_once(scheduler);
+    const int hit = scheduler.sequence(id).cached_tokens;
+    scheduler.remove(id);
+    return hit;
+  };
+  hit_of(1, 100, 1, 0);
+  hit_of(2, 400, 2, 0);
+  EXPECT_EQ(hit_of(1, 100, 3, 20), 100);
+
+  hit_of(4, 60, 5, 400);
+  hit_of(4, 60, 6, 400);
+  for (TokenId rest = 7; rest < 10; ++rest) EXPECT_EQ(hit_of(4, 60, rest, 400), 60);
 }
 
 TEST(Scheduler, ALongPromptDoesNotHoldUpARunningStream) {

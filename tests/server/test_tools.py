@@ -167,6 +167,14 @@ def test_other_parsers_see_markers_that_are_special_tokens(tmp_path, parser, ids
         assert all(re.fullmatch(ids, made["id"]) for made in choice["message"]["tool_calls"])
 
 
+def test_gpt_oss_channels_are_read_without_a_flag(tmp_path):
+    with serve(save_scripted_model(tmp_path, "openai_gptoss"), "--threads", 1) as server:
+        for fields in [{}, {"structured_outputs": {"json": {"type": "string"}}}]:
+            asked = {"tools": [], "max_tokens": 30} | fields
+            assert outcome(server, asking("reasons", **asked)) == ("Why<|end|>not?", '"Because."', [], "stop")
+            assert outcome(server, asking("hasty", **asked)) == (None, '"Yes."', [], "stop")
+
+
 def test_format_applies_only_after_the_reasoning(hermes):
     named = {"type": "function", "function": {"name": "get_time"}}
     reasoning, content, calls, _ = outcome(hermes, asking("calls", tool_choice=named, max_tokens=60))

@@ -66,6 +66,21 @@ SCRIPTS = {
             ' {"name": "get_time", "parameters": {}}',
         ],
     },
+    "openai_gptoss": {
+        "reasons": [
+            *[
+                "<|channel|>",
+                "analysis",
+                "<|message|>",
+                "Why<|end|>not?",
+                "<|end|>",
+                "<|start|>",
+                "assistant",
+            ],
+            *["<|channel|>final<|message|>", '"Because."'],
+        ],
+        "hasty": ["<|channel|>fi", "nal<|message|>", '"Yes."'],
+    },
     "mistral": {
         "calls": [
             "[TOOL_CALLS]",
@@ -81,7 +96,7 @@ SCRIPTS = {
     },
 }
 SPECIAL = {"<think>", "</think>", "<tool_call>", "</tool_call>", "<|python_tag|>", "[TOOL_CALLS]", "[ARGS]"}
-SPECIAL |= {"<|hidden|>"}
+SPECIAL |= {"<|hidden|>", "<|channel|>", "<|message|>", "<|end|>", "<|start|>"}
 # The last message names the script. With `opened`, the prompt ends with an open thought instead.
 TEMPLATE = (
     "{{ tools | map(attribute='function.name') | join if tools }}"

@@ -230,13 +230,13 @@ QuantizedLayer find_quantized_layer(const Safetensors& files, const StoredTensor
   return layer;
 }
 
-void check_unquantized(const Safetensors& files, const StoredTensor& matrix) {
+void check_unquantized(const Safetensors& files, const StoredTensor& matrix, std::string_view reason) {
   const FileTensor* plain = files.search(matrix.name);
   if (plain != nullptr && plain->type != "I8" && plain->type != "U8" && plain->type != "F8_E4M3") return;
   const FileTensor* codes = plain != nullptr ? plain : packed_codes_of(files, matrix.name);
   if (codes == nullptr) return;
-  throw ModelError("{}: {} is quantized, with type {}, but no quantization_config in config.json says so",
-                   codes->path(), codes->name, codes->type);
+  throw ModelError("{}: {} is quantized, with type {}, but {}", codes->path(), codes->name, codes->type,
+                   reason);
 }
 
 bool holds_in_any_form(const Safetensors& files, const std::string& tensor) {

@@ -33,8 +33,8 @@ struct QuantizedLayer {
 QuantizedLayer find_quantized_layer(const Safetensors& files, const StoredTensor& matrix, int inputs,
                                     const Packing& packing);
 
-// Throws ModelError if the files hold `matrix` quantized.
-void check_unquantized(const Safetensors& files, const StoredTensor& matrix);
+// Throws ModelError if the files hold `matrix` quantized. `reason` says why they must not.
+void check_unquantized(const Safetensors& files, const StoredTensor& matrix, std::string_view reason);
 
 // Whether the files hold `tensor` in any form.
 bool holds_in_any_form(const Safetensors& files, const std::string& tensor);

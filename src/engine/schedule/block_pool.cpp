@@ -35,30 +35,38 @@ BlockId BlockPool::allocate() {
     id = static_cast<BlockId>(blocks_.size());
     blocks_.emplace_back();
   } else {
-    id = cached_.front();
-    cached_.pop_front();
-    by_hash_.erase(Entry{key_of(*blocks_[id].hash), id});
+    id = (unwanted_.empty() ? wanted_ : unwanted_).front();
+    evict(id);
   }
   blocks_[id] = {.holders = 1};
   ++held_;
   return id;
 }
 
+void BlockPool::evict(BlockId id) {
+  Block& block = blocks_[id];
+  TENON_ASSERT(block.hash);
+  queue_of(block).erase(block.place);
+  by_hash_.erase(Entry{key_of(*block.hash), id});
+  block.hash.reset();
+}
+
 void BlockPool::retain(BlockId id) {
   Block& block = blocks_[id];
   if (block.holders++ > 0) return;
   TENON_ASSERT(block.hash);
-  cached_.erase(block.place);
+  queue_of(block).erase(block.place);
   ++held_;
 }
 
-void BlockPool::release(BlockId id) {
+void BlockPool::release(BlockId id, bool is_wanted_again) {
   Block& block = blocks_[id];
   TENON_ASSERT(block.holders > 0);
+  block.is_wanted_again |= is_wanted_again;
   if (--block.holders > 0) return;
   --held_;
   if (block.hash) {
-    block.place = cached_.insert(cached_.end(), id);
+    block.place = queue_of(block).insert(queue_of(block).end(), id);
   } else {
     empty_.push_back(id);
   }
@@ -66,7 +74,12 @@ void BlockPool::release(BlockId id) {
 
 void BlockPool::publish(BlockId id, const BlockHash& hash) {
   TENON_ASSERT(is_held(id) && blocks_[id].hash.value_or(hash) == hash);
-  if (find(hash)) return;
+  if (const std::optional<BlockId> copy = find(hash)) {
+    if (is_held(*copy)) return;
+    blocks_[id].is_wanted_again = blocks_[*copy].is_wanted_again;
+    evict(*copy);
+    empty_.push_back(*copy);
+  }
   by_hash_.insert({key_of(hash), id});
   blocks_[id].hash = hash;
 }

@@ -15,17 +15,21 @@ constexpr int kAnyLength = std::numeric_limits<int>::max() / 2;
 
 Caches::Caches(const CacheConfig& config, int token_budget) : config_(config), pool_(config.blocks) {
   const int step_tokens = token_budget + config.media.overrun();
+  const bool knows_forks = std::ranges::count(config.groups, 0, &CacheGroup::window) > 0;
   for (const CacheGroup& group : config.groups) {
-    managers_.push_back(
-        std::make_unique<PagedCache>(pool_, managers_.size(), group, config.block_size,
-                                     group.most_blocks(kAnyLength, step_tokens, config.block_size)));
+    managers_.push_back(std::make_unique<PagedCache>(
+        pool_, managers_.size(), group, config.block_size,
+        group.most_blocks(kAnyLength, step_tokens, config.block_size), knows_forks));
   }
   auto media = std::make_unique<MediaCache>(config.media);
   media_ = media.get();
   managers_.push_back(std::move(media));
 }
 
-void Caches::add(Sequence& sequence) const { sequence.tables.resize(config_.groups.size()); }
+void Caches::add(Sequence& sequence) const {
+  sequence.tables.resize(config_.groups.size());
+  sequence.prompt_tokens = sequence.known();
+}
 
 // A window that has a long hit may lack a shorter one, so each is asked again when another shortens it.
 int Caches::longest_hit(Sequence& sequence) const {

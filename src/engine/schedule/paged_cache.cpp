@@ -28,6 +28,8 @@ int PagedCache::longest_hit(Sequence& sequence, int limit) const {
     int block = needed.begin;
     while (block < needed.end && find(sequence, block)) ++block;
     hit = block * block_size_;
+    if (group_.window == 0 && block > needed.begin)
+      sequence.shared_tokens = std::max(sequence.shared_tokens, hit);
     if (block == needed.end || needed.begin == sequence.scheduled / block_size_) return hit;
   }
 }
@@ -45,7 +47,7 @@ void PagedCache::take_hit(Sequence& sequence, int hit) {
   BlockTable& table = sequence.tables[index_];
   const Range found = blocks_of_hit(sequence, hit);
   drop_from(table, sequence.scheduled / block_size_);
-  drop_before(table, group_.first_block(hit, block_size_));
+  drop_before(sequence, group_.first_block(hit, block_size_));
   for (int block = found.begin; block < found.end; ++block)
     pool_.retain(table.blocks.emplace_back(*find(sequence, block)));
 }
@@ -53,7 +55,7 @@ void PagedCache::take_hit(Sequence& sequence, int hit) {
 // A step that is still under way may read these blocks. Whoever takes them writes in a later step, and every
 // rank runs its steps in order. The last certain token may yet be computed again.
 void PagedCache::advance(Sequence& sequence) {
-  drop_before(sequence.tables[index_],
+  drop_before(sequence,
               group_.first_block(std::min(sequence.scheduled, sequence.certain() - 1), block_size_));
 }
 
@@ -92,11 +94,24 @@ void PagedCache::release(Sequence& sequence) {
   sequence.tables[index_].first = 0;
 }
 
-void PagedCache::drop_before(BlockTable& table, int first) {
+// A long prompt leaves behind many times what it keeps, which would evict every other prefix. Another
+// sequence is likely to branch off only where this one did, or at its prompt's end, less a template's tail.
+bool PagedCache::is_wanted_again(const Sequence& sequence, int block) const {
+  constexpr int kTemplateTail = 32;
+  const auto is_in_window_at = [&](int position) {
+    return block >= group_.first_block(position - kTemplateTail, block_size_) &&
+           block < position / block_size_;
+  };
+  return !knows_forks_ || is_in_window_at(sequence.shared_tokens) || is_in_window_at(sequence.prompt_tokens);
+}
+
+void PagedCache::drop_before(Sequence& sequence, int first) {
+  BlockTable& table = sequence.tables[index_];
   if (first <= table.first) return;
-  const auto kept = table.blocks.begin() + (std::min(first, table.end()) - table.first);
-  std::for_each(table.blocks.begin(), kept, [this](BlockId block) { pool_.release(block); });
-  table.blocks.erase(table.blocks.begin(), kept);
+  const int end = std::min(first, table.end());
+  for (int block = table.first; block < end; ++block)
+    pool_.release(table[block], is_wanted_again(sequence, block));
+  table.blocks.erase(table.blocks.begin(), table.blocks.begin() + (end - table.first));
   table.first = first;
 }
 

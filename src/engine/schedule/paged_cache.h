@@ -10,9 +10,15 @@ namespace tenon {
 // known tokens: all of them, or with a window at least a step's worth.
 class PagedCache final : public CacheManager {
  public:
-  // `most_blocks` is what a sequence may hold. `pool` must outlive it.
-  PagedCache(BlockPool& pool, int index, CacheGroup group, int block_size, int most_blocks)
-      : pool_(pool), index_(index), group_(group), block_size_(block_size), most_blocks_(most_blocks) {}
+  // `most_blocks` is what a sequence may hold. `knows_forks` is whether some group has no window, and so
+  // sees how much a sequence shares with earlier ones. `pool` must outlive it.
+  PagedCache(BlockPool& pool, int index, CacheGroup group, int block_size, int most_blocks, bool knows_forks)
+      : pool_(pool),
+        index_(index),
+        group_(group),
+        block_size_(block_size),
+        most_blocks_(most_blocks),
+        knows_forks_(knows_forks) {}
 
   int longest_hit(Sequence& sequence, int limit) const override;
   bool has_room(Sequence& sequence, int hit, int& free_blocks) const override;
@@ -32,7 +38,8 @@ class PagedCache final : public CacheManager {
   }
   Range blocks_of_hit(const Sequence& sequence, int hit) const;
   int end_for(int first, int tokens) const;
-  void drop_before(BlockTable& table, int first);
+  bool is_wanted_again(const Sequence& sequence, int block) const;
+  void drop_before(Sequence& sequence, int first);
   void drop_from(BlockTable& table, int end);
 
   BlockPool& pool_;
@@ -40,6 +47,7 @@ class PagedCache final : public CacheManager {
   CacheGroup group_;
   int block_size_;
   int most_blocks_;
+  bool knows_forks_;
 };
 
 }  // namespace tenon

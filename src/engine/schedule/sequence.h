@@ -55,6 +55,8 @@ struct Sequence {
   bool is_paused = false;
   bool is_long = false;  // see StepRow
   int passed = 0;        // how often smaller work has started while it was next
+  int prompt_tokens = 0;
+  int shared_tokens = 0;  // how many an earlier sequence began with, even if a window has lost them
   bool was_preempted = false;
   int cached_tokens = 0;           // before that
   std::vector<BlockTable> tables;  // by cache group

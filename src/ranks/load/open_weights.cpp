@@ -106,7 +106,11 @@ class Inventory {
 
   void add_plain(const StoredTensor& tensor) {
     const Safetensors& holder = holder_of(tensor);
-    check_unquantized(holder, tensor);
+    check_unquantized(holder, tensor,
+                      model_.quantization_config
+                          ? "either config.json leaves it out, or it is a router, an embedding or another "
+                            "layer that Tenon reads only unquantized"
+                          : "no quantization_config in config.json says so");
     holder.type_of(tensor);
     if (&holder == &files_->own()) own_.push_back(tensor);
   }

@@ -59,12 +59,14 @@ std::string ReasoningParser::without_late_closer(std::string_view content, bool 
 // False if the byte is not part of the opening. A model may repeat an opener that the prompt has.
 bool ReasoningParser::read_opening(char byte, ReplyEvents& out, std::string& answer) {
   constexpr size_t kMaxSpaces = 64;
-  if (byte == syntax_->opener[matched_]) {
+  const std::string begun = held_.substr(held_.size() - matched_) + byte;
+  for (const std::string_view opener : {syntax_->opener, syntax_->answer_opener}) {
+    if (!opener.starts_with(begun)) continue;
     held_ += byte;
-    if (++matched_ < syntax_->opener.size()) return true;
+    if (++matched_ < opener.size()) return true;
     held_.clear();
     matched_ = 0;
-    state_ = State::kReasoning;
+    state_ = opener == syntax_->opener ? State::kReasoning : State::kAnswer;
     return true;
   }
   if (matched_ == 0 && is_json_space(byte) && held_.size() < kMaxSpaces) {

@@ -21,9 +21,15 @@ constexpr auto kToolSyntaxes = std::to_array<ToolSyntax>({
 constexpr auto kReasoningSyntaxes = std::to_array<ReasoningSyntax>({
     {"deepseek_r1", "<think>", "</think>", true},
     {"deepseek_v3", "<think>", "</think>"},
+    {"gemma4", "<|channel>thought", "<channel|>"},
     {"glm45", "<think>", "</think>"},
     {"mistral", "[THINK]", "[/THINK]"},
     {"olmo3", "<think>", "</think>", true},
+    {.name = "openai_gptoss",
+     .opener = "<|channel|>analysis<|message|>",
+     .closer = "<|end|><|start|>assistant<|channel|>final<|message|>",
+     .answer_opener = "<|channel|>final<|message|>",
+     .telltale = "<|channel|>"},
     {"qwen3", "<think>", "</think>"},
     {"seed_oss", "<seed:think>", "</seed:think>"},
     {"step3", "<think>", "</think>", true},
@@ -62,6 +68,7 @@ const ReasoningSyntax& reasoning_syntax(std::string_view name) {
   return find(kReasoningSyntaxes, "--reasoning-parser", name);
 }
 
+std::span<const ReasoningSyntax> reasoning_syntaxes() { return kReasoningSyntaxes; }
 std::vector<std::string_view> tool_parser_names() { return names_of(kToolSyntaxes); }
 std::vector<std::string_view> reasoning_parser_names() { return names_of(kReasoningSyntaxes); }
 

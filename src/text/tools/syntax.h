@@ -1,10 +1,11 @@
 #pragma once
 
+#include <span>
 #include <string_view>
 #include <vector>
 
-// How each family of models marks its calls and its reasoning. No marker's first byte comes again inside it,
-// so a search that fails part of the way never has to look back.
+// How each family of models marks its calls and its reasoning. No call marker's first byte comes again
+// inside it, so a search that fails part of the way never has to look back.
 namespace tenon {
 
 struct ToolSyntax {
@@ -37,12 +38,16 @@ struct ReasoningSyntax {
   std::string_view opener;
   std::string_view closer;
   bool opener_is_optional = false;  // whether a reply that lacks it begins with reasoning all the same
+  std::string_view answer_opener;   // of a reply without reasoning
+  // A tokenizer that has this token gets the parser unasked, since its replies cannot be read without.
+  std::string_view telltale;
 };
 
 // By the values of --tool-call-parser and --reasoning-parser. They throw a UsageError that lists the names.
 const ToolSyntax& tool_syntax(std::string_view name);
 const ReasoningSyntax& reasoning_syntax(std::string_view name);
 
+std::span<const ReasoningSyntax> reasoning_syntaxes();
 std::vector<std::string_view> tool_parser_names();
 std::vector<std::string_view> reasoning_parser_names();
 
