@@ -87,6 +87,31 @@ def test_from_the_prefix_cache(bank, subject_of, alone, family):
     assert again[0].cached_tokens >= len(again[0].prompt_ids) - oracle.BLOCK > 0
 
 
+def test_two_images_of_any_shape_in_one_pass(bank, subject_of):
+    """Their patches have rotary positions of their own, and are pooled."""
+    subject = subject_of("gemma4-images")
+    turn = [subject.turns[0][1], subject.turns[2][0], "Compare."]
+    answers = []
+    for tokens, pieces in [(512, 1), (2600, 2)]:
+        with subject.serve(bank, "--max-num-batched-tokens", tokens, "--enforce-eager") as server:
+            assert server.get("/plan")["media"]["pieces_per_pass"] == pieces
+            answers.append(oracle.ask(server, turn, **SAMPLING))
+    assert answers[0] == answers[1]
+
+
+def test_when_windows_give_their_blocks_back(bank, subject_of):
+    """Block tables then begin later than a sequence does, and blocks pass between cache groups."""
+    subject = subject_of("gemma2")
+    turn = [subject.turns[0][0] * 3]
+    with subject.serve(bank, "--max-num-batched-tokens", 1024) as server:
+        expected = oracle.ask(server, turn, **SAMPLING)
+    whole = -(-len(expected.prompt_ids) // oracle.BLOCK)
+    flags = ["--max-model-len", len(expected.prompt_ids) + 32, "--max-num-batched-tokens", 20]
+    # Each of the three groups would take `whole` blocks, if it kept them all.
+    with subject.serve(bank, *flags, "--num-gpu-blocks-override", 3 * whole - 8) as server:
+        assert oracle.ask(server, turn, **SAMPLING) == expected
+
+
 def test_after_preemption(bank, subject_of):
     subject = subject_of("llama")
     fields = SAMPLING | {"n": 3, "max_tokens": 30, "score_prompt": False}
