@@ -40,25 +40,30 @@ __device__ inline float decode(Code code, uint32_t bits, Step step) {
   return (__uint_as_float(__float_as_uint(kWholeNumbers) | (bits & mask)) - step.origin) * step.scale;
 }
 
-// Two 4-bit codes at a time, for a matrix that decodes_in_halves. The difference is exact and the product is
-// rounded once, so these are the bits of decode().
-template <HalfType kType>
+// Two 4-bit codes at a time, for a matrix that decodes_in_halves. Only the last product is rounded, so these
+// are the bits of decode().
+template <HalfType kType, Code kCode>
 class PairStep {
  public:
   __device__ explicit PairStep(Step step) {
-    const float shift = kWholeNumbers - step.origin - (kType == HalfType::kF16 ? 1024 : 128);
+    const float shift = kIsFloat ? -0.0F : kWholeNumbers - step.origin - (kIsF16 ? 1024 : 128);
+    const float scale = kIsFloat ? step.scale * (kIsF16 ? 0x1p14F : 0x1p126F) : step.scale;
     shift_ = pack<kType>(shift, shift);
-    scale_ = pack<kType>(step.scale, step.scale);
+    scale_ = pack<kType>(scale, scale);
   }
 
-  // The codes are in the low bits of the two halves.
+  // The codes are in the low bits of the two halves. A float goes where the type has its own fields, and the
+  // scale corrects its exponent. An integer goes into a number whose last place is worth one.
   __device__ uint32_t decode(uint32_t bits) const {
-    // Those numbers, whose last place is worth one.
-    constexpr uint32_t kWhole = kType == HalfType::kF16 ? 0x64006400 : 0x43004300;
-    return shift_and_scale<kType>((bits & 0x000f000fU) | kWhole, shift_, scale_);
+    const uint32_t pair = kIsFloat ? (bits & 0x00080008U) << 12 | (bits & 0x00070007U) << (kIsF16 ? 9 : 6)
+                                   : (bits & 0x000f000fU) | (kIsF16 ? 0x64006400U : 0x43004300U);
+    return shift_and_scale<kType>(pair, shift_, scale_);
   }
 
  private:
+  static constexpr bool kIsF16 = kType == HalfType::kF16;
+  static constexpr bool kIsFloat = kCode == Code::kMxFp4;
+
   uint32_t shift_;
   uint32_t scale_;
 };
@@ -87,7 +92,7 @@ __device__ void decode_tiles(const Half* codes, int first_input, const Half* hea
     for (int i = 0; i < Sums::kCount; i += 2) {
       const Step step = steps[lane_row_of(i)];
       if constexpr (kInHalves) {
-        tiles[tile].words[i / 2] = PairStep<kType>(step).decode(bits_at(i));
+        tiles[tile].words[i / 2] = PairStep<kType, kCode>(step).decode(bits_at(i));
       } else {
         tiles[tile].words[i / 2] =
             pack<kType>(decode(kCode, bits_at(i), step), decode(kCode, bits_at(i + 1), step));
@@ -105,8 +110,10 @@ struct Decoding {
 // Calls `use` with the matrix's Decoding, so that one kernel serves every code.
 template <typename Use>
 __device__ void with_decoding(const Matrix& matrix, const Use& use) {
-  if (matrix.decodes_in_halves) {
+  if (matrix.decodes_in_halves && matrix.codes.code == Code::kInt4) {
     use(Decoding<Code::kInt4, true>());
+  } else if (matrix.decodes_in_halves) {
+    use(Decoding<Code::kMxFp4, true>());
   } else if (matrix.codes.code == Code::kInt4) {
     use(Decoding<Code::kInt4>());
   } else if (matrix.codes.code == Code::kInt8) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <cmath>
 #include <cstring>
 
 namespace tenon::gpu {
@@ -72,9 +73,12 @@ bool decodes_in_halves(const QuantizedRows& rows, int channels, HalfType type) {
   };
   // The kernel puts a code in the last places of 128, or in float16 of 1024, which holds any such sum.
   const auto holds_origin = [&](float zero) { return holds(128 + 8 + zero); };
-  if (rows.format.code != Code::kInt4) return false;
+  // It reads a 4-bit float as one of the type's smallest numbers, and makes up for that in the scale.
+  const float gain = rows.format.code != Code::kMxFp4 ? 1 : type == HalfType::kF16 ? 0x1p14F : 0x1p126F;
+  const auto holds_scale = [&](float scale) { return std::isfinite(scale * gain) && holds(scale * gain); };
+  if (rows.format.code != Code::kInt4 && rows.format.code != Code::kMxFp4) return false;
   for (int channel = 0; channel < channels; ++channel) {
-    if (!std::ranges::all_of(rows.scales(channel), holds)) return false;
+    if (!std::ranges::all_of(rows.scales(channel), holds_scale)) return false;
     if (rows.format.has_zeros && !std::ranges::all_of(rows.zeros(channel), holds_origin)) return false;
   }
   return true;

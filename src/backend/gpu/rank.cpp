@@ -97,7 +97,7 @@ const float* Rank::vector(WeightId id) const {
 Matrix Rank::matrix(WeightId id) const {
   const Weight& shape = program_.weights[id];
   return {reinterpret_cast<const Half*>(weight(id)), shape.padded_channels(), shape.inputs,
-          Codes::of(shape.format), shape.format.code == Code::kInt4 && decodes_in_halves_[id]};
+          Codes::of(shape.format), shape.format.bits() == 4 && decodes_in_halves_[id]};
 }
 
 Cache Rank::cache(CacheId id) const {

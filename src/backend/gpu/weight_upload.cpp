@@ -52,7 +52,7 @@ void WeightUpload::store_weight(WeightId id, Range channels, const std::byte* ro
   const int together = static_cast<int>(upload_bytes(rank_.layout()) / panel_bytes) * kTile;
   TENON_ASSERT(together > 0);
   const QuantizedRows codes{weight.format, weight.inputs, const_cast<std::byte*>(rows)};
-  if (weight.format.code == Code::kInt4 && !decodes_in_halves(codes, channels.size(), rank_.half_type())) {
+  if (weight.format.bits() == 4 && !decodes_in_halves(codes, channels.size(), rank_.half_type())) {
     const std::lock_guard lock(mutex_);
     rank_.rule_out_decoding_in_halves(id);
   }

@@ -135,6 +135,8 @@ class Product {
     whole_ = run({0, in_.rows()}, {0, weights_.rows()}, variant);
     if (codes_ && !fp8_inputs_) {
       operands_.weight = *codes_;
+      if (std::exchange(operands_.weight.decodes_in_halves, false)) check_part({0, 1}, {0, weights_.rows()});
+      operands_.weight = *codes_;
       check_part({0, in_.rows()}, {0, weights_.rows()});
       return;
     }
@@ -376,6 +378,11 @@ TEST(LinearKernel, DecodesInHalvesOnlyWhatThatKeepsExact) {
   EXPECT_TRUE(does(HalfType::kF16, 0x1.01p0F, 127));
   EXPECT_FALSE(does(HalfType::kF16, 0x1.02p-30F, 0));
   EXPECT_FALSE(does(HalfType::kF16, 1, 0, Code::kInt8));
+  for (const HalfType type : {HalfType::kF16, HalfType::kBF16}) {
+    EXPECT_TRUE(does(type, 2, 0, Code::kMxFp4));
+    EXPECT_FALSE(does(type, 4, 0, Code::kMxFp4));
+    EXPECT_EQ(does(type, 0x1p-40F, 0, Code::kMxFp4), type == HalfType::kBF16);
+  }
 }
 
 TEST(LinearKernel, EveryEpilogue) {
