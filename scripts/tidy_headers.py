@@ -22,7 +22,9 @@ Recipe = tuple[tuple[str, ...], tuple[str, ...]]
 def recipe_of(command: str, included: set[str]) -> Recipe:
     """The flags and the headers. Warnings, folders to search and macros may differ where it is used."""
     words = shlex.split(command)
-    flags = tuple(word for word in words if word.startswith(("-f", "-m", "-O", "-std", "-DFMT", "-DNDEBUG")))
+    flags = tuple(
+        word for word in words if word.startswith(("-f", "-m", "-O", "-std", "-DFMT", "-DGTEST", "-DNDEBUG"))
+    )
     return flags, tuple(header for header in COSTLY_HEADERS if header in included)
 
 

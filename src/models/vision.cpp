@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "models/passes.h"
 #include "models/settings.h"
 #include "nn/embedding.h"
 #include "nn/norm.h"
@@ -64,6 +65,15 @@ std::vector<int> patches_by_square(int side, int square) {
     }
   }
   return patches;
+}
+
+Step SquaresEncoder::arrange(std::span<const float> tile) const {
+  const PatchGrid& grid = tower.grid;
+  Step pass = unmasked_pass(rows(), grid.patch_values());
+  append_patches(grid, tile, false, pass.inputs);
+  pass.lists[kPositions] = list_of({0, grid.patches()});
+  pass.lists[kSquares] = patches_by_square(grid.side(), square);
+  return pass;
 }
 
 Tensor siglip_tower(const Scope& scope, const VisionConfig& config, ListId positions) {

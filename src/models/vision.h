@@ -55,6 +55,21 @@ std::vector<Alias> tower_aliases();
 // The patches of a grid of `side`, as they come when it is read in squares of `square`.
 std::vector<int> patches_by_square(int side, int square);
 
+// A tower each of whose squares of patches becomes one token.
+struct SquaresEncoder {
+  enum List : uint8_t { kPositions, kSquares };
+
+  VisionConfig tower;
+  int square = 0;  // its side, in patches
+  int text_width = 0;
+
+  EncoderRows rows() const {
+    const int patches = tower.grid.patches();
+    return {patches, patches, patches / (square * square)};
+  }
+  Step arrange(std::span<const float> tile) const;
+};
+
 // SigLIP's tower at `scope`, with its last norm. `positions` lists each row's place in the grid.
 Tensor siglip_tower(const Scope& scope, const VisionConfig& config, ListId positions);
 
