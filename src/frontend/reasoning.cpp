@@ -7,8 +7,9 @@
 namespace tenon {
 
 std::string_view implied_reasoning_parser(const Tokenizer& tokenizer) {
-  for (const ReasoningSyntax& syntax : reasoning_syntaxes()) {
-    if (!syntax.telltale.empty() && tokenizer.token_id(syntax.telltale)) return syntax.name;
+  for (const std::string_view name : reasoning_parser_names()) {
+    const std::string_view telltale = reasoning_syntax(name).telltale;
+    if (!telltale.empty() && tokenizer.token_id(telltale)) return name;
   }
   return {};
 }

@@ -68,7 +68,6 @@ const ReasoningSyntax& reasoning_syntax(std::string_view name) {
   return find(kReasoningSyntaxes, "--reasoning-parser", name);
 }
 
-std::span<const ReasoningSyntax> reasoning_syntaxes() { return kReasoningSyntaxes; }
 std::vector<std::string_view> tool_parser_names() { return names_of(kToolSyntaxes); }
 std::vector<std::string_view> reasoning_parser_names() { return names_of(kReasoningSyntaxes); }
 

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <span>
 #include <string_view>
 #include <vector>
 
@@ -47,7 +46,6 @@ struct ReasoningSyntax {
 const ToolSyntax& tool_syntax(std::string_view name);
 const ReasoningSyntax& reasoning_syntax(std::string_view name);
 
-std::span<const ReasoningSyntax> reasoning_syntaxes();
 std::vector<std::string_view> tool_parser_names();
 std::vector<std::string_view> reasoning_parser_names();
 
