@@ -33,6 +33,9 @@ struct MediaProcessor::Settings {
       case MediaFamily::kGemma4:
         image = std::make_shared<ImageRecipe>(gemma4_recipe(values, spec));
         break;
+      case MediaFamily::kQwen25Vl:
+      case MediaFamily::kQwen3Vl:
+        break;
       case MediaFamily::kUltravox:
         audio = ultravox_recipe(values, spec);
         break;

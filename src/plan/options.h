@@ -109,6 +109,8 @@ struct EngineOptions {
   EncoderMode mm_encoder_tp_mode = EncoderMode::kWeights;
   std::vector<DeviceId> mm_encoder_devices;    // empty: the encoder shares the first stage's ranks
   std::optional<int> mm_encoder_cache_pieces;  // how many pieces' outputs are kept
+  // The most pixels of an image or a frame, for an encoder that takes any size. Empty: its family's usual.
+  std::optional<int> mm_max_pixels;
   // What images and clips may hold at once while they are decoded. It is part of the plan's host_bytes.
   uint64_t media_pool_bytes = uint64_t{768} << 20;
 };
