@@ -27,6 +27,8 @@ TENON_PORTABLE inline float activate(Activation activation, float x) {
   switch (activation) {
     case Activation::kSilu:
       return times_sigmoid(x, x);
+    case Activation::kSigmoid:
+      return times_sigmoid(1, x);
     case Activation::kGeluTanh:
       return times_sigmoid(x, x * fmaf(x * x, kGeluCubic, kGeluLinear));
     case Activation::kQuickGelu:

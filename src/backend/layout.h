@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <vector>
 
+#include "backend/state_layout.h"
 #include "base/dtype.h"
 #include "graph/program.h"
 
@@ -31,12 +32,16 @@ struct Bounds {
   std::vector<CacheGroup> cache_groups{CacheGroup{}};
   // A step that enters an image whose tokens see one another takes all of it, and so may overrun its budget.
   int overrun = 0;
+  int state_blocks = 0;  // of the pool, for one sequence's recurrent state
+  int logged_rows = 0;   // see StateUse
 
   int token_budget() const { return tokens - overrun; }
   int most_blocks(const CacheGroup& group) const { return group.most_blocks(max_length, tokens, block_size); }
+  // A sequence's own state, and the snapshot from which it starts.
+  int least_state_blocks() const { return 2 * state_blocks; }
   // Of the pool, for a sequence of the greatest length.
   int sequence_blocks() const {
-    int blocks = 0;
+    int blocks = least_state_blocks();
     for (const CacheGroup& group : cache_groups) blocks += most_blocks(group);
     return blocks;
   }
@@ -96,8 +101,8 @@ struct RankLayout {
     size_t offset = 0;  // in the cache; an encoder's is in the arena
     PageGeometry page;
     int blocks = 1;
-    // If several groups share the pool, a block holds all of a group's layers, and this is its size.
-    // Otherwise it is 0, and a layer's blocks lie together.
+    // If several groups or states share the pool, a block holds all of a group's layers, and this is its
+    // size. Otherwise it is 0, and a layer's blocks lie together.
     size_t shared_block_bytes = 0;
   };
 
@@ -106,8 +111,9 @@ struct RankLayout {
   std::vector<TensorPlace> tensors;
   std::vector<size_t> scratch;  // for each op, its offset in the arena
   std::vector<CachePlace> caches;
-  size_t block_bytes = 0;  // of a block of the pool
-  size_t page_bytes = 0;   // of a page of the cross cache
+  std::vector<StateView> states;  // without their pool, which is the start of the cache
+  size_t block_bytes = 0;         // of a block of the pool
+  size_t page_bytes = 0;          // of a page of the cross cache
 
   // The sampler's scratch lies in the arena too: this many threads' worth, live beside the logits.
   size_t sampler_offset = 0;
@@ -129,6 +135,11 @@ struct RankLayout {
   size_t encoder_cache_bytes = 0;
   size_t cache_bytes = 0;
 
+  StateView state(StateId id, std::byte* arena) const {
+    StateView view = states[id];
+    view.pool = reinterpret_cast<float*>(arena + arena_bytes + encoder_cache_bytes);
+    return view;
+  }
   size_t total_bytes() const { return weights_bytes + arena_bytes + encoder_cache_bytes + cache_bytes; }
 };
 

@@ -89,7 +89,8 @@ Runner::Runner(const Model& model, const Plan& plan, const EngineOptions& option
                              plan.bounds.cache_groups,
                              options.enable_prefix_caching,
                              {plan.bounds.feature_slots, plan.bounds.encoder.features, plan.pages,
-                              plan.bounds.overrun > 0}},
+                              plan.bounds.overrun > 0},
+                             plan.bounds.state_blocks},
                   .chunked_prefill = options.enable_chunked_prefill,
                   .stages = plan.stages(),
                   .positions_per_token = positions_per_token(plan),
@@ -135,7 +136,8 @@ void Runner::add(RequestId id, Request request) {
                     .tokens = std::move(request.prompt),
                     .unscored = {0, scored},
                     .root = root_hash(request.cache_salt),
-                    .siblings = request.siblings};
+                    .siblings = request.siblings,
+                    .may_resample = request.mask != nullptr};
   if (media_) sequence.pieces = piece_uses(request.media, *model_.encoder, sequence.root);
   Active& active = active_[id] = Active{
       std::move(request.params),     std::move(request.sink),      seed, length, std::move(request.media),

@@ -35,6 +35,8 @@ WeightId Builder::weight(Weight weight) {
 
 CacheId Builder::cache(CacheShape shape) { return in_own_stage() ? append(program_.caches, shape) : kNone; }
 
+StateId Builder::state(StateShape shape) { return in_own_stage() ? append(program_.states, shape) : kNone; }
+
 void Builder::record(Op op) {
   if (in_own_stage()) record_in_every_stage(std::move(op));
 }

@@ -25,6 +25,7 @@ class Builder {
   // A matrix that is asked for again, as a tied embedding is, is stored once.
   WeightId weight(Weight weight);
   CacheId cache(CacheShape shape);
+  StateId state(StateShape shape);
   void record(Op op);
   // For an op that needs nothing but the step, and whose result any stage may use.
   void record_in_every_stage(Op op);

@@ -58,6 +58,12 @@ struct Describer {
     const int64_t cost = int64_t{2} * op.query_heads * program.caches[op.cache].head_size;
     return {.name = "Attention", .tensors = {op.qkv, op.out}, .position_cost = op.window == 0 ? cost : 0};
   }
+  OpDescription operator()(const op::DeltaRule& op) const {
+    const StateShape& shape = program.states[op.state];
+    return {"DeltaRule",
+            {op.in, op.gates, op.out},
+            int64_t{4} * shape.value_heads * shape.key_size * shape.value_size};
+  }
   OpDescription operator()(const op::Gather& op) const {
     return {.name = "Gather",
             .tensors = {op.in, op.out},

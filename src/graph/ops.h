@@ -20,6 +20,7 @@ namespace tenon {
 using TensorId = int;
 
 using CacheId = int;
+using StateId = int;
 
 struct Rope {
   std::vector<float> frequencies;  // one for each pair of rotated dimensions, which come first in a head
@@ -72,7 +73,8 @@ struct Add {
   ListId rows = kNone;      // if set, `right` has only these rows of `left`, and the others pass unchanged
 };
 
-// activation(`in`, clamped between two numbers) * factor. Each part may be left out.
+// activation(`in`, clamped between two numbers) * factor. Each part may be left out. If `in` has one
+// column, that stands for all.
 struct Elementwise {
   TensorId in = kNone;
   WeightId low = kNone;
@@ -229,6 +231,21 @@ struct Attention {
   WeightId sinks = kNone;          // for each query head, one more score, which has no value
 };
 
+// A recurrent layer: a causal convolution with SiLU, the gated delta rule a token at a time, and then for
+// each head an RMSNorm times the SiLU of a gate. backend/reference/delta_rule.cpp has the arithmetic.
+struct DeltaRule {
+  TensorId in = kNone;  // the convolved heads (see StateShape), and then the output gates
+  TensorId gates =
+      kNone;  // each value head's logit of the write strength, and then each one's of the time step
+  StateId state = kNone;
+  WeightId convolution = kNone;  // [tap][channel], the oldest input's first
+  WeightId log_rates = kNone;    // of decay
+  WeightId step_bias = kNone;
+  WeightId gain = kNone;
+  float epsilon = 0;
+  TensorId out = kNone;
+};
+
 // Joins the ranks' columns in rank order. A rank without `out` only contributes.
 struct Gather {
   TensorId in = kNone;
@@ -263,8 +280,8 @@ struct Receive {
 
 using Op = std::variant<op::Embed, op::Add, op::Elementwise, op::PoolRows, op::Pick, op::LoadInputs,
                         op::LoadFeatures, op::Norm, op::Linear, op::Route, op::ExpertLinear, op::MixExperts,
-                        op::RopeAngles, op::CacheWrite, op::Attention, op::Gather, op::SelectLogitRows,
-                        op::AdjustLogits, op::Send, op::Receive>;
+                        op::RopeAngles, op::CacheWrite, op::Attention, op::DeltaRule, op::Gather,
+                        op::SelectLogitRows, op::AdjustLogits, op::Send, op::Receive>;
 
 // For one overload that serves several ops. Visitors have no catch-all, so a new op cannot be passed over.
 template <typename Specific, typename... Listed>

@@ -47,6 +47,7 @@ struct Program {
   std::vector<TensorShape> tensors;
   std::vector<Weight> weights;
   std::vector<CacheShape> caches;
+  std::vector<StateShape> states;
   std::vector<Op> ops;
   // The ops fall into three parts, any of which may be empty. The encoder runs once for each piece of media.
   // The body runs once a step. The head, which only the last stage has, runs once for each chunk of logit

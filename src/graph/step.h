@@ -12,6 +12,7 @@
 #include "base/token.h"
 #include "graph/caches.h"
 #include "graph/sampling.h"
+#include "graph/state.h"
 
 namespace tenon {
 
@@ -88,6 +89,7 @@ struct Step {
   std::vector<StepRow> rows;
   std::vector<StepSequence> sequences;
   std::vector<BlockId> blocks;
+  std::vector<StateUse> states;       // one for each sequence, if the model has recurrent layers
   std::vector<int> logit_rows;        // the rows whose logits are wanted; any number for each sequence
   std::vector<DeviceSample> samples;  // one for each of those, or none if the host wants them all
   std::vector<LogitEdit> edits;
@@ -125,10 +127,10 @@ struct Step {
   }
 
   static auto fields(auto& self) {
-    auto& [rows, sequences, blocks, logit_rows, samples, edits, lists, masks, seen, fill, encoder_rows,
-           inputs] = self;
-    return std::tuple_cat(std::tie(rows, sequences, blocks, logit_rows, samples, edits, masks, seen, fill,
-                                   encoder_rows, inputs),
+    auto& [rows, sequences, blocks, states, logit_rows, samples, edits, lists, masks, seen, fill,
+           encoder_rows, inputs] = self;
+    return std::tuple_cat(std::tie(rows, sequences, blocks, states, logit_rows, samples, edits, masks, seen,
+                                   fill, encoder_rows, inputs),
                           std::apply([](auto&... list) { return std::tie(list...); }, lists));
   }
   bool operator==(const Step&) const = default;

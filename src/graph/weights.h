@@ -40,6 +40,7 @@ struct Weight {
     kVocabulary,  // a table of tokens, or the head
     kTable,       // any other table
     kRouter,
+    kGate,  // a few channels that scale many others
   };
 
   Kind kind = Kind::kMatrix;

@@ -31,6 +31,11 @@ constexpr std::array kArchitectures{
     Architecture{"Qwen2ForCausalLM", "qwen2", read_qwen2},
     Architecture{"Qwen3ForCausalLM", "qwen3", read_qwen3},
     Architecture{"Qwen3MoeForCausalLM", "qwen3_moe", read_qwen3_moe},
+    Architecture{"Qwen3NextForCausalLM", "qwen3_next", read_qwen3_next},
+    Architecture{"Qwen3_5ForCausalLM", "qwen3_5_text", read_qwen3_5_text},
+    Architecture{"Qwen3_5ForConditionalGeneration", "qwen3_5", read_qwen3_5},
+    Architecture{"Qwen3_5MoeForCausalLM", "qwen3_5_moe_text", read_qwen3_5_moe_text},
+    Architecture{"Qwen3_5MoeForConditionalGeneration", "qwen3_5_moe", read_qwen3_5_moe},
     Architecture{"UltravoxModel", "ultravox", read_ultravox},
     Architecture{"WhisperForConditionalGeneration", "whisper", read_whisper},
 };

@@ -37,6 +37,11 @@ Model read_phi3_small(const Config& config);
 Model read_qwen2(const Config& config);
 Model read_qwen3(const Config& config);
 Model read_qwen3_moe(const Config& config);
+Model read_qwen3_next(const Config& config);
+Model read_qwen3_5_text(const Config& config);
+Model read_qwen3_5_moe_text(const Config& config);
+Model read_qwen3_5(const Config& config);
+Model read_qwen3_5_moe(const Config& config);
 Model read_ultravox(const Config& config);
 Model read_whisper(const Config& config);
 

@@ -22,7 +22,7 @@ Tensor forward(const Scope& root, const LlamaConfig& config) {
                      [&](const Scope& layer, int index, Tensor input) {
                        return llama_layer(layer, config, index, angles, input);
                      });
-  x = rms_norm(model / "norm", logit_rows(root, x), config.norm_epsilon);
+  x = rms_norm(model / "norm", logit_rows(root, x), config.norm_epsilon, config.norm_offset);
   return adjust_logits(root, logits(config.tied_embeddings ? tokens : head, x), config.logit_scale);
 }
 
@@ -37,9 +37,11 @@ Tensor llama_layer(const Scope& layer, const LlamaConfig& config, int index, Ten
     return block;
   };
 
-  Tensor h = rms_norm(layer / "input_layernorm", x, config.norm_epsilon);
-  x = x + scaled(self_attention(layer / "self_attn", h, attention, angles));
-  h = rms_norm(layer / "post_attention_layernorm", x, config.norm_epsilon);
+  Tensor h = rms_norm(layer / "input_layernorm", x, config.norm_epsilon, config.norm_offset);
+  x = x + scaled(config.recurrent_layers.contains(index)
+                     ? gated_delta_net(layer / "linear_attn", h, config.delta_rule)
+                     : self_attention(layer / "self_attn", h, attention, angles));
+  h = rms_norm(layer / "post_attention_layernorm", x, config.norm_epsilon, config.norm_offset);
   return config.feed_forward ? config.feed_forward(layer, index, x, h)
                              : x + scaled(gated_mlp(layer / "mlp", h, config.mlp));
 }

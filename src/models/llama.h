@@ -1,9 +1,11 @@
 #pragma once
 
 #include <functional>
+#include <set>
 #include "models/model.h"
 #include "models/rope_config.h"
 #include "models/settings.h"
+#include "nn/delta_rule.h"
 #include "nn/mlp.h"
 
 // Llama, and the architectures that are Llama with other settings.
@@ -22,6 +24,9 @@ struct LlamaConfig {
   float embedding_scale = 1;
   float residual_scale = 1;  // of each block's output
   float logit_scale = 1;
+  float norm_offset = 0;           // added to the gains
+  std::set<int> recurrent_layers;  // which have this in place of attention:
+  DeltaRuleConfig delta_rule;
   // If set, it takes the place of the MLP, and returns `x` plus what it makes of `h`, which is the norm of
   // `x`.
   std::function<Tensor(const Scope& layer, int index, Tensor x, Tensor h)> feed_forward;

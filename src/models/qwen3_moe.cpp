@@ -22,13 +22,11 @@ Model read_qwen3_moe(const Config& config) {
   const GatedMlpConfig expert{config.count("moe_intermediate_size", 768), dense.activation};
   Routing routing = read_routing(config, 128, 8);
   routing.normalizes = config.flag("norm_topk_prob", false);
-  const int sparse_step = config.count("decoder_sparse_step", 1);
-  const std::vector<int> dense_layers =
-      config.has("mlp_only_layers") ? config.indices("mlp_only_layers", 1 << 24) : std::vector<int>();
+  const auto is_sparse = read_sparse_layers(config);
+
   qwen.feed_forward = [=](const Scope& layer, int index, Tensor x, Tensor h) {
     const Scope mlp = layer / "mlp";
-    if ((index + 1) % sparse_step != 0 || std::ranges::count(dense_layers, index) > 0)
-      return x + gated_mlp(mlp, h, dense);
+    if (!is_sparse(index)) return x + gated_mlp(mlp, h, dense);
     return x + routed_mlps(mlp / "experts", h, route(mlp / "gate", h, {routing}), expert);
   };
 

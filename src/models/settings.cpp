@@ -79,6 +79,13 @@ Routing read_routing(const Config& config, int default_experts, int default_top_
   return routing;
 }
 
+std::function<bool(int layer)> read_sparse_layers(const Config& config) {
+  const int step = config.count("decoder_sparse_step", 1);
+  const std::vector<int> dense =
+      config.has("mlp_only_layers") ? config.indices("mlp_only_layers", 1 << 24) : std::vector<int>();
+  return [=](int layer) { return (layer + 1) % step == 0 && std::ranges::count(dense, layer) == 0; };
+}
+
 std::vector<StackedTensor> usual_stacks(const std::string& stored, const std::string& single,
                                         const GatedMlpConfig& expert) {
   const auto layer = [&](const std::string& name) {

@@ -35,6 +35,9 @@ std::vector<int> read_layer_windows(const Config& config, int layers, int window
 
 // The counts of experts, for which transformers has several spellings.
 Routing read_routing(const Config& config, int default_experts, int default_top_k);
+// Whether a layer has experts, by decoder_sparse_step and mlp_only_layers.
+std::function<bool(int layer)> read_sparse_layers(const Config& config);
+
 // transformers' own stacks under `stored`, for experts that a model reads as `single`.N.gate_proj and so on.
 std::vector<StackedTensor> usual_stacks(const std::string& stored, const std::string& single,
                                         const GatedMlpConfig& expert);

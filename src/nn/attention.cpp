@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "nn/norm.h"
+#include "nn/rows.h"
 #include "nn/sharding.h"
 
 namespace tenon {
@@ -16,6 +17,17 @@ std::vector<LinearSlice> grouped_slices(const Scope& fused, const AttentionConfi
     for (int head = kv_heads.begin; head < kv_heads.end; ++head) {
       slices.push_back({fused, width, (part + head * (group + 2)) * config.head_size});
     }
+  }
+  return slices;
+}
+
+// The queries, or with `part` 1 the gates, of a layer that has both.
+std::vector<LinearSlice> gated_query_slices(const Scope& scope, const AttentionConfig& config, Range heads,
+                                            int part) {
+  std::vector<LinearSlice> slices;
+  for (int head = heads.begin; head < heads.end; ++head) {
+    slices.push_back({scope / "q_proj", 2 * config.query_heads * config.head_size,
+                      (Range{part, part + 1} + 2 * head) * config.head_size});
   }
   return slices;
 }
@@ -65,6 +77,10 @@ OwnHeads OwnHeads::lent_to(const Scope& scope) const {
 std::vector<LinearSlice> OwnHeads::slices() const {
   std::vector<LinearSlice> slices = qkv_slices(scope_, config_, kv_heads_);
   if (config_.values_are_keys) slices.pop_back();
+  if (config_.gates_results) {
+    const std::vector<LinearSlice> queries = gated_query_slices(scope_, config_, query_heads(), 0);
+    slices.insert(slices.erase(slices.begin()), queries.begin(), queries.end());
+  }
   return slices;
 }
 
@@ -91,16 +107,19 @@ void OwnHeads::prepare(Tensor rows, bool queries, bool keys, Tensor angles) cons
   scope_.builder().record(write);
 }
 
-Tensor OwnHeads::attend(Tensor queries) const {
+Tensor OwnHeads::attend(Tensor queries, Tensor x) const {
   Builder& builder = scope_.builder();
   const Range heads = query_heads();
-  const Tensor part = builder.tensor(queries.rows, heads.size() * config_.head_size);
+  Tensor part = builder.tensor(queries.rows, heads.size() * config_.head_size);
   if (!heads.empty()) {
     const WeightSlice sinks{{(scope_ / "sinks").name(), {config_.query_heads}}, heads};
     builder.record(op::Attention{
         queries.id, cache_, heads.size(), config_.window, config_.sparse, heads.begin, part.id,
         config_.sees_whole_images, config_.soft_cap,
         config_.sinks ? builder.weight({.kind = Weight::Kind::kVector, .slices = {sinks}}) : kNone});
+    if (config_.gates_results)
+      part = times_sigmoid(scope_, part,
+                           local_linear(gated_query_slices(scope_, config_, heads, 1), x, config_.qkv_style));
   }
   return gather(scope_, part, config_.query_heads * config_.head_size);
 }
@@ -108,7 +127,7 @@ Tensor OwnHeads::attend(Tensor queries) const {
 Projection OwnHeads::attend_to_own_rows(Tensor x, Tensor angles) const {
   const Tensor qkv = local_linear(slices(), x, config_.qkv_style);
   prepare(qkv, true, true, angles);
-  return {scope_ / config_.output, attend(qkv), config_.output_style};
+  return {scope_ / config_.output, attend(qkv, x), config_.output_style};
 }
 
 Projection OwnHeads::attend_to_cache(Tensor x, Tensor angles) const {

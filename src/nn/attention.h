@@ -48,6 +48,8 @@ struct AttentionConfig {
   bool sees_whole_images = false;
   float soft_cap = 0;
   bool sinks = false;
+  // Whether q_proj gives each head's query and then a gate, whose sigmoid multiplies the head's result.
+  bool gates_results = false;
 };
 
 // This rank's heads of one attention layer, and their cache.
@@ -66,8 +68,8 @@ class OwnHeads {
   // For `rows` that hold queries, or keys and values, or all three.
   op::CacheWrite preparation(Tensor rows, bool queries, bool keys, Tensor angles) const;
   void prepare(Tensor rows, bool queries, bool keys, Tensor angles = {}) const;
-  // Gives every rank all of the heads' results.
-  Tensor attend(Tensor queries) const;
+  // Gives every rank all of the heads' results. Gates, if they have them, are made from `x`.
+  Tensor attend(Tensor queries, Tensor x = {}) const;
 
   // All of a layer.
   Projection attend_to_own_rows(Tensor x, Tensor angles) const;

@@ -35,6 +35,15 @@ Tensor local_linear(const std::vector<LinearSlice>& slices, Tensor x, LinearStyl
   return out;
 }
 
+Tensor gate_logits(const std::vector<LinearSlice>& slices, Tensor x, Element element) {
+  LinearWeights weights(slices, x.width, {}, false);
+  weights.matrix.role = Weight::Role::kGate;
+  Builder& builder = slices.front().scope.builder();
+  const Tensor out = builder.tensor(x.rows, weights.outputs(), element);
+  builder.record(op::Linear{.in = x.id, .weight = builder.weight(std::move(weights.matrix)), .out = out.id});
+  return out;
+}
+
 Tensor linear(const Scope& scope, Tensor x, int outputs, LinearStyle style, const Epilogue& epilogue) {
   return convolution(scope, x, outputs, {}, style, epilogue);
 }

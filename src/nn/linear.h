@@ -45,6 +45,9 @@ struct LinearWeights {
 Tensor local_linear(const std::vector<LinearSlice>& slices, Tensor x, LinearStyle style,
                     const Epilogue& epilogue = {});
 
+// The same for the few channels of some gates, which Tenon's own quantizers leave alone.
+Tensor gate_logits(const std::vector<LinearSlice>& slices, Tensor x, Element element = Element::kActivation);
+
 // A whole linear layer, whose ranks' parts are gathered.
 Tensor linear(const Scope& scope, Tensor x, int outputs, LinearStyle style, const Epilogue& epilogue = {});
 

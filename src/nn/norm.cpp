@@ -31,8 +31,8 @@ Tensor operator+(Tensor residual, const Normalized& normalized) {
                      {.gain = gain, .epsilon = epsilon, .residual = residual.id, .scale = scale});
 }
 
-Tensor rms_norm(const Scope& scope, Tensor x, float epsilon) {
-  return Normalized{scope, x, replicated_vector(scope / "weight", x.width), epsilon}.value();
+Tensor rms_norm(const Scope& scope, Tensor x, float epsilon, float gain_offset) {
+  return Normalized{scope, x, replicated_vector(scope / "weight", x.width, gain_offset), epsilon}.value();
 }
 
 Tensor layer_norm(const Scope& scope, Tensor x, float epsilon) {

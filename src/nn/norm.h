@@ -22,7 +22,7 @@ struct [[nodiscard]] Normalized {
 
 Tensor operator+(Tensor residual, const Normalized& normalized);
 
-Tensor rms_norm(const Scope& scope, Tensor x, float epsilon);
+Tensor rms_norm(const Scope& scope, Tensor x, float epsilon, float gain_offset = 0);
 Tensor layer_norm(const Scope& scope, Tensor x, float epsilon);
 
 }  // namespace tenon

@@ -43,6 +43,11 @@ Tensor multiply(const Scope& scope, Tensor x, Tensor factor, int column) {
                 x.width);
 }
 
+Tensor times_sigmoid(const Scope& scope, Tensor x, Tensor gate) {
+  return record(scope, op::Elementwise{.in = gate.id, .activation = Activation::kSigmoid, .factor = x.id},
+                x.rows, x.width);
+}
+
 Tensor pool_rows(const Scope& scope, Tensor x, int group, float scale, WeightId bias, WeightId gain) {
   return record(scope, op::PoolRows{x.id, group, scale, bias, gain}, Rows::kFeatures, x.width);
 }

@@ -18,6 +18,8 @@ Tensor add_against_gate(Tensor left, const Scope& gate, Tensor right);
 Tensor clamp(Tensor x, const Scope& low, const Scope& high, Activation activation = Activation::kIdentity);
 // `x` times as many columns of `factor`, from a whole panel on.
 Tensor multiply(const Scope& scope, Tensor x, Tensor factor, int column = 0);
+// sigmoid(gate) * x, where the gate has the columns of `x`, or one.
+Tensor times_sigmoid(const Scope& scope, Tensor x, Tensor gate);
 // See op::PoolRows. The result has a row for each of an encoder's features.
 Tensor pool_rows(const Scope& scope, Tensor x, int group, float scale, WeightId bias = kNone,
                  WeightId gain = kNone);

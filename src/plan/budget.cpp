@@ -17,6 +17,8 @@ constexpr uint64_t kModestCacheLimit = 4 * kGiB;
 constexpr uint64_t kModestCacheDivisor = 4;
 // With fewer, requests with images would run almost one at a time.
 constexpr uint64_t kModestPages = 4;
+// Its own, and its snapshots: where it parted from another, at its prompt's end, and two in its reply.
+constexpr uint64_t kStatesOfSequence = 5;
 constexpr uint64_t kMaxBlocks = 1 << 24;
 
 uint64_t left_of(uint64_t whole, uint64_t taken) { return whole - std::min(whole, taken); }
@@ -119,8 +121,9 @@ struct Wish {
 Wish wish_of(const EngineOptions& options, const Attempt& attempt, const std::vector<Memory>& memories,
              const PageRule& rule) {
   if (const auto blocks = options.num_gpu_blocks_override) {
-    // The flag counts blocks of all the layers.
-    return {std::min(kMaxBlocks, *blocks * attempt.bounds.cache_groups.size()),
+    // The flag counts blocks of all the attention layers.
+    return {std::min(kMaxBlocks,
+                     *blocks * attempt.bounds.cache_groups.size() + attempt.bounds.least_state_blocks()),
             fmt::format("--num-gpu-blocks-override {}", *blocks)};
   }
   Wish wish;
@@ -142,7 +145,8 @@ Wish wish_of(const EngineOptions& options, const Attempt& attempt, const std::ve
     const uint64_t usual = std::max(memory.cache.blocks_in(modest), rule.blocks_with(kModestPages));
     // Counted as if there were no windows, since what they leave behind is the prefix cache.
     const uint64_t whole_sequence =
-        ceil_div(attempt.bounds.max_length, options.block_size) * attempt.bounds.cache_groups.size();
+        ceil_div(attempt.bounds.max_length, options.block_size) * attempt.bounds.cache_groups.size() +
+        kStatesOfSequence * attempt.bounds.state_blocks;
     wish.blocks = std::min({wish.blocks, usual, whole_sequence * options.max_num_seqs});
   }
   wish.blocks = std::max(wish.blocks, rule.one_sequence);

@@ -139,6 +139,10 @@ Bounds Planner::bounds(int length, const std::optional<MediaRules>& media) const
                 .cache_groups = model_->cache_groups};
   for (const Program& program : *programs_)
     bounds.experts_per_token = std::max(bounds.experts_per_token, program.experts_per_token);
+  // Draft tokens may be taken back, and so may the token before them, if its mask is late.
+  static_assert(SpeculationOptions::kMostTokens + 1 == StateUse::kMostLogged);
+  bounds.logged_rows = options_.speculation.tokens + 1;
+  bounds.state_blocks = state_blocks(*programs_, bounds);
   // A draft model's cache follows the first group's table, which must then keep every block.
   if (draft_) bounds.cache_groups.front().window = 0;
   if (media) {

@@ -8,6 +8,7 @@
 #include "backend/gpu/fusion.h"
 #include "backend/gpu/sizing.h"
 #include "backend/host/sizing.h"
+#include "base/error.h"
 #include "graph/description.h"
 #include "plan/arena.h"
 
@@ -148,7 +149,22 @@ void lay_out_arena(const Program& program, bool on_gpu, RankLayout& layout) {
   layout.live_bytes = arena.live_bytes;
 }
 
-void size_blocks(bool on_gpu, RankLayout& layout) {
+// Deals the layers' strips evenly to a state's blocks, and returns what they take of each.
+size_t lay_out_states(const Program& program, RankLayout& layout) {
+  if (program.states.empty()) return 0;
+  int strips = 0;
+  for (const StateShape& shape : program.states) {
+    const StateGeometry geometry{shape, layout.bounds.logged_rows};
+    layout.states.push_back({.geometry = geometry, .first_strip = strips});
+    TENON_ASSERT(geometry.strip_bytes() == layout.states.front().geometry.strip_bytes());
+    strips += geometry.strips();
+  }
+  const int in_block = ceil_div(strips, layout.bounds.state_blocks);
+  for (StateView& state : layout.states) state.strips_in_block = in_block;
+  return layout.states.front().geometry.strip_bytes() * in_block;
+}
+
+void size_blocks(const Program& program, bool on_gpu, RankLayout& layout) {
   std::array<size_t, kMaxCacheGroups> group_bytes{};
   size_t alignment = 1;
   for (const RankLayout::CachePlace& place : layout.caches) {
@@ -158,9 +174,11 @@ void size_blocks(bool on_gpu, RankLayout& layout) {
     group_bytes[page.shape.group] += page.bytes();
     if (on_gpu) alignment = std::lcm(alignment, gpu::block_alignment(page));
   }
-  layout.block_bytes = std::ranges::max(group_bytes);
-  if (layout.bounds.cache_groups.size() == 1) return;
+  layout.block_bytes = std::max(std::ranges::max(group_bytes), lay_out_states(program, layout));
+  if (layout.bounds.cache_groups.size() == 1 && layout.states.empty()) return;
   layout.block_bytes = round_up(layout.block_bytes, alignment);
+  for (StateView& state : layout.states)
+    state.block_floats = static_cast<int64_t>(layout.block_bytes / sizeof(float));
   for (RankLayout::CachePlace& place : layout.caches) {
     if (place.page.shape.kind == CacheKind::kSelf) place.shared_block_bytes = layout.block_bytes;
   }
@@ -186,7 +204,7 @@ RankLayout lay_out_rank(const Program& program, const Bounds& bounds, Device dev
   for (const CacheShape& shape : program.caches) {
     layout.caches.push_back({.page = sizing.page_geometry(shape, bounds)});
   }
-  size_blocks(on_gpu, layout);
+  size_blocks(program, on_gpu, layout);
   for (const TensorShape& shape : program.tensors) {
     layout.tensors.push_back(
         {.stride = shape.element == Element::kIndex ? shape.width : sizing.row_stride(shape.width),
@@ -207,6 +225,24 @@ RankLayout lay_out_rank(const Program& program, const Bounds& bounds, Device dev
     layout.encoder_cache_bytes = round_up(bounds.slot_bytes() * bounds.feature_slots, sizing.alignment);
   }
   return layout;
+}
+
+// So many that a block is about as full with keys and values as with state.
+int state_blocks(std::span<const Program> programs, const Bounds& bounds) {
+  size_t state_bytes = 0;
+  size_t block_bytes = 0;
+  size_t least_block_bytes = 0;
+  for (const Program& program : programs) {
+    for (const StateShape& shape : program.states) {
+      const StateGeometry geometry{shape, bounds.logged_rows};
+      state_bytes += geometry.strip_bytes() * geometry.strips();
+      least_block_bytes = geometry.strip_bytes();
+    }
+    for (const CacheShape& shape : program.caches)
+      block_bytes += shape.kind == CacheKind::kSelf ? host::page_geometry(shape, bounds).bytes() : 0;
+  }
+  return state_bytes == 0 ? 0
+                          : static_cast<int>(ceil_div(state_bytes, std::max(block_bytes, least_block_bytes)));
 }
 
 size_t token_bytes(const RankLayout& layout) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include "backend/layout.h"
 #include "plan/options.h"
 
@@ -7,6 +8,9 @@ namespace tenon {
 
 // Places a rank's weights and arena. The cache is left empty, since its size depends on what these leave.
 RankLayout lay_out_rank(const Program& program, const Bounds& bounds, Device device, int threads);
+
+// For Bounds::state_blocks, from all the ranks' programs.
+int state_blocks(std::span<const Program> programs, const Bounds& bounds);
 
 // A draft model's groups all use one block table, so its layers must not share the bytes of a block.
 void keep_layers_apart(RankLayout& layout);

@@ -4,6 +4,7 @@
 
 #include <cmath>
 #include "base/error.h"
+#include "plan/planner.h"
 
 namespace tenon {
 namespace {
@@ -14,6 +15,11 @@ void check_draft(const SpeculationOptions& speculation, const Model& model, cons
   if (draft.encoder) {
     throw UsageError("the draft {} is a {}, which has an encoder; name a text model in --speculative-config",
                      speculation.model, draft.architecture);
+  }
+  if (!record(draft, {}).front().states.empty()) {
+    throw UsageError(
+        "the draft {} is a {}, which has recurrent layers; give --speculative-config the method mtp or ngram",
+        speculation.model, draft.architecture);
   }
   if (draft.vocab_size != model.vocab_size) {
     throw UsageError(

@@ -58,7 +58,7 @@ WeightFormat format_of(const Model& model, Quantization quantization, const Weig
       weight.role == Weight::Role::kRouter)
     return {};
   if (model.stored_format) return stored_format(model, weight.of_expert(0));
-  return weight.in_encoder
+  return weight.in_encoder || weight.role == Weight::Role::kGate
              ? WeightFormat{}
              : format_made_at_load(quantization, weight.role == Weight::Role::kVocabulary, weight.inputs);
 }

@@ -112,6 +112,12 @@ void CpuBackend::mix_experts(const MixOperands& operands) {
   for_row_ranges(operands.out.rows, 2, [&](Range rows) { kernels_.mix_experts(operands, rows); });
 }
 
+void CpuBackend::delta_rule(const DeltaRuleOperands& operands) {
+  const int heads = operands.state.geometry.shape.key_heads;
+  pool_.run(static_cast<int>(operands.step->sequences.size()) * heads,
+            [&](int task, int /*thread*/) { kernels_.delta_rule(operands, task / heads, task % heads); });
+}
+
 void CpuBackend::attend(const AttentionOperands& operands) {
   attention_.plan(operands, pool_.size());
   pool_.run(attention_.size(), [&](int task, int /*thread*/) { attention_.run(kernels_, operands, task); });

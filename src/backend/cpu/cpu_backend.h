@@ -28,6 +28,7 @@ class CpuBackend final : public HostBackend {
   void scale_logits(RowsView logits, float scale, float soft_cap) override;
   void write_cache(const CacheWriteOperands& operands) override;
   void attend(const AttentionOperands& operands) override;
+  void delta_rule(const DeltaRuleOperands& operands) override;
 
   template <typename Function>
   void for_row_ranges(int rows, int least_rows, const Function& function);

@@ -41,6 +41,7 @@ namespace {
 
 #include "backend/cpu/simd/attention.inl"
 #include "backend/cpu/simd/cache_write.inl"
+#include "backend/cpu/simd/delta_rule.inl"
 #include "backend/cpu/simd/linear.inl"
 #include "backend/cpu/simd/quantize_inputs.inl"
 
@@ -65,6 +66,7 @@ constexpr Kernels kKernels{
     .write_cache = write_cache,
     .attend = attend,
     .merge_partials = merge_partials,
+    .delta_rule = delta_rule,
     .argmax = argmax,
     .exponentiate = exponentiate,
 };

@@ -3,6 +3,7 @@
 #include <span>
 #include <vector>
 
+#include "backend/host/delta_rule.h"
 #include "backend/host/operands.h"
 
 // The CPU kernels. Each call runs on one thread; cpu_backend.cpp decides who makes which.
@@ -53,6 +54,7 @@ struct Kernels {
   // `next`, if not null, is the task that this thread is likely to run next.
   void (*attend)(const AttentionOperands&, const AttentionTask&, const AttentionTask* next) = nullptr;
   void (*merge_partials)(const AttentionOperands&, const AttentionTask&) = nullptr;
+  void (*delta_rule)(const DeltaRuleOperands&, int sequence, int key_head) = nullptr;
 
   // For the sampler, on rows padded to whole panels. The first gives the lowest index of the maximum.
   int (*argmax)(std::span<const float> row) = nullptr;

@@ -40,6 +40,7 @@ Status prepare_fp8_linear(const Target& target);
 Status prepare_attention(const Target& target);
 Status prepare_rows();
 Status prepare_routing();
+Status prepare_delta_rule();
 Status prepare_moves();
 Status prepare_sample();
 Status prepare_checks();

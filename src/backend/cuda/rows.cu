@@ -76,9 +76,11 @@ __global__ void __launch_bounds__(kRowThreads) elementwise(const Elementwise op)
   const float low = op.low != nullptr ? *op.low : kMinusInfinity;
   const float high = op.high != nullptr ? *op.high : -kMinusInfinity;
   for_own_pieces(op.width, [&](int column) {
-    Floats x = load_floats(op.type, op.in.row(block_x()) + column);
+    Floats x = load_floats(op.type, op.in.row(block_x()) + (op.broadcasts ? 0 : column));
+    const float first = x.values[0];
 #pragma unroll
-    for (float& value : x.values) value = numeric::activate(op.activation, numeric::clamp(value, low, high));
+    for (float& value : x.values)
+      value = numeric::activate(op.activation, numeric::clamp(op.broadcasts ? first : value, low, high));
     if (op.factor.data != nullptr) multiply_by(x, load_floats(op.type, op.factor.row(block_x()) + column));
     store_floats(op.type, x, op.out.row(block_x()) + column);
   });

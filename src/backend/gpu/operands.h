@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backend/state_layout.h"
 #include "checkpoint/weight_format.h"
 #include "graph/activation.h"
 #include "graph/routing.h"
@@ -223,6 +224,7 @@ struct Elementwise {
   Activation activation = Activation::kIdentity;
   Rows factor;  // from its first column
   Rows out;
+  bool broadcasts = false;  // the first column of `in`
 };
 
 // See op::PoolRows.
@@ -423,6 +425,41 @@ struct Attention {
   CacheWrite write;
   int variant = kUsualVariant;  // for the wide tasks
   int* timed_out = nullptr;     // as in Linear
+};
+
+// One sequence's part of a DeltaRule.
+struct StateRun {
+  int first_row = 0;
+  int rows = 0;            // none in a run that is only padding
+  int first_prepared = 0;  // its rows there begin with the replayed ones
+  StateUse use;            // whose tables are in DeltaRule::blocks
+};
+
+// See op::DeltaRule.
+struct DeltaRule {
+  HalfType type{};
+  Rows in;
+  FloatRows gates;
+  int rows = 0;
+  StateView state;
+  const float* convolution = nullptr;
+  const float* log_rates = nullptr;
+  const float* step_bias = nullptr;
+  const float* gain = nullptr;
+  float epsilon = 0;
+  const StateRun* runs = nullptr;
+  int run_count = 0;
+  const int* run_of_row = nullptr;  // negative for a row that is only padding
+  const int* blocks = nullptr;
+  // Scratch. A row has a line of the geometry's for each convolved head, and then each value head's write
+  // strength and decay.
+  FloatRows prepared;
+  Rows out;
+
+  static constexpr int prepared_floats(const StateGeometry& geometry) {
+    return geometry.shape.convolved_heads() * geometry.line_floats() +
+           round_up(2 * geometry.shape.value_heads, kTile);
+  }
 };
 
 struct AdjustLogits {

@@ -227,9 +227,9 @@ void Rank::queue(const op::Add& op, int /*index*/) const {
 }
 
 void Rank::queue(const op::Elementwise& op, int /*index*/) const {
-  compute_.launch(Elementwise{type_, tensor(op.in), live_rows(op.in), width(op.in), vector(op.low),
+  compute_.launch(Elementwise{type_, tensor(op.in), live_rows(op.in), width(op.out), vector(op.low),
                               vector(op.high), op.activation, from_column(op.factor, op.factor_column),
-                              tensor(op.out)});
+                              tensor(op.out), width(op.in) == 1});
 }
 
 void Rank::queue(const op::PoolRows& op, int /*index*/) const {
@@ -437,6 +437,27 @@ Attention Rank::attention(int index) const {
 }
 
 void Rank::queue(const op::Attention& /*op*/, int index) const { compute_.launch(attention(index)); }
+
+void Rank::queue(const op::DeltaRule& op, int index) const {
+  const StateView state = layout_.state(op.state, arena_);
+  compute_.launch(DeltaRule{
+      .type = type_,
+      .in = tensor(op.in),
+      .gates = tensor<float>(op.gates),
+      .rows = live_rows(op.out),
+      .state = state,
+      .convolution = vector(op.convolution),
+      .log_rates = vector(op.log_rates),
+      .step_bias = vector(op.step_bias),
+      .gain = vector(op.gain),
+      .epsilon = op.epsilon,
+      .runs = table(tables_->state_runs),
+      .run_count = tables_->state_runs.count,
+      .run_of_row = table(tables_->run_of_row),
+      .blocks = table(tables_->blocks),
+      .prepared = {reinterpret_cast<float*>(scratch(index)), DeltaRule::prepared_floats(state.geometry)},
+      .out = tensor(op.out)});
+}
 
 void Rank::queue(const op::SelectLogitRows& op, int /*index*/) const {
   compute_.launch(Pick{tensor(op.in), width(op.in), table(tables_->logit_rows) + chunk_.begin, 1,

@@ -100,6 +100,7 @@ class Rank {
   void queue(const op::RopeAngles& op, int index) const;
   void queue(const op::CacheWrite& op, int index) const;
   void queue(const op::Attention& op, int index) const;
+  void queue(const op::DeltaRule& op, int index) const;
   void queue(const op::SelectLogitRows& op, int index) const;
   void queue(const op::AdjustLogits& op, int index) const;
 

@@ -64,6 +64,10 @@ struct Scratch {
            (kSlotHeader + round_up(cache.head_size, kTile));
   }
 
+  size_t operator()(const op::DeltaRule& op) const {
+    return sizeof(float) * DeltaRule::prepared_floats({program.states[op.state]}) *
+           (bounds.tokens + size_t{1} * bounds.sequences * bounds.logged_rows);
+  }
   size_t operator()(const OneOf<op::RopeAngles, op::AdjustLogits> auto& /*op*/) const {
     return describe(program, program.ops[index]).constants.size();
   }
@@ -142,7 +146,12 @@ size_t step_table_bytes(const Bounds& bounds) {
   const size_t groups = bounds.cache_groups.size();
   const size_t row = 7 * sizeof(int) + groups * sizeof(CachePlace) + sizeof(DeviceSample) +
                      sizeof(VisiblePage) * bounds.items;
-  return row * bounds.tokens + (groups + kMostTaskLists) * task_list_bytes(bounds.tokens) +
+  // Beyond sequence_blocks(), a sequence may list the blocks of its snapshots.
+  const size_t states = bounds.state_blocks == 0 ? 0
+                                                 : (sizeof(int) + sizeof(StateRun)) * bounds.tokens +
+                                                       sizeof(BlockId) * (StateUse::kMostSaves - 1) *
+                                                           bounds.state_blocks * bounds.sequences;
+  return row * bounds.tokens + states + (groups + kMostTaskLists) * task_list_bytes(bounds.tokens) +
          (sizeof(BlockId) * bounds.sequence_blocks() + sizeof(LogitEdit) * kMostEdits) * bounds.sequences +
          kTableSlack;
 }

@@ -130,6 +130,26 @@ std::vector<Run> TableWriter::runs_of(const Step& step, const AttentionKind& kin
   return runs;
 }
 
+std::vector<StateRun> TableWriter::state_runs_of(const Step& step, int first_entry,
+                                                 std::vector<int>& blocks) const {
+  const auto move_table = [&](int table) {
+    const int entry = first_entry + static_cast<int>(blocks.size());
+    std::copy_n(&step.blocks[table], bounds_.state_blocks, std::back_inserter(blocks));
+    return entry;
+  };
+  std::vector<StateRun> runs;
+  int prepared = 0;
+  for (StateUse use : step.states) {
+    const Range rows = step.sequences[runs.size()].rows;
+    const bool is_in_place = use.source == use.own().table;
+    for (StateUse::Save& save : std::span(use.saves, use.save_count)) save.table = move_table(save.table);
+    if (use.source != StateUse::kZeros) use.source = is_in_place ? use.own().table : move_table(use.source);
+    runs.push_back({rows.begin, rows.size(), prepared, use});
+    prepared += use.replayed + rows.size();
+  }
+  return runs;
+}
+
 Tables TableWriter::write(const Step& step, Bucket bucket, std::span<std::byte> memory) const {
   using std::views::transform;
   const auto position_of = [](const StepRow& row) { return row.is_long != 0 ? ~row.position : row.position; };
@@ -182,6 +202,12 @@ Tables TableWriter::write(const Step& step, Bucket bucket, std::span<std::byte> 
          packer.put<AttentionTask>(work.wide_tasks, bucket.mixed ? work.most_wide_tasks(rows) : 0),
          packer.put<AttentionMerge>(work.merges, std::min(rows, lanes))});
   }
+  if (bounds_.state_blocks > 0 && step.encoder_rows.hidden == 0) {
+    tables.state_runs = packer.put<StateRun>(state_runs_of(step, edit_words, blocks),
+                                             std::min(bucket.rows, bounds_.sequences));
+    tables.run_of_row = packer.put<int>(step.rows | transform(&StepRow::sequence), bucket.rows, kNone);
+  }
+
   // Only these two differ in size among the steps of a bucket, so they come last and share one address.
   tables.edits = packer.put<LogitEdit>(step.edits);
   tables.blocks = {tables.edits.offset, edit_words + packer.put<int>(blocks).count};

@@ -57,6 +57,8 @@ struct Tables {
   std::array<Section<int>, kMaxLists> lists;
   Section<float> inputs;
   std::vector<Tasks> attention;
+  Section<StateRun> state_runs;
+  Section<int> run_of_row;
   Section<LogitEdit> edits;
   Section<int> blocks;  // begins where the edits do
 };
@@ -86,6 +88,7 @@ class TableWriter {
   Tables write_pass(std::span<const Step* const> pieces, std::span<std::byte> memory) const;
 
  private:
+  std::vector<StateRun> state_runs_of(const Step& step, int first_entry, std::vector<int>& blocks) const;
   std::vector<Run> runs_of(const Step& step, const AttentionKind& kind, int first_entry,
                            std::vector<int>& blocks) const;
 

@@ -308,6 +308,11 @@ void HostBackend::run(const op::Attention& op) {
           partials, tensor(op.out), op.sees_whole_images, op.soft_cap, vector(op.sinks)});
 }
 
+void HostBackend::run(const op::DeltaRule& op) {
+  delta_rule({step_, tensor(op.in), tensor(op.gates), layout_.state(op.state, arena_), vector(op.convolution),
+              vector(op.log_rates), vector(op.step_bias), vector(op.gain), op.epsilon, tensor(op.out)});
+}
+
 void HostBackend::run(const op::Gather& op) {
   if (tensor(op.in).rows == 0) return;
   communicator_.gather_columns(program_.seat.rank, tensor(op.in), tensor(op.out));

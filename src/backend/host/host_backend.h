@@ -3,6 +3,7 @@
 #include <atomic>
 
 #include "backend/backend.h"
+#include "backend/host/delta_rule.h"
 #include "backend/host/operands.h"
 #include "backend/host/routing.h"
 #include "base/region.h"
@@ -38,6 +39,7 @@ class HostBackend : public Backend {
   virtual void scale_logits(RowsView logits, float scale, float soft_cap) = 0;
   virtual void write_cache(const CacheWriteOperands& operands) = 0;
   virtual void attend(const AttentionOperands& operands) = 0;
+  virtual void delta_rule(const DeltaRuleOperands& operands) = 0;
 
  private:
   void replay(const Step& step, Range ops);
@@ -56,6 +58,7 @@ class HostBackend : public Backend {
   void run(const op::RopeAngles& op);
   void run(const op::CacheWrite& op);
   void run(const op::Attention& op);
+  void run(const op::DeltaRule& op);
   void run(const op::Gather& op);
   void run(const op::SelectLogitRows& op);
   void run(const op::AdjustLogits& op);

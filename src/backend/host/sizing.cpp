@@ -46,8 +46,8 @@ struct Scratch {
 
   size_t operator()(const OneOf<op::Embed, op::Add, op::Elementwise, op::PoolRows, op::Pick, op::LoadInputs,
                                 op::LoadFeatures, op::Norm, op::Route, op::MixExperts, op::RopeAngles,
-                                op::CacheWrite, op::Gather, op::SelectLogitRows, op::AdjustLogits, op::Send,
-                                op::Receive> auto& /*op*/) const {
+                                op::CacheWrite, op::DeltaRule, op::Gather, op::SelectLogitRows,
+                                op::AdjustLogits, op::Send, op::Receive> auto& /*op*/) const {
     return 0;
   }
 };

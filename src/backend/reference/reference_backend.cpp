@@ -8,6 +8,7 @@
 #include <functional>
 #include "backend/activations.h"
 #include "backend/numeric.h"
+#include "backend/reference/delta_rule.h"
 #include "backend/reference/quantized.h"
 #include "backend/reference/rows.h"
 
@@ -197,10 +198,17 @@ void ReferenceBackend::norm(const NormOperands& operands) {
 void ReferenceBackend::elementwise(const ElementwiseOperands& operands) {
   const auto& [in, low, high, activation, factor, out] = operands;
   for (int row = 0; row < in.rows; ++row) {
-    for (int i = 0; i < in.width; ++i) {
-      out[row][i] = numeric::activate(activation, numeric::clamp(in[row][i], low, high)) *
+    for (int i = 0; i < out.width; ++i) {
+      out[row][i] = numeric::activate(activation, numeric::clamp(in[row][i % in.width], low, high)) *
                     (factor.data != nullptr ? factor[row][i] : 1);
     }
+  }
+}
+
+void ReferenceBackend::delta_rule(const DeltaRuleOperands& operands) {
+  for (int sequence = 0; sequence < std::ssize(operands.step->sequences); ++sequence) {
+    for (int head = 0; head < operands.state.geometry.shape.key_heads; ++head)
+      reference::delta_rule(operands, sequence, head);
   }
 }
 

@@ -22,6 +22,7 @@ class ReferenceBackend final : public HostBackend {
   void scale_logits(RowsView logits, float scale, float soft_cap) override;
   void write_cache(const CacheWriteOperands& operands) override;
   void attend(const AttentionOperands& operands) override;
+  void delta_rule(const DeltaRuleOperands& operands) override;
 };
 
 }  // namespace tenon

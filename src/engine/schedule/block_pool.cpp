@@ -77,8 +77,7 @@ void BlockPool::publish(BlockId id, const BlockHash& hash) {
   if (const std::optional<BlockId> copy = find(hash)) {
     if (is_held(*copy)) return;
     blocks_[id].is_wanted_again = blocks_[*copy].is_wanted_again;
-    evict(*copy);
-    empty_.push_back(*copy);
+    discard(*copy);
   }
   by_hash_.insert({key_of(hash), id});
   blocks_[id].hash = hash;
@@ -88,6 +87,17 @@ void BlockPool::withdraw(BlockId id) {
   TENON_ASSERT(is_held(id));
   if (const auto hash = std::exchange(blocks_[id].hash, std::nullopt))
     by_hash_.erase(Entry{key_of(*hash), id});
+}
+
+void BlockPool::demote(BlockId id) {
+  Block& block = blocks_[id];
+  unwanted_.splice(unwanted_.end(), queue_of(block), block.place);
+  block.is_wanted_again = false;
+}
+
+void BlockPool::discard(BlockId id) {
+  evict(id);
+  empty_.push_back(id);
 }
 
 std::optional<BlockId> BlockPool::find(const BlockHash& hash) const {

@@ -34,6 +34,9 @@ class BlockPool {
   void publish(BlockId block, const BlockHash& hash);
   // Undoes that for a held block whose content will not come after all.
   void withdraw(BlockId block);
+  // For a published block that nobody holds: has it evicted before those that are wanted, or at once.
+  void demote(BlockId block);
+  void discard(BlockId block);
   std::optional<BlockId> find(const BlockHash& hash) const;
 
  private:

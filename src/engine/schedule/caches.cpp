@@ -4,6 +4,7 @@
 #include <limits>
 #include <ranges>
 #include "engine/schedule/paged_cache.h"
+#include "engine/schedule/state_cache.h"
 
 namespace tenon {
 namespace {
@@ -21,6 +22,9 @@ Caches::Caches(const CacheConfig& config, int token_budget) : config_(config), p
         pool_, managers_.size(), group, config.block_size,
         group.most_blocks(kAnyLength, step_tokens, config.block_size), knows_forks));
   }
+  if (config.state_blocks > 0)
+    managers_.push_back(
+        std::make_unique<StateCache>(pool_, config.state_blocks, config.block_size, config.prefix_caching));
   auto media = std::make_unique<MediaCache>(config.media);
   media_ = media.get();
   managers_.push_back(std::move(media));

@@ -14,6 +14,7 @@ struct CacheConfig {
   std::vector<CacheGroup> groups{CacheGroup{}};
   bool prefix_caching = true;
   MediaCacheConfig media;
+  int state_blocks = 0;  // for one recurrent state; none without such layers
 };
 
 // All of a model's caches, as one. The groups draw on one pool of blocks, so that neither long sequences nor

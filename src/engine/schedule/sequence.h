@@ -53,8 +53,9 @@ struct Sequence {
   bool removed = false;
   bool is_held = false;  // whether it must not yet sample
   bool is_paused = false;
-  bool is_long = false;  // see StepRow
-  int passed = 0;        // how often smaller work has started while it was next
+  bool may_resample = false;  // whether the row that samples its next token may have to be computed again
+  bool is_long = false;       // see StepRow
+  int passed = 0;             // how often smaller work has started while it was next
   int prompt_tokens = 0;
   int shared_tokens = 0;  // how many an earlier sequence began with, even if a window has lost them
   bool was_preempted = false;

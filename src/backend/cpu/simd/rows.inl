@@ -37,6 +37,8 @@ HWY_INLINE hn::Vec<D> activate(D d, Activation activation, hn::Vec<D> x) {
   switch (activation) {
     case Activation::kSilu:
       return times_sigmoid(d, x, x);
+    case Activation::kSigmoid:
+      return times_sigmoid(d, hn::Set(d, 1.0F), x);
     case Activation::kGeluTanh: {
       const auto slope =
           hn::MulAdd(hn::Mul(x, x), hn::Set(d, numeric::kGeluCubic), hn::Set(d, numeric::kGeluLinear));
@@ -99,9 +101,9 @@ void norm(const NormOperands& operands, Range rows) {
 void elementwise(const ElementwiseOperands& operands, Range rows) {
   const auto& [in, low, high, activation, factor, out] = operands;
   for (int row = rows.begin; row < rows.end; ++row) {
-    for (int i = 0; i < in.width; i += kWidth) {
-      const Vector y =
-          activate(kFloats, activation, hn::Min(splat(high), hn::Max(splat(low), load(in.row(row) + i))));
+    for (int i = 0; i < out.width; i += kWidth) {
+      const Vector x = in.width == 1 ? splat(*in.row(row)) : load(in.row(row) + i);
+      const Vector y = activate(kFloats, activation, hn::Min(splat(high), hn::Max(splat(low), x)));
       store(factor.data != nullptr ? hn::Mul(y, load(factor.row(row) + i)) : y, out.row(row) + i);
     }
   }
