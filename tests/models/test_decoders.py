@@ -1,4 +1,4 @@
-"""Models with experts, or with attention that differs by layer, against transformers."""
+"""Models with experts, or with layers of several kinds, against transformers."""
 
 import pytest
 import torch
@@ -27,7 +27,7 @@ def test_family(family, tmp_path):
     assert score(tmp_path, PROMPT, "--max-model-len", 512, "--tensor-parallel-size", 3) == scores
 
 
-@pytest.mark.parametrize("family", ["mixtral", "qwen3-moe", "granite-moe", "glm4-moe"])
+@pytest.mark.parametrize("family", ["mixtral", "qwen3-moe", "granite-moe", "glm4-moe", "qwen3.5-moe"])
 def test_experts_as_transformers_holds_them_equal_the_published_form(family, tmp_path):
     model = decoders.random_model(family)
     published = decoders.write(tmp_path / "published", model)

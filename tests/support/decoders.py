@@ -1,4 +1,6 @@
-"""Small random checkpoints of the models with experts, or with attention that differs by layer."""
+"""Small random checkpoints of the models with experts, or with layers of several kinds."""
+
+import copy
 
 import torch
 import transformers
@@ -39,6 +41,19 @@ GEMMA4 = {
     "final_logit_softcapping": 4.0,
 }
 
+# Three value heads share a key head, so most counts of ranks cut a group.
+RECURRENT = {
+    "num_hidden_layers": 4,
+    "full_attention_interval": 3,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 24,
+    "linear_value_head_dim": 20,
+    "head_dim": 32,
+}
+RECURRENT_MOE = RECURRENT | QWEN3_MOE | {"shared_expert_intermediate_size": 40}
+THREE_AXES = {"rope_type": "default", "rope_theta": 900.0, "mrope_section": [2, 1, 1]}
+
 # A family's model type, and where it differs from SHAPE. Caps and limits are low enough to be reached.
 FAMILIES = {
     "mixtral": ("mixtral", EXPERTS),
@@ -47,6 +62,15 @@ FAMILIES = {
     "qwen3-moe-some-dense": (
         "qwen3_moe",
         QWEN3_MOE | {"num_hidden_layers": 6, "decoder_sparse_step": 2, "mlp_only_layers": [3]},
+    ),
+    "qwen3.5": ("qwen3_5_text", RECURRENT | {"rope_parameters": THREE_AXES, "tie_word_embeddings": True}),
+    "qwen3.5-moe": (
+        "qwen3_5_moe_text",
+        RECURRENT_MOE | {"rope_parameters": THREE_AXES, "attention_bias": True},
+    ),
+    "qwen3-next": (
+        "qwen3_next",
+        RECURRENT_MOE | {"mlp_only_layers": [1], "norm_topk_prob": False, "linear_conv_kernel_dim": 3},
     ),
     "granite": ("granite", GRANITE | {"attention_bias": True, "mlp_bias": True}),
     "granite-moe": ("granitemoe", GRANITE | EXPERTS),
@@ -92,7 +116,7 @@ FAMILIES = {
 
 def config_of(family, **changes):
     model_type, settings = FAMILIES[family]
-    return transformers.AutoConfig.for_model(model_type, **SHAPE | settings | changes)
+    return transformers.AutoConfig.for_model(model_type, **copy.deepcopy(SHAPE | settings | changes))
 
 
 def mean_and_deviation(config, name, tensor):
@@ -100,6 +124,8 @@ def mean_and_deviation(config, name, tensor):
         return 0, 1
     if name.endswith("sinks"):
         return 3, 2  # Enough to take a share of the softmax from hundreds of keys.
+    if name.endswith("A_log"):
+        return -2, 2  # Some heads forget at once, and some remember hundreds of tokens.
     if name.endswith("bias"):
         return 0, 0.3
     if config.model_type == "gpt_oss" and tensor.dim() == 3:
@@ -112,7 +138,8 @@ def mean_and_deviation(config, name, tensor):
     if config.model_type == "gemma4_text" and name.endswith("q_norm.weight"):
         scale = 1.5 / len(tensor) ** 0.5  # Nothing else scales the scores.
         return scale, 0.3 * scale
-    return (0 if config.model_type in ("gemma2", "gemma3_text") else 1), 0.3
+    adds_one = config.model_type.startswith(("gemma2", "gemma3", "qwen3_5", "qwen3_next"))
+    return (0 if adds_one and "linear_attn" not in name else 1), 0.3
 
 
 @torch.no_grad()

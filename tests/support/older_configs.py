@@ -11,7 +11,8 @@ def _respell_gemma4(config):
 
 def _respell_as_transformers_4(config):
     config["torch_dtype"] = config.pop("dtype")
-    config.pop("layer_types", None)
+    if "linear_attention" in (types := config.pop("layer_types", None) or []):
+        config["full_attention_interval"] = types.index("full_attention") + 1
     if config["model_type"] == "qwen3_moe" and "num_local_experts" in config:
         config["num_experts"] = config.pop("num_local_experts")
     if rope := config.pop("rope_parameters", None):
