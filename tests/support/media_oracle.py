@@ -181,7 +181,11 @@ class VisionReference:
         self.model = transformers.AutoModelForImageTextToText.from_pretrained(folder, dtype=dtype).eval()
         if self.model.config.model_type == "mllama":
             compute_as_meta_does(self.model)
-        if self.model.config.model_type == "gemma4":  # Its video processor has no form for Pillow.
+        # Their video processors have no form for Pillow.
+        if self.model.config.model_type.startswith("qwen"):
+            self.processor = transformers.AutoProcessor.from_pretrained(folder)
+            self.processor.image_processor = transformers.Qwen2VLImageProcessorPil.from_pretrained(folder)
+        elif self.model.config.model_type == "gemma4":
             self.processor = transformers.AutoProcessor.from_pretrained(folder)
             self.processor.image_processor = transformers.Gemma4ImageProcessorPil.from_pretrained(folder)
         else:
