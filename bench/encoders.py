@@ -1,6 +1,7 @@
-"""Compares Tenon's CLIP-L and Whisper-small encoders with PyTorch's, turn and turn about."""
+"""Compares Tenon's image and sound encoders with PyTorch's, turn and turn about."""
 
 import argparse
+import functools
 import itertools
 import os
 import statistics
@@ -49,6 +50,31 @@ def whisper(attention: str, dtype: torch.dtype) -> Encode:
     return lambda: encoder(mel)
 
 
+QWEN_SIDE = 16  # in tokens, each of 2 by 2 patches
+
+
+def qwen3_config() -> Any:
+    """The tower of Qwen3-VL-8B. Qwen3.6's is the same without deepstack."""
+    text = {"num_hidden_layers": 1, "intermediate_size": 64}
+    return transformers.Qwen3VLConfig(text_config=text, vision_config={"out_hidden_size": 4096})
+
+
+def qwen2_5_config() -> Any:
+    """The tower of Qwen2.5-VL-7B."""
+    text = {"num_hidden_layers": 1, "intermediate_size": 64, "hidden_size": 3584, "num_attention_heads": 28}
+    return transformers.Qwen2_5_VLConfig(
+        text_config=text | {"num_key_value_heads": 4}, vision_config={"hidden_size": 1280}
+    )
+
+
+def qwen(config: Callable[[], Any], attention: str, dtype: torch.dtype) -> Encode:
+    vision = config().vision_config
+    tower = from_config(vision, attn_implementation=attention, dtype=dtype).eval()
+    side = 2 * QWEN_SIDE
+    patches = torch.randn(side**2, 3 * 2 * vision.patch_size**2, dtype=dtype)
+    return lambda: tower(patches, torch.tensor([[1, side, side]]))
+
+
 @dataclass
 class Workload:
     title: str
@@ -59,6 +85,8 @@ class Workload:
 WORKLOADS = [
     Workload("CLIP-L, one image of 336 pixels", clip_config, clip),
     Workload("Whisper-small, 30 s", whisper_config, whisper),
+    Workload("Qwen3-VL, one image of 512 pixels", qwen3_config, functools.partial(qwen, qwen3_config)),
+    Workload("Qwen2.5-VL, one image of 448 pixels", qwen2_5_config, functools.partial(qwen, qwen2_5_config)),
 ]
 
 
@@ -94,7 +122,14 @@ def compare(workload: Workload, args: argparse.Namespace) -> str:
     pairs = []
     with tempfile.TemporaryDirectory() as folder:
         workload.config().save_pretrained(folder)
-        command: Command = [args.build / "tenon_encoder", folder, "--threads", args.threads]
+        command: Command = [
+            args.build / "tenon_encoder",
+            folder,
+            "--threads",
+            args.threads,
+            "--side",
+            QWEN_SIDE,
+        ]
         for repeat in range(args.repeats):
             (ours,) = run_for_figures([*command, "--dtype", args.dtype, "--repeats", 2], ["seconds"])
             pairs.append((ours, seconds_of(encode, 2)))
@@ -112,11 +147,12 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--dtype", default="float32", help="of Tenon's weights")
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--only", default="", help="the beginning of the titles to run")
     parser.add_argument("--build", type=Path, default=Path("build"))
     args = parser.parse_args()
 
     torch.set_num_threads(args.threads)
-    rows = [compare(workload, args) for workload in WORKLOADS]
+    rows = [compare(workload, args) for workload in WORKLOADS if workload.title.startswith(args.only)]
     print(
         "| Encoder | Tenon | PyTorch | Ratio | Spread |\n| --- | ---: | ---: | ---: | ---: |", *rows, sep="\n"
     )

@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <span>
 
+#include "backend/layout.h"
 #include "base/range.h"
 #include "base/view.h"
 #include "graph/ops.h"
@@ -33,13 +34,13 @@ class WeightSink {
 // One rank's memory, and the kernels that replay its program. It allocates when it is made, and never after.
 class Backend : public WeightSink {
  public:
-  // Runs some of the encoder's ops on one piece. After the last of them, its output is valid until the next
-  // call.
-  virtual RowsView run_encoder(const Step& pass, Range ops) = 0;
+  // Runs one of the encoder's ops on one piece. A product or an attention does only `band` of its rows. After
+  // the last op, the encoder's output is valid until the next call.
+  virtual RowsView run_encoder(const Step& pass, int op, Range band) = 0;
 
-  // Puts an encoder's output in a slot of the encoder cache. Any thread may call it, even during a step that
-  // reads other slots.
-  virtual void store_features(BlockId slot, RowsView features) = 0;
+  // Puts an encoder's output in the encoder cache. Any thread may call it, even during a step that reads
+  // other blocks.
+  virtual void store_features(FeatureBlocks blocks, RowsView features) = 0;
 
   // Runs the program's body.
   virtual void run_body(const Step& step) = 0;

@@ -1,13 +1,19 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <span>
 #include <vector>
 
 #include "backend/state_layout.h"
 #include "base/dtype.h"
+#include "base/error.h"
 #include "graph/program.h"
 
 namespace tenon {
+
+// The blocks of the encoder cache that hold one piece's output, in the order of its rows.
+using FeatureBlocks = std::span<const BlockId>;
 
 // The limits and types for which memory is laid out.
 struct Bounds {
@@ -21,10 +27,12 @@ struct Bounds {
   int sequences = 0;                    // in a step
   int items = 0;                        // of media, in a prompt
 
-  EncoderRows encoder;    // of a piece
-  int encoder_batch = 1;  // the pieces that one pass may take
+  EncoderRows encoder;    // of the largest piece
+  int encoder_batch = 1;  // how many of those one pass has room for
+  int pass_pieces = 1;    // how many it takes at most, if they are smaller
   int feature_width = 0;
-  int feature_slots = 0;  // the pieces that the encoder cache holds
+  int feature_blocks = 0;  // of the encoder cache
+  int feature_block_rows = 0;
 
   bool fp8_inputs = false;  // whether a GPU multiplies FP8 weights by inputs that it rounds to FP8
 
@@ -69,7 +77,21 @@ struct Bounds {
     return shape.element == Element::kActivation ? activation_type : DType::kF32;
   }
   // Encoder outputs are fp32 on every device, so that where they were made or kept changes no bit.
-  size_t slot_bytes() const { return sizeof(float) * encoder.features * static_cast<size_t>(feature_width); }
+  size_t feature_bytes(size_t rows) const { return sizeof(float) * rows * feature_width; }
+  size_t output_bytes() const { return feature_bytes(encoder.features); }
+
+  // Calls `use` for each run of an output's `rows` that lie together in the encoder cache, with the first's
+  // place.
+  template <typename Use>
+  void for_feature_runs(FeatureBlocks blocks, int rows, const Use& use) const {
+    TENON_ASSERT(rows <= std::ssize(blocks) * feature_block_rows &&
+                 std::ranges::max(blocks) < feature_blocks);
+    for (Range run; run.end * feature_block_rows < rows;) {
+      run = {run.end, run.end + 1};
+      while (run.end < std::ssize(blocks) && blocks[run.end] == blocks[run.end - 1] + 1) ++run.end;
+      use((run * feature_block_rows) & Range{0, rows}, blocks[run.begin] * feature_block_rows);
+    }
+  }
 };
 
 // One layer's part of a cache block, on one rank. On the CPU, each head has a run of tiles of kPanel

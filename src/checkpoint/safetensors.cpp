@@ -203,7 +203,8 @@ void Safetensors::read(const StoredTensor& tensor, Runs runs, std::byte* out) co
   for (int64_t run = 0; run < runs.count; ++run, out += run_bytes) {
     const int64_t first = runs.first + run * runs.stride;
     if (stored.transpose_of) {
-      read_columns(*stored.transpose_of, *columns_, first, {out, run_bytes});
+      read_columns(*stored.transpose_of, *columns_, stored.first_column * stored.shape[1] + first,
+                   {out, run_bytes});
     } else {
       stored.read(first, {out, run_bytes});
     }

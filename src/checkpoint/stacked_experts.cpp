@@ -37,10 +37,17 @@ std::vector<FileTensor> parts_of(const FileTensor& whole, const StackedTensor& s
 
   const std::vector<int64_t>& shape = whole.shape;
   const int64_t layers = std::ssize(stack.layers);
-  const bool transposed = stack.transposed && suffix == ".weight";
-  TENON_ASSERT(!transposed || layers == 1);
+  const bool inputs_first = stack.transposed && shape.size() == 3 && shape[2] != stack.inputs;
+  const bool transposed = inputs_first && suffix == ".weight";
+  if (transposed && !whole.float_type()) {
+    throw ModelError(
+        "{}: {} is a stack of quantized experts with their inputs first, which Tenon does not read; load the "
+        "unquantized checkpoint with --quantization",
+        whole.path(), whole.name);
+  }
   if (shape.size() < 2 || (suffix == ".weight" && shape.size() != 3) || shape[0] < 1 ||
-      shape[0] > kMostExperts || shape[1] % layers != 0 || whole.bytes % (shape[0] * layers) != 0) {
+      shape[0] > kMostExperts || shape[transposed ? 2 : 1] % layers != 0 ||
+      whole.bytes % (shape[0] * layers) != 0) {
     throw ModelError("{}: {} has shape {}, which is not that of a stack of experts", whole.path(), whole.name,
                      shape);
   }
@@ -51,12 +58,19 @@ std::vector<FileTensor> parts_of(const FileTensor& whole, const StackedTensor& s
     part.stack = whole.name;
     part.name = name_of(stack.layers[index % layers], static_cast<int>(index / layers));
     part.shape.erase(part.shape.begin());
-    part.shape.front() /= layers;
-    part.bytes /= shape[0] * layers;
-    part.offset += part.bytes * index;
-    if (!transposed) continue;
-    part.transpose_of = std::make_shared<const FileTensor>(part);
-    std::swap(part.shape[0], part.shape[1]);
+    if (transposed) {
+      part.bytes /= shape[0];
+      part.offset += part.bytes * (index / layers);
+      part.transpose_of =
+          index % layers == 0 ? std::make_shared<const FileTensor>(part) : parts[index - 1].transpose_of;
+      part.shape = {shape[2] / layers, shape[1]};
+      part.first_column = part.shape[0] * (index % layers);
+      part.bytes /= layers;
+    } else {
+      part.shape.front() /= layers;
+      part.bytes /= shape[0] * layers;
+      part.offset += part.bytes * index;
+    }
   }
   return parts;
 }

@@ -37,6 +37,7 @@ struct StackedTensor {
   // kEachExpert, it is one layer, which is only renamed.
   std::vector<std::string> layers;
   bool transposed = false;  // as floats, it is [experts, inputs, outputs]
+  int inputs = 0;           // if set, a stack whose last size is this is not transposed after all
 };
 
 // Where weights come from. Any number of threads may read at once.

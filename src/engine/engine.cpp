@@ -23,6 +23,13 @@
 namespace tenon {
 namespace {
 
+std::optional<MediaSpec> planned_spec(const Model& model, const Plan& plan) {
+  if (!model.encoder) return std::nullopt;
+  MediaSpec spec = model.encoder->spec;
+  if (spec.has_any_size() && plan.media) spec.max_tiles = plan.media->largest.features;
+  return spec;
+}
+
 EngineLimits limits_of(const Model& model, const Plan& plan, const EngineOptions& options) {
   return {.vocab_size = model.vocab_size,
           .max_model_len = plan.bounds.max_length,
@@ -30,7 +37,7 @@ EngineLimits limits_of(const Model& model, const Plan& plan, const EngineOptions
           .priorities = options.scheduling_policy == SchedulingPolicy::kPriority,
           .input_vocab_size = model.vocab_size + model.input_only_tokens,
           .task = model.task,
-          .media = model.encoder ? std::optional(model.encoder->spec) : std::nullopt,
+          .media = planned_spec(model, plan),
           .max_media_items = plan.report.media ? plan.report.media->items_per_prompt : 0,
           .max_decoding_bytes = options.media_pool_bytes};
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <system_error>
+#include "backend/numeric.h"
 
 namespace tenon {
 namespace {
@@ -30,8 +31,8 @@ MediaQueue::MediaQueue(const Encoder& encoder, const Plan& plan, uint64_t pool_b
       apart_(!plan.encoder_ranks().empty()),
       wake_(std::move(wake)),
       free_bytes_(pool_bytes),
-      free_passes_(rules_.passes),
-      abandoned_(rules_.feature_slots) {
+      free_room_(rules_.host_room),
+      abandoned_(rules_.feature_blocks) {
   try {
     for (int i = 0; i < rules_.decoding_threads; ++i) threads_.emplace_back([this] { decode_batches(); });
     if (apart_) threads_.emplace_back([this] { encode_apart(); });
@@ -54,7 +55,7 @@ void MediaQueue::stop() {
 
 void MediaQueue::order(std::shared_ptr<const MediaItem> item, std::vector<Order> orders) {
   const Lock lock(mutex_);
-  for (const Order& order : orders) abandoned_[order.slot] = false;
+  for (const Order& order : orders) abandoned_[order.slot()] = false;
   batches_.push_back({std::move(item), std::move(orders)});
   changed_.notify_all();
 }
@@ -63,8 +64,11 @@ void MediaQueue::abandon(BlockId slot) {
   const Lock lock(mutex_);
   abandoned_[slot] = true;
   changed_.notify_all();
-  if (std::erase_if(passes_, [&](const EncoderPass& pass) { return pass.slot == slot; }) == 0) return;
-  ++free_passes_;
+  const auto pass =
+      std::ranges::find(passes_, slot, [](const EncoderPass& each) { return each.blocks.front(); });
+  if (pass == passes_.end()) return;
+  free_room_ += room_of(*pass);
+  passes_.erase(pass);
   answer({slot});
 }
 
@@ -80,7 +84,7 @@ void MediaQueue::answer(Answer answer) {
 }
 
 bool MediaQueue::is_wanted(const Batch& batch) const {
-  return std::ranges::any_of(batch.orders, [&](const Order& order) { return !abandoned_[order.slot]; });
+  return std::ranges::any_of(batch.orders, [&](const Order& order) { return !abandoned_[order.slot()]; });
 }
 
 // The first that the pool has room for, unless the oldest has been passed often enough.
@@ -114,13 +118,17 @@ void MediaQueue::decode(const Batch& batch, Lock& lock) {
   std::exception_ptr failure;
   if (is_wanted(batch)) failure = attempt_unlocked(lock, [&] { read = batch.item->decode(); });
   for (const Order& order : batch.orders) {
-    const auto is_over = [&] { return stopping_ || failure || abandoned_[order.slot]; };
-    changed_.wait(lock, [&] { return is_over() || free_passes_ > 0; });
+    const auto is_over = [&] { return stopping_ || failure || abandoned_[order.slot()]; };
+    const Piece piece = batch.item->pieces[order.piece];
+    const int room = room_for(encoder_.spec, piece);
+    const auto place = line_.insert(line_.end(), order.slot());
+    changed_.wait(lock, [&] { return is_over() || (place == line_.begin() && room <= free_room_); });
+    line_.erase(place);
+    changed_.notify_all();
     if (!is_over()) {
-      --free_passes_;
-      EncoderPass pass{order.slot};
+      free_room_ -= room;
+      EncoderPass pass{order.blocks};
       failure = attempt_unlocked(lock, [&] {
-        const Piece piece = batch.item->pieces[order.piece];
         std::vector<float> values(encoder_.spec.values_of(piece));
         read(order.piece, values);
         pass.step = encoder_.arrange(piece, values);
@@ -131,9 +139,9 @@ void MediaQueue::decode(const Batch& batch, Lock& lock) {
         if (!apart_) wake_();
         continue;
       }
-      ++free_passes_;
+      free_room_ += room;
     }
-    answer({.slot = order.slot, .failure = failure});
+    answer({.slot = order.slot(), .failure = failure});
   }
 }
 
@@ -142,29 +150,44 @@ bool MediaQueue::wants_ranks() const {
   return !apart_ && (!passes_.empty() || is_between_slices());
 }
 
+int MediaQueue::room_of(const EncoderPass& pass) const {
+  return room_for(encoder_.spec, {pass.step.encoder_rows.features});
+}
+
+// The passes are dealt to the replicas in turn.
+void MediaQueue::start_round(int& rows, bool is_first) {
+  std::vector<int> taken(rules_.replicas);
+  for (; !passes_.empty() && std::ssize(round_) < rules_.pieces_at_once(); passes_.pop_front()) {
+    const int hidden = passes_.front().step.encoder_rows.hidden;
+    const size_t replica = round_.size() % rules_.replicas;
+    const int padded = round_up(hidden, numeric::kSegment);
+    if (taken[replica] > 0 && taken[replica] + padded > rules_.pass_rows) return;
+    taken[replica] += padded;
+    // Replicas work side by side, so only the first one's rows count.
+    if (replica == 0) {
+      if (!is_first && hidden > rows) return;
+      rows -= hidden;
+    }
+    round_.push_back(std::move(passes_.front()));
+  }
+}
+
 void MediaQueue::encode(int rows) {
   Lock lock(mutex_);
-  for (bool first = true;; first = false) {
-    for (; slice_ == 0 && !passes_.empty() && std::ssize(round_) < rules_.pieces_at_once();
-         passes_.pop_front()) {
-      // Replicas work side by side, so only the first one's rows count.
-      if (round_.size() % rules_.replicas == 0) {
-        const int hidden = passes_.front().step.encoder_rows.hidden;
-        if (!first && hidden > rows) break;
-        rows -= hidden;
-      }
-      round_.push_back(std::move(passes_.front()));
-    }
+  for (bool is_first = true;; is_first = false) {
+    if (!is_between_slices_) start_round(rows, is_first);
     if (round_.empty()) return;
     lock.unlock();
-    ranks_.encode_slice(round_, slice_);
+    const bool is_done = ranks_.encode_slice(round_);
     lock.lock();
-    if (++slice_ < ranks_.encoder_slices()) return;
-    slice_ = 0;
-    for (const EncoderPass& pass : round_) answer({pass.slot, true});
-    free_passes_ += static_cast<int>(std::exchange(round_, {}).size());
+    is_between_slices_ = !is_done;
+    if (!is_done) return;
+    for (const EncoderPass& pass : std::exchange(round_, {})) {
+      answer({pass.blocks.front(), true});
+      free_room_ += room_of(pass);
+    }
     changed_.notify_all();
-    if (ranks_.encoder_slices() > 1) return;
+    if (ranks_.encodes_in_slices()) return;
   }
 }
 
@@ -172,7 +195,7 @@ void MediaQueue::encode_apart() {
   try {
     while (true) {
       Lock lock(mutex_);
-      changed_.wait(lock, [&] { return stopping_ || !passes_.empty(); });
+      changed_.wait(lock, [&] { return stopping_ || !passes_.empty() || is_between_slices_; });
       if (stopping_) return;
       lock.unlock();
       encode(0);

@@ -10,6 +10,7 @@
 #include <thread>
 #include <vector>
 
+#include <list>
 #include "media/item.h"
 #include "models/model.h"
 #include "plan/plan.h"
@@ -18,13 +19,15 @@
 namespace tenon {
 
 // Carries pieces from compressed media to the encoder cache. Its own threads decode them within
-// the media pool, and lay out a bounded number of passes. An encoder with ranks of its own then runs on
-// another thread; one that shares the decoder's runs when the engine's thread calls encode().
+// the media pool, and lay out passes within MediaRules::host_room. An encoder with ranks of its own then runs
+// on another thread; one that shares the decoder's runs when the engine's thread calls encode().
 class MediaQueue {
  public:
   struct Order {
-    BlockId slot = kNone;
+    std::vector<BlockId> blocks;
     int piece = 0;
+
+    BlockId slot() const { return blocks.front(); }
   };
   struct Answer {
     BlockId slot = kNone;
@@ -50,7 +53,7 @@ class MediaQueue {
   // Encodes waiting passes, as many as the replicas take at once, and then up to `rows` hidden rows. If the
   // ranks encode in slices, it does only the next of those.
   void encode(int rows);
-  bool is_between_slices() const { return slice_ > 0; }
+  bool is_between_slices() const { return is_between_slices_; }
 
  private:
   struct Batch {
@@ -67,6 +70,8 @@ class MediaQueue {
   void decode_batches();
   void decode(const Batch& batch, Lock& lock);
   void encode_apart();
+  void start_round(int& rows, bool is_first);
+  int room_of(const EncoderPass& pass) const;
   void answer(Answer answer);  // with the mutex held
 
   const Encoder& encoder_;
@@ -78,12 +83,13 @@ class MediaQueue {
   mutable std::mutex mutex_;
   std::condition_variable changed_;
   uint64_t free_bytes_;
-  int free_passes_;
+  int free_room_;
+  std::list<BlockId> line_;  // the slots of the orders that wait for room, which they get in turn
   std::deque<Batch> batches_;
   std::deque<EncoderPass> passes_;
   std::vector<EncoderPass> round_;  // those being encoded
-  std::atomic<int> slice_ = 0;      // the next of theirs
-  std::vector<bool> abandoned_;     // by slot
+  std::atomic<bool> is_between_slices_ = false;
+  std::vector<bool> abandoned_;  // by slot
   std::vector<Answer> answers_;
   std::exception_ptr failure_;
   bool stopping_ = false;

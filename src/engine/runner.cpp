@@ -17,6 +17,8 @@ namespace {
 
 // After long steps, the encoder catches up by no more than this at once.
 constexpr std::chrono::milliseconds kMostEncoderLag{200};
+// So that tiny images share a step, and do not each get their own.
+constexpr std::chrono::milliseconds kShortestEncoderTurn{20};
 
 RequestUpdate ending_for(const std::exception_ptr& decoding_failure) {
   try {
@@ -88,7 +90,7 @@ Runner::Runner(const Model& model, const Plan& plan, const EngineOptions& option
                              plan.blocks,
                              plan.bounds.cache_groups,
                              options.enable_prefix_caching,
-                             {plan.bounds.feature_slots, plan.bounds.encoder.features, plan.pages,
+                             {plan.bounds.feature_blocks, plan.bounds.feature_block_rows, plan.pages,
                               plan.bounds.overrun > 0},
                              plan.bounds.state_blocks},
                   .chunked_prefill = options.enable_chunked_prefill,
@@ -205,11 +207,14 @@ bool Runner::take_turn_to_encode() {
   send_orders();
   const auto is_due = [&] { return encoder_has_work() && encoder_lead_.count() <= 0; };
   const bool wanted = is_due();
+  const auto turn_start = std::chrono::steady_clock::now();
   for (bool goes_on = wanted && outstanding_.empty(); goes_on;) {
     const auto start = std::chrono::steady_clock::now();
     media_->encode(plan_.bounds.tokens);
-    if (ranks_->encoder_slices() > 1) encoder_lead_ += std::chrono::steady_clock::now() - start;
-    goes_on = media_->is_between_slices() && is_due();
+    if (!ranks_->encodes_in_slices()) break;
+    const auto end = std::chrono::steady_clock::now();
+    encoder_lead_ += end - start;
+    goes_on = is_due() || (encoder_has_work() && end - turn_start < kShortestEncoderTurn);
   }
   take_answers();
   return !wanted || outstanding_.empty();
@@ -221,7 +226,7 @@ void Runner::send_orders() {
     const EncoderJob& lead = jobs[first];
     std::vector<MediaQueue::Order> orders;
     for (; next < jobs.size() && jobs[next].request == lead.request && jobs[next].item == lead.item; ++next) {
-      orders.push_back({jobs[next].slot, jobs[next].piece});
+      orders.push_back({jobs[next].blocks, jobs[next].piece});
     }
     media_->order(active_.at(lead.request).media[lead.item].item, std::move(orders));
   }

@@ -23,6 +23,7 @@ struct Describer {
         .name = "Embed", .tensors = {op.out}, .exchange = Exchange::kRows, .given = op.out, .taken = op.out};
   }
   OpDescription operator()(const op::Add& op) const { return {"Add", {op.left, op.right, op.out}}; }
+  OpDescription operator()(const op::AddFeatures& op) const { return {"AddFeatures", {op.in, op.out}}; }
   OpDescription operator()(const op::Elementwise& op) const {
     return {"Elementwise", {op.in, op.factor, op.out}};
   }

@@ -25,6 +25,7 @@ using StateId = int;
 struct Rope {
   std::vector<float> frequencies;  // one for each pair of rotated dimensions, which come first in a head
   float magnitude = 1;
+  RopeSections sections;
 };
 
 // A query sees the last `local_blocks` blocks of keys, its own included, and one in `stride` of those before.
@@ -58,6 +59,7 @@ struct Embed {
   TensorId out = kNone;
   ListId list = kNone;  // of kListed
   TokenId filler = 0;
+  ListId factors = kNone;  // if set, the bits of a float for each row, by which it is multiplied too
 
   // Models are trained with the scale rounded to the table's type.
   float scale_in(DType type) const { return rounded_to(type, scale); }
@@ -71,6 +73,13 @@ struct Add {
   WeightId gate = kNone;
   bool complement = false;  // 1 - tanh(gate) instead
   ListId rows = kNone;      // if set, `right` has only these rows of `left`, and the others pass unchanged
+};
+
+// Adds its features, from `column` on, to each row that has media. The other rows pass unchanged.
+struct AddFeatures {
+  TensorId in = kNone;
+  int column = 0;
+  TensorId out = kNone;
 };
 
 // activation(`in`, clamped between two numbers) * factor. Each part may be left out. If `in` has one
@@ -196,6 +205,7 @@ struct RopeAngles {
   // row's position is its place in its sequence.
   ListId positions = kNone;
   int axes = 1;
+  RopeSections sections;  // unless it is empty, StepRow::rope_shift counts
 };
 
 // `qkv` holds this rank's query heads, then its key heads, then its value heads. Normalises and rotates
@@ -217,7 +227,7 @@ struct CacheWrite {
 };
 
 // Attention of the queries that CacheWrite left in `qkv`: causal over a sequence's own cache, and over pages
-// as the step's masks say.
+// as the step's masks of its window say.
 struct Attention {
   TensorId qkv = kNone;
   CacheId cache = kNone;
@@ -278,10 +288,10 @@ struct Receive {
 
 }  // namespace op
 
-using Op = std::variant<op::Embed, op::Add, op::Elementwise, op::PoolRows, op::Pick, op::LoadInputs,
-                        op::LoadFeatures, op::Norm, op::Linear, op::Route, op::ExpertLinear, op::MixExperts,
-                        op::RopeAngles, op::CacheWrite, op::Attention, op::DeltaRule, op::Gather,
-                        op::SelectLogitRows, op::AdjustLogits, op::Send, op::Receive>;
+using Op = std::variant<op::Embed, op::Add, op::AddFeatures, op::Elementwise, op::PoolRows, op::Pick,
+                        op::LoadInputs, op::LoadFeatures, op::Norm, op::Linear, op::Route, op::ExpertLinear,
+                        op::MixExperts, op::RopeAngles, op::CacheWrite, op::Attention, op::DeltaRule,
+                        op::Gather, op::SelectLogitRows, op::AdjustLogits, op::Send, op::Receive>;
 
 // For one overload that serves several ops. Visitors have no catch-all, so a new op cannot be passed over.
 template <typename Specific, typename... Listed>

@@ -11,6 +11,7 @@
 #include "base/range.h"
 #include "base/token.h"
 #include "graph/caches.h"
+#include "graph/rope_sections.h"
 #include "graph/sampling.h"
 #include "graph/state.h"
 
@@ -25,6 +26,7 @@ struct StepRow {
   int sequence = 0;
   int is_long = 0;    // 1 if its sequence has outgrown the short rotary factors
   int image_end = 0;  // in an image whose tokens see one another, the position after its last
+  std::array<int, kRopeAxes> rope_shift{};  // each of its rotary positions, less `position`
 
   bool operator==(const StepRow&) const = default;
 };
@@ -56,6 +58,9 @@ struct VisiblePage {
 struct AttentionMask {
   Range rows;
   Range pages;  // in Step::seen
+  // Of an encoder, whose masks have one page each.
+  int first_key = 0;  // the rows see none before it
+  int window = 0;     // the mask is for attention with this op::Attention::window
 
   bool operator==(const AttentionMask&) const = default;
 };
@@ -71,7 +76,7 @@ struct EncoderRows {
 
 // An encoder's output, which the step projects into a page of the cross cache before any row attends to it.
 struct PageFill {
-  BlockId slot = kNone;  // in the encoder cache
+  BlockId slot = kNone;  // its one block of the encoder cache
   BlockId page = kNone;
 
   bool operator==(const PageFill&) const = default;
@@ -79,7 +84,7 @@ struct PageFill {
 
 // Names one of a step's lists of rows or of table entries, in which kNone stands for zeros.
 using ListId = int;
-constexpr int kMaxLists = 8;
+constexpr int kMaxLists = 10;
 // A decoder's one. An encoder numbers its own.
 constexpr ListId kRowsWithMedia = 0;  // those that see a cross page; AttentionMask::rows counts these
 
@@ -113,9 +118,10 @@ struct Step {
                : std::ranges::count(samples, DeviceSample::Kind::kOnHost, &DeviceSample::kind) > 0;
   }
 
-  // Has `seeing`, which follow the rows of earlier masks, see `pages`.
-  void add_mask(Range seeing, std::span<const VisiblePage> pages) {
-    masks.push_back({seeing, Range{0, static_cast<int>(pages.size())} + static_cast<int>(seen.size())});
+  // Has `seeing`, which follow the rows of earlier masks of their window, see `pages`.
+  void add_mask(Range seeing, std::span<const VisiblePage> pages, int first_key = 0, int window = 0) {
+    masks.push_back({seeing, Range{0, static_cast<int>(pages.size())} + static_cast<int>(seen.size()),
+                     first_key, window});
     seen.insert(seen.end(), pages.begin(), pages.end());
   }
   std::span<const VisiblePage> pages_of(const AttentionMask& mask) const {

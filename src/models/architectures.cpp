@@ -29,6 +29,7 @@ constexpr std::array kArchitectures{
     Architecture{"Phi3ForCausalLM", "phi3", read_phi3},
     Architecture{"Phi3SmallForCausalLM", "phi3small", read_phi3_small},
     Architecture{"Qwen2ForCausalLM", "qwen2", read_qwen2},
+    Architecture{"Qwen2_5_VLForConditionalGeneration", "qwen2_5_vl", read_qwen2_5_vl},
     Architecture{"Qwen3ForCausalLM", "qwen3", read_qwen3},
     Architecture{"Qwen3MoeForCausalLM", "qwen3_moe", read_qwen3_moe},
     Architecture{"Qwen3NextForCausalLM", "qwen3_next", read_qwen3_next},
@@ -36,6 +37,8 @@ constexpr std::array kArchitectures{
     Architecture{"Qwen3_5ForConditionalGeneration", "qwen3_5", read_qwen3_5},
     Architecture{"Qwen3_5MoeForCausalLM", "qwen3_5_moe_text", read_qwen3_5_moe_text},
     Architecture{"Qwen3_5MoeForConditionalGeneration", "qwen3_5_moe", read_qwen3_5_moe},
+    Architecture{"Qwen3VLForConditionalGeneration", "qwen3_vl", read_qwen3_vl},
+    Architecture{"Qwen3VLMoeForConditionalGeneration", "qwen3_vl_moe", read_qwen3_vl_moe},
     Architecture{"UltravoxModel", "ultravox", read_ultravox},
     Architecture{"WhisperForConditionalGeneration", "whisper", read_whisper},
 };

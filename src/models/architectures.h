@@ -35,6 +35,7 @@ Model read_mllama(const Config& config);
 Model read_phi3(const Config& config);
 Model read_phi3_small(const Config& config);
 Model read_qwen2(const Config& config);
+Model read_qwen2_5_vl(const Config& config);
 Model read_qwen3(const Config& config);
 Model read_qwen3_moe(const Config& config);
 Model read_qwen3_next(const Config& config);
@@ -42,6 +43,8 @@ Model read_qwen3_5_text(const Config& config);
 Model read_qwen3_5_moe_text(const Config& config);
 Model read_qwen3_5(const Config& config);
 Model read_qwen3_5_moe(const Config& config);
+Model read_qwen3_vl(const Config& config);
+Model read_qwen3_vl_moe(const Config& config);
 Model read_ultravox(const Config& config);
 Model read_whisper(const Config& config);
 

@@ -20,7 +20,10 @@ Tensor forward(const Scope& root, const LlamaConfig& config) {
   Tensor x = embed_tokens(tokens, config.embedding_scale);
   x = through_layers(model / "layers", static_cast<int>(config.windows.size()), x,
                      [&](const Scope& layer, int index, Tensor input) {
-                       return llama_layer(layer, config, index, angles, input);
+                       const Tensor output = llama_layer(layer, config, index, angles, input);
+                       const bool is_stacked =
+                           index < config.deepstack_layers && root.recording().has_encoder;
+                       return is_stacked ? add_features(layer, output, (index + 1) * config.width) : output;
                      });
   x = rms_norm(model / "norm", logit_rows(root, x), config.norm_epsilon, config.norm_offset);
   return adjust_logits(root, logits(config.tied_embeddings ? tokens : head, x), config.logit_scale);

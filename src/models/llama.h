@@ -24,6 +24,8 @@ struct LlamaConfig {
   float embedding_scale = 1;
   float residual_scale = 1;  // of each block's output
   float logit_scale = 1;
+  // So many of the first layers are each followed by a further vector of an image token's features.
+  int deepstack_layers = 0;
   float norm_offset = 0;           // added to the gains
   std::set<int> recurrent_layers;  // which have this in place of attention:
   DeltaRuleConfig delta_rule;

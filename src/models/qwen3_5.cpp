@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include "models/architectures.h"
+#include "models/qwen_vision.h"
 #include "models/settings.h"
 #include "nn/experts.h"
 #include "nn/rows.h"
@@ -20,7 +21,9 @@ LlamaDefaults defaults_of(QwenHybrid kind) {
           .max_positions = 32768,
           .kv_heads = is_dense ? 4 : 2,
           .head_size = 256,
-          .rope = {.partial = true, .default_share = 0.25},
+          .rope = {.partial = true,
+                   .default_share = 0.25,
+                   .sections = kind == QwenHybrid::kNext ? RopeSections{} : RopeSections{11, 11, 10, true}},
           .layers = is_dense                   ? 32
                     : kind == QwenHybrid::kMoe ? 40
                                                : 48,
@@ -88,10 +91,13 @@ Model read_text(const Config& config, QwenHybrid kind) {
   return model;
 }
 
-Model read_multimodal(const Config& config, const std::string& text_type) {
+Model read_multimodal(const Config& config, const std::string& text_type, QwenHybrid kind) {
   Model model = read_language_model(config, {text_type});
   model.aliases = {{"language_model.model.", "model.language_model."},
                    {"language_model.lm_head.", "lm_head."}};
+  if (!config.has("vision_config")) return model;
+  const int width = config.part("text_config").count("hidden_size", defaults_of(kind).width);
+  add_qwen3_tower(config, width, {}, {.image_start = 248053, .image = 248056}, model);
   return model;
 }
 
@@ -116,7 +122,11 @@ QwenHybridConfig read_qwen_hybrid_config(const Config& config, QwenHybrid kind) 
 Model read_qwen3_next(const Config& config) { return read_text(config, QwenHybrid::kNext); }
 Model read_qwen3_5_text(const Config& config) { return read_text(config, QwenHybrid::kDense); }
 Model read_qwen3_5_moe_text(const Config& config) { return read_text(config, QwenHybrid::kMoe); }
-Model read_qwen3_5(const Config& config) { return read_multimodal(config, "qwen3_5_text"); }
-Model read_qwen3_5_moe(const Config& config) { return read_multimodal(config, "qwen3_5_moe_text"); }
+Model read_qwen3_5(const Config& config) {
+  return read_multimodal(config, "qwen3_5_text", QwenHybrid::kDense);
+}
+Model read_qwen3_5_moe(const Config& config) {
+  return read_multimodal(config, "qwen3_5_moe_text", QwenHybrid::kMoe);
+}
 
 }  // namespace tenon

@@ -107,6 +107,19 @@ int rotated_size(const Config& config, int head_size, const RopeDialect& dialect
   return size;
 }
 
+RopeSections read_sections(const Config& config, int pairs, RopeSections sections) {
+  const std::string key = "mrope_section";
+  if (sections.empty()) return sections;
+  if (config.has(key)) {
+    const std::vector<int> counts = config.indices(key, 1 << 16);
+    if (counts.size() != kRopeAxes) config.reject(key, "it must have counts for time, rows and columns");
+    sections = {counts[0], counts[1], counts[2], sections.interleaved};
+  }
+  if (!sections.interleaved && sections.time + sections.row + sections.column != pairs)
+    config.reject(key, fmt::format("its counts must add up to a head's {} pairs", pairs));
+  return sections;
+}
+
 std::optional<Config> parameters_of(const Config& config, const std::string& layer_type) {
   std::optional<Config> all = config.object("rope_parameters");
   if (!all || layer_type.empty()) return all;
@@ -141,8 +154,10 @@ RopeSettings read_rope(const Config& config, int head_size, int max_positions, c
   const int rotated = rotated_size(holder_of("partial_rotary_factor"), head_size, dialect);
 
   RopeSettings settings{{{plain_frequencies(base, rotated)}}, max_positions};
-  if (!scaling) return settings;
   Rope& rope = settings.config.rope;
+  rope.sections = read_sections(holder_of("mrope_section"), rotated / 2, dialect.sections);
+  if (!scaling) return settings;
+
   const std::string original_key = "original_max_position_embeddings";
   const int original_length = holder_of(original_key).count(original_key, max_positions, 2);
   const std::string type_key = scaling->has("rope_type") ? "rope_type" : "type";
@@ -160,7 +175,7 @@ RopeSettings read_rope(const Config& config, int head_size, int max_positions, c
     const double factor = scaling->positive("factor", static_cast<double>(max_positions) / original_length);
     scale_as_yarn(*scaling, base, factor, original_length, rope);
     settings.max_length = std::max(max_positions, stretched(original_length, factor));
-  } else if (type != "default") {
+  } else if (type != "default" && (type != "mrope" || dialect.sections.empty())) {
     scaling->reject(
         type_key, "the supported kinds of rope scaling are linear, llama3, longrope, proportional and yarn");
   }

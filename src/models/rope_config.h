@@ -22,6 +22,7 @@ struct RopeDialect {
   std::string default_parameters;  // as JSON, if the file has neither rope_parameters nor rope_scaling
   // If set, rope_parameters has an entry for each type of layer. Only full_attention takes the older keys.
   std::string layer_type;
+  RopeSections sections;  // of an architecture with M-RoPE, unless the file has mrope_section
 };
 
 std::vector<float> plain_frequencies(double base, int head_size);

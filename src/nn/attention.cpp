@@ -143,7 +143,10 @@ Tensor rope_angles(const Scope& scope, const RopeConfig& config) {
   const Tensor out =
       scope.builder().tensor(Rows::kTokens, static_cast<int>(frequencies.size()), Element::kFloat);
   scope.builder().record_in_every_stage(
-      op::RopeAngles{frequencies, {config.rope.magnitude, long_rope.magnitude}, out.id});
+      op::RopeAngles{.frequencies = frequencies,
+                     .magnitudes = {config.rope.magnitude, long_rope.magnitude},
+                     .out = out.id,
+                     .sections = config.rope.sections});
   return out;
 }
 
@@ -158,8 +161,8 @@ Projection self_attention(const Scope& scope, Tensor x, const AttentionConfig& c
   return OwnHeads(scope, config, CacheKind::kSelf).attend_to_own_rows(x, angles);
 }
 
-Projection encoder_attention(const Scope& scope, Tensor x, const AttentionConfig& config) {
-  return OwnHeads(scope, config, CacheKind::kEncoder).attend_to_own_rows(x, {});
+Projection encoder_attention(const Scope& scope, Tensor x, const AttentionConfig& config, Tensor angles) {
+  return OwnHeads(scope, config, CacheKind::kEncoder).attend_to_own_rows(x, angles);
 }
 
 Projection cross_attention(const Scope& scope, Tensor x, const AttentionConfig& config, int feature_width) {

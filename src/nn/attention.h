@@ -87,7 +87,7 @@ class OwnHeads {
 Projection self_attention(const Scope& scope, Tensor x, const AttentionConfig& config, Tensor angles = {});
 
 // An encoder's self-attention, which sees what the pass's masks say and caches nothing.
-Projection encoder_attention(const Scope& scope, Tensor x, const AttentionConfig& config);
+Projection encoder_attention(const Scope& scope, Tensor x, const AttentionConfig& config, Tensor angles = {});
 
 // Attention over the pages of the cross cache, for the rows with media. It first fills the step's page, if
 // there is one, from features of `feature_width`.

@@ -14,7 +14,7 @@ WeightId own_rows(const Table& table, Weight::Role role) {
 }
 
 Tensor embed(const Table& source, op::Embed::Key key, float scale, Rows rows = Rows::kTokens,
-             ListId list = kNone, TokenId filler = 0) {
+             ListId list = kNone, TokenId filler = 0, ListId factors = kNone) {
   Builder& builder = source.scope.builder();
   std::vector<Range> entries(builder.ranks());
   for (int rank = 0; rank < builder.ranks(); ++rank) {
@@ -24,7 +24,7 @@ Tensor embed(const Table& source, op::Embed::Key key, float scale, Rows rows = R
   const bool has_tokens = key == op::Embed::Key::kToken || key == op::Embed::Key::kTokenOrFiller;
   builder.record(op::Embed{key,
                            own_rows(source, has_tokens ? Weight::Role::kVocabulary : Weight::Role::kTable),
-                           std::move(entries), scale, out.id, list, filler});
+                           std::move(entries), scale, out.id, list, filler, factors});
   return out;
 }
 
@@ -40,8 +40,15 @@ Tensor add_position_embeddings(const Table& positions, Tensor x) {
   return add(positions.scope, x, embed(positions, op::Embed::Key::kPosition, 1));
 }
 
-Tensor look_up(const Table& table, ListId list, Rows rows) {
-  return embed(table, op::Embed::Key::kListed, 1, rows, list);
+Tensor look_up(const Table& table, ListId list, Rows rows, ListId factors) {
+  return embed(table, op::Embed::Key::kListed, 1, rows, list, 0, factors);
+}
+
+Tensor add_features(const Scope& scope, Tensor x, int column) {
+  const Tensor out = scope.builder().tensor(x.rows, x.width);
+  scope.builder().record(op::AddFeatures{x.id, column, out.id});
+  scope.builder().read_features();
+  return out;
 }
 
 Tensor logit_rows(const Scope& scope, Tensor x) { return scope.builder().begin_head(x); }

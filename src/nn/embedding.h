@@ -21,8 +21,11 @@ Tensor embed_tokens(const Table& tokens, float scale = 1);
 Tensor embed_tokens_or_filler(const Table& tokens, float scale, TokenId filler);
 Tensor add_position_embeddings(const Table& positions, Tensor x);
 
-// The entries that one of the step's lists names.
-Tensor look_up(const Table& table, ListId list, Rows rows);
+// The entries that one of the step's lists names. For `factors`, see op::Embed.
+Tensor look_up(const Table& table, ListId list, Rows rows, ListId factors = kNone);
+
+// See op::AddFeatures.
+Tensor add_features(const Scope& scope, Tensor x, int column);
 
 // The rows of `x` whose logits the step wants. What follows is the program's head.
 Tensor logit_rows(const Scope& scope, Tensor x);

@@ -144,10 +144,25 @@ class Advisor {
   }
 
   Advice smaller_encoder_cache() const {
-    if (!attempt_.media || attempt_.media->feature_slots == 1) return std::nullopt;
+    if (!attempt_.media || options_.mm_encoder_cache_pieces == 1) return std::nullopt;
     EngineOptions options = options_;
     options.mm_encoder_cache_pieces = 1;
     return if_it_fits(options, {{"--mm-encoder-cache-pieces", "1"}, "a smaller encoder cache"});
+  }
+
+  Advice smaller_images() const {
+    constexpr int kFewestTokens = 256;
+    if (!attempt_.media || !planner_.model().encoder->spec.has_any_size()) return std::nullopt;
+    const int side = planner_.model().encoder->spec.tile_size;
+    EngineOptions options = options_;
+    for (int tokens = attempt_.media->largest.features / 2; tokens >= kFewestTokens; tokens /= 2) {
+      options.mm_max_pixels = tokens * side * side;
+      const std::string setting = std::to_string(*options.mm_max_pixels);
+      if (Advice advice =
+              if_it_fits(options, {{"--mm-processor-kwargs.max_pixels", setting}, "smaller images"}))
+        return advice;
+    }
+    return std::nullopt;
   }
 
   Advice split_encoder() const {
@@ -278,6 +293,7 @@ std::vector<Suggestion> suggest(const Planner& planner, const Attempt& attempt) 
   if (suggestions.size() == on_other_devices) offer(advisor.higher_and_shorter());
   // These come last, since they change the model's answers.
   offer(advisor.narrower_cache());
+  offer(advisor.smaller_images());
   offer(advisor.quantized_weights());
   return suggestions;
 }

@@ -66,12 +66,16 @@ std::optional<PlanReport::Media> report_media(const Planner& planner, const Atte
   if (!attempt.media) return std::nullopt;
   const int pages = attempt.pages;
   const int items = attempt.media->most_items;
-  return PlanReport::Media{.modality = std::string(planner.model().encoder->spec.modality()),
-                           .mode = planner.options().mm_encoder_tp_mode,
-                           .items_per_prompt = pages > 0 ? std::min(items, pages) : items,
-                           .encoder_cache_pieces = attempt.media->feature_slots,
-                           .cross_cache_pieces = pages,
-                           .pieces_per_pass = attempt.media->pieces_per_pass};
+  const bool any_size = planner.model().encoder->spec.has_any_size();
+  return PlanReport::Media{
+      .modality = std::string(planner.model().encoder->spec.modality()),
+      .mode = planner.options().mm_encoder_tp_mode,
+      .items_per_prompt = pages > 0 ? std::min(items, pages) : items,
+      .encoder_cache_pieces = attempt.media->cached_pieces(),
+      .cross_cache_pieces = pages,
+      .pieces_per_pass = attempt.media->pieces_per_pass,
+      .max_piece_tokens = any_size ? attempt.media->largest.features : 0,
+      .encoder_cache_tokens = any_size ? attempt.media->feature_blocks * attempt.media->block_rows : 0};
 }
 
 const Attempt::Rank& rank_with_draft(const Attempt& attempt) {

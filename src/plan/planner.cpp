@@ -146,10 +146,12 @@ Bounds Planner::bounds(int length, const std::optional<MediaRules>& media) const
   // A draft model's cache follows the first group's table, which must then keep every block.
   if (draft_) bounds.cache_groups.front().window = 0;
   if (media) {
-    bounds.encoder = model_->encoder->rows;
-    bounds.encoder_batch = media->pieces_per_pass;
+    bounds.encoder = media->largest;
+    bounds.encoder_batch = media->batch;
+    bounds.pass_pieces = media->pieces_per_pass;
     bounds.feature_width = model_->encoder->feature_width;
-    bounds.feature_slots = media->feature_slots;
+    bounds.feature_blocks = media->feature_blocks;
+    bounds.feature_block_rows = media->block_rows;
     bounds.items = model_->encoder->cross_attended ? media->most_items : 0;
     if (model_->encoder->is_seen_whole) bounds.overrun = bounds.encoder.features - 1;
     bounds.tokens += bounds.overrun;
@@ -158,7 +160,7 @@ Bounds Planner::bounds(int length, const std::optional<MediaRules>& media) const
 }
 
 Attempt Planner::without_cache(int length, int pass_rows) const {
-  Attempt attempt{.media = media_rules(*model_, options_, *host_, pass_rows)};
+  Attempt attempt{.media = media_rules(*model_, options_, *host_, length, pass_rows)};
   attempt.bounds = bounds(length, attempt.media);
   const std::vector<DeviceId> devices = devices_of(options_, programs_->size());
   const auto cpus = static_cast<int>(std::ranges::count(devices, Device::kCpu, &DeviceId::kind));

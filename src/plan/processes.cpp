@@ -128,7 +128,7 @@ uint64_t network_bytes(const EngineOptions& options, std::span<const Program> pr
       rank == own.begin && own != stage ? gathered_bytes(programs[stage.begin], bounds) : 0;
   // An encoder's output on its way out, and on its way in.
   const int pieces = (program.features != kNone ? 1 : 0) + (program.reads_features ? 1 : 0);
-  return gathers + pieces * bounds.slot_bytes();
+  return gathers + pieces * bounds.output_bytes();
 }
 
 uint64_t sampling_bytes(const Program& program, const RankLayout& layout) {

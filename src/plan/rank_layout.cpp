@@ -76,14 +76,12 @@ void extend_for_gpu(const Program& program, std::span<Lifetime> tensors) {
   }
 }
 
-// An encoder's keys and values last from their CacheWrite to the Attention after it. Each piece of a pass has
-// a page.
+// An encoder's keys and values last from their CacheWrite to the Attention after it.
 std::vector<Lifetime> page_lifetimes(const Program& program, const RankLayout& layout) {
   std::vector<Lifetime> lifetimes(program.caches.size());
   for (int index = 0; index < program.body_begin; ++index) {
     if (const auto* write = std::get_if<op::CacheWrite>(&program.ops[index])) {
-      lifetimes[write->cache] = {layout.caches[write->cache].page.bytes() * layout.bounds.encoder_batch,
-                                 {index, index + 2}};
+      lifetimes[write->cache] = {layout.caches[write->cache].page.bytes(), {index, index + 2}};
     }
   }
   return lifetimes;
@@ -222,7 +220,8 @@ RankLayout lay_out_rank(const Program& program, const Bounds& bounds, Device dev
   lay_out_arena(program, on_gpu, layout);
   if (!on_gpu) stage_in_arena(layout);
   if (program.reads_features) {
-    layout.encoder_cache_bytes = round_up(bounds.slot_bytes() * bounds.feature_slots, sizing.alignment);
+    layout.encoder_cache_bytes =
+        round_up(bounds.feature_bytes(bounds.feature_block_rows) * bounds.feature_blocks, sizing.alignment);
   }
   return layout;
 }

@@ -61,6 +61,9 @@ struct PlanReport {
     int encoder_cache_pieces = 0;
     int cross_cache_pieces = 0;  // 0 without cross-attention; its bytes are part of kv_cache_bytes
     int pieces_per_pass = 1;     // on each replica
+    // These two are 0 unless pieces have any size.
+    int max_piece_tokens = 0;
+    int encoder_cache_tokens = 0;
   };
 
   struct Speculation {

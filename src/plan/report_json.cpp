@@ -53,6 +53,10 @@ Json json_of(const PlanReport::Media& media) {
   json["encoder_cache_pieces"] = media.encoder_cache_pieces;
   json["cross_cache_pieces"] = media.cross_cache_pieces;
   json["pieces_per_pass"] = media.pieces_per_pass;
+  if (media.max_piece_tokens > 0) {
+    json["max_piece_tokens"] = media.max_piece_tokens;
+    json["encoder_cache_tokens"] = media.encoder_cache_tokens;
+  }
   return json;
 }
 

@@ -255,7 +255,10 @@ std::string media_in_words(const PlanReport::Media& media) {
   std::string words =
       fmt::format("up to {} a prompt; the encoder's cache holds {}",
                   counted(media.items_per_prompt, media.modality == "audio" ? "clip" : "image"),
-                  counted(media.encoder_cache_pieces, "piece"));
+                  media.max_piece_tokens == 0 ? counted(media.encoder_cache_pieces, "piece")
+                                              : fmt::format("{} tokens, and an image has up to {}",
+                                                            with_commas(media.encoder_cache_tokens),
+                                                            with_commas(media.max_piece_tokens)));
   if (media.cross_cache_pieces > 0) {
     words += fmt::format(", and the KV cache {} for cross-attention", with_commas(media.cross_cache_pieces));
   }

@@ -205,20 +205,20 @@ void GpuRanks::fetch_logits(const Step& step, Range chunk, const UseLogits& use)
   }
 }
 
-void GpuRanks::store_features(BlockId slot, RowsView features) const {
-  for (const gpu::Rank* rank : feature_readers_) rank->store_features(slot, features);
+void GpuRanks::store_features(FeatureBlocks blocks, RowsView features) const {
+  for (const gpu::Rank* rank : feature_readers_) rank->store_features(blocks, features);
 }
 
 void GpuRanks::encode(std::span<const EncoderPass> passes, const Stage::UseFeatures& use) {
   if (cpu_encoder_) {
-    cpu_encoder_->encode(passes, [&](BlockId slot, RowsView features) {
-      store_features(slot, features);
-      if (use) use(slot, features);
+    cpu_encoder_->encode(passes, [&](FeatureBlocks blocks, RowsView features) {
+      store_features(blocks, features);
+      if (use) use(blocks, features);
     });
     return;
   }
   std::vector<gpu::Stage::Piece> pieces;
-  for (const EncoderPass& pass : passes) pieces.push_back({pass.slot, &pass.step});
+  for (const EncoderPass& pass : passes) pieces.push_back({pass.blocks, &pass.step});
   encoding_ = true;
   (gpu_encoder_.empty() ? stages_ : gpu_encoder_).front().encode(pieces, feature_readers_, use);
   encoding_ = false;

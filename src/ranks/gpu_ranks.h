@@ -32,7 +32,7 @@ class GpuRanks final : public Ranks {
 
   // For a job, in which outputs also go to other parts, through `use` if there is one, and come from them.
   void encode(std::span<const EncoderPass> passes, const Stage::UseFeatures& use);
-  void store_features(BlockId slot, RowsView features) const;
+  void store_features(FeatureBlocks blocks, RowsView features) const;
 
  private:
   // The host's memory for one step.

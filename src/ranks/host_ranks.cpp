@@ -63,15 +63,15 @@ std::span<const Sampled> HostRanks::finish(const UseLogits& use) {
 }
 
 void HostRanks::encode(std::span<const EncoderPass> passes) {
-  for (int slice = 0; slice < encoder_slices(); ++slice) encode_slice(passes, slice);
+  while (!encode_slice(passes)) {
+  }
 }
 
-void HostRanks::encode_slice(std::span<const EncoderPass> passes, int slice) {
-  const auto store = [&](BlockId slot, RowsView features) {
-    for (Stage& stage : stages_) stage.store_features(slot, features);
+bool HostRanks::encode_slice(std::span<const EncoderPass> passes) {
+  const auto store = [&](FeatureBlocks blocks, RowsView features) {
+    for (Stage& stage : stages_) stage.store_features(blocks, features);
   };
-  if (encoder_) return encoder_->encode(passes, store);
-  stages_.front().encode(passes, store, slice);
+  return (encoder_ ? *encoder_ : stages_.front()).encode_slice(passes, store);
 }
 
 std::vector<RankProgress> HostRanks::progress() const {

@@ -25,8 +25,8 @@ class HostRanks final : public Ranks {
   void start(const Step& step) override;
   std::span<const Sampled> finish(const UseLogits& use) override;
   void encode(std::span<const EncoderPass> passes) override;
-  int encoder_slices() const override { return encoder_ ? 1 : stages_.front().encoder_slices(); }
-  void encode_slice(std::span<const EncoderPass> passes, int slice) override;
+  bool encodes_in_slices() const override { return !encoder_; }
+  bool encode_slice(std::span<const EncoderPass> passes) override;
   std::vector<RankProgress> progress() const override;
   SamplerRoom sampler_room() override;
 

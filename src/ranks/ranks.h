@@ -10,9 +10,9 @@
 
 namespace tenon {
 
-// One piece on its way into a slot of the encoder cache.
+// One piece on its way into the encoder cache.
 struct EncoderPass {
-  BlockId slot = kNone;
+  std::vector<BlockId> blocks;  // see FeatureBlocks
   Step step;
 };
 
@@ -54,12 +54,16 @@ class Ranks {
   // returns an entry for each of step.samples, valid until the next call of either method.
   virtual std::span<const Sampled> finish(const UseLogits& use) = 0;
 
-  // Encodes up to Bounds::encoder_batch pieces for each replica into the encoder cache. If the encoder has
+  // Encodes up to Bounds::pass_pieces pieces for each replica into the encoder cache. If the encoder has
   // ranks of its own, another thread may do this at any time. Otherwise no step may be under way.
   virtual void encode(std::span<const EncoderPass> passes) = 0;
-  // The same in some number of slices, between which steps may run. Only the last fills the cache.
-  virtual int encoder_slices() const { return 1; }
-  virtual void encode_slice(std::span<const EncoderPass> passes, int /*slice*/) { encode(passes); }
+  // The same in slices, between which steps may run. It does the next, and says whether that was the last,
+  // which alone fills the cache.
+  virtual bool encodes_in_slices() const { return false; }
+  virtual bool encode_slice(std::span<const EncoderPass> passes) {
+    encode(passes);
+    return true;
+  }
 
   // For each of the plan's ranks. Any thread may ask.
   virtual std::vector<RankProgress> progress() const = 0;

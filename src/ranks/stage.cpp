@@ -1,28 +1,12 @@
 #include "ranks/stage.h"
 
+#include <algorithm>
 #include "backend/cpu/cpu_backend.h"
 #include "backend/reference/reference_backend.h"
 #include "base/error.h"
 #include "ranks/load/weight_loader.h"
 
 namespace tenon {
-namespace {
-
-// A slice ends before each Norm, which every rank has, in the same place among its exchanges.
-std::vector<std::vector<int>> slice_ends_of(std::span<const Plan::Rank> ranks) {
-  std::vector<std::vector<int>> all;
-  for (const Plan::Rank& rank : ranks) {
-    std::vector<int>& ends = all.emplace_back();
-    for (int index = 1; index < rank.program.body_begin; ++index) {
-      if (std::holds_alternative<op::Norm>(rank.program.ops[index])) ends.push_back(index);
-    }
-    ends.push_back(rank.program.body_begin);
-    TENON_ASSERT(ends.size() == all.front().size());
-  }
-  return all;
-}
-
-}  // namespace
 
 Stage::Stage(const Plan& plan, Range ranks, Cores cores, PlaceThread place, Stage* previous,
              Communicator* across)
@@ -34,7 +18,7 @@ Stage::Stage(const Plan& plan, Range ranks, Cores cores, PlaceThread place, Stag
       ranks_(std::span(plan.ranks).subspan(ranks.begin, ranks.size())),
       cores_(cores),
       place_(std::move(place)),
-      slice_ends_(slice_ends_of(ranks_)),
+      cursors_(ranks_.begin(), ranks_.end()),
       pools_(ranks_.size()),
       backends_(ranks_.size()) {}
 
@@ -57,22 +41,32 @@ void Stage::place_caller() {
   if (place_) std::exchange(place_, nullptr)(first_rank_);
 }
 
-void Stage::encode(std::span<const EncoderPass> passes, const UseFeatures& use, std::optional<int> slice) {
+void Stage::encode(std::span<const EncoderPass> passes, const UseFeatures& use) {
+  while (!encode_slice(passes, use)) {
+  }
+}
+
+bool Stage::encode_slice(std::span<const EncoderPass> passes, const UseFeatures& use) {
   const std::lock_guard lock(turn_);
   const Program& program = ranks_.front().program;
   if (program.body_begin == std::ssize(program.ops)) place_caller();
+  const std::span cursors = std::span(cursors_).first(replicas_ ? passes.size() : cursors_.size());
+  const bool all_exchange = std::ranges::all_of(cursors, &EncoderCursor::is_at_exchange);
   threads_.run([&](int rank) {
-    const size_t own = replicas_ ? rank : 0;
-    if (own >= passes.size()) return;
-    const std::vector<int>& ends = slice_ends_[rank];
-    const Range ops{slice > 0 ? ends[*slice - 1] : 0, slice ? ends[*slice] : ends.back()};
-    const RowsView features = backends_[rank]->run_encoder(passes[own].step, ops);
-    if (ops.end == ends.back() && (replicas_ || rank == 0)) use(passes[own].slot, features);
+    if (rank >= std::ssize(cursors)) return;
+    EncoderCursor& cursor = cursors[rank];
+    if (cursor.is_done() || (cursor.is_at_exchange() && !all_exchange)) return;
+    const EncoderPass& pass = passes[replicas_ ? rank : 0];
+    const RowsView features = cursor.run_slice(*backends_[rank], pass.step);
+    if (cursor.is_done() && (replicas_ || rank == 0)) use(pass.blocks, features);
   });
+  if (!std::ranges::all_of(cursors, &EncoderCursor::is_done)) return false;
+  for (EncoderCursor& cursor : cursors) cursor.rewind();
+  return true;
 }
 
-void Stage::store_features(BlockId slot, RowsView features) {
-  for (const std::unique_ptr<Backend>& backend : backends_) backend->store_features(slot, features);
+void Stage::store_features(FeatureBlocks blocks, RowsView features) {
+  for (const std::unique_ptr<Backend>& backend : backends_) backend->store_features(blocks, features);
 }
 
 void Stage::run_body(const Step& step) {

@@ -12,6 +12,7 @@
 #include "comm/threads/rank_threads.h"
 #include "comm/threads/thread_communicator.h"
 #include "plan/plan.h"
+#include "ranks/encoder_cursor.h"
 #include "ranks/placement.h"
 #include "ranks/ranks.h"
 
@@ -21,7 +22,7 @@ namespace tenon {
 // thread that calls it acts as the first rank.
 class Stage {
  public:
-  using UseFeatures = std::function<void(BlockId slot, RowsView features)>;
+  using UseFeatures = std::function<void(FeatureBlocks blocks, RowsView features)>;
 
   // In a job, `ranks` may be only some of the stage's, and `across` reaches the rest and the other stages.
   // `plan`, `previous` and `across` must outlive it.
@@ -31,10 +32,11 @@ class Stage {
   // Without `kernels`, the reference back end does the work.
   void load(const WeightSource& weights, const cpu::Kernels* kernels);
 
-  // One pass on all of the ranks, or if they are replicas at most one on each; or one slice of that.
-  void encode(std::span<const EncoderPass> passes, const UseFeatures& use, std::optional<int> slice = {});
-  int encoder_slices() const { return static_cast<int>(slice_ends_.front().size()); }
-  void store_features(BlockId slot, RowsView features);
+  // One pass on all of the ranks, or if they are replicas at most one on each.
+  void encode(std::span<const EncoderPass> passes, const UseFeatures& use);
+  // The next slice of that. Says whether it was the last.
+  bool encode_slice(std::span<const EncoderPass> passes, const UseFeatures& use);
+  void store_features(FeatureBlocks blocks, RowsView features);
 
   void run_body(const Step& step);
   RowsView run_head(const Step& step, Range chunk);
@@ -60,7 +62,7 @@ class Stage {
   std::span<const Plan::Rank> ranks_;
   Cores cores_;
   PlaceThread place_;
-  std::vector<std::vector<int>> slice_ends_;  // for each rank, of its encoder's ops
+  std::vector<EncoderCursor> cursors_;
   std::vector<std::unique_ptr<ThreadPool>> pools_;
   std::vector<std::unique_ptr<Backend>> backends_;
 };

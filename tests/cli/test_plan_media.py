@@ -219,6 +219,30 @@ def test_serve_refuses_an_encoder_on_a_gpu_that_is_not_there():
     assert "--mm-encoder-devices names a GPU" in refusal
 
 
+@pytest.mark.parametrize(
+    ("flags", "largest"),
+    [
+        ("--gpu h100 --max-model-len 131072", 16384),
+        ("--gpu l4 --max-model-len 8192 --quantization int4", 8192),
+    ],
+)
+def test_qwen3_6_fits_one_card_with_its_tower(flags, largest):
+    report = plan(EXAMPLES / "qwen3.6-27b", *flags.split())
+    assert report["fits"] and [rank["role"] for rank in report["ranks"]] == ["both"]
+    assert report["media"]["max_piece_tokens"] == largest <= report["media"]["encoder_cache_tokens"]
+
+
+def test_smaller_images_take_less_memory_and_are_advised():
+    model, flags = EXAMPLES / "qwen3.6-27b", ["--gpu", "h100", "--max-model-len", 32768]
+    usual, small = plan(model, *flags), plan(model, *flags, "--mm-processor-kwargs.max_pixels", 2**20)
+    assert small["media"]["max_piece_tokens"] == 1024
+    assert small["host_bytes"] < usual["host_bytes"] - GIB
+    flags += ["--mm-encoder-devices", "cuda:1", "--device-memory", "80GiB,2.5GiB"]
+    report = plan(model, *flags)
+    assert "smaller images" in [suggestion["reason"] for suggestion in report["suggestions"]]
+    check_advice(report, model, *flags)
+
+
 def test_the_manuals_figures_are_the_plans():
     pattern = r"^\| `(\S+)` \| (\d) x `(\S+)` \| (\S+) \| (\S+) \| (\S+) \| (\S+) \|"
     rows = re.findall(pattern, (ROOT / "docs/memory.md").read_text().replace(",", ""), re.MULTILINE)

@@ -29,7 +29,7 @@ class Simulation {
       : config_(config),
         scheduler_(config),
         cache_(size_t{kBlockSize} * config.caches.blocks),
-        slots_(config.caches.media.slots),
+        slots_(static_cast<size_t>(config.caches.media.blocks) * config.caches.media.block_rows),
         pages_(config.caches.media.pages) {}
 
   void add() {
@@ -117,10 +117,14 @@ class Simulation {
     const EncoderJob order = *next;
     orders_.erase(next);
     const int content = jobs_[order.request].pieces[order.item].keys;
-    const bool filled = content != kCorrupt && (abandoned_.erase(order.slot) == 0 || pick(0, 1) == 0);
-    abandoned_.erase(order.slot);
-    slots_[order.slot] = filled ? content : kNone;
-    for (const RequestId id : scheduler_.answer(order.slot, filled)) {
+    const bool filled = content != kCorrupt && (abandoned_.erase(order.blocks[0]) == 0 || pick(0, 1) == 0);
+    abandoned_.erase(order.blocks[0]);
+    const int block_rows = config_.caches.media.block_rows;
+    for (int row = 0; row < std::ssize(order.blocks) * block_rows; ++row) {
+      slots_.at(order.blocks[row / block_rows] * block_rows + row % block_rows) =
+          filled ? content * kSlotRows + row : kNone;
+    }
+    for (const RequestId id : scheduler_.answer(order.blocks[0], filled)) {
       RC_ASSERT(std::ranges::count(jobs_[id].pieces, kCorrupt, &PieceUse::keys) > 0);
       end(id);
     }
@@ -225,8 +229,8 @@ class Simulation {
   void check_input(const Job& job, const StepRow& row) const {
     for (const PieceUse& use : job.pieces) {
       if (!pages_.empty() || !use.positions.contains(row.position)) continue;
-      RC_ASSERT(slots_.at(embedded_row(row.token) / kSlotRows) == use.keys);
-      RC_ASSERT(embedded_row(row.token) % kSlotRows == row.position - use.positions.begin);
+      RC_ASSERT(slots_.at(embedded_row(row.token)) ==
+                use.keys * kSlotRows + row.position - use.positions.begin);
       RC_ASSERT(row.image_end == (config_.caches.media.is_seen_whole ? use.positions.end : 0));
       return;
     }
@@ -265,7 +269,8 @@ class Simulation {
       RC_ASSERT(groups[group].window > 0 || scheduler_.pool().is_held(block));
       return cache_.at(block * kBlockSize + position % kBlockSize);
     };
-    if (step.fill.page != kNone) pages_.at(step.fill.page) = slots_.at(step.fill.slot);
+    if (step.fill.page != kNone)
+      pages_.at(step.fill.page) = slots_.at(static_cast<size_t>(step.fill.slot) * kSlotRows) / kSlotRows;
     if (!pages_.empty()) check_masks(scheduled);
     for (const StepRow& row : step.rows) {
       const Job& job = jobs_[scheduled.requests[row.sequence]];
@@ -309,11 +314,12 @@ TEST(Scheduler, NothingIsMisreadLeakedOrStarved) {
     const int slots = pick(0, 2) == 0 ? 0 : pick(1, 4);
     const int budget = chunked ? pick(1, pick(0, 1) == 0 ? 8 : 50) : pick(kMaxLength, 90);
     const int pages = slots == 0 || pick(0, 1) == 0 ? 0 : pick(1, 4);
-    CacheConfig caches{kBlockSize,
-                       pick(0, 12),
-                       {},
-                       pick(0, 3) > 0,
-                       {slots, kSlotRows, pages, slots > 0 && pages == 0 && pick(0, 1) == 0}};
+    MediaCacheConfig media{slots, kSlotRows, pages, slots > 0 && pages == 0 && pick(0, 2) == 0};
+    if (slots > 0 && pages == 0 && !media.is_seen_whole && pick(0, 2) > 0) {
+      media.block_rows = pick(1, 3);
+      media.blocks = ceil_div(kSlotRows - 1, media.block_rows) + pick(0, 4);
+    }
+    CacheConfig caches{kBlockSize, pick(0, 12), {}, pick(0, 3) > 0, media};
     for (int left = pick(1, 3); left > 0; --left) {
       const CacheGroup& group = caches.groups.emplace_back(CacheGroup{pick(0, 1) * pick(1, 14), pick(1, 8)});
       caches.blocks += group.most_blocks(kMaxLength, budget + caches.media.overrun(), kBlockSize);
@@ -448,6 +454,30 @@ TEST(Scheduler, RequestsThatArriveTogetherComputeTheirPrefixOnce) {
   }
 }
 
+TEST(Scheduler, AStreamOfSmallImagesDoesNotStarveALargeOne) {
+  Scheduler scheduler({.token_budget = 50,
+                       .max_sequences = 64,
+                       .caches = {.block_size = kBlockSize, .blocks = 400, .media = {8, 2}}});
+  const auto add = [&](RequestId id, int rows) {
+    scheduler.add({.id = id,
+                   .tokens = std::vector<TokenId>(rows + 1, 1),
+                   .pieces = {{.digest = digest_of({bytes_of(id)}), .positions = {0, rows}}}});
+  };
+  constexpr RequestId kLarge = 1;
+  add(0, 2);
+  add(kLarge, 16);
+  // The encoder is a step behind, so a small image always holds a block unless the large one is let in.
+  std::vector<EncoderJob> jobs;
+  for (RequestId id = 2; id < 12; ++id) {
+    add(id, 2);
+    step_once(scheduler);
+    for (const EncoderJob& job : std::exchange(jobs, scheduler.take_orders().jobs))
+      scheduler.answer(job.blocks[0], true);
+  }
+  EXPECT_GT(scheduler.sequence(kLarge).scheduled, 16);
+  EXPECT_GT(scheduler.sequence(kLarge + 1).scheduled, 2);
+}
+
 TEST(Scheduler, RequestsThatWaitForOneImageEncodeAndComputeItOnce) {
   Scheduler scheduler({.token_budget = 9,
                        .max_sequences = 8,
@@ -459,7 +489,7 @@ TEST(Scheduler, RequestsThatWaitForOneImageEncodeAndComputeItOnce) {
   EXPECT_TRUE(idle.step.empty() && idle.waits_for_encoder);
   const EncoderOrders orders = scheduler.take_orders();
   ASSERT_EQ(orders.jobs.size(), 1);
-  scheduler.answer(orders.jobs.front().slot, true);
+  scheduler.answer(orders.jobs.front().blocks[0], true);
   int prefix_rows = 0;
   for (int i = 0; i < 10; ++i) {
     for (const StepRow& row : step_once(scheduler).step.rows) prefix_rows += row.position < 32 ? 1 : 0;

@@ -17,6 +17,8 @@ SLOW = [
     "gpt-oss",
     "gemma4-e2b-images",
     "gemma3-images",
+    "qwen3-vl-images",
+    "qwen2.5-vl-images",
 ]
 every_family = pytest.mark.parametrize(
     "family", [*QUICK, *(pytest.param(family, marks=pytest.mark.slow) for family in SLOW)]
@@ -65,7 +67,14 @@ def test_in_one_batch(bank, subject_of, alone, family, flags, ranks):
 
 
 @pytest.mark.parametrize(
-    "family", ["llava", *(pytest.param(family, marks=pytest.mark.slow) for family in ["ultravox", "mllama"])]
+    "family",
+    [
+        "llava",
+        *(
+            pytest.param(family, marks=pytest.mark.slow)
+            for family in ["ultravox", "mllama", "qwen3-vl-images"]
+        ),
+    ],
 )
 @pytest.mark.parametrize(
     ("flags", "ranks"),

@@ -10,8 +10,14 @@ from safetensors.torch import load_file, save_file
 from support import gpu_subjects, media_oracle, oracle, pictures, speech
 from support.gpu_cards import LLAMA, Bank
 
-QUICK = ["llama", "llava", "ultravox", "gpt-oss", "gemma4-images"]
-FAMILIES = [*gpu_subjects.TEXT_FAMILIES, *gpu_subjects.GEMMAS_WITH_IMAGES, "mllama", "idefics3"]
+QUICK = ["llama", "llava", "ultravox", "gpt-oss", "gemma4-images", "qwen3-vl-images"]
+FAMILIES = [
+    *gpu_subjects.TEXT_FAMILIES,
+    *gpu_subjects.GEMMAS_WITH_IMAGES,
+    *gpu_subjects.QWENS_WITH_IMAGES,
+    "mllama",
+    "idefics3",
+]
 OTHERS = [family for family in FAMILIES if family not in QUICK]
 # A random model's greedy output is soon one token over and over.
 SAMPLING = {"temperature": 1, "seed": 3}

@@ -85,6 +85,9 @@ struct Album {
     auto item = std::make_shared<MediaItem>(
         MediaItem{.digest = digest_of({bytes_of(content)}), .decoding_bytes = 100});
     item->pieces.resize(spec.family == MediaFamily::kUltravox ? 2 : 1, random_piece(spec, dice));
+    if (const Piece first = item->pieces.front(); first.frames > 1 && first.length <= kMostPieceTokens / 2) {
+      item->pieces.push_back({first.length, first.variant, first.frames, 50});
+    }
     item->decode = [this, content]() -> PieceReader {
       ++decoded;
       overlapped = overlapped || ++open > 1;

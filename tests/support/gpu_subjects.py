@@ -15,7 +15,7 @@ import safetensors.torch
 import torch
 import transformers
 
-from support import decoders, gemma_checkpoints, media_oracle, oracle, phi3_checkpoints, phi3_small
+from support import decoders, gemma_checkpoints, media_oracle, oracle, phi3_checkpoints, phi3_small, qwen_vl
 from support import media_checkpoints as checkpoints
 from support.pictures import clip, picture
 from support.prompts import PROMPTS
@@ -70,6 +70,7 @@ DECODERS = {
 }
 TEXT_FAMILIES = [*TEXT_CONFIGS, "phi3-small", *DECODERS]
 GEMMAS_WITH_IMAGES = {f"{family}-images": write for family, write in gemma_checkpoints.WRITERS.items()}
+QWENS_WITH_IMAGES = {f"{f}-images": functools.partial(qwen_vl.write, f) for f in ["qwen3-vl", "qwen2.5-vl"]}
 # Quantized checkpoints pack whole words.
 TEXT_CONFIGS["aligned"] = (
     transformers.LlamaConfig,
@@ -174,7 +175,7 @@ def _pictures(family):
         "mllama": [(2 * tile, 2 * tile), (tile, tile)],
         "idefics3": [(2 * crop, crop), (crop, 2 * crop)],
     }
-    sizes |= dict.fromkeys(GEMMAS_WITH_IMAGES, ((90, 37), (23, 71)))
+    sizes |= dict.fromkeys(GEMMAS_WITH_IMAGES | QWENS_WITH_IMAGES, ((90, 37), (23, 71)))
     return [picture(seed, *size) for seed, size in enumerate(sizes[family])]
 
 
@@ -197,7 +198,7 @@ def write_subject(folder, family, dtype):
         reference = functools.partial(UltravoxReference, folder)
     else:
         pytest.importorskip("PIL", reason="transformers needs Pillow for pictures")
-        (checkpoints.WRITERS | GEMMAS_WITH_IMAGES)[family](folder)
+        (checkpoints.WRITERS | GEMMAS_WITH_IMAGES | QWENS_WITH_IMAGES)[family](folder)
         first, second = _pictures(family)
         turns = [["Some words come first. ", first, " And?"], [PROMPTS[1]], [second, "What is it?"]]
         reference = functools.partial(media_oracle.VisionReference, folder)

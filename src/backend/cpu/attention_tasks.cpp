@@ -15,6 +15,7 @@ constexpr int64_t kTasksPerThread = 12;
 struct Run {
   Range rows;
   std::span<const VisiblePage> pages;
+  int first_key = 0;
 };
 
 template <typename Visit>
@@ -23,14 +24,18 @@ void for_each_run(const AttentionOperands& operands, const Visit& visit) {
   if (operands.is_causal()) {
     for (const StepSequence& sequence : step.sequences) visit(Run{sequence.rows});
   } else {
-    for (const AttentionMask& mask : step.masks) visit(Run{mask.rows, step.pages_of(mask)});
+    for (const AttentionMask& mask : step.masks) {
+      if (const Range rows = operands.rows_of(mask); !rows.empty())
+        visit(Run{rows, step.pages_of(mask), mask.first_key});
+    }
   }
 }
 
 Range segments_of(const AttentionOperands& operands, const Run& run) {
   if (!operands.is_causal()) {
     const int before_last = (static_cast<int>(run.pages.size()) - 1) * operands.cache.page.block_size;
-    return {0, ceil_div(before_last + run.pages.back().length, numeric::kSegment)};
+    return {run.first_key / numeric::kSegment,
+            ceil_div(before_last + run.pages.back().length, numeric::kSegment)};
   }
   const std::vector<StepRow>& rows = operands.step->rows;
   return {operands.visible(rows[run.rows.begin]).begin / numeric::kSegment,
@@ -63,9 +68,10 @@ void AttentionTasks::plan(const AttentionOperands& operands, int threads) {
       for (int part = parts - 1; part >= 0; --part) {
         AttentionTask task{.heads = {head, head + together},
                            .queries = (Range{part, part + 1} * kMaxTaskQueries + queries.begin) & queries,
-                           .pages = run.pages};
+                           .pages = run.pages,
+                           .first_key = run.first_key};
         const Range rows{task.queries.begin / together, ceil_div(task.queries.end, together)};
-        task.segments = segments_of(operands, {rows, run.pages});
+        task.segments = segments_of(operands, {rows, run.pages, run.first_key});
 
         const int pieces = threads > 1 && run.rows.size() == 1 ? task.segments.size() / fair_share : 1;
         const auto segment_floats =
@@ -87,7 +93,7 @@ void AttentionTasks::add_spread(const AttentionTask& whole, int pieces, size_t s
   for (int piece = 0; piece < pieces; ++piece) {
     const Range share = share_of(whole.segments.size(), pieces, piece);
     tasks_.push_back({{whole.heads, whole.queries, share + whole.segments.begin,
-                       whole.partials + segment_floats * share.begin, whole.pages},
+                       whole.partials + segment_floats * share.begin, whole.pages, whole.first_key},
                       static_cast<int>(spreads_.size())});
   }
   spreads_.push_back({whole, pieces});

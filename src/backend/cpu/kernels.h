@@ -33,6 +33,7 @@ struct AttentionTask {
   float* partials = nullptr;
   // What the queries see, unless they are causal. The segments count through these, one page after another.
   std::span<const VisiblePage> pages;
+  int first_key = 0;  // see AttentionMask
 };
 
 struct Kernels {

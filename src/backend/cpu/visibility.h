@@ -102,7 +102,7 @@ class Visibility {
   Positions in_pages(int segment) const {
     const int start = segment * numeric::kSegment;
     const int page_size = operands_.cache.page.block_size;
-    return positions_before(task_.pages[start / page_size].length - start % page_size);
+    return positions_in({task_.first_key - start, task_.pages[start / page_size].length - start % page_size});
   }
 
   Positions distant(int head, int segment) const {

@@ -22,16 +22,17 @@ __global__ void __launch_bounds__(kThreads) embed(const Embed op) {
     }
     return;
   }
+  const float scale = op.factors != nullptr ? op.scale * op.factors[block_x()] : op.scale;
   if (op.table.codes.code != Code::kPlain) {
     for (int i = thread(); i < op.table.inputs; i += threads()) {
       const Half weight = to_half(op.type, decoded_weight(op.table, key - op.first_key, i));
-      out[i] = to_half(op.type, to_float(op.type, weight) * op.scale);
+      out[i] = to_half(op.type, to_float(op.type, weight) * scale);
     }
     return;
   }
   for (int i = thread() * kPieceHalves; i < op.table.inputs; i += threads() * kPieceHalves) {
     Floats x = load_floats(op.type, op.table.data + op.table.offset(key - op.first_key, i));
-    multiply_by(x, op.scale);
+    multiply_by(x, scale);
     store_floats(op.type, x, out + i);
   }
 }

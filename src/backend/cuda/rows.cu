@@ -71,6 +71,15 @@ __global__ void __launch_bounds__(kRowThreads) add(const Add op) {
   });
 }
 
+__global__ void __launch_bounds__(kRowThreads) add_features(const AddFeatures op) {
+  follow_previous_kernel();
+  const int key = op.keys[block_x()];
+  const Half* in = op.in.row(block_x());
+  Half* out = op.out.row(block_x());
+  for (int i = thread(); i < op.width; i += threads())
+    out[i] = key >= 0 ? in[i] : to_half(op.type, to_float(op.type, in[i]) + op.features.row(-1 - key)[i]);
+}
+
 __global__ void __launch_bounds__(kRowThreads) elementwise(const Elementwise op) {
   follow_previous_kernel();
   const float low = op.low != nullptr ? *op.low : kMinusInfinity;
@@ -124,7 +133,8 @@ __global__ void __launch_bounds__(kMostPairs, 1) rope_angles(const RopeAngles op
   follow_previous_kernel();
   float* out = op.out.row(block_x());
   for (int pair = thread(); pair < op.pairs; pair += threads()) {
-    const int given = op.positions[block_x() * op.axes + pair * op.axes / op.pairs];
+    const int axis = op.sections.empty() ? pair * op.axes / op.pairs : op.sections.axis_of(pair);
+    const int given = op.positions[block_x() * op.axes + axis];
     const bool is_long = given < 0;
     const float magnitude = is_long ? op.long_magnitude : op.magnitude;
     // The angle is rounded to a float, as it was in training.
@@ -156,8 +166,8 @@ __global__ void __launch_bounds__(kRowThreads) fill_fp8_rows(const Linear op) {
 
 Status prepare_rows() {
   return first_failure({load_kernel(normalize, kBlockScratch<float>), load_kernel(add, 0),
-                        load_kernel(elementwise, 0), load_kernel(pool_rows, 0), load_kernel(mix_experts, 0),
-                        load_kernel(rope_angles, 0), load_kernel(cache_write, 0),
+                        load_kernel(add_features, 0), load_kernel(elementwise, 0), load_kernel(pool_rows, 0),
+                        load_kernel(mix_experts, 0), load_kernel(rope_angles, 0), load_kernel(cache_write, 0),
                         load_kernel(fill_fp8_rows, kBlockScratch<uint32_t>)});
 }
 
@@ -172,6 +182,10 @@ Status enqueue_fp8_rows(const Queue& queue, const Linear& op) {
 
 Status enqueue(const Queue& queue, const Add& op) {
   return launch(queue, add, dim3(op.rows), threads_of_row(op.width), 0, op);
+}
+
+Status enqueue(const Queue& queue, const AddFeatures& op) {
+  return launch(queue, add_features, dim3(op.rows), threads_for(op.width, kRowThreads), 0, op);
 }
 
 Status enqueue(const Queue& queue, const Elementwise& op) {

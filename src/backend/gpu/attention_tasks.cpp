@@ -10,9 +10,10 @@ namespace {
 int length_of(const AttentionTask& task) { return task.end_segment - task.first_segment; }
 
 AttentionTask task_of(const AttentionKind& kind, const Run& run, Range rows) {
-  AttentionTask task{rows.begin, rows.size(), run.position + rows.begin - run.rows.begin,
-                     run.table,  0,           run.segments};
-  if (kind.cache != CacheKind::kSelf) return task;
+  if (kind.cache != CacheKind::kSelf) {
+    return {rows.begin, rows.size(), run.position, run.table, run.position / numeric::kSegment, run.segments};
+  }
+  AttentionTask task{rows.begin, rows.size(), run.position + rows.begin - run.rows.begin, run.table};
   if (kind.window > 0) task.first_segment = std::max(0, task.position + 1 - kind.window) / numeric::kSegment;
   const int image_end = kind.sees_whole_images ? run.inputs[rows.end - 1 - run.rows.begin].image_end : 0;
   task.end_segment = ceil_div(std::max(task.position + task.rows, image_end), numeric::kSegment);

@@ -26,9 +26,9 @@ struct AttentionKind {
 // Consecutive rows with the same keys: a sequence's, or a mask's.
 struct Run {
   Range rows;
-  int position = 0;                 // of the first, in a sequence
+  int position = 0;                 // of the first, in a sequence; of a mask's first key
   int table = 0;                    // see AttentionTask
-  int segments = 0;                 // of a mask's pages
+  int segments = 0;                 // up to the end of a mask's pages
   std::span<const StepRow> inputs;  // a sequence's rows
 };
 

@@ -6,6 +6,7 @@
 #include "backend/state_layout.h"
 #include "checkpoint/weight_format.h"
 #include "graph/activation.h"
+#include "graph/rope_sections.h"
 #include "graph/routing.h"
 #include "graph/sampling.h"
 
@@ -252,6 +253,18 @@ struct Embed {
   float scale = 1;
   FloatRows features;
   Rows out;
+  const float* factors = nullptr;  // if set, one for each row, by which it is multiplied too
+};
+
+// See op::AddFeatures. A row has media if its key is negative, as in Embed.
+struct AddFeatures {
+  HalfType type{};
+  const int* keys = nullptr;
+  Rows in;
+  int rows = 0;
+  int width = 0;
+  FloatRows features;  // from the op's column
+  Rows out;
 };
 
 // out = left + share * right, as op::Add has it.
@@ -307,7 +320,8 @@ struct RopeAngles {
   FloatRows out;  // cosines, then sines
   // A row whose position is given as ~position takes this, and the frequencies after the first `pairs`.
   float long_magnitude = 1;
-  int axes = 1;  // the positions of each row; see op::RopeAngles
+  int axes = 1;           // the positions of each row; see op::RopeAngles
+  RopeSections sections;  // unless it is empty, it says which of them turns each pair
 };
 
 struct CachePlace {
@@ -370,7 +384,7 @@ struct CacheWrite {
 struct AttentionTask {
   int first_row = 0;
   int rows = 0;      // none in a task that is only padding
-  int position = 0;  // of the first row, in causal attention
+  int position = 0;  // of the first row, in causal attention; otherwise of the first key that is seen
   // Where its keys are listed in Attention::blocks: a block table, or for each page its block and length.
   int table = 0;
   int first_segment = 0;

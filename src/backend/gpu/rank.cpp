@@ -113,14 +113,14 @@ Cache Rank::cache(CacheId id) const {
           page.shape.head_size,
           page.block_size,
           code,
-          is_in_arena ? layout_.bounds.encoder_batch : blocks,
+          blocks,
           shared_block_bytes > 0
               ? static_cast<int>((shared_block_bytes - page.bytes()) / block_alignment(page))
               : 0};
 }
 
-FloatRows Rank::cached_features(BlockId slot) const {
-  return {reinterpret_cast<float*>(arena_ + layout_.arena_bytes + layout_.bounds.slot_bytes() * slot),
+FloatRows Rank::cached_features(int first_row) const {
+  return {reinterpret_cast<float*>(arena_ + layout_.arena_bytes + layout_.bounds.feature_bytes(first_row)),
           layout_.bounds.feature_width};
 }
 
@@ -177,20 +177,23 @@ RowsView Rank::copy_features(Range rows, float* to) const {
   return {to, static_cast<size_t>(width(id)), rows.size(), width(id)};
 }
 
-void Rank::fetch_features(BlockId slot, const Rank& encoder, Range rows) const {
-  TENON_ASSERT(slot < layout_.bounds.feature_slots);
+void Rank::fetch_features(FeatureBlocks blocks, const Rank& encoder, Range rows) const {
   feed_.follow(encoder.compute_);
-  feed_.launch(Convert{type_, encoder.tensor(encoder.program_.features, rows.begin), cached_features(slot),
-                       rows.size(), layout_.bounds.feature_width, true});
+  layout_.bounds.for_feature_runs(blocks, rows.size(), [&](Range run, int place) {
+    feed_.launch(Convert{type_, encoder.tensor(encoder.program_.features, rows.begin + run.begin),
+                         cached_features(place), run.size(), layout_.bounds.feature_width, true});
+  });
 }
 
-void Rank::store_features(BlockId slot, RowsView features) const {
-  TENON_ASSERT(slot < layout_.bounds.feature_slots && features.width == layout_.bounds.feature_width);
-  const int together = std::cmp_equal(features.stride, features.width) ? features.rows : 1;
-  for (int row = 0; row < features.rows; row += together) {
-    feed_.transfer(cached_features(slot).row(row), features.row(row),
-                   sizeof(float) * features.width * together);
-  }
+void Rank::store_features(FeatureBlocks blocks, RowsView features) const {
+  TENON_ASSERT(features.width == layout_.bounds.feature_width);
+  layout_.bounds.for_feature_runs(blocks, features.rows, [&](Range run, int place) {
+    const int together = std::cmp_equal(features.stride, features.width) ? run.size() : 1;
+    for (int row = 0; row < run.size(); row += together) {
+      feed_.transfer(cached_features(place).row(row), features.row(run.begin + row),
+                     layout_.bounds.feature_bytes(together));
+    }
+  });
   feed_.finish();
 }
 
@@ -210,8 +213,17 @@ void Rank::queue(const op::Embed& op, int /*index*/) const {
   // A replica of an encoder has the whole table, whatever its seat.
   const Range own = op.entries[op.entries.size() == 1 ? 0 : program_.seat.rank];
   const FloatRows features = op.key == op::Embed::Key::kToken ? cached_features(0) : FloatRows{};
-  compute_.launch(Embed{type_, keys_of(op), live_rows(op.out), matrix(op.table), own.begin, own.end,
-                        op.scale_in(layout_.bounds.weight_type), features, tensor(op.out)});
+  compute_.launch(Embed{
+      type_, keys_of(op), live_rows(op.out), matrix(op.table), own.begin, own.end,
+      op.scale_in(layout_.bounds.weight_type), features, tensor(op.out),
+      op.factors != kNone ? reinterpret_cast<const float*>(table(tables_->lists[op.factors])) : nullptr});
+}
+
+void Rank::queue(const op::AddFeatures& op, int /*index*/) const {
+  FloatRows features = cached_features(0);
+  features.data += op.column;
+  compute_.launch(AddFeatures{type_, table(tables_->tokens), tensor(op.in), live_rows(op.out), width(op.out),
+                              features, tensor(op.out)});
 }
 
 void Rank::queue(const op::Add& op, int /*index*/) const {
@@ -255,8 +267,9 @@ void Rank::queue(const op::LoadInputs& op, int /*index*/) const {
 
 void Rank::queue(const op::LoadFeatures& op, int /*index*/) const {
   if (live_rows(op.out) == 0) return;
-  compute_.launch(
-      Convert{type_, tensor(op.out), cached_features(tables_->fill.slot), live_rows(op.out), width(op.out)});
+  compute_.launch(Convert{type_, tensor(op.out),
+                          cached_features(tables_->fill.slot * layout_.bounds.feature_block_rows),
+                          live_rows(op.out), width(op.out)});
 }
 
 void Rank::queue(const op::Norm& op, int index) const {
@@ -365,12 +378,13 @@ void Rank::queue(const op::MixExperts& op, int /*index*/) const {
 }
 
 void Rank::queue(const op::RopeAngles& op, int index) const {
-  const Tables::Section<int> positions =
-      op.positions != kNone ? tables_->lists[op.positions] : tables_->positions;
-  TENON_ASSERT(positions.count == live_rows(op.out) * op.axes);
+  const Tables::Section<int> own = op.sections.empty() ? tables_->positions : tables_->rotary_positions;
+  const Tables::Section<int> positions = op.positions != kNone ? tables_->lists[op.positions] : own;
+  const int axes = op.sections.empty() ? op.axes : kRopeAxes;
+  TENON_ASSERT(positions.count == live_rows(op.out) * axes);
   compute_.launch(RopeAngles{table(positions), live_rows(op.out),
                              reinterpret_cast<const float*>(scratch(index)), width(op.out) / 2,
-                             op.magnitudes[0], tensor<float>(op.out), op.magnitudes[1], op.axes});
+                             op.magnitudes[0], tensor<float>(op.out), op.magnitudes[1], axes, op.sections});
 }
 
 CacheWrite Rank::cache_write(int index) const {

@@ -72,11 +72,11 @@ class Rank {
   RowsView copy_logits(Range rows_of_chunk, float* to) const;
   RowsView copy_features(Range rows, float* to) const;
 
-  // These fill the encoder cache. Any one thread may call them, even during a step that reads other slots.
+  // These fill the encoder cache. Any one thread may call them, even during a step that reads other blocks.
   // From the host. Blocks.
-  void store_features(BlockId slot, RowsView features) const;
+  void store_features(FeatureBlocks blocks, RowsView features) const;
   // From some rows of what `encoder`, whose memory this device must reach, has queued so far.
-  void fetch_features(BlockId slot, const Rank& encoder, Range rows) const;
+  void fetch_features(FeatureBlocks blocks, const Rank& encoder, Range rows) const;
   void finish_fetching() const { feed_.finish(); }
 
   int live_rows(TensorId id) const;
@@ -92,6 +92,7 @@ class Rank {
   void queue(const op::ExpertLinear& op, int index) const;
   void queue(const op::MixExperts& op, int index) const;
   void queue(const op::Add& op, int index) const;
+  void queue(const op::AddFeatures& op, int index) const;
   void queue(const op::Pick& op, int index) const;
   void queue(const op::LoadInputs& op, int index) const;
   void queue(const op::LoadFeatures& op, int index) const;
@@ -111,7 +112,7 @@ class Rank {
   template <typename T>
   T* table(Tables::Section<T> section) const;
   const float* vector(WeightId id) const;
-  FloatRows cached_features(BlockId slot) const;
+  FloatRows cached_features(int first_row) const;
   std::byte* scratch(int op) const { return arena_ + layout_.scratch[op]; }
   int* counters() const { return reinterpret_cast<int*>(arena_ + layout_.counters_offset); }
   Linear product_of(const OneOf<op::Linear, op::ExpertLinear> auto& op, Range rows) const;

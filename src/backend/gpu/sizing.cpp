@@ -72,9 +72,9 @@ struct Scratch {
     return describe(program, program.ops[index]).constants.size();
   }
 
-  size_t operator()(const OneOf<op::Embed, op::Add, op::Elementwise, op::PoolRows, op::Pick, op::LoadInputs,
-                                op::LoadFeatures, op::Norm, op::MixExperts, op::CacheWrite, op::Gather,
-                                op::SelectLogitRows, op::Send, op::Receive> auto& /*op*/) const {
+  size_t operator()(const OneOf<op::Embed, op::Add, op::AddFeatures, op::Elementwise, op::PoolRows, op::Pick,
+                                op::LoadInputs, op::LoadFeatures, op::Norm, op::MixExperts, op::CacheWrite,
+                                op::Gather, op::SelectLogitRows, op::Send, op::Receive> auto& /*op*/) const {
     return 0;
   }
 };
@@ -142,9 +142,9 @@ size_t counter_bytes(const Program& program, const Bounds& bounds) {
 }
 
 size_t step_table_bytes(const Bounds& bounds) {
-  // Two keys, a position, an image's end, a logit row and two lists; and the pages that it sees.
+  // Two keys, its positions, an image's end, a logit row and two lists; and the pages that it sees.
   const size_t groups = bounds.cache_groups.size();
-  const size_t row = 7 * sizeof(int) + groups * sizeof(CachePlace) + sizeof(DeviceSample) +
+  const size_t row = (7 + kRopeAxes) * sizeof(int) + groups * sizeof(CachePlace) + sizeof(DeviceSample) +
                      sizeof(VisiblePage) * bounds.items;
   // Beyond sequence_blocks(), a sequence may list the blocks of its snapshots.
   const size_t states = bounds.state_blocks == 0 ? 0
@@ -170,9 +170,10 @@ size_t pass_table_bytes(const Program& program, const Bounds& bounds) {
     if (const auto* load = std::get_if<op::LoadInputs>(&op))
       inputs = rows_of(load->out) * program.tensors[load->out].width;
   }
-  const size_t places = bounds.encoder_batch > 1 ? sizeof(CachePlace) * hidden : 0;
+  const size_t places = bounds.pass_pieces > 1 ? sizeof(CachePlace) * hidden : 0;
+  // A row may be a window by itself.
   return sizeof(int) * kMaxLists * list + sizeof(float) * inputs + places + task_list_bytes(hidden) +
-         kTableSlack * bounds.encoder_batch;
+         sizeof(VisiblePage) * hidden + kTableSlack * bounds.pass_pieces;
 }
 
 size_t upload_bytes(const RankLayout& layout) {
@@ -204,7 +205,7 @@ size_t host_bytes(const Program& program, const RankLayout& layout) {
       std::ranges::none_of(std::span(program.ops).first(program.body_begin),
                            [&](const Op& op) { return describe(program, op).is_collective(); });
   if (program.body_begin > 0 && (program.seat.rank == 0 || encodes_alone)) {
-    bytes += pass_table_bytes(program, bounds) + bounds.slot_bytes();
+    bytes += pass_table_bytes(program, bounds) + bounds.output_bytes();
   }
   if (program.seat.rank == 0) bytes += 2 * exchange_bytes(program, layout);
   if (program.logits == kNone) return bytes;

@@ -41,7 +41,7 @@ Stage::Stage(Runtime& runtime, std::span<const Member> members, bool peer_access
     pass_writer_.serve(*program, ops_of(rank, Part::kEncoder));
     if (program->body_begin == 0 || std::ssize(replicas_) == replicas) continue;
     replicas_.push_back({Pinned(runtime, pass_table_bytes(*program, layout->bounds)),
-                         Pinned(runtime, layout->bounds.slot_bytes())});
+                         Pinned(runtime, layout->bounds.output_bytes())});
   }
   exchange_.emplace(runtime, ranks_, peer_access);
 }
@@ -160,7 +160,7 @@ void Stage::queue_head(const Tables& tables, Range chunk, Sampled* sampled) {
 }
 
 void Stage::queue_pass(int replica, std::span<const Step* const> pieces) {
-  TENON_ASSERT(std::ssize(pieces) <= ranks_.front().layout().bounds.encoder_batch);
+  TENON_ASSERT(std::ssize(pieces) <= ranks_.front().layout().bounds.pass_pieces);
   Tables& tables = replicas_[replica].tables;
   tables = pass_writer_.write_pass(pieces, replicas_[replica].table_memory.bytes());
   if (replicas_.size() == 1) {
@@ -198,11 +198,11 @@ void Stage::encode(std::span<const Piece> pieces, std::span<const Rank* const> r
   }
   for (int index = 0; index < count; ++index) {
     const int replica = index % passes;
-    const BlockId slot = pieces[index].slot;
+    const FeatureBlocks blocks = pieces[index].blocks;
     std::vector<const Rank*> out_of_reach;
     for (const Rank* reader : readers) {
       if (const Rank* source = source_for(*reader, replica)) {
-        reader->fetch_features(slot, *source, outputs[index]);
+        reader->fetch_features(blocks, *source, outputs[index]);
       } else {
         out_of_reach.push_back(reader);
       }
@@ -212,10 +212,10 @@ void Stage::encode(std::span<const Piece> pieces, std::span<const Rank* const> r
         ranks_[replica].copy_features(outputs[index], replicas_[replica].features.as<float>());
     ranks_[replica].compute().finish();
     check_waits();
-    for (const Rank* reader : out_of_reach) reader->store_features(slot, features);
-    if (use) use(slot, features);
+    for (const Rank* reader : out_of_reach) reader->store_features(blocks, features);
+    if (use) use(blocks, features);
   }
-  // Whatever is queued next may then read the slots, and overwrite the outputs and the tables.
+  // Whatever is queued next may then read the blocks, and overwrite the outputs and the tables.
   for (const Rank* reader : readers) reader->finish_fetching();
   for (int replica = 0; replica < passes; ++replica) ranks_[replica].compute().finish();
   check_waits();

@@ -21,10 +21,10 @@ class Stage {
     const RankLayout* layout = nullptr;
   };
   struct Piece {
-    BlockId slot = kNone;
+    FeatureBlocks blocks;
     const Step* step = nullptr;
   };
-  using UseFeatures = std::function<void(BlockId slot, RowsView features)>;
+  using UseFeatures = std::function<void(FeatureBlocks blocks, RowsView features)>;
 
   // `replicas` is how many passes its encoder, if it has one, runs at once. In a job, `members` may be only
   // some of the stage's ranks, and `bridge` reaches the rest and the other stages.
@@ -50,7 +50,7 @@ class Stage {
   void queue_head(const Tables& tables, Range chunk, Sampled* sampled);
 
   // One pass on all of the ranks, or if they are replicas one on each, to which the pieces are dealt in turn.
-  // It fills the slots of `readers`, and also brings each output to the host if there is a `use`. Blocks.
+  // It fills the caches of `readers`, and also brings each output to the host if there is a `use`. Blocks.
   void encode(std::span<const Piece> pieces, std::span<const Rank* const> readers, const UseFeatures& use);
 
  private:

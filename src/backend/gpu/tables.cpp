@@ -90,6 +90,8 @@ void TableWriter::serve(const Program& program, Range ops) {
       TENON_ASSERT(filler_.value_or(embed->filler) == embed->filler);
       filler_ = embed->filler;
     }
+    if (const auto* angles = std::get_if<op::RopeAngles>(&op))
+      has_rope_sections_ |= !angles->sections.empty();
     const auto* attention = std::get_if<op::Attention>(&op);
     if (attention == nullptr) continue;
     most_heads_ = std::max(most_heads_, program.caches[attention->cache].heads);
@@ -123,8 +125,10 @@ std::vector<Run> TableWriter::runs_of(const Step& step, const AttentionKind& kin
   }
   const int page_segments = page_geometry({kind.cache}, bounds_).block_size / numeric::kSegment;
   for (const AttentionMask& mask : step.masks) {
-    runs.push_back(
-        {mask.rows, 0, first_entry + static_cast<int>(blocks.size()), mask.pages.size() * page_segments});
+    if (mask.window != kind.window) continue;
+    const int segments = (mask.pages.size() - 1) * page_segments +
+                         ceil_div(step.pages_of(mask).back().length, numeric::kSegment);
+    runs.push_back({mask.rows, mask.first_key, first_entry + static_cast<int>(blocks.size()), segments});
     for (const auto [page, length] : step.pages_of(mask)) blocks.insert(blocks.end(), {page, length});
   }
   return runs;
@@ -170,6 +174,16 @@ Tables TableWriter::write(const Step& step, Bucket bucket, std::span<std::byte> 
   if (std::ranges::any_of(kinds_, &AttentionKind::sees_whole_images))
     tables.image_ends = packer.put<int>(step.rows | transform(&StepRow::image_end), bucket.rows);
   tables.positions = packer.put<int>(step.rows | transform(position_of), bucket.rows);
+  if (has_rope_sections_) {
+    const auto rotary_position = [&](int index) {
+      StepRow shifted = step.rows[index / kRopeAxes];
+      shifted.position += shifted.rope_shift.at(index % kRopeAxes);
+      return position_of(shifted);
+    };
+    tables.rotary_positions =
+        packer.put<int>(std::views::iota(0, kRopeAxes * tables.step_rows) | transform(rotary_position),
+                        kRopeAxes * bucket.rows);
+  }
   for (int group = 0; group < std::ssize(bounds_.cache_groups); ++group) {
     const auto place_of = [&](const StepRow& row) {
       return CachePlace{step.block(row.sequence, group, row.position / bounds_.block_size),
@@ -190,7 +204,8 @@ Tables TableWriter::write(const Step& step, Bucket bucket, std::span<std::byte> 
   std::vector<int> blocks;
   std::map<std::pair<CacheKind, int>, std::vector<Run>> runs;
   for (const AttentionKind& kind : kinds_) {
-    const auto [own, is_new] = runs.try_emplace({kind.cache, kind.cache_window});
+    const auto [own, is_new] =
+        runs.try_emplace({kind.cache, kind.cache == CacheKind::kSelf ? kind.cache_window : kind.window});
     if (is_new) own->second = runs_of(step, kind, edit_words, blocks);
     // A graph fixes task_heads, so a mixed bucket cuts blocksparse attention by head whatever its runs are.
     AttentionKind cut = kind;
@@ -220,17 +235,22 @@ Tables TableWriter::write_pass(std::span<const Step* const> pieces, std::span<st
   const auto count = static_cast<int>(pieces.size());
   Step masks;
   std::vector<EncoderRows> firsts;
+  std::vector<int> first_keys{0};
   for (int index = 0; index < count; ++index) {
     const Step& piece = *pieces[index];
     const EncoderRows first = firsts.emplace_back(masks.encoder_rows);
     for (const AttentionMask& mask : piece.masks) {
       TENON_ASSERT(mask.pages.size() == 1);
-      masks.add_mask(mask.rows + first.hidden,
-                     std::array{VisiblePage{index, piece.pages_of(mask).front().length}});
+      const VisiblePage seen{0, first_keys[index] + piece.pages_of(mask).front().length};
+      masks.add_mask(mask.rows + first.hidden, std::array{seen}, first_keys[index] + mask.first_key,
+                     mask.window);
     }
     const auto [inputs, hidden, features] = piece.encoder_rows;
+    first_keys.push_back(first_keys[index] + round_up(hidden, numeric::kSegment));
     masks.encoder_rows = {first.inputs + inputs, first.hidden + hidden, first.features + features};
   }
+  TENON_ASSERT(masks.encoder_rows.hidden <= bounds_.rows(tenon::Rows::kHidden) &&
+               first_keys.back() <= page_geometry({CacheKind::kEncoder}, bounds_).block_size);
   Tables tables = write(masks, {}, memory);
 
   // The long arrays go straight from the pieces to `memory`.
@@ -246,7 +266,7 @@ Tables TableWriter::write_pass(std::span<const Step* const> pieces, std::span<st
   if (count > 1) {
     tables.places.front() = packer.join<CachePlace>(count, [&](int index) {
       return std::views::iota(0, pieces[index]->encoder_rows.hidden) |
-             transform([index](int row) { return CachePlace{index, row}; });
+             transform([first = first_keys[index]](int row) { return CachePlace{0, first + row}; });
     });
   }
   tables.bytes = packer.bytes();

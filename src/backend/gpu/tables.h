@@ -49,7 +49,8 @@ struct Tables {
   Section<int> tokens;
   Section<int> tokens_or_filler;  // if an Embed wants them
   Section<int> positions;
-  Section<int> image_ends;  // if an Attention wants them
+  Section<int> rotary_positions;  // kRopeAxes for each row, if a RopeAngles wants them
+  Section<int> image_ends;        // if an Attention wants them
   std::array<Section<CachePlace>, kMaxCacheGroups>
       places;  // by group; a pass has them only if it has several pieces
   Section<int> logit_rows;
@@ -83,8 +84,8 @@ class TableWriter {
   bool has_cross_attention() const;
 
   Tables write(const Step& step, Bucket bucket, std::span<std::byte> memory) const;
-  // An encoder's pass. At each level the pieces' rows follow one another, and each piece has a page of its
-  // own.
+  // An encoder's pass. At each level the pieces' rows follow one another, and in the page each piece's keys
+  // begin a segment.
   Tables write_pass(std::span<const Step* const> pieces, std::span<std::byte> memory) const;
 
  private:
@@ -97,6 +98,7 @@ class TableWriter {
   int most_heads_ = 1;
   std::vector<AttentionKind> kinds_;
   std::optional<TokenId> filler_;
+  bool has_rope_sections_ = false;
   // The level whose rows each list names; none if it names the entries of a table.
   std::array<std::optional<tenon::Rows>, kMaxLists> listed_levels_;
 };

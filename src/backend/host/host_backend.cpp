@@ -5,11 +5,20 @@
 #include <cstring>
 #include <limits>
 
+#include <bit>
 #include <functional>
 #include "backend/host/sizing.h"
 #include "base/error.h"
 
 namespace tenon {
+
+namespace {
+
+int rotary_position(const StepRow& row, const RopeSections& sections, int pair) {
+  return row.position + (sections.empty() ? 0 : row.rope_shift.at(sections.axis_of(pair)));
+}
+
+}  // namespace
 
 HostBackend::HostBackend(const Program& program, const RankLayout& layout, Communicator& communicator)
     : program_(program),
@@ -95,20 +104,22 @@ void HostBackend::store_weight(WeightId weight, Range channels, const std::byte*
   }
 }
 
-RowsView HostBackend::run_encoder(const Step& pass, Range ops) {
+RowsView HostBackend::run_encoder(const Step& pass, int op, Range band) {
   const auto [inputs, hidden, features] = pass.encoder_rows;
   const EncoderRows& most = layout_.bounds.encoder;
   TENON_ASSERT(inputs <= most.inputs && hidden <= most.hidden && features <= most.features);
-  replay(pass, ops);
+  band_ = band;
+  replay(pass, {op, op + 1});
   return tensor(program_.features);
 }
 
-void HostBackend::store_features(BlockId slot, RowsView features) {
+void HostBackend::store_features(FeatureBlocks blocks, RowsView features) {
   if (!program_.reads_features) return;
-  TENON_ASSERT(slot < layout_.bounds.feature_slots && features.width == layout_.bounds.feature_width);
-  const size_t first = static_cast<size_t>(slot) * layout_.bounds.encoder.features;
-  for (int row = 0; row < features.rows; ++row)
-    std::ranges::copy(features[row], cached_features(first + row));
+  TENON_ASSERT(features.width == layout_.bounds.feature_width);
+  layout_.bounds.for_feature_runs(blocks, features.rows, [&](Range rows, int place) {
+    for (int row = rows.begin; row < rows.end; ++row)
+      std::ranges::copy(features[row], cached_features(place++));
+  });
 }
 
 void HostBackend::run_body(const Step& step) {
@@ -156,7 +167,9 @@ void HostBackend::run(const op::Embed& op) {
       owners_[row] = static_cast<int>(owner - op.entries.begin());
       if (owners_[row] != rank) continue;
       unpack(matrix(op.table), key - owner->begin, out.row(row));
-      for (float& x : out[row]) x *= scale;
+      const float factor =
+          op.factors == kNone ? scale : scale * std::bit_cast<float>(step_->lists[op.factors][row]);
+      for (float& x : out[row]) x *= factor;
     } else if (op.key == op::Embed::Key::kListed) {
       std::ranges::fill(out[row], 0.0F);
     } else {
@@ -178,6 +191,20 @@ void HostBackend::run(const op::Add& op) {
     const int row = op.rows == kNone ? i : step_->lists[op.rows][i];
     std::ranges::transform(left[row], right[i], out.row(row),
                            [share](float x, float y) { return x + share * y; });
+  }
+}
+
+void HostBackend::run(const op::AddFeatures& op) {
+  const RowsView in = tensor(op.in);
+  const RowsView out = tensor(op.out);
+  for (int row = 0; row < out.rows; ++row) {
+    if (const TokenId token = step_->rows[row].token; token < 0) {
+      const std::span features(cached_features(embedded_row(token)) + op.column,
+                               static_cast<size_t>(out.width));
+      std::ranges::transform(in[row], features, out.row(row), std::plus());
+    } else {
+      std::ranges::copy(in[row], out.row(row));
+    }
   }
 }
 
@@ -231,7 +258,7 @@ void HostBackend::run(const op::LoadInputs& op) {
 
 void HostBackend::run(const op::LoadFeatures& op) {
   const RowsView out = tensor(op.out);
-  const size_t first = static_cast<size_t>(step_->fill.slot) * layout_.bounds.encoder.features;
+  const size_t first = static_cast<size_t>(step_->fill.slot) * layout_.bounds.feature_block_rows;
   for (int row = 0; row < out.rows; ++row) std::copy_n(cached_features(first + row), out.width, out.row(row));
 }
 
@@ -247,6 +274,11 @@ void HostBackend::run(const op::Linear& op) {
   operands.limit = op.limit;
   operands.scale = op.scale;
   operands.residual = tensor(op.residual).from_column(op.residual_column);
+  if (is_encoding()) {
+    for (RowsView* view : {&operands.in, &operands.residual, &operands.out}) {
+      if (view->data != nullptr) *view = view->slice(band_);
+    }
+  }
   if (operands.out.rows > 0) linear(operands);
 }
 
@@ -284,7 +316,7 @@ void HostBackend::run(const op::RopeAngles& op) {
     const int is_long = is_listed ? 0 : step_->rows[row].is_long;
     for (int pair = 0; pair < pairs; ++pair) {
       const int position = is_listed ? step_->lists[op.positions][row * op.axes + pair * op.axes / pairs]
-                                     : step_->rows[row].position;
+                                     : rotary_position(step_->rows[row], op.sections, pair);
       // The angle is rounded to a float, as it was in training.
       const double angle = static_cast<float>(position) * op.frequencies[is_long * pairs + pair];
       out[row][pair] = static_cast<float>(std::cos(angle)) * op.magnitudes.at(is_long);
@@ -305,7 +337,8 @@ void HostBackend::run(const op::Attention& op) {
       reinterpret_cast<float*>(scratch()),
       host::scratch_bytes(program_, program_.ops[op_index_], layout_.bounds) / sizeof(float));
   attend({step_, tensor(op.qkv), cache(op.cache), op.query_heads, op.window, op.sparse, op.first_head,
-          partials, tensor(op.out), op.sees_whole_images, op.soft_cap, vector(op.sinks)});
+          partials, tensor(op.out), op.sees_whole_images, op.soft_cap, vector(op.sinks),
+          is_encoding() ? std::optional(band_) : std::nullopt});
 }
 
 void HostBackend::run(const op::DeltaRule& op) {

@@ -19,8 +19,8 @@ class HostBackend : public Backend {
 
   std::span<std::byte> host_arena() final { return {arena_, layout_.arena_bytes}; }
   void store_weight(WeightId weight, Range channels, const std::byte* rows) final;
-  RowsView run_encoder(const Step& pass, Range ops) final;
-  void store_features(BlockId slot, RowsView features) final;
+  RowsView run_encoder(const Step& pass, int op, Range band) final;
+  void store_features(FeatureBlocks blocks, RowsView features) final;
   void run_body(const Step& step) final;
   RowsView run_head(const Step& step, Range chunk) final;
   RankProgress progress() const final {
@@ -45,6 +45,7 @@ class HostBackend : public Backend {
   void replay(const Step& step, Range ops);
   void run(const op::Embed& op);
   void run(const op::Add& op);
+  void run(const op::AddFeatures& op);
   void run(const op::Elementwise& op);
   void run(const op::PoolRows& op);
   void run(const op::Pick& op);
@@ -72,6 +73,7 @@ class HostBackend : public Backend {
   float* vector(WeightId id) const;
   RoutesView routes(const op::Routes& tensors) const;
   LinearOperands product(TensorId in, WeightId weight, WeightId bias, TensorId out) const;
+  bool is_encoding() const { return op_index_ < program_.body_begin; }
   std::byte* scratch() const { return arena_ + layout_.scratch[op_index_]; }
   CacheView cache(CacheId id) const;
   float* cached_features(size_t row) const;
@@ -86,6 +88,7 @@ class HostBackend : public Backend {
   // Where the replay stands.
   const Step* step_ = nullptr;
   Range chunk_;
+  Range band_;  // of an encoder's op
   std::atomic<int> op_index_ = kNone;
   std::atomic<uint64_t> ops_done_ = 0;
 };

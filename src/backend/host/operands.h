@@ -4,6 +4,7 @@
 #include <span>
 
 #include <limits>
+#include <optional>
 #include "backend/layout.h"
 #include "backend/quantized.h"
 #include "base/view.h"
@@ -182,9 +183,14 @@ struct AttentionOperands {
   bool sees_whole_images = false;
   float soft_cap = 0;
   const float* sinks = nullptr;
+  std::optional<Range> band;  // of an encoder's rows, the only ones to do
 
   int group() const { return query_heads / cache.page.shape.heads; }
   bool is_causal() const { return cache.page.shape.kind == CacheKind::kSelf; }
+  // Those of a mask's rows that this op does.
+  Range rows_of(const AttentionMask& mask) const {
+    return mask.window == window ? mask.rows & band.value_or(mask.rows) : Range{};
+  }
   // The positions that a row's queries may see; blocksparse attention skips some of them.
   Range visible(const StepRow& row) const {
     return {window == 0 ? 0 : std::max(0, row.position + 1 - window),

@@ -44,10 +44,11 @@ struct Scratch {
     return kSpreadSequences * op.query_heads * segments * partial_floats(cache.head_size) * sizeof(float);
   }
 
-  size_t operator()(const OneOf<op::Embed, op::Add, op::Elementwise, op::PoolRows, op::Pick, op::LoadInputs,
-                                op::LoadFeatures, op::Norm, op::Route, op::MixExperts, op::RopeAngles,
-                                op::CacheWrite, op::DeltaRule, op::Gather, op::SelectLogitRows,
-                                op::AdjustLogits, op::Send, op::Receive> auto& /*op*/) const {
+  size_t operator()(
+      const OneOf<op::Embed, op::Add, op::AddFeatures, op::Elementwise, op::PoolRows, op::Pick,
+                  op::LoadInputs, op::LoadFeatures, op::Norm, op::Route, op::MixExperts, op::RopeAngles,
+                  op::CacheWrite, op::DeltaRule, op::Gather, op::SelectLogitRows, op::AdjustLogits, op::Send,
+                  op::Receive> auto& /*op*/) const {
     return 0;
   }
 };
@@ -86,7 +87,8 @@ PageGeometry page_geometry(const CacheShape& shape, const Bounds& bounds) {
     return {shape, bounds.cache_type, round_up(bounds.encoder.features, numeric::kSegment)};
   }
   if (shape.kind == CacheKind::kEncoder) {
-    return {shape, bounds.activation_type, round_up(bounds.encoder.hidden, numeric::kSegment)};
+    return {shape, bounds.activation_type,
+            bounds.encoder_batch * round_up(bounds.encoder.hidden, numeric::kSegment)};
   }
   return {shape, bounds.cache_type, bounds.block_size};
 }

@@ -136,10 +136,12 @@ class Query {
     }
   }
 
-  void see_page(const VisiblePage& seen) {
-    for (int first = 0; first < seen.length; first += numeric::kSegment) {
-      std::vector<int> positions(std::min(numeric::kSegment, seen.length - first));
-      std::iota(positions.begin(), positions.end(), first);
+  void see_page(const VisiblePage& seen, int first_key) {
+    for (int first = first_key / numeric::kSegment * numeric::kSegment; first < seen.length;
+         first += numeric::kSegment) {
+      const Range keys = Range{first, first + numeric::kSegment} & Range{first_key, seen.length};
+      std::vector<int> positions(keys.size());
+      std::iota(positions.begin(), positions.end(), keys.begin);
       see([&](int /*position*/) { return seen.page; }, positions);
     }
   }
@@ -301,13 +303,14 @@ void ReferenceBackend::write_cache(const CacheWriteOperands& operands) {
 }
 
 void ReferenceBackend::attend(const AttentionOperands& operands) {
-  for (int row = 0; row < operands.out.rows; ++row) {
+  const Range rows = operands.band.value_or(Range{0, operands.out.rows});
+  for (int row = rows.begin; row < rows.end; ++row) {
     for (int head = 0; head < operands.query_heads; ++head) {
       Query query(operands, row, head);
       if (operands.is_causal()) query.see_own_sequence();
       for (const AttentionMask& mask : operands.step->masks) {
-        if (operands.is_causal() || !mask.rows.contains(row)) continue;
-        for (const VisiblePage& seen : operands.step->pages_of(mask)) query.see_page(seen);
+        if (operands.is_causal() || !operands.rows_of(mask).contains(row)) continue;
+        for (const VisiblePage& seen : operands.step->pages_of(mask)) query.see_page(seen, mask.first_key);
       }
       query.finish();
     }

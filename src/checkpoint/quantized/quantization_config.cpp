@@ -11,7 +11,7 @@ using Kind = LayerName::Kind;
 Kind kind_of(const std::string& layer) {
   constexpr std::array kTowers{"vision_tower.",    "vision_model.", "model.vision_model.",
                                "model.connector.", "audio_tower.",  "multi_modal_projector",
-                               "embed_vision."};
+                               "embed_vision.",    "visual."};
   if (layer.ends_with("embed_tokens") || layer.ends_with("embed_tokens_per_layer") || layer.ends_with("wte"))
     return Kind::kEmbedding;
   if (layer.ends_with("lm_head") || layer == "proj_out") return Kind::kHead;

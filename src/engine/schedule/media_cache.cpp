@@ -6,15 +6,14 @@
 namespace tenon {
 
 MediaCache::MediaCache(const MediaCacheConfig& config)
-    : slot_rows_(config.slot_rows),
+    : block_rows_(config.block_rows),
       is_seen_whole_(config.is_seen_whole),
-      slots_(config.slots),
+      blocks_(config.blocks),
       pages_(config.pages),
-      slot_states_(config.slots),
       page_is_filled_(config.pages) {}
 
 int MediaCache::held() const {
-  return slots_.capacity() - slots_.free_count() + pages_.capacity() - pages_.free_count();
+  return blocks_.capacity() - blocks_.free_count() + pages_.capacity() - pages_.free_count();
 }
 
 bool MediaCache::has_room(Sequence& sequence, int /*hit*/, int& /*free_blocks*/) const {
@@ -44,6 +43,7 @@ void MediaCache::take_hit(Sequence& sequence, int /*hit*/) {
 }
 
 void MediaCache::release(Sequence& sequence) {
+  if (first_without_room_ == sequence.order()) first_without_room_.reset();
   for (PieceUse& use : sequence.pieces) {
     release_slot(use);
     if (use.page == kNone) continue;
@@ -64,43 +64,71 @@ void MediaCache::prepare(Sequence& sequence) {
   }
   // An item is decoded once for each batch of orders, so these do not trickle out as slots come free.
   if (holds_some) return;
+  if (first_without_room_ == sequence.order()) first_without_room_.reset();
+  if (first_without_room_ && *first_without_room_ < sequence.order()) return;
   for (PieceUse& use : sequence.pieces) {
-    if (needs_output(sequence, use) && !take_slot(sequence, use)) return;
+    if (!needs_output(sequence, use)) continue;
+    if (!take_slot(sequence, use)) {
+      if (!holds_some) first_without_room_ = sequence.order();
+      return;
+    }
+    holds_some = true;
   }
 }
 
 bool MediaCache::take_slot(const Sequence& sequence, PieceUse& use) {
-  if (const std::optional<BlockId> found = slots_.find(use.digest)) {
-    slots_.retain(use.slot = *found);
+  if (const std::optional<BlockId> found = blocks_.find(use.digest)) {
+    retain_output(use.slot = *found);
     return true;
   }
-  if (slots_.free_count() == 0) return false;
-  slots_.publish(use.slot = slots_.allocate(), use.digest);
-  slots_.retain(use.slot);  // for the job
-  slot_states_[use.slot] = Slot::kOrdered;
-  orders_.jobs.push_back({use.slot, sequence.id, use.item, use.piece});
+  const int count = is_cross() ? 1 : ceil_div(use.positions.size(), block_rows_);
+  if (blocks_.free_count() < count) return false;
+  std::vector<BlockId> blocks;
+  for (int index = 0; index < count; ++index) {
+    blocks.push_back(blocks_.allocate());
+    blocks_.publish(blocks.back(),
+                    index == 0 ? use.digest : digest_of({bytes_of(use.digest), bytes_of(index)}));
+  }
+  use.slot = blocks.front();
+  if (use.slot >= std::ssize(outputs_)) outputs_.resize(use.slot + 1);
+  outputs_[use.slot] = {Slot::kOrdered, blocks};
+  retain_output(use.slot);  // for the job
+  orders_.jobs.push_back({std::move(blocks), sequence.id, use.item, use.piece});
   return true;
+}
+
+void MediaCache::retain_output(BlockId slot) {
+  for (const BlockId block : outputs_[slot].blocks) blocks_.retain(block);
+}
+
+// The slot goes first, and so is evicted first. An output that can be found is therefore whole.
+void MediaCache::release_output(BlockId slot) {
+  for (const BlockId block : outputs_[slot].blocks) blocks_.release(block);
+}
+
+void MediaCache::withdraw_output(BlockId slot) {
+  outputs_[slot].state = Slot::kAbandoned;
+  for (const BlockId block : outputs_[slot].blocks) blocks_.withdraw(block);
 }
 
 void MediaCache::release_slot(PieceUse& use) {
   if (use.slot == kNone) return;
   const BlockId slot = std::exchange(use.slot, kNone);
-  slots_.release(slot);
-  if (slot_states_[slot] != Slot::kOrdered || slots_.holders(slot) > 1) return;
-  slot_states_[slot] = Slot::kAbandoned;
-  slots_.withdraw(slot);
+  release_output(slot);
+  if (outputs_[slot].state != Slot::kOrdered || blocks_.holders(slot) > 1) return;
+  withdraw_output(slot);
   orders_.abandoned.push_back(slot);
 }
 
 void MediaCache::answer(BlockId slot, bool filled) {
-  slot_states_[slot] = filled ? Slot::kFilled : Slot::kAbandoned;
-  if (!filled) slots_.withdraw(slot);
+  outputs_[slot].state = Slot::kFilled;
+  if (!filled) withdraw_output(slot);
   std::erase(orders_.abandoned, slot);  // or it might strike the slot's next job
-  slots_.release(slot);
+  release_output(slot);
 }
 
 void MediaCache::hold_for_step(BlockId slot, ScheduledStep& scheduled) {
-  slots_.retain(slot);
+  retain_output(slot);
   scheduled.slots.push_back(slot);
 }
 
@@ -121,7 +149,7 @@ int MediaCache::reach(Sequence& sequence, int wanted, int limit, ScheduledStep& 
     if (!is_cross()) continue;
     if (step.fill.page != kNone) return sequence.scheduled;
     step.fill = {use.slot, use.page};
-    step.encoder_rows.features = slot_rows_;
+    step.encoder_rows.features = block_rows_;
     page_is_filled_[use.page] = true;
     pages_.retain(use.page);
     hold_for_step(use.slot, scheduled);
@@ -142,7 +170,9 @@ void MediaCache::attach(Sequence& sequence, Range positions, ScheduledStep& sche
     if (covered.empty()) continue;
     for (int position = covered.begin; position < covered.end; ++position) {
       StepRow& row = rows[position - positions.begin];
-      row.token = embedded_row(use.slot * slot_rows_ + position - use.positions.begin);
+      const int index = position - use.positions.begin;
+      row.token =
+          embedded_row(outputs_[use.slot].blocks[index / block_rows_] * block_rows_ + index % block_rows_);
       if (is_seen_whole_) row.image_end = use.positions.end;
     }
     hold_for_step(use.slot, scheduled);
@@ -169,7 +199,7 @@ void MediaCache::attach_masks(const Sequence& sequence, Range positions, Step& s
 }
 
 void MediaCache::complete(const ScheduledStep& scheduled) {
-  for (const BlockId slot : scheduled.slots) slots_.release(slot);
+  for (const BlockId slot : scheduled.slots) release_output(slot);
   if (scheduled.step.fill.page != kNone) pages_.release(scheduled.step.fill.page);
 }
 

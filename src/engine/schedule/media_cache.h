@@ -3,6 +3,7 @@
 #include <string>
 #include <vector>
 
+#include <optional>
 #include "engine/schedule/block_pool.h"
 #include "engine/schedule/cache_manager.h"
 #include "engine/schedule/scheduled_step.h"
@@ -11,17 +12,18 @@
 namespace tenon {
 
 struct MediaCacheConfig {
-  int slots = 0;               // of the encoder cache, each for one piece's output
-  int slot_rows = 0;           // the rows of the largest output
-  int pages = 0;               // of the cross cache; none if outputs take the place of tokens
+  int blocks = 0;  // of the encoder cache
+  int block_rows =
+      0;          // an output has as many blocks as its rows need; if it fills a page or is seen whole, one
+  int pages = 0;  // of the cross cache; none if outputs take the place of tokens
   bool is_seen_whole = false;  // whether a piece's tokens see one another, so that no step may end among them
 
-  int overrun() const { return is_seen_whole ? slot_rows - 1 : 0; }
+  int overrun() const { return is_seen_whole ? block_rows - 1 : 0; }
 };
 
-// A piece that is to be encoded into a slot.
+// A piece that is to be encoded. The first of an output's blocks is its slot, which names it.
 struct EncoderJob {
-  BlockId slot = kNone;
+  std::vector<BlockId> blocks;
   RequestId request = 0;
   int item = 0;
   int piece = 0;
@@ -35,7 +37,8 @@ struct EncoderOrders {
 
 // The scheduler's books for media: which outputs and pages exist or are on their way, and who holds them.
 // Both are found again by content. A sequence asks for its outputs in order and gives each back once it is
-// used, so whoever holds a slot can advance, and one slot is enough for any prompt.
+// used, so whoever holds one can advance, and room for the largest is enough for any prompt. While the first
+// that has none waits for room, later ones take none, so small outputs cannot starve a large one.
 class MediaCache final : public CacheManager {
  public:
   explicit MediaCache(const MediaCacheConfig& config);
@@ -47,7 +50,7 @@ class MediaCache final : public CacheManager {
   void take_hit(Sequence& sequence, int hit) override;
   void release(Sequence& sequence) override;
 
-  // Finds the outputs that a running sequence needs next, or orders them, as far as there are slots.
+  // Finds the outputs that a running sequence needs next, or orders them, as far as there is room.
   void prepare(Sequence& sequence);
   // As far as its media is ready. It may have the step fill one of the sequence's pages.
   int reach(Sequence& sequence, int wanted, int limit, ScheduledStep& scheduled) override;
@@ -60,22 +63,30 @@ class MediaCache final : public CacheManager {
 
  private:
   enum class Slot : uint8_t { kOrdered, kAbandoned, kFilled };
+  struct Output {
+    Slot state = Slot::kOrdered;
+    std::vector<BlockId> blocks;
+  };
 
   bool is_cross() const { return pages_.capacity() > 0; }
   bool needs_output(const Sequence& sequence, const PieceUse& use) const;
   bool is_ready(const PieceUse& use) const {
-    return use.slot != kNone && slot_states_[use.slot] == Slot::kFilled;
+    return use.slot != kNone && outputs_[use.slot].state == Slot::kFilled;
   }
   bool take_slot(const Sequence& sequence, PieceUse& use);
   void release_slot(PieceUse& use);
+  void retain_output(BlockId slot);
+  void release_output(BlockId slot);
+  void withdraw_output(BlockId slot);
   void hold_for_step(BlockId slot, ScheduledStep& scheduled);
   void attach_masks(const Sequence& sequence, Range positions, Step& step) const;
 
-  int slot_rows_;
+  int block_rows_;
   bool is_seen_whole_;
-  BlockPool slots_;
+  BlockPool blocks_;
   BlockPool pages_;
-  std::vector<Slot> slot_states_;
+  std::vector<Output> outputs_;  // by slot
+  std::optional<Sequence::Order> first_without_room_;
   std::vector<bool> page_is_filled_;  // or will be by a step that has been scheduled
   EncoderOrders orders_;
 };

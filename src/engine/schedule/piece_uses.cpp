@@ -1,5 +1,6 @@
 #include "engine/schedule/piece_uses.h"
 
+#include <algorithm>
 #include <limits>
 #include <ranges>
 
@@ -12,6 +13,22 @@ void extend_to_next(std::vector<PieceUse>& uses) {
   for (PieceUse& use : std::views::reverse(uses)) {
     use.positions.end = use.positions.end == next.begin ? next.end : next.begin;
     next = use.positions;
+  }
+}
+
+// Text goes on from the largest rotary position so far. A video that has a clock is one grid in time.
+void place_grids(std::span<const PlacedMedia> media, const MediaSpec& spec, std::vector<PieceUse>& uses) {
+  constexpr int64_t kLatest = 1 << 30;  // so that no sum overflows
+  int shift = 0;
+  int start = 0;
+  int next = 0;
+  for (PieceUse& use : uses) {
+    const Piece shape = media[use.item].item->pieces[use.piece];
+    if (use.piece == 0 || spec.tokens_per_second == 0) start = use.positions.begin + shift;
+    use.columns = shape.variant;
+    use.origin = {static_cast<int>(std::min(int64_t{start} + shape.time, kLatest)), start, start};
+    next = std::max({next, use.origin[0] + 1, start + shape.length / use.columns, start + use.columns});
+    shift = use.shift_after = next - use.positions.end;
   }
 }
 
@@ -35,6 +52,7 @@ std::vector<PieceUse> piece_uses(std::span<const PlacedMedia> media, const Encod
     }
   }
   if (encoder.cross_attended) extend_to_next(uses);
+  if (spec.has_any_size()) place_grids(media, spec, uses);
   return uses;
 }
 

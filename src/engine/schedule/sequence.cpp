@@ -1,5 +1,6 @@
 #include "engine/schedule/sequence.h"
 
+#include <algorithm>
 #include <string>
 #include "base/error.h"
 
@@ -14,6 +15,17 @@ std::string pieces_new_in(const Sequence& sequence, Range positions) {
       names.append(bytes_of(use.digest)).append(bytes_of(use.positions.begin));
   }
   return names;
+}
+
+std::array<int, kRopeAxes> rope_shift_at(const Sequence& sequence, int position) {
+  const auto next = std::ranges::upper_bound(sequence.pieces, position, {},
+                                             [](const PieceUse& use) { return use.positions.begin; });
+  if (next == sequence.pieces.begin() || std::prev(next)->columns == 0) return {};
+  const PieceUse& use = *std::prev(next);
+  if (!use.positions.contains(position)) return {use.shift_after, use.shift_after, use.shift_after};
+  const int cell = position - use.positions.begin;
+  const auto [time, row, column] = use.origin;
+  return {time - position, row + cell / use.columns - position, column + cell % use.columns - position};
 }
 
 }  // namespace
@@ -33,7 +45,11 @@ void append_rows(const Sequence& sequence, Range positions, Step& step) {
   const auto index = static_cast<int>(step.sequences.size());
   step.sequences.push_back({Range{0, positions.size()} + static_cast<int>(step.rows.size())});
   for (int position = positions.begin; position < positions.end; ++position) {
-    step.rows.push_back({sequence.tokens[position], position, index, sequence.is_long ? 1 : 0});
+    step.rows.push_back({.token = sequence.tokens[position],
+                         .position = position,
+                         .sequence = index,
+                         .is_long = sequence.is_long ? 1 : 0,
+                         .rope_shift = rope_shift_at(sequence, position)});
   }
 }
 

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include <array>
 #include "engine/request.h"
 #include "engine/schedule/block_hash.h"
 #include "graph/step.h"
@@ -19,7 +20,12 @@ struct PieceUse {
   Range positions;
   int keys = 0;  // with cross-attention, how many of its rows they see
 
-  BlockId slot = kNone;  // in the encoder cache, while it is needed
+  // Under M-RoPE its rows are a grid, whose first has the rotary positions `origin`.
+  int columns = 0;
+  std::array<int, kRopeAxes> origin{};
+  int shift_after = 0;  // the StepRow::rope_shift of the text that follows
+
+  BlockId slot = kNone;  // the first of its blocks in the encoder cache, while it is needed
   BlockId page = kNone;  // in the cross cache, while the sequence runs
 };
 

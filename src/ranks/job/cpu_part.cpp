@@ -56,12 +56,14 @@ class CpuPart final : public Part {
   }
 
   void encode(std::span<const EncoderPass> passes, const UseFeatures& use) override {
-    stage_.encode(passes, [&](BlockId slot, RowsView features) {
-      stage_.store_features(slot, features);
-      if (use) use(slot, features);
+    stage_.encode(passes, [&](FeatureBlocks blocks, RowsView features) {
+      stage_.store_features(blocks, features);
+      if (use) use(blocks, features);
     });
   }
-  void store_features(BlockId slot, RowsView features) override { stage_.store_features(slot, features); }
+  void store_features(FeatureBlocks blocks, RowsView features) override {
+    stage_.store_features(blocks, features);
+  }
   void append_progress(std::vector<RankProgress>& ranks) const override { stage_.append_progress(ranks); }
 
  private:

@@ -66,7 +66,9 @@ class GpuPart final : public Part {
   void encode(std::span<const EncoderPass> passes, const UseFeatures& use) override {
     ranks_.encode(passes, use);
   }
-  void store_features(BlockId slot, RowsView features) override { ranks_.store_features(slot, features); }
+  void store_features(FeatureBlocks blocks, RowsView features) override {
+    ranks_.store_features(blocks, features);
+  }
   void append_progress(std::vector<RankProgress>& ranks) const override {
     std::ranges::copy(ranks_.progress(), std::back_inserter(ranks));
   }

@@ -85,7 +85,7 @@ void JobRanks::encode(std::span<const EncoderPass> passes) {
     for (int pass = 0; pass < std::ssize(passes); ++pass) {
       const bool computes = map_.computes(process, pass);
       concerned |= computes;
-      order.slots.push_back(passes[pass].slot);
+      order.blocks.push_back(passes[pass].blocks);
       order.passes.push_back(computes ? serialize(passes[pass].step) : wire::Bytes());
     }
     if (!concerned) continue;

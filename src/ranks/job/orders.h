@@ -19,10 +19,10 @@ struct StepResult {
 
 // On Topic::kPieces, and answered on Topic::kEncoded once the features are in the encoder cache.
 struct PieceOrder {
-  std::vector<BlockId> slots;
-  std::vector<wire::Bytes> passes;  // serialised steps; empty for those that other processes compute
+  std::vector<std::vector<BlockId>> blocks;  // for each piece
+  std::vector<wire::Bytes> passes;           // serialised steps; empty for those that other processes compute
 
-  static auto fields(auto& self) { return std::tie(self.slots, self.passes); }
+  static auto fields(auto& self) { return std::tie(self.blocks, self.passes); }
 };
 
 // In each heartbeat. Unlike RankProgress it has no padding, whose bytes could pass for a move.

@@ -12,7 +12,7 @@ namespace tenon {
 // One process's ranks of one stage. Every process that has a part of the stage makes the same calls.
 class Part {
  public:
-  using UseFeatures = std::function<void(BlockId slot, RowsView features)>;
+  using UseFeatures = std::function<void(FeatureBlocks blocks, RowsView features)>;
 
   virtual ~Part() = default;
 
@@ -23,7 +23,7 @@ class Part {
   // The passes that it computes, whose outputs it stores for its own ranks. `use`, if there is one, gets them
   // too, perhaps on several threads at once.
   virtual void encode(std::span<const EncoderPass> passes, const UseFeatures& use) = 0;
-  virtual void store_features(BlockId slot, RowsView features) = 0;
+  virtual void store_features(FeatureBlocks blocks, RowsView features) = 0;
 
   virtual void append_progress(std::vector<RankProgress>& ranks) const = 0;
   virtual std::vector<KernelReport> kernel_reports() const { return {}; }

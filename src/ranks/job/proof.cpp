@@ -75,7 +75,7 @@ Digest digest_of_plan(const Plan& plan) {
   const auto add = [&](const auto&... values) { (wire::write(bytes, values), ...); };
   const Bounds& bounds = plan.bounds;
   add(bounds.tokens, bounds.logit_rows, bounds.max_length, bounds.block_size, bounds.weight_type,
-      bounds.cache_type, bounds.feature_slots, plan.blocks, plan.pages);
+      bounds.cache_type, bounds.feature_blocks, bounds.encoder.features, plan.blocks, plan.pages);
   for (const auto& [program, layout, threads, device] : plan.ranks) {
     add(device.kind, device.index, layout.total_bytes(), layout.weights, layout.scratch);
     for (const RankLayout::TensorPlace& place : layout.tensors) add(place.offset, place.stride);

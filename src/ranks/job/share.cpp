@@ -94,12 +94,12 @@ bool Share::has_readers_elsewhere(int pass) const {
   });
 }
 
-void Share::store_features(BlockId slot, std::span<float> features, int except_stage) {
+void Share::store_features(FeatureBlocks blocks, std::span<float> features, int except_stage) {
   const int width = map_.plan().bounds.feature_width;
   const RowsView rows{features.data(), static_cast<size_t>(width), static_cast<int>(features.size()) / width,
                       width};
   for (const auto& [stage, part] : parts_) {
-    if (stage != except_stage) part->store_features(slot, rows);
+    if (stage != except_stage) part->store_features(blocks, rows);
   }
 }
 
@@ -108,16 +108,17 @@ void Share::encode(std::span<const std::byte> order) {
   const auto pieces = wire::unpack<PieceOrder>(order);
   std::vector<EncoderPass> passes;
   std::vector<int> numbers;  // of those, in the order
-  for (int pass = 0; pass < std::ssize(pieces.slots); ++pass) {
+  for (int pass = 0; pass < std::ssize(pieces.blocks); ++pass) {
     if (!map_.computes(own, pass)) continue;
     numbers.push_back(pass);
-    passes.push_back({pieces.slots[pass], deserialize_step(pieces.passes[pass])});
+    passes.push_back({pieces.blocks[pass], deserialize_step(pieces.passes[pass])});
   }
-  if (made_.size() < passes.size()) made_.resize(passes.size());
+  std::vector<std::vector<float>> outputs(passes.size());
   const bool to_host = std::ranges::any_of(numbers, [&](int pass) { return has_readers_elsewhere(pass); });
   if (!passes.empty()) {
-    const Part::UseFeatures keep = [&](BlockId slot, RowsView features) {
-      std::vector<float>& made = made_[std::ranges::find(passes, slot, &EncoderPass::slot) - passes.begin()];
+    const Part::UseFeatures keep = [&](FeatureBlocks blocks, RowsView features) {
+      const auto is_its_pass = [&](const EncoderPass& pass) { return pass.blocks.front() == blocks.front(); };
+      std::vector<float>& made = outputs[std::ranges::find_if(passes, is_its_pass) - passes.begin()];
       made.resize(static_cast<size_t>(features.rows) * features.width);
       for (int row = 0; row < features.rows; ++row) {
         std::ranges::copy(features[row], &made[static_cast<size_t>(row) * features.width]);
@@ -131,16 +132,17 @@ void Share::encode(std::span<const std::byte> order) {
   for (int index = 0; index < std::ssize(passes) && to_host; ++index) {
     for (int process = 0; process < map_.processes(); ++process) {
       if (!is_sent(numbers[index], process)) continue;
-      sends.emplace_back(process, links_.send({process, kFeatures}, std::as_bytes(std::span(made_[index]))));
+      sends.emplace_back(process,
+                         links_.send({process, kFeatures}, std::as_bytes(std::span(outputs[index]))));
     }
-    store_features(passes[index].slot, made_[index], map_.encoding_stage());
+    store_features(passes[index].blocks, outputs[index], map_.encoding_stage());
   }
-  for (int pass = 0; pass < std::ssize(pieces.slots) && map_.reads_features(own); ++pass) {
+  for (int pass = 0; pass < std::ssize(pieces.blocks) && map_.reads_features(own); ++pass) {
     if (map_.computes(own, pass)) continue;
     const Line line{map_.source_of(pass), kFeatures};
     received_.resize(links_.await(line, Waiting::kForPeer) / sizeof(float));
     links_.take(line, std::as_writable_bytes(std::span(received_)), Waiting::kForPeer);
-    store_features(pieces.slots[pass], received_);
+    store_features(pieces.blocks[pass], received_);
   }
   for (auto& [process, request] : sends) links_.complete(request, process, Waiting::kForPeer);
   links_.give({0, kEncoded}, {}, Waiting::kForPeer);

@@ -26,13 +26,12 @@ class Share {
   void encode(std::span<const std::byte> order);
   bool has_readers_elsewhere(int pass) const;
   bool is_sent(int pass, int process) const;
-  void store_features(BlockId slot, std::span<float> features, int except_stage = kNone);
+  void store_features(FeatureBlocks blocks, std::span<float> features, int except_stage = kNone);
 
   Job& job_;
   Links& links_;
   const JobMap& map_;
   std::map<int, std::unique_ptr<Part>> parts_;  // by stage
-  std::vector<std::vector<float>> made_;        // the features of each piece that it encodes at once
   std::vector<float> received_;
   Job::Lease report_;
   std::vector<std::jthread> workers_;

@@ -232,7 +232,7 @@ class Problem {
     const int page_segments = static_cast<int>(run.pages.size()) * ceil_div(longest(), kSegment);
     for (int first = rows.begin; first < rows.end; first += cut.task_rows) {
       AttentionTask task{run.rows.begin + first, std::min(cut.task_rows, rows.end - first),
-                         run.position + first, table};
+                         causal() ? run.position + first : 0, table};
       const int oldest = shape_.window > 0 ? std::max(0, task.position + 1 - shape_.window) : 0;
       const int end = std::max(task.position + task.rows, image_end(run, first + task.rows - 1));
       const Range segments{oldest / kSegment, causal() ? ceil_div(end, kSegment) : page_segments};

@@ -257,7 +257,7 @@ TEST_F(GpuEngines, PiecesShareLaunchesAndReachTheHostOnlyWithoutPeerAccess) {
   testing::Dice dice(0);
   const Model model = read_model(Config::parse(testing::media_config(MediaFamily::kLlava, dice, true)));
   const Step step = model.encoder->arrange({}, std::vector<float>(model.encoder->spec.values_of({})));
-  const std::vector<EncoderPass> passes{{0, step}, {1, step}, {2, step}};
+  const std::vector<EncoderPass> passes{{{0}, step}, {{1}, step}, {{2}, step}};
   const EngineOptions options = on_gpus({.dtype = half_types().front(),
                                          .enforce_eager = true,
                                          .num_gpu_blocks_override = 32,

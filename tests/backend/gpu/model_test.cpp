@@ -342,12 +342,12 @@ TEST_P(Encoders, GiveEachPieceOfAPassTheBitsThatItHasAlone) {
     const auto play = [&](EngineOptions options, int pieces) {
       options.dtype = card.dtype();
       options.enforce_eager = true;
-      options.max_num_batched_tokens = pieces * model.encoder->rows.hidden;
+      options.max_num_batched_tokens = pieces * scene.hidden_rows();
       const auto open = [&](const Plan& plan, const EngineOptions& settled, const WeightSource& weights) {
         EXPECT_EQ(plan.bounds.encoder_batch, pieces);
         return open_on_gpus(plan, settled, weights);
       };
-      return scene.play(model, on_gpus(options, 2), open, model.encoder->rows.hidden);
+      return scene.play(model, on_gpus(options, 2), open, scene.hidden_rows());
     };
     const Bits alone = play({}, 1);
     EXPECT_TRUE(play({.tensor_parallel_size = 2}, 3) == alone) << "split";
