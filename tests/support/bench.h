@@ -56,7 +56,7 @@ class Bench {
         ranks_(open(plan_, options, DummyWeights(7))) {}
 
   void give(std::vector<float> rows) {
-    ranks_->encode(std::array{EncoderPass{0, {.encoder_rows = {2, 2, 2}, .inputs = std::move(rows)}}});
+    ranks_->encode(std::array{EncoderPass{{0}, {.encoder_rows = {2, 2, 2}, .inputs = std::move(rows)}}});
   }
 
   // Fills the cache, and the arena, with NaN, which no later result may pick up.
