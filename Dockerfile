@@ -9,7 +9,7 @@ RUN make release && python3 -m venv /opt/tenon && /opt/tenon/bin/pip install --n
 
 FROM debian:12-slim
 # Commands written for vLLM's image mount the model cache under /root, whatever user they run as.
-RUN apt-get update && apt-get install --yes --no-install-recommends python3 ca-certificates \
+RUN apt-get update && apt-get install --yes --no-install-recommends python3 ca-certificates libavformat59 libswscale6 \
     && rm -rf /var/lib/apt/lists/* \
     && chmod 755 /root && install -d -m 1777 /root/.cache /root/.cache/huggingface
 COPY --from=build /opt/tenon /opt/tenon

@@ -6,6 +6,8 @@ cd "$(dirname "$0")/.."
 
 # Each has its own extension module. That of the last uses the stable ABI, and so serves all later versions.
 pythons=(3.9.23 3.10.22 3.11.17 3.12.15)
+# Only to link against. Each gets a plug-in, so the wheel can use whichever FFmpeg the system has.
+ffmpegs=(4.4.2 5.1.2 6.0.0 7.1.1 8.0.1 9.0.2)
 architectures="75;80;86;89;90;100;120"
 platform=manylinux_2_28_x86_64
 work=$PWD/build/release
@@ -57,6 +59,7 @@ compile() {
     "$python" -m pip wheel --verbose --no-deps --no-build-isolation --wheel-dir "$work/bare" \
     -C build-dir="$work/cmake" -C cmake.define.MOLD=OFF -C cmake.define.Boost_DIR="$PWD/cmake/boost_headers" \
     -C cmake.define.CMAKE_IGNORE_PREFIX_PATH="/;/usr;/usr/local" \
+    -C cmake.define.TENON_FFMPEG_PREFIXES="$ffmpeg_prefixes" \
     -C cmake.define.TENON_CUDA=ON -C cmake.define.TENON_NVCC="$prefix/bin/nvcc" \
     -C cmake.define.TENON_CUDA_ARCHITECTURES="$architectures" "$@" .
 }
@@ -65,6 +68,11 @@ export PIP_DISABLE_PIP_VERSION_CHECK=1 CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_
 mapfile -t packages < <(grep '^[a-z]' release-packages.txt)
 environment "$prefix" "${packages[@]}"
 borrow_kissfft
+ffmpeg_prefixes=
+for version in "${ffmpegs[@]}"; do
+  environment "$work/ffmpeg$version" --no-deps "ffmpeg=$version=lgpl*"
+  ffmpeg_prefixes+=${ffmpeg_prefixes:+;}$work/ffmpeg$version
+done
 
 rm -rf "$work/bare"
 for version in "${pythons[@]}"; do

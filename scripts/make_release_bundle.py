@@ -17,7 +17,9 @@ from typing import Any
 from elftools.elf.elffile import ELFFile
 from elftools.elf.hash import ELFHashTable
 
-FROM_THE_SYSTEM = re.compile(r"(lib(c|m|dl|rt|pthread|resolv|mpi)|ld-linux-x86-64)\.so")
+FROM_THE_SYSTEM = re.compile(
+    r"(lib(c|m|dl|rt|pthread|resolv|mpi|av(format|codec|util)|swscale)|ld-linux-x86-64)\.so"
+)
 GCC_RUNTIME = ("libgcc_s", "libstdc++")
 
 

@@ -32,17 +32,34 @@ std::vector<uint8_t> rgb_of(const Attachment& image) {
   return rgba;
 }
 
+uint64_t kept_bytes(const Attachment& one) {
+  return one.form == Attachment::Form::kPixels ? uint64_t{3} * one.width * one.height : one.bytes->size();
+}
+
 }  // namespace
 
-PreparedMedia Attachment::prepare(const MediaProcessor& processor) const {
+PreparedMedia Attachment::prepare(const MediaProcessor& processor,
+                                  const std::function<void(uint64_t)>& keep) const {
+  keep(kept_bytes(*this));
+  if (form == Form::kFrames) {
+    const auto source = [&](int index) {
+      const Attachment& frame = frames[index];
+      keep(kept_bytes(frame));
+      if (frame.form == Form::kFile) return ImageSource::of_file(frame.bytes);
+      if (frame.form != Form::kPixels) throw MediaError("A video's frames must be images of 8-bit pixels.");
+      return ImageSource::of_pixels(rgb_of(frame), frame.width, frame.height);
+    };
+    return processor.from_frames({static_cast<int>(frames.size()), source}, *bytes);
+  }
+  if (form == Form::kFile && modality == "video") {
+    PreparedMedia video = processor.from_video_file(bytes);
+    keep(video.index_bytes);
+    return video;
+  }
   if (form == Form::kFile) return processor.from_file(bytes);
   if (form == Form::kPixels) return processor.from_pixels(rgb_of(*this), width, height);
   if (form == Form::kValues) return processor.from_values(floats_in(*bytes));
   return processor.from_samples(floats_in(*bytes), rate);
-}
-
-uint64_t Attachment::kept_bytes() const {
-  return form == Form::kPixels ? uint64_t{3} * width * height : bytes->size();
 }
 
 }  // namespace tenon::python

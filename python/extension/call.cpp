@@ -21,9 +21,10 @@ void require_some_work(const Field& fields) {
 
 void attach(const Attachment& attachment, const MediaProcessor& processor, WorkLease& lease,
             RequestMedia& media) {
-  lease.add(attachment.kept_bytes(), "multi_modal_data");
-  media.bytes += attachment.kept_bytes();
-  media.items.push_back(attachment.prepare(processor));
+  media.items.push_back(attachment.prepare(processor, [&](uint64_t bytes) {
+    lease.add(bytes, "multi_modal_data");
+    media.bytes += bytes;
+  }));
 }
 
 }  // namespace
@@ -79,14 +80,13 @@ GenerationRequest Call::read(const Downloads* downloads, WorkLease& lease) const
 RequestMedia Call::read_attachments(WorkLease& lease) const {
   const char* field = "multi_modal_data";
   const EngineLimits& limits = frontend_.engine().limits();
-  check_media_count(limits, attachments_.size(), field);
+  for (const char* modality : {"image", "video", "audio"}) {
+    check_media_count(limits, modality, std::ranges::count(attachments_, modality, &Attachment::modality),
+                      field);
+  }
   const std::optional<MediaProcessor> processor = processor_for(frontend_, body_);
   RequestMedia media;
   for (const Attachment& attachment : attachments_) {
-    if (attachment.modality != limits.media->modality()) {
-      throw RequestError(field, "{} has {} input, and this model takes only text and {}", field,
-                         attachment.modality, limits.media->modality());
-    }
     try {
       attach(attachment, *processor, lease, media);
     } catch (const MediaError& error) {

@@ -164,20 +164,20 @@ Attachment attachment(Attachment::Form form, std::string modality, const nb::byt
 
 void bind_media(nb::module_& module) {
   using enum Attachment::Form;
-  using State = std::tuple<int, std::string, nb::bytes, int, int, int, int>;
+  using State = std::tuple<int, std::string, nb::bytes, int, int, int, int, std::vector<Attachment>>;
   nb::class_<Attachment>(module, "Media")
       .def("__getstate__",
            [](const Attachment& self) {
              return State(static_cast<int>(self.form), self.modality,
                           nb::bytes(self.bytes->data(), self.bytes->size()), self.width, self.height,
-                          self.channels, self.rate);
+                          self.channels, self.rate, self.frames);
            })
       .def("__setstate__",
            [](Attachment* self, const State& state) {
-             const auto& [form, modality, data, width, height, channels, rate] = state;
+             const auto& [form, modality, data, width, height, channels, rate, frames] = state;
              new (self) Attachment(attachment(static_cast<Attachment::Form>(form), modality, data));
-             std::tie(self->width, self->height, self->channels, self->rate) =
-                 std::tie(width, height, channels, rate);
+             std::tie(self->width, self->height, self->channels, self->rate, self->frames) =
+                 std::tie(width, height, channels, rate, frames);
            })
       .def_static("file", [](const nb::bytes& data,
                              std::string modality) { return attachment(kFile, std::move(modality), data); })
@@ -188,6 +188,12 @@ void bind_media(nb::module_& module) {
                     return image;
                   })
       .def_static("values", [](const nb::bytes& data) { return attachment(kValues, "image", data); })
+      .def_static("frames",
+                  [](std::vector<Attachment> frames, const nb::bytes& metadata) {
+                    Attachment video = attachment(kFrames, "video", metadata);
+                    video.frames = std::move(frames);
+                    return video;
+                  })
       .def_static("samples", [](const nb::bytes& data, int rate) {
         Attachment clip = attachment(kSamples, "audio", data);
         clip.rate = rate;

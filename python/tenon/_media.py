@@ -1,9 +1,12 @@
-"""Images and clips as the user holds them. Pillow, NumPy and torch are used only on their own objects."""
+"""Media as the user holds it. Pillow, NumPy and torch are used only on their own objects."""
 
 from __future__ import annotations
 
 import array
 import ctypes
+import dataclasses
+import json
+import numbers
 import os
 import sys
 from collections.abc import Mapping
@@ -16,6 +19,7 @@ from tenon.sequence import MultiModalData
 
 _USUAL_SAMPLE_RATE = 16_000
 _CHANNEL_COUNTS = (1, 2, 3, 4)
+_USUAL_FORMS = {"image": "a PIL image, an array", "video": "its frames", "audio": "(samples, rate)"}
 
 
 def _refusal(reason: str) -> RequestError:
@@ -87,7 +91,7 @@ def _from_file(file: Any, modality: str) -> Media:
         return Media.file(bytes(file), modality)
     if isinstance(file, os.PathLike):
         return Media.file(Path(file).read_bytes(), modality)
-    usual = "a PIL image, an array" if modality == "image" else "(samples, rate)"
+    usual = _USUAL_FORMS[modality]
     raise _refusal(
         f"has a {type(file).__name__} as {modality}. Give {usual}, a file's bytes or a pathlib.Path"
     )
@@ -99,6 +103,60 @@ def read_images(given: Any) -> list[Media]:
     if _is(given, "PIL.Image", "Image"):
         return [_from_pillow(given)]
     return _from_pixel_array(given) if _is_array(given) else [_from_file(given, "image")]
+
+
+def _is_metadata(value: Any) -> bool:
+    """vLLM's dict, or transformers' VideoMetadata."""
+    return isinstance(value, Mapping) or dataclasses.is_dataclass(value)
+
+
+def _metadata_as_json(metadata: Any) -> bytes:
+    if metadata is None:
+        return b""
+    fields = dict(metadata) if isinstance(metadata, Mapping) else vars(metadata)
+    try:
+        return json.dumps(fields, allow_nan=False, default=_plain).encode()
+    except (TypeError, ValueError) as error:
+        raise _refusal(f"has a video's metadata that cannot be read: {error}") from None
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return float(value) if isinstance(value, numbers.Real) else list(value)
+
+
+def _is_frame(value: Any) -> bool:
+    return _is(value, "PIL.Image", "Image") or (_is_array(value) and value.ndim < 4)
+
+
+def _read_frame(frame: Any) -> list[Media]:
+    if not _is_array(frame) or "float" not in _type_of(frame):
+        return read_images(frame)
+    # qwen-vl-utils gives levels as floats. Those from 0 to 1 would pass for a black picture.
+    rounded = frame.round()
+    if not (frame.max() > 1 or (rounded == frame).all()) or not (rounded == rounded).all():
+        raise _refusal("has a video of floats that are not levels from 0 to 255. Give those, or uint8")
+    return _from_pixel_array(_cast(rounded.clip(0, 255), "uint8"))
+
+
+def _from_frames(frames: Any, metadata: Any) -> Media:
+    if not isinstance(frames, (list, tuple)) and not (_is_array(frames) and frames.ndim == 4):
+        shown = f"shape {list(frames.shape)}" if _is_array(frames) else f"type {type(frames).__name__}"
+        raise _refusal(f"has frames of {shown}. Give a list of images, or [frames, height, width, channels]")
+    return Media.frames([one for frame in frames for one in _read_frame(frame)], _metadata_as_json(metadata))
+
+
+def read_videos(given: Any) -> list[Media]:
+    if _is_array(given):
+        return [_from_frames(one, None) for one in (given if given.ndim == 5 else [given])]
+    if not isinstance(given, (list, tuple)):
+        return [_from_file(given, "video")]
+    if len(given) == 2 and (given[1] is None or _is_metadata(given[1])):
+        return [_from_frames(*given)]
+    if given and _is_frame(given[0]):
+        return [_from_frames(given, None)]
+    return [media for one in given for media in read_videos(one)]
 
 
 def _mono(samples: Any) -> bytes:
@@ -137,6 +195,9 @@ def read_clips(given: Any) -> list[Media]:
     return [Media.samples(_mono(samples), int(rate))]
 
 
+READERS = {"image": read_images, "video": read_videos, "audio": read_clips}
+
+
 def read_media(data: Any) -> list[Media]:
     """A prompt's `multi_modal_data`."""
     if data is None:
@@ -147,8 +208,8 @@ def read_media(data: Any) -> list[Media]:
         raise _refusal(f'must be a dict such as {{"image": image}}, not a {type(data).__name__}')
     media = []
     for modality, given in data.items():
-        if modality not in ("image", "audio"):
-            raise _refusal(f'has {modality!r}, and Tenon takes "image" and "audio"')
+        if modality not in READERS:
+            raise _refusal(f'has {modality!r}, and Tenon takes "image", "video" and "audio"')
         if given is not None:
-            media += read_images(given) if modality == "image" else read_clips(given)
+            media += READERS[modality](given)
     return media

@@ -8,7 +8,7 @@ from typing import Any
 
 from tenon import _core
 from tenon._json import to_json
-from tenon._media import read_clips, read_images, read_media
+from tenon._media import READERS, read_media
 from tenon._sessions import Job
 from tenon.errors import RequestError
 from tenon.logprobs import Logprob, PromptLogprobs, SampleLogprobs
@@ -19,7 +19,7 @@ _PROMPT_KEYS = ("prompt", "prompt_token_ids", "multi_modal_data", "mm_processor_
 # Only a hint for vLLM's cache. Tenon hashes the media itself.
 _HARMLESS_KEYS = ("multi_modal_uuids",)
 # The keys under which a message's part may hold an object, and what it then is.
-_OBJECT_KEYS = {"image_pil": "image", "image": "image", "audio": "audio"}
+_OBJECT_KEYS = {"image_pil": "image", "image": "image", "video": "video", "audio": "audio"}
 
 
 @dataclass
@@ -66,7 +66,7 @@ def _detach(part: Any, media: list[_core.Media]) -> list[Any]:
         if isinstance(given, str):
             return [{"type": kind, kind: given}]
         first = len(media)
-        media += read_images(given) if modality == "image" else read_clips(given)
+        media += READERS[modality](given)
         return [{"type": kind, kind: "data:,", "attachment": index} for index in range(first, len(media))]
     return [part]
 

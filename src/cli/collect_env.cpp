@@ -18,6 +18,7 @@
 #include "base/bytes.h"
 #include "base/machine.h"
 #include "base/version.h"
+#include "media/codecs/ffmpeg.h"
 #include "ranks/devices.h"
 
 namespace tenon::cli {
@@ -150,10 +151,12 @@ std::string variable_rows() {
 }  // namespace
 
 std::string collect_env() {
+  // Before FFmpeg brings a hundred more.
+  const std::string libraries = library_rows();
   return "Tenon\n" + row("version", version()) + row("commit", commit()) + row("compiler", kCompiler) +
          "\nSystem\n" + system_rows() + "\nCPU\n" + processor_rows() + "\nMemory\n" + memory_rows() +
-         "\nGPUs\n" + gpu_rows() + "\nnvidia-smi\n" + nvidia_smi_rows() + "\nLibraries\n" + library_rows() +
-         "\nVariables\n" + variable_rows();
+         "\nGPUs\n" + gpu_rows() + "\nnvidia-smi\n" + nvidia_smi_rows() + "\nLibraries\n" + libraries +
+         row("FFmpeg", describe_ffmpeg()) + "\nVariables\n" + variable_rows();
 }
 
 }  // namespace tenon::cli

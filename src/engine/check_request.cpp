@@ -63,16 +63,22 @@ void check_media(const Request& request, const EngineLimits& limits) {
     throw RequestError("prompt", "the prompt has no audio, and Whisper does nothing without it");
   }
   if (!limits.media) throw RequestError("prompt", "the prompt has media, and this model takes only text");
-  if (std::ssize(request.media) > limits.max_media_items) {
+  const auto check_count = [](int64_t count, std::string_view modality, int most) {
+    if (count <= most) return;
     throw RequestError("prompt", "the prompt has {} {} items, and the limit is {} (--limit-mm-per-prompt)",
-                       request.media.size(), limits.media->modality(), limits.max_media_items);
-  }
+                       count, modality, most);
+  };
+  const auto videos = std::ranges::count_if(request.media, &MediaItem::is_video, &PlacedMedia::item);
+  check_count(videos, "video", limits.max_videos);
+  check_count(std::ssize(request.media) - videos, limits.media->modality(), limits.max_media_items);
   check_placement(request, *limits.media);
   for (const auto& [item, positions] : request.media) {
     if (item->decoding_bytes <= limits.max_decoding_bytes) continue;
     throw RequestError("prompt", "the prompt has {} that takes {} to decode, and --media-pool-bytes is {}",
-                       limits.media->is_audio() ? "a clip" : "an image", format_bytes(item->decoding_bytes),
-                       format_bytes(limits.max_decoding_bytes));
+                       item->is_video()           ? "a video"
+                       : limits.media->is_audio() ? "a clip"
+                                                  : "an image",
+                       format_bytes(item->decoding_bytes), format_bytes(limits.max_decoding_bytes));
   }
 }
 

@@ -30,6 +30,13 @@ std::optional<MediaSpec> planned_spec(const Model& model, const Plan& plan) {
   return spec;
 }
 
+int max_videos(const Model& model, const EngineOptions& options) {
+  constexpr int kUsualVideos = 16;
+  if (!model.encoder || model.encoder->spec.video_frames == 0) return 0;
+  const auto stated = options.limit_mm_per_prompt.find("video");
+  return stated == options.limit_mm_per_prompt.end() ? kUsualVideos : stated->second;
+}
+
 EngineLimits limits_of(const Model& model, const Plan& plan, const EngineOptions& options) {
   return {.vocab_size = model.vocab_size,
           .max_model_len = plan.bounds.max_length,
@@ -39,6 +46,7 @@ EngineLimits limits_of(const Model& model, const Plan& plan, const EngineOptions
           .task = model.task,
           .media = planned_spec(model, plan),
           .max_media_items = plan.report.media ? plan.report.media->items_per_prompt : 0,
+          .max_videos = max_videos(model, options),
           .max_decoding_bytes = options.media_pool_bytes};
 }
 

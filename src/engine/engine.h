@@ -25,7 +25,8 @@ struct EngineLimits {
   Task task = Task::kGenerate;
 
   std::optional<MediaSpec> media;  // empty for a text model
-  int max_media_items = 0;         // in a prompt
+  int max_media_items = 0;         // images or clips in a prompt
+  int max_videos = 0;
   uint64_t max_decoding_bytes = 0;
 };
 

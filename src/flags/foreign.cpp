@@ -116,8 +116,7 @@ constexpr auto kRefused = std::to_array<Family>({
     {"Tenon only generates text, one token after another", "",
      "task=auto|generate|transcription runner=auto|generate convert=auto pooler-config "
      "override-pooler-config diffusion-config"},
-    {"Tenon serves no video, and has no settings for how images and sound are decoded", "",
-     "media-io-kwargs video-pruning-rate=0|0.0"},
+    {"Tenon keeps every token of a video", "", "video-pruning-rate=0|0.0"},
     {"Tenon runs the encoder itself, and neither takes nor sends embeddings; see --mm-encoder-devices",
      "enable-mm-embeds enable-prompt-embeds mm-encoder-only",
      "ec-transfer-config ec-events-config ec-manager-config mm-tensor-refs-config"},

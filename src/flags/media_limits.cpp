@@ -18,15 +18,7 @@ std::pair<std::string, std::string> cut_at(const std::string& text, char separat
 
 void check_modality(const FlagValue& limits, const std::string& modality) {
   if (modality != "image" && modality != "audio" && modality != "video") {
-    limits.reject(R"(limits for image and audio, such as {"image": 2} or image=2,audio=1)");
-  }
-}
-
-void set_limit(Limits& limits, const std::string& modality, const FlagValue& count) {
-  if (modality != "video") {
-    limits[modality] = count.integer(0);
-  } else if (count.integer(0) > 0) {
-    count.reject("only 0, since Tenon serves no video");
+    limits.reject(R"(limits for image, video and audio, such as {"image": 2} or image=2,audio=1)");
   }
 }
 
@@ -34,7 +26,7 @@ void set_limit(Limits& limits, const std::string& modality, const FlagValue& cou
 void read_detailed_limit(Limits& limits, const std::string& modality, const FlagValue& details) {
   details.for_each_member([&](const std::string& key, const FlagValue& value) {
     if (key == "count") {
-      set_limit(limits, modality, value);
+      limits[modality] = value.integer(0);
     } else if (key != "width" && key != "height" && key != "length" && key != "num_frames") {
       details.reject("a count, and the width, height, length or num_frames of vLLM's dummy items");
     }
@@ -51,7 +43,7 @@ Limits media_limits(const FlagValue& value) {
       if (limit.looks_like_object()) {
         read_detailed_limit(limits, modality, limit);
       } else {
-        set_limit(limits, modality, limit);
+        limits[modality] = limit.integer(0);
       }
     });
     return limits;
@@ -61,7 +53,7 @@ Limits media_limits(const FlagValue& value) {
     std::erase(text, ' ');
     const auto [modality, count] = cut_at(text, '=');
     check_modality(value, modality);
-    set_limit(limits, modality, FlagValue(value.source() + "." + modality, {&count, 1}));
+    limits[modality] = FlagValue(value.source() + "." + modality, {&count, 1}).integer(0);
   });
   return limits;
 }

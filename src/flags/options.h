@@ -38,6 +38,7 @@ struct FrontendOptions {
 
   // A JSON object of settings for the model's processor. A request's own are merged over it.
   std::string mm_processor_kwargs;
+  std::string media_io_kwargs;
   // file: URLs are read only under this folder, and not at all if it is empty.
   std::filesystem::path allowed_local_media_path;
   // If there are any, media is fetched only from these hosts, which may then have private addresses.

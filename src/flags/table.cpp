@@ -246,13 +246,19 @@ Flags media_flags() {
   return {
       {"limit-mm-per-prompt", kOne, "JSON", "",
        R"(The most items in a prompt, planned by default: `{"image": 2}`, `{"image": {"count": 2}}` or )"
-       "`image=2,audio=1`. With 0 no encoder is loaded",
+       "`image=2,video=1`. With 0 for all that the model takes, no encoder is loaded",
        [](S s, V v) { if (!v.is_none()) s.serve.engine.limit_mm_per_prompt = media_limits(v); }},
       {"language-model-only", kSwitch, "", "false", "Load no encoder, as with limits of 0",
-       [](S s, V v) { if (v.boolean()) s.serve.engine.limit_mm_per_prompt = {{"image", 0}, {"audio", 0}}; }},
+       [](S s, V v) {
+         if (v.boolean()) s.serve.engine.limit_mm_per_prompt = {{"image", 0}, {"video", 0}, {"audio", 0}};
+       }},
       {"mm-processor-kwargs", kOne, "JSON", "",
-       "Settings for the model's image or audio processor; a request's own are merged over them",
+       "Settings for the model's image, video or audio processor; a request's own are merged over them",
        [](S s, V v) { if (!v.is_none()) s.serve.frontend.mm_processor_kwargs = v.json_object(); }},
+      {"media-io-kwargs", kOne, "JSON", "",
+       R"(How a video's frames are sampled, such as `{"video": {"fps": 1, "num_frames": 32}}`; a request's own )"
+       "are merged over them",
+       [](S s, V v) { if (!v.is_none()) s.serve.frontend.media_io_kwargs = v.json_object(); }},
       {"mm-encoder-tp-mode", kOne, "MODE", "weights",
        "`weights` (each rank holds a part of the encoder) or `data` (each holds a copy, and takes its own "
        "items)",
@@ -268,10 +274,10 @@ Flags media_flags() {
        "How many images, crops or 30 s stretches of sound the encoder's cache holds; planned by default",
        [](S s, V v) { s.serve.engine.mm_encoder_cache_pieces = optional_integer(v); }},
       {"media-pool-bytes", kOne, "SIZE", "768MiB",
-       "What images and clips may hold at once while they are decoded",
+       "What images, videos and clips may hold at once while they are decoded",
        [](S s, V v) { s.serve.engine.media_pool_bytes = v.positive_bytes(); }},
       {"max-media-bytes", kOne, "SIZE", "64MiB",
-       "The largest image or audio file; one inside a request is also bound by `--max-body-bytes`",
+       "The largest image, video or audio file; one inside a request is also bound by `--max-body-bytes`",
        [](S s, V v) { s.serve.frontend.max_media_bytes = v.positive_bytes(); }},
       {"allowed-local-media-path", kOne, "FOLDER", "",
        "Let requests name files under this folder with `file:` URLs",

@@ -5,8 +5,9 @@
 #include <iterator>
 
 #include "engine/check_request.h"
-#include "frontend/document.h"
-#include "frontend/prompt/media_prompt.h"
+
+#include "frontend/launch/media_setup.h"
+#include "frontend/prompt/placeholders.h"
 #include "frontend/reasoning.h"
 #include "frontend/telemetry/trace.h"
 #include "frontend/tool_choice.h"
@@ -23,14 +24,6 @@ void check_defaults(const GenerationDefaults& defaults, EngineLimits limits) {
   } catch (const RequestError& error) {
     if (error.field() == "prompt") return;
     throw UsageError("the default for {}. Set another with --override-generation-config", error.what());
-  }
-}
-
-bool sets_anything(const std::string& processor_arguments) {
-  try {
-    return !processor_arguments.empty() && !Document(processor_arguments, "the text").root().equals("{}");
-  } catch (const RequestError& error) {
-    throw UsageError("--mm-processor-kwargs: {}", error.what());
   }
 }
 
@@ -63,7 +56,7 @@ Frontend::Frontend(const std::filesystem::path& model_folder, const std::filesys
   check_defaults(defaults_, engine_->limits());
   prepare_for_media(tokenizer_folder);
   if (tokenizer_ && !options_.trust_request_special_tokens) {
-    control_tokens_ = ControlTokens(*tokenizer_, chat_template_, placeholder_spellings(*this));
+    control_tokens_ = ControlTokens(*tokenizer_, chat_template_, placeholders_of(*this).spellings);
   }
   if (tokenizer_) grammars_ = std::make_unique<grammar::Compiler>(*tokenizer_, engine_->limits().vocab_size);
 
@@ -80,18 +73,8 @@ std::string Frontend::model_name() const {
 }
 
 void Frontend::prepare_for_media(const std::filesystem::path& tokenizer_folder) {
-  const bool has_arguments = sets_anything(options_.mm_processor_kwargs);
-  const std::optional<MediaSpec>& spec = engine_->limits().media;
-  if (!spec) {
-    if (has_arguments) throw UsageError("--mm-processor-kwargs does not apply: this model takes only text");
-    return;
-  }
-  media_processor_.emplace(model_folder_, *spec);
-  try {
-    if (has_arguments) media_processor_ = media_processor_->with(options_.mm_processor_kwargs);
-  } catch (const MediaError& error) {
-    throw UsageError("--mm-processor-kwargs: {}", error.what());
-  }
+  media_processor_ = open_processor(model_folder_, engine_->limits().media, options_);
+  if (!media_processor_) return;
   if (tokenizer_) start_token_ = jinja::read_special_tokens(tokenizer_folder)["bos_token"];
 
   if (std::filesystem::path& root = options_.allowed_local_media_path; !root.empty()) {

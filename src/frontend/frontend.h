@@ -48,7 +48,7 @@ class Frontend {
   // The text of the tokenizer's bos_token, for a model that takes media. It may be empty.
   const std::string& start_token() const { return start_token_; }
 
-  // Under --mm-processor-kwargs. A text model has neither of these.
+  // Under --mm-processor-kwargs and --media-io-kwargs. A text model has neither of these.
   const std::optional<MediaProcessor>& media_processor() const { return media_processor_; }
   Fetcher& fetcher() const { return *fetcher_; }
 

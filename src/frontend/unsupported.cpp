@@ -36,7 +36,6 @@ constexpr auto kUnsupported = std::to_array<Unsupported>({
     // Media.
     {"modalities", {R"(["text"])"}},
     {"audio"},
-    {"media_io_kwargs", {"{}"}},
     {"prompt_embeds"},
     // Features of other servers.
     {"chat_template"},

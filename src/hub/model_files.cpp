@@ -13,7 +13,8 @@
 namespace tenon::hub {
 namespace {
 
-constexpr std::array kProcessorFiles{"preprocessor_config.json", "processor_config.json"};
+constexpr std::array kProcessorFiles{"preprocessor_config.json", "processor_config.json",
+                                     "video_preprocessor_config.json"};
 
 }  // namespace
 

@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "media/codecs/mp4.h"
 #include "media/item.h"
 
 namespace tenon {
@@ -106,6 +107,27 @@ ImageFormat image_format_of(std::string_view file) {
 AudioFormat audio_format_of(std::string_view file) {
   if (const auto format = find_audio_format(file)) return *format;
   throw MediaError("The data is {}, but audio must be WAV, FLAC, MP3 or Ogg (Vorbis or Opus).",
+                   describe(file));
+}
+
+Container video_container_of(std::string_view file) {
+  // Matroska and AVI take at least this much for each entry of an index.
+  constexpr size_t kEntryBytes = 16;
+  if (matches(file, "\x1a\x45\xdf\xa3")) return {"WebM or Matroska", "matroska", file.size() / kEntryBytes};
+  if (matches(file, "RIFF????AVI ")) {
+    if (little_endian(file.substr(4, 4)) > file.size() - 8)
+      throw_damaged("AVI", "it is shorter than it states");
+    return {"AVI", "avi", file.size() / kEntryBytes};
+  }
+  // QuickTime's older files have no `ftyp`. Images that share MP4's boxes have one of the next three.
+  const auto matches_any = [&](std::initializer_list<std::string_view> patterns) {
+    return std::ranges::any_of(patterns, [&](std::string_view pattern) { return matches(file, pattern); });
+  };
+  if (matches_any({"????ftyp", "????moov", "????mdat", "????wide", "????free"}) &&
+      !matches_any({"????ftyphei", "????ftypmif1", "????ftypavi"})) {
+    return {"MP4", "mov", count_mp4_samples(file)};
+  }
+  throw MediaError("The data is {}, but a video must be MP4, QuickTime, WebM, Matroska or AVI.",
                    describe(file));
 }
 

@@ -8,9 +8,17 @@ namespace tenon {
 enum class ImageFormat : uint8_t { kJpeg, kPng, kWebp };
 enum class AudioFormat : uint8_t { kWav, kFlac, kMp3, kOgg };
 
+// A kind of file that FFmpeg takes apart. No other demuxer is ever opened.
+struct Container {
+  std::string_view name;
+  const char* demuxer = nullptr;
+  uint64_t listed_packets = 0;  // at most, in the index that FFmpeg keeps of all its streams
+};
+
 // The first bytes decide. Anything else is a MediaError that says what the data is and what is accepted.
 ImageFormat image_format_of(std::string_view file);
 AudioFormat audio_format_of(std::string_view file);
+Container video_container_of(std::string_view file);
 
 // What follows the ID3 tags, if there are any.
 std::string_view without_id3(std::string_view file);

@@ -11,16 +11,17 @@
 
 namespace tenon {
 
-// An image or a clip is damaged, too large, or in a format that is not read.
+// An image, a video or a clip is damaged, too large, or in a format that is not read.
 class MediaError : public Error {
  public:
   using Error::Error;
 };
 
-// Writes all of one piece's values, as MediaSpec lays them out.
+// Writes all of one piece's values, as MediaSpec lays them out. One thread calls it at a time. It takes
+// pieces in any order, but a video's are quickest in their own.
 using PieceReader = std::function<void(int piece, std::span<float> values)>;
 
-// An image or a clip, which stays as it came until the encoder is about to need it.
+// An image, a video or a clip, which stays as it came until the encoder is about to need it.
 struct MediaItem {
   Digest digest{};  // of everything on which the values depend
   std::vector<Piece> pieces;
@@ -29,6 +30,8 @@ struct MediaItem {
   // Runs on one of the engine's media threads: never, if the outputs are cached, or several times, perhaps at
   // once. It and its reader may throw MediaError.
   std::function<PieceReader()> decode;
+
+  bool is_video() const { return !pieces.empty() && pieces.front().frames > 1; }
 };
 
 }  // namespace tenon

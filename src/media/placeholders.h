@@ -26,6 +26,10 @@ struct PlaceholderRules {
   bool marker_needs_image = false;
   // Whether the start token comes after the markers that open a prompt.
   bool start_token_follows_markers = false;
+  // Whether a chat template writes MediaSpec::image_start and image_end around each marker.
+  bool markers_are_enclosed = false;
+  // Whether a video's frame has those two around each piece, and so replaces the pair around its marker.
+  bool video_frame_encloses_pieces = false;
 
   // A clip's markers, the usual one first. They need not be in the vocabulary.
   std::vector<std::string> audio_markers;

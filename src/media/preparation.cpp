@@ -19,6 +19,20 @@ void write_tile(const Image& image, Tile tile, int side, const LevelTable& level
   }
 }
 
+// A plane for each colour.
+void write_planes(const Image& image, const LevelTable& levels, std::span<float> out) {
+  const size_t pixels = image.size.pixels();
+  TENON_ASSERT(out.size() >= 3 * pixels);
+  const uint8_t* rgb = image.rgb.data();
+  for (size_t i = 0; i < pixels; ++i) {
+    for (size_t c = 0; c < 3; ++c) out[c * pixels + i] = levels[c][rgb[3 * i + c]];
+  }
+}
+
+std::string_view bytes_of_table(const LevelTable& levels) {
+  return {reinterpret_cast<const char*>(levels.data()), sizeof(LevelTable)};
+}
+
 // The result of each resize. The original, usually by far the largest, goes as soon as it can.
 std::vector<Image> apply_resizes(std::shared_ptr<const Image> original, const std::vector<Resize>& resizes) {
   std::vector<Image> results;
@@ -48,7 +62,7 @@ PreparedMedia prepare_image(ImageSource source, std::shared_ptr<const ImageRecip
   const auto layout = std::make_shared<const ImageLayout>(recipe->lay_out(source.header.size));
   const int side = spec.tile_size;
   // The layout and the table are all that the settings come to, so no setting can be left out.
-  const std::string_view levels(reinterpret_cast<const char*>(recipe->levels.data()), sizeof(LevelTable));
+  const std::string_view levels = bytes_of_table(recipe->levels);
   MediaItem item{
       .digest = digest_of({"image", bytes_of(source.digest), bytes_in(layout->resizes),
                            bytes_in(layout->tiles), bytes_in(layout->pieces), bytes_of(side), levels}),
@@ -58,6 +72,7 @@ PreparedMedia prepare_image(ImageSource source, std::shared_ptr<const ImageRecip
                  side]() -> PieceReader {
     const auto images = std::make_shared<const std::vector<Image>>(apply_resizes(decode(), layout->resizes));
     return [=](int piece, std::span<float> values) {
+      if (layout->tiles.empty()) return write_planes(images->back(), recipe->levels, values);
       int first = 0;
       for (const Piece earlier : std::span(layout->pieces).first(piece)) first += earlier.length;
       const size_t tile_values = size_t{3} * side * side;
@@ -70,6 +85,26 @@ PreparedMedia prepare_image(ImageSource source, std::shared_ptr<const ImageRecip
     };
   };
   return {std::move(item), layout->rows, layout->columns};
+}
+
+// Only one frame is held at a time, so a long video takes no more memory than a short one.
+PreparedMedia prepare_video(VideoSource source, VideoLayout layout, const LevelTable& levels) {
+  MediaItem item{
+      .digest = digest_of({"video", bytes_of(source.digest), bytes_in(layout.frames), bytes_of(layout.resize),
+                           bytes_in(layout.pieces), bytes_of_table(levels)}),
+      .pieces = layout.pieces,
+      .decoding_bytes = source.header.decoding_bytes + resizing_bytes(layout.resize) + kMiB};
+  const size_t frames_per_piece = layout.pieces.front().frames;
+  item.decode = [open = std::move(source.open), frames = std::move(layout.frames), how = layout.resize,
+                 levels, frames_per_piece]() -> PieceReader {
+    return [=, read = open()](int piece, std::span<float> values) {
+      for (const int frame : std::span(frames).subspan(piece * frames_per_piece, frames_per_piece)) {
+        write_planes(resize(*read(frame), how), levels, values);
+        values = values.subspan(how.result().rgb_bytes());
+      }
+    };
+  };
+  return {.item = std::move(item), .seconds = std::move(layout.seconds)};
 }
 
 PreparedMedia prepare_audio(AudioSource source, const AudioRecipe& recipe, const MediaSpec& spec) {

@@ -3,7 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
+#include <map>
 #include "media/preparation.h"
+#include "media/video.h"
 
 namespace tenon {
 namespace {
@@ -13,10 +15,53 @@ ProcessorSettings read_settings(const std::filesystem::path& folder, const Media
   return {folder, {"image_processor"}};
 }
 
+ProcessorSettings read_video_settings(const std::filesystem::path& folder, const MediaSpec& spec) {
+  if (spec.video_frames == 0) return ProcessorSettings("mm_processor_kwargs");
+  return {folder, {"video_processor"}, {"video_preprocessor_config.json", "preprocessor_config.json"}};
+}
+
+PreparedMedia prepare_frames(const MediaProcessor::Frames& frames, Footage footage,
+                             const VideoRecipe& recipe) {
+  // Every recipe takes the first.
+  const auto sources = std::make_shared<std::map<int, ImageSource>>();
+  footage.size = sources->emplace(0, frames.source(0)).first->second.header.size;
+  VideoLayout layout = recipe.lay_out(footage);
+
+  VideoSource video{.header = {footage.size}};
+  for (const int frame : layout.frames) {
+    if (!sources->contains(frame)) sources->emplace(frame, frames.source(frame));
+    const auto& [digest, header, decode] = sources->at(frame);
+    if (header.size != footage.size) {
+      throw MediaError("Frame {} is {} x {}, but the first is {} x {}. A video's frames must have one size.",
+                       frame, header.size.width, header.size.height, footage.size.width, footage.size.height);
+    }
+    video.digest = digest_of({bytes_of(video.digest), bytes_of(digest)});
+    video.header.decoding_bytes = std::max(video.header.decoding_bytes, header.decoding_bytes);
+  }
+  video.open = [sources]() -> FrameReader {
+    return [sources](int frame) { return sources->at(frame).decode(); };
+  };
+  return prepare_video(std::move(video), std::move(layout), recipe.levels);
+}
+
 }  // namespace
 
 struct MediaProcessor::Settings {
-  Settings(MediaSpec model, ProcessorSettings given) : spec(std::move(model)), values(std::move(given)) {
+  // The caller sets these.
+  MediaSpec spec;
+  ProcessorSettings values;
+  ProcessorSettings video_values;
+  ProcessorSettings io{"media_io_kwargs"};
+
+  std::shared_ptr<const ImageRecipe> image;  // null if the model takes audio
+  std::optional<VideoRecipe> video;
+  AudioRecipe audio;
+
+  std::shared_ptr<const Settings> with_recipes() && {
+    io.allow_arguments({"video"});
+    const ProcessorSettings video_io = io.within("video");
+    video_io.allow_arguments({"fps", "num_frames", "min_frames", "max_frames", "frames_indices",
+                              "total_num_frames", "duration", "do_sample_frames"});
     switch (spec.family) {
       case MediaFamily::kLlava:
         image = std::make_shared<ImageRecipe>(llava_recipe(values, spec));
@@ -35,6 +80,8 @@ struct MediaProcessor::Settings {
         break;
       case MediaFamily::kQwen25Vl:
       case MediaFamily::kQwen3Vl:
+        image = std::make_shared<ImageRecipe>(qwen_recipe(values, spec));
+        video = qwen_video_recipe(video_values, video_io, spec);
         break;
       case MediaFamily::kUltravox:
         audio = ultravox_recipe(values, spec);
@@ -43,21 +90,21 @@ struct MediaProcessor::Settings {
         audio = whisper_recipe(values, spec);
         break;
     }
+    return std::make_shared<const Settings>(std::move(*this));
   }
-
-  MediaSpec spec;
-  ProcessorSettings values;
-  std::shared_ptr<const ImageRecipe> image;  // null if the model takes audio
-  AudioRecipe audio;
 };
 
 MediaProcessor::MediaProcessor(const std::filesystem::path& folder, const MediaSpec& spec)
-    : settings_(std::make_shared<Settings>(spec, read_settings(folder, spec))) {}
+    : settings_(
+          Settings{spec, read_settings(folder, spec), read_video_settings(folder, spec)}.with_recipes()) {}
 
-MediaProcessor MediaProcessor::with(std::string_view arguments) const {
+MediaProcessor MediaProcessor::with(std::string_view arguments, std::string_view io_arguments) const {
+  const Settings& old = *settings_;
   MediaProcessor result = *this;
   try {
-    result.settings_ = std::make_shared<Settings>(settings_->spec, settings_->values.with(arguments));
+    result.settings_ = Settings{old.spec, old.values.with(arguments), old.video_values.with(arguments),
+                                old.io.with(io_arguments)}
+                           .with_recipes();
   } catch (const ModelError& error) {
     // The files were fine by themselves.
     throw MediaError("mm_processor_kwargs conflicts with {}", error.what());
@@ -65,17 +112,22 @@ MediaProcessor MediaProcessor::with(std::string_view arguments) const {
   return result;
 }
 
+int64_t MediaProcessor::most_image_pixels() const {
+  return settings_->image ? settings_->image->most_pixels : 0;
+}
+
+int64_t MediaProcessor::most_frame_pixels() const {
+  return settings_->video ? settings_->video->most_pixels : 0;
+}
+
 const PlaceholderRules& MediaProcessor::placeholders() const {
   return settings_->image ? settings_->image->placeholders : settings_->audio.placeholders;
 }
 
 PreparedMedia MediaProcessor::from_file(std::shared_ptr<const std::string> file) const {
+  if (settings_->image)
+    return prepare_image(ImageSource::of_file(std::move(file)), settings_->image, settings_->spec);
   const Digest digest = digest_of({"file", *file});
-  if (settings_->image) {
-    const ImageHeader header = read_image_header(*file);
-    auto decode = [file = std::move(file)] { return std::make_shared<const Image>(decode_image(*file)); };
-    return prepare_image({digest, header, std::move(decode)}, settings_->image, settings_->spec);
-  }
   const AudioHeader header = read_audio_header(*file);
   auto decode = [file = std::move(file)] { return decode_audio(*file); };
   return prepare_audio({digest, header, std::move(decode)}, settings_->audio, settings_->spec);
@@ -83,14 +135,7 @@ PreparedMedia MediaProcessor::from_file(std::shared_ptr<const std::string> file)
 
 PreparedMedia MediaProcessor::from_pixels(std::vector<uint8_t> rgb, int width, int height) const {
   if (!settings_->image) throw MediaError("This model takes audio, not images.");
-  const ImageSize size = checked_image_size(width, height);
-  if (rgb.size() != size.rgb_bytes()) {
-    throw MediaError("An RGB image of {} x {} has {} bytes, but {} were given.", width, height,
-                     size.rgb_bytes(), rgb.size());
-  }
-  const Digest digest = digest_of({"pixels", bytes_of(size), bytes_in(rgb)});
-  auto decode = [image = std::make_shared<const Image>(Image{size, std::move(rgb)})] { return image; };
-  return prepare_image({digest, {size, size.rgb_bytes()}, std::move(decode)}, settings_->image,
+  return prepare_image(ImageSource::of_pixels(std::move(rgb), width, height), settings_->image,
                        settings_->spec);
 }
 
@@ -119,6 +164,42 @@ PreparedMedia MediaProcessor::from_samples(std::vector<float> samples, int rate)
     return resample(*kept, rate);
   };
   return prepare_audio({digest, header, std::move(decode)}, settings_->audio, settings_->spec);
+}
+
+const VideoRecipe& MediaProcessor::video_recipe() const {
+  if (!settings_->video) throw MediaError("This model takes no video.");
+  return *settings_->video;
+}
+
+PreparedMedia MediaProcessor::from_video_file(std::shared_ptr<const std::string> file) const {
+  const VideoRecipe& recipe = video_recipe();
+  const VideoFile video(std::move(file));
+  VideoLayout layout = recipe.lay_out({.size = video.size(),
+                                       .frames = video.frames(),
+                                       .is_file = true,
+                                       .fps = video.fps(),
+                                       .total_frames = video.frames()});
+  VideoSource source = video.source(layout.frames);
+  PreparedMedia prepared = prepare_video(std::move(source), std::move(layout), recipe.levels);
+  prepared.index_bytes = video.index_bytes();
+  return prepared;
+}
+
+PreparedMedia MediaProcessor::from_frames(const Frames& frames, std::string_view metadata) const {
+  const ProcessorSettings described = ProcessorSettings("metadata").with(metadata);
+  described.allow_arguments({"fps", "frames_indices", "total_num_frames", "do_sample_frames", "duration",
+                             "width", "height", "video_backend"});
+  Footage footage = read_footage(described, frames.count);
+  // As in vLLM, frames that come with metadata have been sampled already.
+  if (!metadata.empty()) footage.do_sample_frames = footage.do_sample_frames.value_or(false);
+  return prepare_frames(frames, std::move(footage), video_recipe());
+}
+
+PreparedMedia MediaProcessor::from_frames(const Frames& frames) const {
+  Footage footage = read_footage(settings_->io.within("video"), frames.count);
+  footage.fps = footage.fps.value_or(1);
+  footage.do_sample_frames = footage.do_sample_frames.value_or(false);
+  return prepare_frames(frames, std::move(footage), video_recipe());
 }
 
 }  // namespace tenon

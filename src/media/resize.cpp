@@ -30,12 +30,13 @@ double weight_of(Filter filter, double distance) {
 // One pass of a resize.
 class Pass {
  public:
-  Pass(const Axis& axis, Filter filter)
+  Pass(const Axis& axis, const Resize& how)
       : axis_(axis),
-        filter_(filter),
+        filter_(how.filter),
+        like_(how.like),
         step_(static_cast<double>(axis.padded) / axis.scaled),
         stretch_(std::max(step_, 1.0)),
-        reach_(radius_of(filter) * stretch_),
+        reach_(radius_of(filter_) * stretch_),
         before_((axis.padded - axis.source) / 2) {}
 
   // The source lines on which the crop depends.
@@ -50,18 +51,15 @@ class Pass {
     std::vector<Blend> blends(axis_.kept.size());
     std::vector<double> exact;
     exact.reserve(widest_window());
+    const int bits = weight_bits(exact);
     for (int output = axis_.kept.begin; output < axis_.kept.end; ++output) {
       const Range lines = window(output);
-      exact.clear();
-      double total = 0;
-      for (int line = lines.begin; line < lines.end; ++line) {
-        total += exact.emplace_back(weight_of(filter_, (line - centre(output) + 0.5) * (1 / stretch_)));
-      }
+      weigh(output, exact);
       Blend& blend = blends[output - axis_.kept.begin];
       blend.weights.reserve(exact.size());
       for (int line = lines.begin; line < lines.end; ++line) {
-        const auto weight =
-            static_cast<int32_t>(std::lround(exact[line - lines.begin] / total * (1 << kWeightBits)));
+        const auto weight = static_cast<int32_t>(std::lround(exact[line - lines.begin] * (1 << bits)) *
+                                                 (1 << (kWeightBits - bits)));
         if (!used.contains(line - before_)) {
           blend.padding_weight += weight;
         } else if (weight != 0 || !blend.weights.empty()) {
@@ -80,6 +78,30 @@ class Pass {
   }
 
  private:
+  // One for each line of the output's window. They add up to 1.
+  void weigh(int output, std::vector<double>& weights) const {
+    const Range lines = window(output);
+    weights.clear();
+    double total = 0;
+    for (int line = lines.begin; line < lines.end; ++line) {
+      total += weights.emplace_back(weight_of(filter_, (line - centre(output) + 0.5) * (1 / stretch_)));
+    }
+    for (double& weight : weights) weight /= total;
+  }
+
+  // torchvision takes as many as keep the largest weight in 16 bits.
+  int weight_bits(std::vector<double>& scratch) const {
+    if (like_ == Resizer::kPillow) return kWeightBits;
+    double largest = 0;
+    for (int output = 0; output < axis_.scaled; ++output) {
+      weigh(output, scratch);
+      largest = std::max(largest, std::ranges::max(scratch));
+    }
+    int bits = 0;
+    while (bits < kWeightBits && std::lround(largest * (2 << bits)) < 1 << 15) ++bits;
+    return bits;
+  }
+
   double centre(int output) const { return (output + 0.5) * step_; }
   size_t widest_window() const { return static_cast<size_t>(2 * reach_) + 2; }
 
@@ -91,6 +113,7 @@ class Pass {
 
   Axis axis_;
   Filter filter_;
+  Resizer like_;
   double step_;     // input lines for each output line
   double stretch_;  // shrinking widens the filter, against aliasing
   double reach_;
@@ -127,14 +150,14 @@ void transpose(Pixels in, uint8_t* out, size_t out_stride) {
 
 Image resize_height(Pixels in, const Resize& how) {
   Image out = blank({in.size.width, how.y.kept.size()});
-  blend_lines(Pass(how.y, how.filter).blends(), in.corner, in.stride,
+  blend_lines(Pass(how.y, how).blends(), in.corner, in.stride,
               line_of(how.padding_colour, in.size.width).data(), out.stride(), out.rgb.data());
   return out;
 }
 
 Image resize_width(Pixels in, const Resize& how) {
   Image out = blank({how.x.kept.size(), in.size.height});
-  const std::vector<Blend> blends = Pass(how.x, how.filter).blends();
+  const std::vector<Blend> blends = Pass(how.x, how).blends();
   const std::vector<uint8_t> padding = line_of(how.padding_colour, kBandRows);
   Image band = blank({kBandRows, in.size.width});
   Image resized = blank({kBandRows, out.size.width});
@@ -150,6 +173,7 @@ Image resize_width(Pixels in, const Resize& how) {
 
 // Pixels are rounded and clipped between the passes, so their order shows. This is Pillow 13's choice.
 bool is_height_first(const Resize& how) {
+  if (how.like == Resizer::kTorchvision) return false;
   // Padded to a square, such a sliver would take Pillow gigabytes. Widening it first would be our own huge
   // buffer.
   if (how.x.padded > how.x.source && how.y.source > 1 << 15) return true;
@@ -161,17 +185,19 @@ bool is_height_first(const Resize& how) {
 
 Image resize(const Image& image, const Resize& how) {
   TENON_ASSERT(image.size == (ImageSize{how.x.source, how.y.source}));
-  const Range columns = Pass(how.x, how.filter).inputs();
-  const Range rows = Pass(how.y, how.filter).inputs();
+  const Range columns = Pass(how.x, how).inputs();
+  const Range rows = Pass(how.y, how).inputs();
   const Pixels used{
       image.row(rows.begin) + size_t{3} * columns.begin, image.stride(), {columns.size(), rows.size()}};
+  if (how.x.is_unchanged()) return resize_height(used, how);
+  if (how.y.is_unchanged()) return resize_width(used, how);
   if (is_height_first(how)) return resize_width(Pixels::of(resize_height(used, how)), how);
   return resize_height(Pixels::of(resize_width(used, how)), how);
 }
 
 uint64_t resizing_bytes(const Resize& how) {
-  const Pass across(how.x, how.filter);
-  const Pass down(how.y, how.filter);
+  const Pass across(how.x, how);
+  const Pass down(how.y, how);
   const ImageSize result = how.result();
   const ImageSize between = is_height_first(how) ? ImageSize{across.inputs().size(), result.height}
                                                  : ImageSize{result.width, down.inputs().size()};

@@ -11,6 +11,9 @@ namespace tenon {
 // Numbered as Pillow numbers them.
 enum class Filter : int { kLanczos = 1, kBilinear = 2, kBicubic = 3 };
 
+// Whose pixels a resize gives. torchvision keeps 15 bits of each weight, and always takes the width first.
+enum class Resizer : int { kPillow, kTorchvision };
+
 // What happens to one side: it is padded, then scaled, then cropped. Only the crop is ever computed.
 struct Axis {
   int source = 0;
@@ -19,6 +22,7 @@ struct Axis {
   Range kept;
 
   static Axis scale(int source, int scaled) { return {source, source, scaled, {0, scaled}}; }
+  bool is_unchanged() const { return padded == source && scaled == source && kept.size() == source; }
 };
 
 struct Resize {
@@ -26,6 +30,7 @@ struct Resize {
   Axis y;
   Filter filter = Filter::kBicubic;
   std::array<int, 3> padding_colour{};
+  Resizer like = Resizer::kPillow;
 
   static Resize scale(ImageSize from, ImageSize to, Filter filter) {
     return {Axis::scale(from.width, to.width), Axis::scale(from.height, to.height), filter};
@@ -33,7 +38,7 @@ struct Resize {
   ImageSize result() const { return {x.kept.size(), y.kept.size()}; }
 };
 
-// Gives the same pixels as Pillow's Image.resize.
+// Gives the same pixels as Pillow's Image.resize, or as torchvision's resize of bytes.
 Image resize(const Image& image, const Resize& how);
 
 // The most that `resize` holds at once, its result included.

@@ -11,15 +11,21 @@
 namespace tenon {
 namespace {
 
-constexpr std::string_view kArguments = "mm_processor_kwargs";
 constexpr int kLongestEdge = 4096;
 constexpr size_t kMaxQuotedValue = 100;
+
+const Json* find_path(const Json& object, std::string_view path) {
+  const size_t dot = path.find('.');
+  const Json* member = find_member(object, path.substr(0, dot));
+  if (dot == std::string_view::npos || member == nullptr) return member;
+  return member->is_object() ? find_member(*member, path.substr(dot + 1)) : nullptr;
+}
 
 }  // namespace
 
 ProcessorSettings::ProcessorSettings(const std::filesystem::path& folder,
-                                     std::initializer_list<std::string> sections)
-    : saved_(std::make_shared<Json>(Json::object())), arguments_(saved_) {
+                                     std::initializer_list<std::string> sections,
+                                     std::initializer_list<std::string> files) {
   std::error_code unreadable;
   if (const auto path = folder / "processor_config.json"; exists(path, unreadable)) {
     const Json processor = read_json_file(path);
@@ -32,41 +38,76 @@ ProcessorSettings::ProcessorSettings(const std::filesystem::path& folder,
       return;
     }
   }
-  if (const auto path = folder / "preprocessor_config.json"; exists(path, unreadable)) {
-    source_ = "preprocessor_config.json";
-    saved_ = std::make_shared<Json>(read_json_file(path));
+  for (const std::string& file : files) {
+    if (!exists(folder / file, unreadable)) continue;
+    source_ = file;
+    saved_ = std::make_shared<Json>(read_json_file(folder / file));
+    return;
   }
 }
 
 ProcessorSettings ProcessorSettings::with(std::string_view arguments) const {
   if (arguments.empty()) return *this;
-  Json merged;
+  ProcessorSettings result = *this;
   try {
-    merged = parse_json(arguments, kArguments);
+    result.arguments_.push_back(std::make_shared<Json>(parse_json(arguments, arguments_name_)));
   } catch (const JsonError& error) {
     throw MediaError("{}", error.what());
   }
-  if (!merged.is_object()) throw MediaError("{} must be a JSON object.", kArguments);
-  for (const auto& [key, value] : arguments_->items()) merged.emplace(key, Json(value));
+  if (!result.arguments_.back()->is_object()) throw MediaError("{} must be a JSON object.", arguments_name_);
+  return result;
+}
+
+std::shared_ptr<const Json> ProcessorSettings::object_in(const std::shared_ptr<const Json>& layer,
+                                                         const std::string& key) const {
+  const Json* member = find_member(*layer, key);
+  if (member == nullptr) return nullptr;
+  if (!member->is_object()) throw MediaError("{}: {} must be an object.", arguments_name_, key);
+  return {layer, member};
+}
+
+ProcessorSettings ProcessorSettings::opened(const std::string& key) const {
   ProcessorSettings result = *this;
-  result.arguments_ = std::make_shared<Json>(std::move(merged));
+  result.arguments_.clear();
+  for (const auto& layer : arguments_) {
+    result.arguments_.push_back(layer);
+    if (auto members = object_in(layer, key)) result.arguments_.push_back(std::move(members));
+  }
+  return result;
+}
+
+ProcessorSettings ProcessorSettings::within(const std::string& key) const {
+  ProcessorSettings result(fmt::format("{}.{}", arguments_name_, key));
+  for (const auto& layer : arguments_) {
+    if (auto members = object_in(layer, key)) result.arguments_.push_back(std::move(members));
+  }
   return result;
 }
 
 void ProcessorSettings::allow_arguments(std::initializer_list<std::string_view> keys) const {
-  for (const auto& [key, value] : arguments_->items()) {
-    if (std::ranges::find(keys, key) != keys.end()) continue;
-    throw MediaError("{}: {} is not supported. This model takes: {}.", kArguments,
-                     abridged(key, kMaxQuotedValue), fmt::join(keys, ", "));
+  for (const auto& layer : arguments_) {
+    for (const auto& [key, value] : layer->items()) {
+      if (std::ranges::find(keys, key) != keys.end()) continue;
+      throw MediaError("{}: {} is not supported. This model takes: {}.", arguments_name_,
+                       abridged(key, kMaxQuotedValue), fmt::join(keys, ", "));
+    }
   }
 }
 
-bool ProcessorSettings::is_argument(const std::string& key) const {
-  return find_member(*arguments_, key) != nullptr;
+// A null among the arguments takes back the earlier ones.
+ProcessorSettings::Place ProcessorSettings::place_of(const std::string& key) const {
+  for (auto layer = static_cast<int>(arguments_.size()); layer > 0; --layer) {
+    if (const Json* value = find_path(*arguments_[layer - 1], key)) return {value, layer};
+    if (arguments_[layer - 1]->contains(key)) break;
+  }
+  const Json* value = saved_ ? find_path(*saved_, key) : nullptr;
+  return {value, value != nullptr ? 0 : -1};
 }
 
-const Json* ProcessorSettings::find(const std::string& key) const {
-  return find_member(is_argument(key) ? *arguments_ : *saved_, key);
+bool ProcessorSettings::is_argument(const std::string& key) const { return place_of(key).layer > 0; }
+
+std::string ProcessorSettings::latest(std::initializer_list<std::string> keys) const {
+  return *std::ranges::max_element(keys, {}, [&](const std::string& key) { return place_of(key).layer; });
 }
 
 bool ProcessorSettings::flag(const std::string& key, bool fallback) const {
@@ -83,6 +124,14 @@ int ProcessorSettings::count(const std::string& key, int fallback, int most) con
 
 std::string ProcessorSettings::text(const std::string& key) const {
   return JsonSetting(*this, key, find(key)).string_or("");
+}
+
+std::vector<double> ProcessorSettings::numbers(const std::string& key) const {
+  const Json* value = find(key);
+  if (value == nullptr) return {};
+  if (!value->is_array()) return {number(key, 0)};
+  if (!std::ranges::all_of(*value, &Json::is_number)) reject(key, "it must hold only numbers");
+  return value->get<std::vector<double>>();
 }
 
 std::array<double, 3> ProcessorSettings::colour(const std::string& key,
@@ -139,7 +188,7 @@ void ProcessorSettings::reject(const std::string& key, std::string_view reason) 
   const Json* value = find(key);
   const std::string problem =
       fmt::format("{} is {}, but {}.", key, value ? abridged(*value, kMaxQuotedValue) : "not set", reason);
-  if (is_argument(key)) throw MediaError("{}: {}", kArguments, problem);
+  if (is_argument(key)) throw MediaError("{}: {}", arguments_name_, problem);
   throw ModelError("{}: {}", source_, problem);
 }
 

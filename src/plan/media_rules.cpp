@@ -28,7 +28,11 @@ std::optional<int> stated_limit(const Encoder& encoder, const EngineOptions& opt
 }
 
 bool loads_encoder(const Model& model, const EngineOptions& options) {
-  return model.encoder && stated_limit(*model.encoder, options) != 0;
+  if (!model.encoder) return false;
+  const auto videos = options.limit_mm_per_prompt.find("video");
+  const bool allows_videos = videos == options.limit_mm_per_prompt.end() || videos->second > 0;
+  return stated_limit(*model.encoder, options) != 0 ||
+         (model.encoder->spec.video_frames > 0 && allows_videos);
 }
 
 bool encodes_on_gpus(const EngineOptions& options) {

@@ -35,6 +35,7 @@ void describe_media(const EngineOptions& engine, const FrontendOptions& frontend
   json["mm_encoder_cache_pieces"] = or_null(engine.mm_encoder_cache_pieces);
   json["media_pool_bytes"] = engine.media_pool_bytes;
   json["mm_processor_kwargs"] = frontend.mm_processor_kwargs;
+  json["media_io_kwargs"] = frontend.media_io_kwargs;
   json["trust_request_special_tokens"] = frontend.trust_request_special_tokens;
   json["max_media_bytes"] = frontend.max_media_bytes;
   json["allowed_local_media_path"] = frontend.allowed_local_media_path.string();

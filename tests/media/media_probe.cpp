@@ -49,6 +49,12 @@ MediaSpec spec_of(const std::vector<int>& numbers) {
                  .max_tiles = numbers[2],
                  .mel_bins = numbers[3],
                  .max_frames = numbers[4]};
+  if (spec.family == MediaFamily::kQwen25Vl || spec.family == MediaFamily::kQwen3Vl) {
+    spec.token_per_tile = true;
+    spec.video_frames = 2;
+    spec.tokens_per_second = spec.family == MediaFamily::kQwen25Vl ? 2 : 0;
+    return spec;
+  }
   for (int rows = 1; rows <= spec.max_tiles; ++rows) {
     for (int columns = 1; rows * columns <= spec.max_tiles; ++columns)
       spec.aspect_ratios.emplace_back(rows, columns);
@@ -80,36 +86,63 @@ class Probe {
       spec_ = spec_of(numbers);
       processor_.emplace(text, spec_);
       reply("ok", "null");
+    } else if (command == "io") {
+      io_arguments_ = text;
+      reply("ok", "null");
+    } else if (command == "bounds") {
+      const MediaProcessor processor = processor_.value().with(text);
+      reply("ok", fmt::format("[{}, {}]", processor.most_image_pixels(), processor.most_frame_pixels()));
     } else if (command == "decode") {
-      decode(numbers[0] != 0);
+      decode(numbers[0] != 0, std::span(numbers).subspan(1, numbers.size() - 2));
     } else {
       prepare(request);
     }
   }
 
  private:
+  // The numbers are the frames' count, width and height. The metadata follows their pixels.
+  static PreparedMedia from_frames(const MediaProcessor& processor, const Request& request) {
+    const ImageSize size{request.numbers[1], request.numbers[2]};
+    const std::string_view payload = *request.payload;
+    const auto source = [&](int frame) {
+      const std::string_view rgb = payload.substr(frame * size.rgb_bytes(), size.rgb_bytes());
+      return ImageSource::of_pixels({rgb.begin(), rgb.end()}, size.width, size.height);
+    };
+    return processor.from_frames({request.numbers[0], source},
+                                 payload.substr(request.numbers[0] * size.rgb_bytes()));
+  }
+
   void prepare(const Request& request) {
     const auto& [command, numbers, text, payload] = request;
-    const MediaProcessor processor = processor_.value().with(text);
-    prepared_ = command == "file" ? processor.from_file(payload)
+    const MediaProcessor processor = processor_.value().with(text, io_arguments_);
+    prepared_ = command == "file"     ? processor.from_file(payload)
+                : command == "video"  ? processor.from_video_file(payload)
+                : command == "frames" ? from_frames(processor, request)
                 : command == "pixels"
                     ? processor.from_pixels(request.values<uint8_t>(), numbers[0], numbers[1])
                 : command == "values" ? processor.from_values(request.values<float>())
                                       : processor.from_samples(request.values<float>(), numbers[0]);
-    const auto& [item, rows, columns] = prepared_;
+    const auto& [item, rows, columns, seconds, index_bytes] = prepared_;
     std::vector<std::string> pieces;
     pieces.reserve(item.pieces.size());
-    for (const Piece piece : item.pieces)
+    std::vector<int> times;
+    for (const Piece piece : item.pieces) {
       pieces.push_back(fmt::format("[{}, {}]", piece.length, piece.variant));
-    reply("ok", fmt::format(
-                    R"({{"digest": "{:02x}", "pieces": [{}], "grid": [{}, {}], "decoding_bytes": {}}})",
-                    fmt::join(item.digest, ""), fmt::join(pieces, ", "), rows, columns, item.decoding_bytes));
+      times.push_back(piece.time);
+    }
+    reply("ok",
+          fmt::format(R"({{"digest": "{:02x}", "pieces": [{}], "grid": [{}, {}], "decoding_bytes": {}, )"
+                      R"("times": [{}], "seconds": [{}]}})",
+                      fmt::join(item.digest, ""), fmt::join(pieces, ", "), rows, columns, item.decoding_bytes,
+                      fmt::join(times, ", "), fmt::join(seconds, ", ")));
   }
 
-  void decode(bool send_values) const {
+  // Without `pieces`, all of them in order.
+  void decode(bool send_values, std::span<const int> pieces) const {
     const PieceReader read = prepared_.item.decode();
     std::string all;
-    for (int piece = 0; piece < std::ssize(prepared_.item.pieces); ++piece) {
+    for (size_t i = 0; i < (pieces.empty() ? prepared_.item.pieces.size() : pieces.size()); ++i) {
+      const int piece = pieces.empty() ? static_cast<int>(i) : pieces[i];
       // Whatever the reader leaves unwritten shows.
       std::vector<float> values(spec_.values_of(prepared_.item.pieces[piece]), 1e30F);
       read(piece, values);
@@ -118,6 +151,7 @@ class Probe {
     reply("ok", "null", all);
   }
 
+  std::string io_arguments_;
   MediaSpec spec_;
   std::optional<MediaProcessor> processor_;
   PreparedMedia prepared_;

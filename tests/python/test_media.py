@@ -150,7 +150,8 @@ def test_more_images_than_the_host_pool_holds(load, media_model):
         ({"image": image_file(PICTURE, "PNG")[:-900]}, "damaged or cut short"),
         ({"image": Image.open(io.BytesIO(image_file(PICTURE, "PNG")[:-900]))}, "cannot be decoded"),
         ({"audio": (CLIP, 16000)}, "takes only text and image"),
-        ({"video": []}, "'video'"),
+        ({"video": [PICTURE]}, "has video input, and this model takes only text and image"),
+        ({"smell": []}, "'smell'"),
     ],
 )
 def test_bad_media_is_refused(llava, media, message):

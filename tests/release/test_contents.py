@@ -46,13 +46,16 @@ def test_the_plugin_has_machine_code_for_every_architecture(unpacked, toolchain)
     assert zstd_frame not in plugin.read_bytes(), "drivers before 550 cannot unpack it"
 
 
-def test_only_the_c_runtime_and_mpi_come_from_the_system(binaries):
+def test_only_the_c_runtime_mpi_and_ffmpeg_come_from_the_system(binaries):
     bundled = {binary.name for binary in binaries}
-    assert not [name for name in bundled if re.match(r"lib(mpi|cuda)\b", name)]
+    assert not [name for name in bundled if re.match(r"lib(mpi|cuda|av[a-z]+|swscale)\b", name)]
+    assert bundled >= {f"libtenon_ffmpeg{version}.so" for version in range(58, 64)}
     for binary in binaries:
         system = r"(lib(c|m|dl|rt|pthread|resolv|gcc_s)|ld-linux-x86-64)\.so\.\d"
         if binary.name == "libtenon_mpi.so":
             system += r"|libmpi\.so\.40"
+        if binary.name.startswith("libtenon_ffmpeg"):
+            system += r"|lib(avformat|avcodec|avutil|swscale)\.so\.\d+"
         for name in re.findall(r"NEEDED +(\S+)", run("objdump", "--private-headers", binary)):
             assert name in bundled or re.fullmatch(system, name), (binary.name, name)
 

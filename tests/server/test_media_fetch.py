@@ -145,7 +145,7 @@ def test_nothing_is_fetched_for_a_request_with_a_bad_part(llava, site):
     good = site.part("/png/0")
     for parts, fields, reason in [
         ([good] * 4, {}, "the limit is 3"),
-        ([good, {"type": "video_url"}], {}, "video_url"),
+        ([good, {"type": "file"}], {}, "has the type file"),
         ([good, url_part(site.url, "audio_url")], {}, "takes only text and image"),
         ([good, url_part(f"http://localhost:{site.server_port}/png/0")], {}, "--allowed-media-domains"),
         ([good, url_part(f"http://127.0.0.1@localhost:{site.server_port}/png/0")], {}, "localhost is not"),

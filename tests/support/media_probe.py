@@ -9,7 +9,17 @@ import numpy as np
 
 from support.paths import probe
 
-FAMILIES = ["llava", "mllama", "idefics3", "ultravox", "whisper", "gemma3", "gemma4"]
+FAMILIES = [
+    "llava",
+    "mllama",
+    "idefics3",
+    "ultravox",
+    "whisper",
+    "gemma3",
+    "gemma4",
+    "qwen2.5-vl",
+    "qwen3-vl",
+]
 
 
 class MediaError(Exception):
@@ -66,7 +76,7 @@ class MediaProbe:
 
     def load(self, family, folder, tile=32, tiles=None, bins=80, frames=3000):
         is_audio = family in ("ultravox", "whisper")
-        tiles = tiles or {"mllama": 4, "gemma4": 280}.get(family, 1)
+        tiles = tiles or {"mllama": 4, "gemma4": 280, "qwen2.5-vl": 16384, "qwen3-vl": 16384}.get(family, 1)
         shape = (0, 1, bins, frames) if is_audio else (tile, tiles, 0, 0)
         self.ask("model", FAMILIES.index(family), *shape, text=folder)
 
@@ -84,5 +94,18 @@ class MediaProbe:
     def process_item(self, item, **arguments):
         """As `prepare`, with the `values` of all pieces, end to end."""
         prepared = self.prepare(item, **arguments)
-        prepared.values = np.frombuffer(self.ask("decode", 1)[1], np.float32)
+        prepared.values = self.values()
         return prepared
+
+    def prepare_video(self, video, metadata=None, **arguments):
+        """A file's bytes, or an array of frames."""
+        words, payload = ["video"], video
+        if isinstance(video, np.ndarray):
+            count, height, width, _ = video.shape
+            words = ["frames", count, width, height]
+            payload = video.tobytes() + (b"" if metadata is None else json.dumps(metadata).encode())
+        return SimpleNamespace(**self.ask(*words, text=json.dumps(arguments), payload=payload)[0])
+
+    def values(self, *pieces):
+        """Of these pieces of the last item, or of all, end to end."""
+        return np.frombuffer(self.ask("decode", 1, *pieces)[1], np.float32)

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "frontend/launch/job_launch.h"
+#include "frontend/launch/media_setup.h"
 #include "hub/hub.h"
 #include "hub/linked_models.h"
 #include "ranks/devices.h"
@@ -18,12 +19,17 @@ namespace fs = std::filesystem;
 struct Configuration {
   Configuration(const ServeSettings& settings, const fs::path& model_folder)
       : folder(model_folder),
-        links(settings.serve.model, model_folder, settings.serve.engine.hf_overrides, settings.hub) {}
+        links(settings.serve.model, model_folder, settings.serve.engine.hf_overrides, settings.hub),
+        frontend(settings.serve.frontend) {}
 
-  PlanReport plan(EngineOptions options) const {
+  // With what only the model's files can say.
+  EngineOptions completed(EngineOptions options) const {
     options.linked_models = links.folders();
-    return report_plan(folder, options);
+    options.mm_max_pixels = most_pixels_of_piece(folder, options, frontend);
+    return options;
   }
+
+  PlanReport plan(const EngineOptions& options) const { return report_plan(folder, completed(options)); }
 
   void require_fit(const EngineOptions& options) const {
     if (const PlanReport report = plan(options); !report.fits) throw UsageError("{}", refusal_of(report));
@@ -31,6 +37,7 @@ struct Configuration {
 
   fs::path folder;
   LinkedModels links;
+  FrontendOptions frontend;
 };
 
 bool takes_audio(const EngineOptions& options) {
@@ -100,7 +107,7 @@ ModelFolders gather_model(const ServeSettings& settings) {
   if (parts.weights) {
     configuration->links.fetch_weights(takes_audio(engine), [&] { configuration->require_fit(engine); });
   }
-  found.options.engine.linked_models = configuration->links.folders();
+  found.options.engine = configuration->completed(found.options.engine);
   if (Job* job = Job::current()) send_configuration(*job, settings, found);
   return found;
 }

@@ -55,8 +55,8 @@ std::string shown_text(const Frontend& frontend, const Shield& placeholders, boo
 }
 
 // What the application and the model wrote may hold control tokens on purpose.
-Json shown_message(const Frontend& frontend, const Message& message,
-                   const std::vector<std::string>& placeholders, const Shield& shield) {
+Json shown_message(const Frontend& frontend, const Message& message, const Placeholders& placeholders,
+                   const Shield& shield) {
   const bool is_trusted =
       message.role == "system" || message.role == "developer" || message.role == "assistant";
   const auto show = [&](std::string_view text, size_t media = 0) {
@@ -93,9 +93,9 @@ std::string render_messages(const Frontend& frontend, const Field& request, cons
   const Field messages = request["messages"];
   std::vector<Message> given(messages.size());
   for (size_t i = 0; i < given.size(); ++i) given[i] = read_message(messages, i);
-  const std::vector<std::string> placeholders = placeholder_spellings(frontend);
+  const Placeholders placeholders = placeholders_of(frontend);
   const FittedMessages fitted(chat_template, variables, std::move(given), placeholders);
-  const Shield shield(placeholders);
+  const Shield shield(placeholders.spellings);
   if (request["tools"] && request["tools"].size() > 0) {
     if (fitted.drops_tools() && leaves_choice_to_model(request)) {
       request["tools"].reject(

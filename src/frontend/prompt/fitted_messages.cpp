@@ -60,7 +60,7 @@ Message take_text(Message& message) {
 }  // namespace
 
 FittedMessages::FittedMessages(const ChatTemplate& chat_template, const Json& variables, Messages messages,
-                               const std::vector<std::string>& placeholders)
+                               const Placeholders& placeholders)
     : wants_lists_(chat_template.wants_content_parts(static_cast<bool>(Field(variables)["tools"]))),
       messages_(first_form(chat_template, std::move(messages), wants_lists_)),
       trial_(chat_template, variables, messages_, placeholders) {

@@ -14,7 +14,7 @@ class FittedMessages {
  public:
   // Throws a RequestError that names the message for which there is no such form.
   FittedMessages(const ChatTemplate& chat_template, const Json& variables, std::vector<Message> messages,
-                 const std::vector<std::string>& placeholders);
+                 const Placeholders& placeholders);
 
   const std::vector<Message>& messages() const { return messages_; }
   bool drops_tools() const { return trial_.drops_tools; }

@@ -11,13 +11,14 @@
 #include "frontend/prompt/downloads.h"
 #include "media/processor.h"
 
-// The images and clips in a request's messages. The functions throw RequestError, PoolIsBusy or PoolIsFull.
+// The images, videos and clips in a request's messages. The functions throw RequestError, PoolIsBusy or
+// PoolIsFull.
 namespace tenon {
 
-// "image" or "audio", if this part of a message's content is one.
+// "image", "video" or "audio", if this part of a message's content is one.
 std::optional<std::string_view> modality_of(const Field& part);
 
-// The model's processor under the request's mm_processor_kwargs; none for a text model.
+// The model's processor under the request's mm_processor_kwargs and media_io_kwargs; none for a text model.
 std::optional<MediaProcessor> processor_for(const Frontend& frontend, const Field& request);
 
 // Checks every media part, and lists what has to be fetched.

@@ -1,27 +1,23 @@
 #include "frontend/prompt/media_prompt.h"
 
 #include <algorithm>
+#include <array>
+#include <boost/algorithm/string/replace.hpp>
+#include <deque>
+#include "frontend/prompt/placeholders.h"
 
 namespace tenon {
 namespace {
 
 constexpr TokenId kNoToken = -1;
 
-// The stretches of `text` before, between and after its placeholders.
-template <typename Visit>
-void split(std::string_view text, const std::vector<std::string>& spellings, const Visit& visit) {
-  size_t begin = 0;
-  for (size_t at = 0; at < text.size();) {
-    const auto found = std::ranges::find_if(
-        spellings, [&](const std::string& spelling) { return text.substr(at).starts_with(spelling); });
-    if (found == spellings.end()) {
-      ++at;
-      continue;
-    }
-    visit(text.substr(begin, at - begin));
-    begin = at += found->size();
-  }
-  visit(text.substr(begin));
+bool is_video(const PreparedMedia& media) { return media.item.is_video(); }
+
+void check_media_counts(const EngineLimits& limits, const std::vector<PreparedMedia>& media,
+                        std::string_view field) {
+  const size_t videos = std::ranges::count_if(media, is_video);
+  check_media_count(limits, "video", videos, field);
+  check_media_count(limits, limits.media ? limits.media->modality() : "image", media.size() - videos, field);
 }
 
 class Placer {
@@ -31,10 +27,13 @@ class Placer {
         spec_(*frontend.engine().limits().media),
         rules_(frontend.media_processor().value().placeholders()),
         marker_(rules_.image_marker.value_or(spec_.placeholder)),
-        spellings_(placeholder_spellings(frontend)),
+        placeholders_(placeholders_of(frontend)),
         media_(std::move(media)),
         lease_(lease),
-        field_(field) {}
+        field_(field) {
+    if (spec_.has_any_size())
+      std::ranges::for_each(media_, [&](const PreparedMedia& one) { check_length(one); });
+  }
 
   Prompt from_text(std::string text, std::optional<bool> add_special_tokens) {
     if (spec_.is_audio()) return from_audio_text(text, add_special_tokens.value_or(false));
@@ -44,12 +43,22 @@ class Placer {
       insert_start_token(text);
       adds = false;
     }
+    if (takes_video()) {
+      std::vector<bool> markers;
+      split_at_placeholders(text, spellings_, [&](std::string_view, std::string_view marker) {
+        if (!marker.empty()) markers.push_back(marker == placeholders_.video);
+      });
+      if (follow(markers) && rules_.video_frame_encloses_pieces) {
+        boost::replace_all(text, placeholders_.before + placeholders_.video + placeholders_.after,
+                           placeholders_.video);
+      }
+    }
     const bool frames = lacks_frames(count_placeholders(text, spellings_), [&] {
       return text.find(name_of(spec_.placeholder)) != std::string::npos;
     });
     // A frame's text may merge with the text around it, so they are tokenized together.
     if (frames) text = with_frames(text);
-    return expand(encode(text, adds), spec_.placeholder, frames);
+    return expand(with_one_placeholder(encode(text, adds)), spec_.placeholder, frames);
   }
 
   Prompt from_ids(std::vector<TokenId> ids) {
@@ -59,9 +68,25 @@ class Placer {
       }
       return expand(ids, kNoToken, false);
     }
+    if (takes_video()) {
+      std::vector<bool> markers;
+      for (const TokenId id : ids) {
+        if (id == marker_ || id == spec_.video_placeholder) markers.push_back(id != marker_);
+      }
+      if (follow(markers) && rules_.video_frame_encloses_pieces) {
+        boost::replace_all(ids, std::array{spec_.image_start, spec_.video_placeholder, spec_.image_end},
+                           std::array{spec_.video_placeholder});
+      }
+      ids = with_one_placeholder(std::move(ids));
+    }
     const bool frames = lacks_frames(std::ranges::count(ids, marker_),
                                      [&] { return std::ranges::count(ids, spec_.placeholder) > 0; });
-    return expand(frames ? with_frames(ids) : ids, spec_.placeholder, frames);
+    // A bare run of placeholders needs no tokenizer.
+    if (!frames || (takes_video() &&
+                    std::ranges::all_of(media_, &std::vector<double>::empty, &PreparedMedia::seconds))) {
+      return expand(ids, spec_.placeholder, false);
+    }
+    return expand(with_one_placeholder(with_frames(ids)), spec_.placeholder, true);
   }
 
  private:
@@ -72,11 +97,67 @@ class Placer {
     return tokenize(tokenizer(), text, add_special_tokens, lease_, field_);
   }
 
+  bool takes_video() const { return spec_.video_frames > 0; }
+
+  size_t tokens_of(const PreparedMedia& media) const {
+    size_t tokens = 0;
+    for (const Piece piece : media.item.pieces) tokens += spec_.tokens_of(piece);
+    return tokens;
+  }
+
+  // Before any of its ids is made, and with the remedy that is its own.
+  void check_length(const PreparedMedia& media) const {
+    const int most = frontend_.engine().limits().max_model_len;
+    if (std::cmp_less(tokens_of(media), most)) return;
+    throw RequestError(
+        std::string(field_),
+        "{} has {} of {} tokens, but this model's maximum context length is {} tokens. Lower {} in "
+        "mm_processor_kwargs, or start with a larger --max-model-len",
+        field_, is_video(media) ? "a video" : "an image", tokens_of(media), most,
+        is_video(media) ? "fps, max_frames or max_pixels" : "max_pixels");
+  }
+
+  // Deals the images and the videos to `markers`, each of which says whether it is a video's. Returns whether
+  // there is one for each item, and not already one for each position.
+  bool follow(const std::vector<bool>& markers) {
+    std::array<std::deque<PreparedMedia>, 2> waiting;
+    std::array<size_t, 2> positions{};
+    const bool is_expanded = markers.size() != media_.size();
+    for (PreparedMedia& media : std::exchange(media_, {})) {
+      const size_t kind = is_video(media) ? 1 : 0;
+      positions[kind] += tokens_of(media);
+      waiting[kind].push_back(std::move(media));
+    }
+    const auto count = [&](size_t kind) {
+      return static_cast<size_t>(std::ranges::count(markers, kind == 1));
+    };
+    if (!is_expanded || count(0) != positions[0] || count(1) != positions[1]) {
+      if (count(0) != waiting[0].size()) reject_count(count(0), marker_, "image", waiting[0].size());
+      if (count(1) != waiting[1].size())
+        reject_count(count(1), spec_.video_placeholder, "video", waiting[1].size());
+    }
+    for (auto marker = markers.begin(); marker != markers.end();) {
+      std::deque<PreparedMedia>& items = waiting[*marker ? 1 : 0];
+      const auto run = static_cast<ptrdiff_t>(is_expanded ? tokens_of(items.front()) : 1);
+      if (std::count(marker, marker + run, *marker) != run) reject_runs(run);
+      marker += run;
+      media_.push_back(std::move(items.front()));
+      items.pop_front();
+    }
+    return !is_expanded;
+  }
+
+  // Once the items are in order, an image's placeholder can stand for a video's.
+  std::vector<TokenId> with_one_placeholder(std::vector<TokenId> ids) const {
+    if (takes_video()) std::ranges::replace(ids, spec_.video_placeholder, spec_.placeholder);
+    return ids;
+  }
+
   Prompt from_audio_text(std::string_view text, bool add_special_tokens) {
     if (const size_t found = count_placeholders(text, spellings_); found != media_.size())
       reject_count(found, kNoToken);
     std::vector<TokenId> ids;
-    split(text, spellings_, [&](std::string_view stretch) {
+    split_at_placeholders(text, spellings_, [&](std::string_view stretch, std::string_view) {
       std::ranges::copy(encode(stretch, std::exchange(add_special_tokens, false)), std::back_inserter(ids));
       ids.push_back(kNoToken);
     });
@@ -108,7 +189,7 @@ class Placer {
   std::string with_frames(std::string_view text) const {
     std::string result;
     auto next = media_.begin();
-    split(text, spellings_, [&](std::string_view stretch) {
+    split_at_placeholders(text, spellings_, [&](std::string_view stretch, std::string_view) {
       result += stretch;
       if (next != media_.end()) result += frame_of(*next++);
     });
@@ -148,7 +229,7 @@ class Placer {
     size_t positions = 0;
     for (const PreparedMedia& prepared : media_) {
       pieces += prepared.item.pieces.size();
-      for (const Piece piece : prepared.item.pieces) positions += spec_.tokens_of(piece);
+      positions += tokens_of(prepared);
     }
     const auto found = static_cast<size_t>(std::ranges::count(ids, marker));
     const bool expanded = found != (for_each_piece ? pieces : media_.size());
@@ -168,13 +249,11 @@ class Placer {
           const auto run = std::find(rest, ids.end(), marker);
           prompt.ids.insert(prompt.ids.end(), rest, run);
           rest = run + (expanded ? tokens : 1);
-          if (std::count(run, rest, marker) != rest - run) {
-            throw RequestError(std::string(field_), "{} has placeholders that are not in runs of {}", field_,
-                               tokens);
-          }
+          if (std::count(run, rest, marker) != rest - run) reject_runs(tokens);
         }
         placed.positions.push_back(static_cast<int>(prompt.ids.size()));
-        prompt.ids.insert(prompt.ids.end(), tokens, filler);
+        prompt.ids.insert(prompt.ids.end(), tokens,
+                          placed.item->is_video() ? spec_.video_placeholder : filler);
       }
     }
     prompt.ids.insert(prompt.ids.end(), rest, ids.end());
@@ -195,21 +274,30 @@ class Placer {
     return 0;
   }
 
+  [[noreturn]] void reject_runs(ptrdiff_t tokens) const {
+    throw RequestError(std::string(field_), "{} has placeholders that are not in runs of {}", field_, tokens);
+  }
+
   [[noreturn]] void reject_count(size_t found, TokenId token) const {
+    reject_count(found, token, spec_.modality(), media_.size());
+  }
+
+  [[noreturn]] void reject_count(size_t found, TokenId token, std::string_view modality, size_t items) const {
     const std::string name = spellings_.empty()  ? fmt::format("id {}", token)
                              : token == kNoToken ? spellings_.front()
                                                  : std::string(name_of(token));
     throw RequestError(std::string(field_),
                        "the prompt has {} of the placeholder {}, and the number of {} items is {}. Each item "
                        "needs exactly one",
-                       found, name, spec_.modality(), media_.size());
+                       found, name, modality, items);
   }
 
   const Frontend& frontend_;
   const MediaSpec& spec_;
   const PlaceholderRules& rules_;
   const TokenId marker_;  // of an image
-  const std::vector<std::string> spellings_;
+  const Placeholders placeholders_;
+  const std::vector<std::string>& spellings_ = placeholders_.spellings;
   std::vector<PreparedMedia> media_;
   WorkLease& lease_;
   const std::string_view field_;
@@ -217,35 +305,37 @@ class Placer {
 
 }  // namespace
 
-std::vector<std::string> placeholder_spellings(const Frontend& frontend) {
-  const std::optional<MediaSpec>& spec = frontend.engine().limits().media;
-  if (!spec) return {};
-  const PlaceholderRules& rules = frontend.media_processor().value().placeholders();
-  if (spec->is_audio()) return rules.audio_markers;
-  const Tokenizer* tokenizer = frontend.tokenizer();
-  const TokenId marker = rules.image_marker.value_or(spec->placeholder);
-  if (tokenizer == nullptr || tokenizer->token_name(marker).empty()) return {};
-  return {std::string(tokenizer->token_name(marker))};
-}
-
-size_t count_placeholders(std::string_view text, const std::vector<std::string>& spellings) {
-  size_t stretches = 0;
-  split(text, spellings, [&](std::string_view) { ++stretches; });
-  return stretches - 1;
-}
-
-void check_media_count(const EngineLimits& limits, size_t count, std::string_view field) {
-  if (std::cmp_less_equal(count, limits.max_media_items)) return;
+void check_media_count(const EngineLimits& limits, std::string_view modality, size_t count,
+                       std::string_view field) {
+  if (count == 0) return;
   if (!limits.media) throw RequestError(std::string(field), "this model takes only text");
-  throw RequestError(std::string(field),
-                     "the number of {} items is {}, and the limit is {} (--limit-mm-per-prompt)",
-                     limits.media->modality(), count, limits.max_media_items);
+  if (!takes_modality(limits, modality)) {
+    throw RequestError(std::string(field), "{} has {} input, and this model takes only {}", field, modality,
+                       modalities_of(limits));
+  }
+  if (const int most = modality == "video" ? limits.max_videos : limits.max_media_items;
+      std::cmp_greater(count, most)) {
+    throw RequestError(std::string(field),
+                       "the number of {} items is {}, and the limit is {} (--limit-mm-per-prompt)", modality,
+                       count, most);
+  }
+}
+
+bool takes_modality(const EngineLimits& limits, std::string_view modality) {
+  return limits.media &&
+         (modality == limits.media->modality() || (modality == "video" && limits.media->video_frames > 0));
+}
+
+std::string modalities_of(const EngineLimits& limits) {
+  if (!limits.media) return "text";
+  return takes_modality(limits, "video") ? "text, image and video"
+                                         : fmt::format("text and {}", limits.media->modality());
 }
 
 Prompt prompt_from_text(const Frontend& frontend, std::string text, std::optional<bool> add_special_tokens,
                         std::vector<PreparedMedia> media, WorkLease& lease, std::string_view field) {
   const EngineLimits& limits = frontend.engine().limits();
-  check_media_count(limits, media.size(), field);
+  check_media_counts(limits, media, field);
   lease.add(text.capacity(), field);
   if (!limits.media) {
     return {tokenize(frontend.tokenizer_for(field), text, add_special_tokens.value_or(false), lease, field),
@@ -260,7 +350,7 @@ Prompt prompt_from_text(const Frontend& frontend, std::string text, std::optiona
 Prompt prompt_from_ids(const Frontend& frontend, std::vector<TokenId> ids, std::vector<PreparedMedia> media,
                        WorkLease& lease, std::string_view field) {
   const EngineLimits& limits = frontend.engine().limits();
-  check_media_count(limits, media.size(), field);
+  check_media_counts(limits, media, field);
   const std::optional<MediaProcessor>& processor = frontend.media_processor();
   if (media.empty() && !(processor && processor->placeholders().marker_needs_image)) return {std::move(ids)};
   if (std::ranges::count(ids, kNoToken) > 0) {

@@ -102,6 +102,10 @@ std::string decode_data_url(std::string_view url) {
                                                   : decode_base64(percent_decoded(data));
 }
 
+std::optional<std::string_view> frame_list_in(std::string_view url) {
+  return skip(url, "data:video/jpeg;base64,") ? std::optional(url) : std::nullopt;
+}
+
 fs::path resolve_file_url(std::string_view url, const fs::path& root) {
   if (root.empty()) throw MediaError("file: URLs need a server started with --allowed-local-media-path");
   skip(url, "file:");

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -16,6 +17,10 @@ std::string decode_base64(std::string_view text);
 
 // The bytes of a data: URL, whatever its label says that they are.
 std::string decode_data_url(std::string_view url);
+
+// What follows the label of vLLM's data:video/jpeg;base64, which is frames in base64 with commas between
+// them.
+std::optional<std::string_view> frame_list_in(std::string_view url);
 
 // The regular file that a file: URL names, with every link resolved. It must lie under `root`, which is
 // canonical, or empty to allow nothing.

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "frontend/prompt/media_parts.h"
-#include "frontend/prompt/media_prompt.h"
+
 #include "frontend/prompt/tool_messages.h"
 
 namespace tenon {
@@ -22,7 +22,8 @@ Part read_part(const Field& part) {
   };
   if (type == "text" || type == "input_text" || type == "output_text") return text_in("text");
   if (type == "refusal" || type == "thinking") return text_in(type);
-  part.reject("has the type {:.100}, and Tenon supports text, image_url, audio_url and input_audio", type);
+  part.reject(
+      "has the type {:.100}, and Tenon supports text, image_url, video_url, audio_url and input_audio", type);
 }
 
 std::vector<Part> read_content(const Field& content) {
@@ -48,14 +49,25 @@ Json content_as_list(const Message& message, const TextForTemplate& show) {
 }
 
 // As in vLLM, the placeholders that the text lacks go before it, each on a line of its own.
-std::string content_as_string(const Message& message, const std::vector<std::string>& placeholders,
+std::string content_as_string(const Message& message, const Placeholders& placeholders,
                               const TextForTemplate& show) {
   const size_t media = message.parts.size() - std::ranges::count_if(message.parts, &Part::is_text);
   std::string text = show(message.text(), media);
-  if (media == 0 || placeholders.empty()) return text;
+  if (media == 0 || placeholders.spellings.empty()) return text;
+  size_t videos = placeholders.video.empty() ? 0 : count_placeholders(text, {placeholders.video});
+  size_t others = count_placeholders(text, placeholders.spellings) - videos;
   std::string missing;
-  for (size_t i = count_placeholders(text, placeholders); i < media; ++i)
-    missing += placeholders.front() + "\n";
+  for (const Part& part : message.parts) {
+    if (part.is_text()) continue;
+    const bool is_video = part.type == "video";
+    if (size_t& written = is_video ? videos : others; written > 0) {
+      --written;
+    } else {
+      missing +=
+          fmt::format("{}{}{}\n", placeholders.before,
+                      is_video ? placeholders.video : placeholders.spellings.front(), placeholders.after);
+    }
+  }
   if (text.empty() && !missing.empty()) missing.pop_back();
   return missing + text;
 }
@@ -99,7 +111,7 @@ Message read_message(const Field& messages, size_t index) {
   return message;
 }
 
-Json message_for_template(const Message& message, const std::vector<std::string>& placeholders,
+Json message_for_template(const Message& message, const Placeholders& placeholders,
                           const TextForTemplate& show) {
   Json result = Json::object();
   result["role"] = message.role;

@@ -7,13 +7,14 @@
 #include <vector>
 
 #include "frontend/field.h"
+#include "frontend/prompt/placeholders.h"
 
 // A request's messages, on their way to a chat template. The functions throw RequestError.
 namespace tenon {
 
 struct Message {
   struct Part {
-    std::string_view type;  // "text", "image" or "audio"
+    std::string_view type;  // "text", "image", "video" or "audio"
     std::string_view text;
 
     bool is_text() const { return type == "text"; }
@@ -42,8 +43,8 @@ Message read_message(const Field& messages, size_t index);
 // What a template is shown in place of a text, given how many of the placeholders in it stand for media.
 using TextForTemplate = std::function<std::string(std::string_view text, size_t media)>;
 
-// `placeholders` are the spellings of one, for content that is a string.
-Json message_for_template(const Message& message, const std::vector<std::string>& placeholders,
+// `placeholders` are for content that is a string.
+Json message_for_template(const Message& message, const Placeholders& placeholders,
                           const TextForTemplate& show);
 
 }  // namespace tenon

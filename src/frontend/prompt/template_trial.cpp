@@ -50,7 +50,7 @@ struct TagsOfMessage {
 }  // namespace
 
 TemplateTrial::TemplateTrial(const ChatTemplate& chat_template, Json variables,
-                             std::span<const Message> messages, const std::vector<std::string>& placeholders)
+                             std::span<const Message> messages, const Placeholders& placeholders)
     : outcomes(messages.size()) {
   Tags tags;
   if (const auto tools = variables.find("tools"); tools != variables.end() && tools->is_array() &&

@@ -21,7 +21,7 @@ struct TemplateTrial {
 
   // `variables` are all but the messages.
   TemplateTrial(const ChatTemplate& chat_template, Json variables, std::span<const Message> messages,
-                const std::vector<std::string>& placeholders);
+                const Placeholders& placeholders);
 
   // How many things go wrong; more than ever could if the template raises.
   size_t faults() const;

@@ -22,8 +22,9 @@ struct Tile {
 struct ImageLayout {
   std::vector<Resize> resizes;  // each works on the result of the one before
   std::vector<Piece> pieces;
-  std::vector<Tile> tiles;  // each piece takes the next `length` of these
-  int rows = 0;             // as in PreparedMedia
+  std::vector<Tile>
+      tiles;     // each piece takes the next `length` of these; none if the last result is the piece
+  int rows = 0;  // as in PreparedMedia
   int columns = 0;
 
   // Covers the latest result with tiles, row by row.
@@ -37,6 +38,7 @@ struct ImageRecipe {
   LevelTable levels;
   std::function<ImageLayout(ImageSize)> lay_out;  // may throw MediaError
   PlaceholderRules placeholders;
+  int64_t most_pixels = 0;  // of a piece, if the settings decide that
 };
 
 ImageRecipe llava_recipe(const ProcessorSettings& settings, const MediaSpec& spec);
@@ -44,6 +46,7 @@ ImageRecipe mllama_recipe(const ProcessorSettings& settings, const MediaSpec& sp
 ImageRecipe idefics3_recipe(const ProcessorSettings& settings, const MediaSpec& spec);
 ImageRecipe gemma3_recipe(const ProcessorSettings& settings, const MediaSpec& spec);
 ImageRecipe gemma4_recipe(const ProcessorSettings& settings, const MediaSpec& spec);
+ImageRecipe qwen_recipe(const ProcessorSettings& settings, const MediaSpec& spec);
 
 // The settings that the families share.
 

@@ -1,0 +1,43 @@
+# The FFmpeg plug-in, libtenon_ffmpegN.so, where N is the major version of the libavformat that it links. The first
+# video file loads it.
+
+set(TENON_FFMPEG AUTO CACHE STRING "ON, OFF, or AUTO to build the plug-in if FFmpeg is found")
+set(TENON_FFMPEG_PREFIXES "" CACHE STRING "Installations of FFmpeg to build one plug-in each for, in place of the system's")
+if(NOT TENON_FFMPEG OR CMAKE_CROSSCOMPILING)
+  return()
+endif()
+
+function(ffmpeg_plugin major headers libraries)
+  set(name tenon_ffmpeg${major})
+  add_library(${name} MODULE calls.cpp demuxer.cpp video_track.cpp)
+  target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
+  target_include_directories(${name} SYSTEM PRIVATE ${headers})
+  target_link_libraries(${name} PRIVATE ${libraries})
+  set_target_properties(${name} PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR} CXX_VISIBILITY_PRESET hidden)
+  set_property(GLOBAL APPEND PROPERTY TENON_PLUGINS ${name})
+  add_dependencies(tenon_media ${name})
+endfunction()
+
+set(names avformat avcodec avutil swscale)
+foreach(prefix IN LISTS TENON_FFMPEG_PREFIXES)
+  file(STRINGS ${prefix}/lib/pkgconfig/libavformat.pc version REGEX "^Version:")
+  string(REGEX MATCH "[0-9]+" major "${version}")
+  list(TRANSFORM names REPLACE ".+" "${prefix}/lib/lib\\0.so" OUTPUT_VARIABLE libraries)
+  ffmpeg_plugin(${major} ${prefix}/include "${libraries}")
+endforeach()
+if(TENON_FFMPEG_PREFIXES)
+  return()
+endif()
+
+# Asked again at every configuration, so that installing FFmpeg later is enough.
+unset(FFMPEG_FOUND CACHE)
+list(TRANSFORM names PREPEND lib)
+pkg_check_modules(FFMPEG QUIET ${names})
+if(FFMPEG_FOUND)
+  string(REGEX MATCH "[0-9]+" major ${FFMPEG_libavformat_VERSION})
+  ffmpeg_plugin(${major} "${FFMPEG_INCLUDE_DIRS}" "${FFMPEG_LINK_LIBRARIES}")
+elseif(TENON_FFMPEG STREQUAL "AUTO")
+  message(STATUS "The FFmpeg plug-in is left out, since FFmpeg was not found")
+else()
+  message(FATAL_ERROR "TENON_FFMPEG is on, and pkg-config does not find FFmpeg; install libavformat-dev and libswscale-dev")
+endif()
