@@ -317,7 +317,7 @@ TEST(Scheduler, NothingIsMisreadLeakedOrStarved) {
     MediaCacheConfig media{slots, kSlotRows, pages, slots > 0 && pages == 0 && pick(0, 2) == 0};
     if (slots > 0 && pages == 0 && !media.is_seen_whole && pick(0, 2) > 0) {
       media.block_rows = pick(1, 3);
-      media.blocks = ceil_div(kSlotRows - 1, media.block_rows) + pick(0, 4);
+      media.blocks = ceil_div(kSlotRows, media.block_rows) + pick(0, 4);
     }
     CacheConfig caches{kBlockSize, pick(0, 12), {}, pick(0, 3) > 0, media};
     for (int left = pick(1, 3); left > 0; --left) {

@@ -266,7 +266,7 @@ __device__ AttentionTask task_at(const Attention& op, int index) {
   const int most_rows = task_queries(op.cache.head_size) / op.task_heads;
   const int skipped = index % 2 * most_rows;
   task.first_row += skipped;
-  task.position += skipped;
+  if (op.causal) task.position += skipped;
   task.rows = clamped(task.rows - skipped, 0, most_rows);
   return task;
 }

@@ -69,8 +69,8 @@ class Problem {
   }
 
   // Without pages, it is causal.
-  void add_run(int rows, std::vector<VisiblePage> pages, Dice& dice) {
-    const int position = pages.empty() ? keys_[runs_.size()].rows() - rows : 0;
+  void add_run(int rows, std::vector<VisiblePage> pages, Dice& dice, int first_key = 0) {
+    const int position = pages.empty() ? keys_[runs_.size()].rows() - rows : first_key;
     runs_.push_back({Sheet::random(card_, rows, shape_.query_heads() * shape_.size, dice),
                      Range{0, rows} + rows_, position, std::move(pages)});
     rows_ += rows;
@@ -172,7 +172,7 @@ class Problem {
     double largest = 0;  // of the sums of a score's terms' magnitudes
     for (const auto [context, length] :
          causal() ? std::vector{VisiblePage{index, keys_[index].rows()}} : run.pages) {
-      for (int position = 0; position < length; ++position) {
+      for (int position = causal() ? 0 : run.position; position < length; ++position) {
         if (causal() && !shape_.sees(head, run.position + row, position, length)) continue;
         const auto [score, magnitude] = dot(query, keys_[context].values(position, columns));
         scores.push_back(shape_.soft_cap != 0 ? shape_.soft_cap * std::tanh(score / shape_.soft_cap) : score);
@@ -232,10 +232,11 @@ class Problem {
     const int page_segments = static_cast<int>(run.pages.size()) * ceil_div(longest(), kSegment);
     for (int first = rows.begin; first < rows.end; first += cut.task_rows) {
       AttentionTask task{run.rows.begin + first, std::min(cut.task_rows, rows.end - first),
-                         causal() ? run.position + first : 0, table};
+                         run.position + (causal() ? first : 0), table};
       const int oldest = shape_.window > 0 ? std::max(0, task.position + 1 - shape_.window) : 0;
       const int end = std::max(task.position + task.rows, image_end(run, first + task.rows - 1));
-      const Range segments{oldest / kSegment, causal() ? ceil_div(end, kSegment) : page_segments};
+      const Range segments{(causal() ? oldest : run.position) / kSegment,
+                           causal() ? ceil_div(end, kSegment) : page_segments};
       task.merge = static_cast<int>(work.merges.size());
       if (cut.task_segments > 0) work.merges.push_back({work.slots, segments.size()});
       for (task.end_segment = segments.begin; task.end_segment < segments.end; work.tasks.push_back(task)) {
@@ -375,6 +376,19 @@ TEST(AttentionKernel, Blocksparse) {
     shape.first_head = dice.between(0, 9);
     shape.window = dice.one_of({0, 0, 0, 100});
     check_random_length(card, shape, dice);
+  });
+}
+
+// Windows inside one segment and across two, and one that goes on through a whole segment.
+TEST(AttentionKernel, WindowsOfAPage) {
+  for_random_cases(4, [](Card& card, Dice& dice) {
+    constexpr int kLength = 2 * kSegment + 40;
+    Problem problem(card, random_shape(dice), {kLength}, dice);
+    const int first = dice.between(1, kSegment - 1);
+    for (const int end : {first + 1, kSegment + 9, kLength})
+      problem.add_run(dice.between(1, 20), {{0, end}}, dice, first);
+    problem.add_run(3, {{0, kLength}}, dice, kSegment + first);
+    problem.check(dice);
   });
 }
 
