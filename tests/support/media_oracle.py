@@ -216,6 +216,8 @@ class VisionReference:
     def logits(self, turn, generated):
         """The output follows from the cache, so a placeholder's id in it is an ordinary token."""
         inputs = self.inputs(turn).to(self.model.dtype)
+        if hasattr(self.model.model, "rope_deltas"):  # Qwen would go on from the last turn's images.
+            self.model.model.rope_deltas = None
         # LLaVA fails on feature layer 0 unless every hidden state is asked for.
         prompt = self.model(**inputs, use_cache=True, output_hidden_states=True)
         logits = [prompt.logits[0]]
