@@ -43,6 +43,9 @@ struct Bounds {
   int state_blocks = 0;  // of the pool, for one sequence's recurrent state
   int logged_rows = 0;   // see StateUse
 
+  // With a draft head: how many of each running sequence's latest hidden states are kept.
+  int recent_hidden = 0;
+
   int token_budget() const { return tokens - overrun; }
   int most_blocks(const CacheGroup& group) const { return group.most_blocks(max_length, tokens, block_size); }
   // A sequence's own state, and the snapshot from which it starts.
@@ -157,12 +160,20 @@ struct RankLayout {
   size_t encoder_cache_bytes = 0;
   size_t cache_bytes = 0;
 
+  // A draft head's store of hidden states comes last: a row for each block of the pool, which counts as
+  // cache, and then the recent ones.
+  size_t hidden_offset = 0;  // in the cache
+  size_t hidden_row_bytes = 0;
+  size_t recent_hidden_bytes = 0;
+
   StateView state(StateId id, std::byte* arena) const {
     StateView view = states[id];
     view.pool = reinterpret_cast<float*>(arena + arena_bytes + encoder_cache_bytes);
     return view;
   }
-  size_t total_bytes() const { return weights_bytes + arena_bytes + encoder_cache_bytes + cache_bytes; }
+  size_t total_bytes() const {
+    return weights_bytes + arena_bytes + encoder_cache_bytes + cache_bytes + recent_hidden_bytes;
+  }
 };
 
 }  // namespace tenon

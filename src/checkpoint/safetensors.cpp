@@ -96,7 +96,10 @@ std::optional<DType> FileTensor::float_type() const {
   return std::nullopt;
 }
 
-size_t FileTensor::element_bytes() const { return type.ends_with("32") ? 4 : type.ends_with("16") ? 2 : 1; }
+size_t FileTensor::element_bytes() const {
+  if (type.ends_with("64")) return sizeof(int64_t);
+  return type.ends_with("32") ? 4 : type.ends_with("16") ? 2 : 1;
+}
 
 std::string FileTensor::place() const {
   return stack.empty() ? fmt::format("{}: {}", path(), name)

@@ -29,10 +29,14 @@ bool are_equal(const FileTensor& a, const FileTensor& b) {
 
 }  // namespace
 
+const FileTensor* find_embeddings(const Safetensors& files) {
+  return find_ending(files, {"embed_tokens.weight", "wte.weight"});
+}
+
 bool has_own_head(const Safetensors& files) {
   const FileTensor* head =
       find_ending(files, {"lm_head.weight", "lm_head.qweight", "lm_head.weight_packed", "proj_out.weight"});
-  const FileTensor* embeddings = find_ending(files, {"embed_tokens.weight", "wte.weight"});
+  const FileTensor* embeddings = find_embeddings(files);
   return head != nullptr && embeddings != nullptr && !are_equal(*head, *embeddings);
 }
 

@@ -32,17 +32,6 @@ RequestUpdate ending_for(const std::exception_ptr& decoding_failure) {
   }
 }
 
-// Minus infinity is how a model bans a token.
-bool has_overflowed(std::span<const float> logits) {
-  const auto is_spoiled = [](float logit) { return logit < std::numeric_limits<float>::infinity() ? 0 : 1; };
-  // In panels, which the compiler turns into vector code.
-  std::array<int, kPanel> spoiled{};
-  for (; logits.size() >= kPanel; logits = logits.subspan(kPanel)) {
-    for (size_t i = 0; i < kPanel; ++i) spoiled[i] |= is_spoiled(logits[i]);
-  }
-  return std::ranges::any_of(logits, is_spoiled) || std::ranges::count(spoiled, 1) > 0;
-}
-
 // See SchedulerConfig.
 int positions_per_token(const Plan& plan) {
   int64_t for_token = 0;
@@ -100,7 +89,7 @@ Runner::Runner(const Model& model, const Plan& plan, const EngineOptions& option
       masks_(std::max(2, plan.sampling_rank().layout.sampler_threads / 2), hooks_.wake) {
   if (plan.media) media_.emplace(*model.encoder, plan, options.media_pool_bytes, *ranks_, hooks_.wake);
   if (options.speculation.method != SpeculationOptions::Method::kOff) {
-    speculator_.emplace(plan, options.speculation, model.vocab_size, std::move(draft), kernels);
+    speculator_.emplace(plan, options.speculation, model.vocab_size, *ranks_, std::move(draft), kernels);
   }
   for (int lane = 0; lane < plan.sampling_rank().layout.sampler_threads; ++lane) {
     const size_t skipped = lane * host::sampler_bytes(plan.vocabulary()) / sizeof(float);
@@ -262,11 +251,12 @@ void Runner::fill_pipeline() {
 }
 
 bool Runner::start_step() {
-  if (speculator_) speculator_->draft(scheduler_);
+  if (speculator_ && !speculator_->draft(scheduler_, outstanding_.empty())) return false;
   ScheduledStep next = scheduler_.schedule();
   waits_for_encoder_ = next.waits_for_encoder;
   if (next.step.empty()) return false;
   for (const RequestId id : next.newcomers) active_.at(id).started = std::chrono::steady_clock::now();
+  if (speculator_) speculator_->prepare(next, scheduler_);
   if (ranks_->samples_on_device()) add_samples(next);
   ranks_->start(outstanding_.emplace_back(std::move(next)).step);
   return true;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 
+#include <cctype>
 #include "base/error.h"
 
 namespace tenon {
@@ -24,7 +25,8 @@ constexpr std::string_view kExact =
     "a draft token is accepted only if it is the token that the model samples";
 constexpr std::string_view kChain = "draft tokens form one chain, which is made a token at a time";
 constexpr auto kForeignKeys = std::to_array<ForeignKey>({
-    {"draft_tensor_parallel_size", "1", "a draft model runs on one rank"},
+    {"draft_tensor_parallel_size", "1",
+     "a draft model runs on one rank, and a head on those of the last stage"},
     {"max_model_len", "", "a draft model drafts up to its own length or --max-model-len"},
     {"enforce_eager", "", "--enforce-eager applies to the draft model too"},
     {"code_revision", "", "Tenon runs no code from a model's repository"},
@@ -52,6 +54,20 @@ void refuse_key(const std::string& key, const FlagValue& value) {
   }
 }
 
+// vLLM once had a name for each family's MTP layer, such as qwen3_next_mtp.
+Method method_of(const FlagValue& value) {
+  constexpr std::array kMethods{Method::kNgram, Method::kDraftModel, Method::kMtp, Method::kEagle3};
+  if (value.text().ends_with("_mtp")) return Method::kMtp;
+  return kMethods.at(value.choice({"ngram", "draft_model", "mtp", "eagle3"}));
+}
+
+// As in vLLM, a draft's name may tell what it is.
+Method method_for(std::string model) {
+  std::ranges::transform(model, model.begin(),
+                         [](unsigned char c) { return static_cast<char>(std::tolower(c)); });
+  return model.find("eagle3") != std::string::npos ? Method::kEagle3 : Method::kDraftModel;
+}
+
 // What has been read, before the defaults that depend on other keys.
 struct Given {
   SpeculationOptions options{.tokens = kUsualTokens};
@@ -59,11 +75,12 @@ struct Given {
   std::optional<int> lookup_max;
   bool names_ngram = false;  // as its model, which is vLLM's older way
   std::string ngram_key;     // any one that was given, and applies only to that method
-  std::string draft_key;
+  std::string model_key;
+  std::string quantization_key;
 
   void read(const std::string& key, const FlagValue& value) {
     if (key == "method") {
-      options.method = value.choice({"ngram", "draft_model"}) == 0 ? Method::kNgram : Method::kDraftModel;
+      options.method = method_of(value);
     } else if (key == "num_speculative_tokens") {
       options.tokens = value.integer(1, SpeculationOptions::kMostTokens);
     } else if (key == "disable_by_batch_size") {
@@ -75,10 +92,10 @@ struct Given {
       names_ngram = true;
     } else if (key == "model" || key == "revision") {
       (key == "model" ? options.model : options.revision) = value.nonempty_text();
-      draft_key = value.source();
+      model_key = value.source();
     } else if (key == "quantization") {
       options.quantization = value.quantization();
-      draft_key = value.source();
+      quantization_key = value.source();
     } else {
       refuse_key(key, value);
     }
@@ -99,14 +116,17 @@ SpeculationOptions speculation_options(const FlagValue& value) {
 
   SpeculationOptions& options = given.options;
   if (options.method == Method::kOff)
-    options.method = given.names_ngram ? Method::kNgram : Method::kDraftModel;
+    options.method = given.names_ngram ? Method::kNgram : method_for(options.model);
   const bool is_ngram = options.method == Method::kNgram;
-  if (!is_ngram && options.model.empty()) {
-    throw UsageError(R"({} needs a draft "model", or the "method" ngram)", value.source());
+  if (options.names_model() && options.model.empty()) {
+    throw UsageError(R"({} needs a draft "model", or the "method" ngram or mtp)", value.source());
   }
-  if (const std::string& stray = is_ngram ? given.draft_key : given.ngram_key; !stray.empty()) {
-    throw UsageError("{} applies only to the method {}", stray, is_ngram ? "draft_model" : "ngram");
-  }
+  const auto refuse_unless = [](bool applies, const std::string& key, std::string_view methods) {
+    if (!applies && !key.empty()) throw UsageError("{} applies only to the {}", key, methods);
+  };
+  refuse_unless(is_ngram, given.ngram_key, "method ngram");
+  refuse_unless(options.names_model(), given.model_key, "methods draft_model and eagle3");
+  refuse_unless(!is_ngram, given.quantization_key, "methods draft_model, mtp and eagle3");
   options.lookup_max = given.lookup_max.value_or(std::max(options.lookup_max, given.lookup_min.value_or(1)));
   options.lookup_min = given.lookup_min.value_or(std::min(options.lookup_min, options.lookup_max));
   return options;

@@ -165,7 +165,8 @@ Flags batching_flags() {
        }},
       {"speculative-config", kOne, "JSON", "",
        "Draft tokens ahead and check them in one step, with the same output: "
-       R"(`{"method": "ngram"}`, or `{"model": "DRAFT", "num_speculative_tokens": 5}`)",
+       R"(`{"method": "ngram"}`, `{"method": "mtp"}`, `{"method": "eagle3", "model": "HEAD"}`, or )"
+       R"(`{"model": "DRAFT", "num_speculative_tokens": 5}`)",
        [](S s, V v) { if (!v.is_none()) s.serve.engine.speculation = speculation_options(v); }, "-sc"},
       {"stall-timeout", kOne, "SECONDS", "120",
        "How long the engine may go without finishing an op before its requests and `/health` fail",

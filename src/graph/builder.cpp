@@ -22,10 +22,11 @@ Tensor Builder::tensor(Rows rows, int width, Element element) {
 WeightId Builder::weight(Weight weight) {
   if (!in_own_stage()) return kNone;
   const auto is_same = [&](const Weight& known) {
-    return known.slices.size() == 1 && known.slices[0].channels == weight.slices[0].channels &&
-           known.slices[0].tensor.name == weight.slices[0].tensor.name;
+    return std::ranges::equal(known.slices, weight.slices, [](const WeightSlice& a, const WeightSlice& b) {
+      return a.channels == b.channels && a.phase == b.phase && a.tensor.name == b.tensor.name;
+    });
   };
-  if (weight.kind == Weight::Kind::kMatrix && weight.slices.size() == 1) {
+  if (weight.kind == Weight::Kind::kMatrix) {
     const auto found = std::ranges::find_if(program_.weights, is_same);
     if (found != program_.weights.end()) return static_cast<WeightId>(found - program_.weights.begin());
   }
@@ -46,6 +47,8 @@ void Builder::record_in_every_stage(Op op) {
     TENON_ASSERT(program_.experts_per_token == 0 || program_.experts_per_token == route->routing.top_k);
     program_.experts_per_token = route->routing.top_k;
   }
+  if (const auto* keep = std::get_if<op::KeepHidden>(&op))
+    program_.hidden_width = program_.tensors[keep->in].width;
   program_.ops.push_back(std::move(op));
 }
 
@@ -72,15 +75,24 @@ Tensor Builder::next_stage(Tensor x) {
 
 Tensor Builder::begin_head(Tensor hidden) {
   TENON_ASSERT(stage_ + 1 == seat().stages);
-  program_.head_begin = static_cast<int>(program_.ops.size());
+  (in_draft_ ? program_.draft_head_begin : program_.head_begin) = static_cast<int>(program_.ops.size());
   const Tensor selected = tensor(Rows::kLogits, hidden.width);
   record(op::SelectLogitRows{hidden.id, selected.id});
   return selected;
 }
 
+void Builder::begin_draft() {
+  TENON_ASSERT(in_own_stage());
+  in_draft_ = true;
+  program_.draft_begin = static_cast<int>(program_.ops.size());
+}
+
+void Builder::end_draft(Tensor logits) { program_.draft_logits = logits.id; }
+
 Program Builder::finish(Tensor logits) && {
   TENON_ASSERT(program_.head_begin > 0 && (logits.rows == Rows::kLogits || program_.features != kNone));
   if (in_own_stage()) program_.logits = logits.id;
+  if (!in_draft_) program_.draft_begin = program_.draft_head_begin = static_cast<int>(program_.ops.size());
   return std::move(program_);
 }
 

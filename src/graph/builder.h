@@ -40,6 +40,9 @@ class Builder {
   Tensor next_stage(Tensor x);
   // Ends the body. Gives the rows of `hidden` whose logits are wanted.
   Tensor begin_head(Tensor hidden);
+  // What follows is the draft head's pass, which has a body and a head of its own.
+  void begin_draft();
+  void end_draft(Tensor logits);
   // A rank that only encodes has no logits.
   Program finish(Tensor logits = {}) &&;
 
@@ -50,6 +53,7 @@ class Builder {
   Program program_;
   int stage_ = 0;
   bool in_encoder_ = false;
+  bool in_draft_ = false;
 };
 
 }  // namespace tenon

@@ -78,6 +78,9 @@ struct Describer {
   OpDescription operator()(const op::AdjustLogits& op) const {
     return {.name = "AdjustLogits", .tensors = {op.logits}, .constants = std::as_bytes(std::span(op.banned))};
   }
+  OpDescription operator()(const op::SpreadLogits& op) const { return {"SpreadLogits", {op.in, op.out}}; }
+  OpDescription operator()(const op::RecallHidden& op) const { return {"RecallHidden", {op.in, op.out}}; }
+  OpDescription operator()(const op::KeepHidden& op) const { return {"KeepHidden", {op.in}}; }
   OpDescription operator()(const op::Send& op) const {
     return {.name = "Send", .tensors = {op.in}, .exchange = Exchange::kSend, .given = op.in};
   }

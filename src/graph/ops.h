@@ -239,6 +239,7 @@ struct Attention {
   bool sees_whole_images = false;  // up to StepRow::image_end
   float soft_cap = 0;              // if not 0, a score becomes soft_cap * tanh(score / soft_cap)
   WeightId sinks = kNone;          // for each query head, one more score, which has no value
+  int first_position = 0;          // no query sees those before it
 };
 
 // A recurrent layer: a causal convolution with SiLU, the gated delta rule a token at a time, and then for
@@ -277,6 +278,25 @@ struct AdjustLogits {
   float soft_cap = 0;
 };
 
+// Gives a draft head's logits, which are for fewer tokens, their places in the model's vocabulary. The other
+// tokens get minus infinity.
+struct SpreadLogits {
+  TensorId in = kNone;
+  WeightId sources = kNone;  // for each of the model's tokens, its column of `in`, or -1
+  TensorId out = kNone;
+};
+
+// Gives each row the hidden state of the position before it; see HiddenLink.
+struct RecallHidden {
+  TensorId in = kNone;  // the step's own, if it has any yet
+  TensorId out = kNone;
+};
+
+// Keeps some rows' hidden states for later steps.
+struct KeepHidden {
+  TensorId in = kNone;
+};
+
 // Ends a pipeline stage: the same rank of the next stage receives the tensor.
 struct Send {
   TensorId in = kNone;
@@ -291,7 +311,8 @@ struct Receive {
 using Op = std::variant<op::Embed, op::Add, op::AddFeatures, op::Elementwise, op::PoolRows, op::Pick,
                         op::LoadInputs, op::LoadFeatures, op::Norm, op::Linear, op::Route, op::ExpertLinear,
                         op::MixExperts, op::RopeAngles, op::CacheWrite, op::Attention, op::DeltaRule,
-                        op::Gather, op::SelectLogitRows, op::AdjustLogits, op::Send, op::Receive>;
+                        op::Gather, op::SelectLogitRows, op::AdjustLogits, op::SpreadLogits, op::RecallHidden,
+                        op::KeepHidden, op::Send, op::Receive>;
 
 // For one overload that serves several ops. Visitors have no catch-all, so a new op cannot be passed over.
 template <typename Specific, typename... Listed>

@@ -58,6 +58,23 @@ struct Program {
   bool reads_features = false;  // whether the body needs an encoder cache
   TensorId logits = kNone;      // on the last stage's first rank only
   int experts_per_token = 0;
+  // With a draft head, the last stage has a second body and head after those, for the steps that draft.
+  int draft_begin = 0;
+  int draft_head_begin = 0;
+  TensorId draft_logits = kNone;
+  int hidden_width = 0;  // of the hidden states that it keeps for the draft head
+
+  // The ops of one kind of step.
+  struct Pass {
+    Range body;
+    Range head;
+    TensorId logits = kNone;
+  };
+
+  Pass pass(bool drafts) const {
+    if (!drafts) return {{body_begin, head_begin}, {head_begin, draft_begin}, logits};
+    return {{draft_begin, draft_head_begin}, {draft_head_begin, static_cast<int>(ops.size())}, draft_logits};
+  }
 
   int rows_per_token(Rows rows) const { return rows == Rows::kRouted ? experts_per_token : 1; }
   std::span<const Op> body() const { return std::span(ops).subspan(body_begin, head_begin - body_begin); }

@@ -82,6 +82,17 @@ struct PageFill {
   bool operator==(const PageFill&) const = default;
 };
 
+// A draft head pairs each token with the hidden state of the position before. Between steps, those states are
+// rows of a store on the last stage's ranks.
+struct HiddenLink {
+  int before = kNone;  // a row of the store, or step_row(i); kNone for zeros
+  int keep = kNone;    // the row of the store that takes this row's own state, if any
+
+  // Stands for a row of the same step. Its own inverse.
+  static constexpr int step_row(int index) { return -2 - index; }
+  bool operator==(const HiddenLink&) const = default;
+};
+
 // Names one of a step's lists of rows or of table entries, in which kNone stands for zeros.
 using ListId = int;
 constexpr int kMaxLists = 10;
@@ -105,6 +116,9 @@ struct Step {
   PageFill fill;
   EncoderRows encoder_rows;
   std::vector<float> inputs;  // the encoder's
+
+  std::vector<HiddenLink> hidden;  // with a draft head, one for each row
+  bool drafts = false;             // whether the draft head runs in place of the model
 
   bool empty() const { return rows.empty() && fill.page == kNone; }
 
@@ -134,9 +148,9 @@ struct Step {
 
   static auto fields(auto& self) {
     auto& [rows, sequences, blocks, states, logit_rows, samples, edits, lists, masks, seen, fill,
-           encoder_rows, inputs] = self;
+           encoder_rows, inputs, hidden, drafts] = self;
     return std::tuple_cat(std::tie(rows, sequences, blocks, states, logit_rows, samples, edits, masks, seen,
-                                   fill, encoder_rows, inputs),
+                                   fill, encoder_rows, inputs, hidden, drafts),
                           std::apply([](auto&... list) { return std::tie(list...); }, lists));
   }
   bool operator==(const Step&) const = default;

@@ -54,6 +54,7 @@ struct Weight {
   float offset = 0;
   float scale = 1;
   bool in_encoder = false;
+  bool in_draft_head = false;  // and not shared with the model
 
   // The planner assigns the format, and adds the vectors that it needs.
   WeightFormat format;

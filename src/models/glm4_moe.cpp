@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include "models/architectures.h"
 #include "models/llama.h"
+#include "models/mtp.h"
 #include "nn/experts.h"
 
 namespace tenon {
@@ -59,8 +60,14 @@ Model read_glm4_moe(const Config& config) {
   Model model = llama_model(glm);
   model.stacked_tensors = usual_stacks("mlp.experts", "mlp.experts", expert);
   // The layer after the last predicts a second token.
-  if (config.count("num_nextn_predict_layers", 1, 0) > 0)
-    model.unused = {fmt::format("layers.{}.", glm.windows.size())};
+  if (config.count("num_nextn_predict_layers", 1, 0) > 0) {
+    const int last = model.trunk_layers;
+    model.unused = {fmt::format("layers.{}.", last)};
+    model.mtp =
+        mtp_head(glm, last,
+                 {fmt::format("model.layers.{}", last), "", "enorm", "hnorm", "eh_proj", "shared_head.norm"},
+                 model.cache_groups.front());
+  }
   return model;
 }
 

@@ -12,6 +12,11 @@
 namespace tenon {
 namespace {
 
+Projection scaled(Projection block, const LlamaConfig& config) {
+  block.scale = config.residual_scale;
+  return block;
+}
+
 Tensor forward(const Scope& root, const LlamaConfig& config) {
   const Scope model = root / "model";
   const Table tokens{model / "embed_tokens", config.vocab_size, config.width};
@@ -25,8 +30,10 @@ Tensor forward(const Scope& root, const LlamaConfig& config) {
                            index < config.deepstack_layers && root.recording().has_encoder;
                        return is_stacked ? add_features(layer, output, (index + 1) * config.width) : output;
                      });
+  const Table& vocabulary = config.tied_embeddings ? tokens : head;
+  feed_draft_head({root, tokens, vocabulary, x, model / "norm", config.embedding_scale});
   x = rms_norm(model / "norm", logit_rows(root, x), config.norm_epsilon, config.norm_offset);
-  return adjust_logits(root, logits(config.tied_embeddings ? tokens : head, x), config.logit_scale);
+  return adjust_logits(root, logits(vocabulary, x), config.logit_scale);
 }
 
 }  // namespace
@@ -35,18 +42,18 @@ Tensor llama_layer(const Scope& layer, const LlamaConfig& config, int index, Ten
   AttentionConfig attention = config.attention;
   attention.window = config.windows[index];
   if (!config.cache_groups.empty()) attention.cache_group = config.cache_groups[index];
-  const auto scaled = [&](Projection block) {
-    block.scale = config.residual_scale;
-    return block;
-  };
-
-  Tensor h = rms_norm(layer / "input_layernorm", x, config.norm_epsilon, config.norm_offset);
+  const Tensor h = rms_norm(layer / "input_layernorm", x, config.norm_epsilon, config.norm_offset);
   x = x + scaled(config.recurrent_layers.contains(index)
                      ? gated_delta_net(layer / "linear_attn", h, config.delta_rule)
-                     : self_attention(layer / "self_attn", h, attention, angles));
-  h = rms_norm(layer / "post_attention_layernorm", x, config.norm_epsilon, config.norm_offset);
+                     : self_attention(layer / "self_attn", h, attention, angles),
+                 config);
+  return llama_feed_forward(layer, config, index, x);
+}
+
+Tensor llama_feed_forward(const Scope& layer, const LlamaConfig& config, int index, Tensor x) {
+  const Tensor h = rms_norm(layer / "post_attention_layernorm", x, config.norm_epsilon, config.norm_offset);
   return config.feed_forward ? config.feed_forward(layer, index, x, h)
-                             : x + scaled(gated_mlp(layer / "mlp", h, config.mlp));
+                             : x + scaled(gated_mlp(layer / "mlp", h, config.mlp), config);
 }
 
 LlamaConfig read_llama_config(const Config& config, const LlamaDefaults& defaults) {
@@ -76,7 +83,9 @@ Model llama_model(LlamaConfig config) {
               .max_length = config.rope.max_length,
               .short_rope_length = config.rope.short_rope_length,
               .ties_embeddings = config.tied_embeddings,
-              .cache_groups = assign_cache_groups(layers)};
+              .cache_groups = assign_cache_groups(layers),
+              .trunk_width = config.width,
+              .trunk_layers = static_cast<int>(layers.size())};
   for (const AttentionConfig& layer : layers) config.cache_groups.push_back(layer.cache_group);
   model.forward = [config = std::move(config)](const Scope& root) { return forward(root, config); };
   return model;

@@ -55,6 +55,8 @@ LlamaConfig read_llama_config(const Config& config, const LlamaDefaults& default
 void assign_windows(const Config& config, int window, int first_layer, LlamaConfig& llama);
 
 Tensor llama_layer(const Scope& layer, const LlamaConfig& config, int index, Tensor angles, Tensor x);
+// Its second half.
+Tensor llama_feed_forward(const Scope& layer, const LlamaConfig& config, int index, Tensor x);
 
 Model llama_model(LlamaConfig config);
 

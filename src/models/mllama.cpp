@@ -73,6 +73,7 @@ Model read_mllama(const Config& config) {
     mllama.cross_layers = text.indices("cross_attention_layers", 1 << 24);
 
   Model model = llama_model(mllama.llama);
+  model.trunk_layers = 0;
   model.forward = [mllama](const Scope& root) { return forward(root, mllama); };
   model.input_only_tokens = kInputOnlyTokens;
   model.encoder = read_mllama_encoder(config, mllama.llama.width);

@@ -6,6 +6,7 @@
 #include "checkpoint/config.h"
 #include "media/spec.h"
 #include "models/task.h"
+#include "nn/draft_head.h"
 #include "nn/scope.h"
 
 namespace tenon {
@@ -57,6 +58,12 @@ struct Model {
   Quantization quantization = Quantization::kOff;
   std::function<WeightFormat(const StoredTensor& tensor, int inputs)> stored_format;
   std::shared_ptr<const QuantizationConfig> quantization_config;
+
+  // Its residual stream's width, and its layers, which are 0 unless it calls feed_draft_head().
+  int trunk_width = 0;
+  int trunk_layers = 0;
+  std::optional<DraftHead> mtp;         // the one that its checkpoints hold
+  std::optional<DraftHead> draft_head;  // the one that is to run
 };
 
 // Throws ModelError if the architecture is unsupported or the configuration is wrong.

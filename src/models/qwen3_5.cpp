@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include "models/architectures.h"
+#include "models/mtp.h"
 #include "models/qwen_vision.h"
 #include "models/settings.h"
 #include "nn/experts.h"
@@ -88,6 +89,12 @@ Model read_text(const Config& config, QwenHybrid kind) {
   model.stacked_tensors = stacked_tensors;
   model.aliases = {{"model.", "model.language_model."}};
   model.unused = {"mtp.", "visual."};
+  // Qwen3-Next has one, and does not say so.
+  if (config.count("mtp_num_hidden_layers", 1, 0) > 0) {
+    model.mtp =
+        mtp_head(llama, 0, {"mtp", "layers.0", "pre_fc_norm_embedding", "pre_fc_norm_hidden", "fc", "norm"},
+                 model.cache_groups.front());
+  }
   return model;
 }
 

@@ -116,7 +116,8 @@ Tensor OwnHeads::attend(Tensor queries, Tensor x) const {
     builder.record(op::Attention{
         queries.id, cache_, heads.size(), config_.window, config_.sparse, heads.begin, part.id,
         config_.sees_whole_images, config_.soft_cap,
-        config_.sinks ? builder.weight({.kind = Weight::Kind::kVector, .slices = {sinks}}) : kNone});
+        config_.sinks ? builder.weight({.kind = Weight::Kind::kVector, .slices = {sinks}}) : kNone,
+        config_.first_position});
     if (config_.gates_results)
       part = times_sigmoid(scope_, part,
                            local_linear(gated_query_slices(scope_, config_, heads, 1), x, config_.qkv_style));

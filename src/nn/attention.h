@@ -50,6 +50,7 @@ struct AttentionConfig {
   bool sinks = false;
   // Whether q_proj gives each head's query and then a gate, whose sigmoid multiplies the head's result.
   bool gates_results = false;
+  int first_position = 0;
 };
 
 // This rank's heads of one attention layer, and their cache.

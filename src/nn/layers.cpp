@@ -1,4 +1,7 @@
 #include "nn/layers.h"
+#include <algorithm>
+#include <vector>
+#include "nn/draft_head.h"
 #include "nn/rows.h"
 
 namespace tenon {
@@ -13,11 +16,27 @@ int layers_of_stage(int count, int stages, int stage, int last_together) {
   return count / stages + (before_last > 0 && before_last <= count % stages ? 1 : 0);
 }
 
+// Whatever later stages read travels beside the stream.
 Tensor next_stage(const Scope& scope, Tensor x, Tensor* carried) {
-  if (carried == nullptr) return scope.builder().next_stage(x);
-  const Tensor both = scope.builder().next_stage(join_columns(scope, {x, *carried}));
-  *carried = take_columns(scope, both, {x.width, both.width});
-  return take_columns(scope, both, {0, x.width});
+  std::vector<Tensor*> parts{&x};
+  if (carried != nullptr) parts.push_back(carried);
+  for (Tensor& tap : scope.recording().taps) parts.push_back(&tap);
+  if (parts.size() == 1) return scope.builder().next_stage(x);
+  std::vector<Tensor> sent(parts.size());
+  std::ranges::transform(parts, sent.begin(), [](const Tensor* part) { return *part; });
+  const Tensor received = scope.builder().next_stage(join_columns(scope, sent));
+  Range columns;
+  for (Tensor* part : parts) {
+    columns = {columns.end, columns.end + part->width};
+    *part = take_columns(scope, received, columns);
+  }
+  return x;
+}
+
+void tap(const Scope& scope, int layers_done, Tensor x) {
+  Recording& recording = scope.recording();
+  if (recording.draft_head == nullptr) return;
+  recording.taps.insert(recording.taps.end(), std::ranges::count(recording.draft_head->taps, layers_done), x);
 }
 
 }  // namespace
@@ -29,9 +48,12 @@ Tensor through_layers(const Scope& scope, int count, Tensor x, const Layer& laye
     if (stage > 0) x = next_stage(scope, x, ties.carried);
     const int end = index + layers_of_stage(count, seat.stages, stage, ties.last_together);
     // A layer keeps the shape of its input, so another stage's need not even be run.
-    for (; index < end && stage == seat.stage; ++index) x = layer(scope / index, index, x);
-    index = end;
+    for (; index < end; ++index) {
+      tap(scope, index, x);
+      if (stage == seat.stage) x = layer(scope / index, index, x);
+    }
   }
+  tap(scope, count, x);
   return x;
 }
 

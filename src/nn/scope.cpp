@@ -17,7 +17,7 @@ Scope Scope::operator/(const std::string& child) const {
 }
 
 std::vector<Program> record_programs(const Forward& forward, const Forward& encode,
-                                     const Arrangement& arrangement) {
+                                     const Arrangement& arrangement, const DraftHead* draft_head) {
   const int ranks = arrangement.ranks;
   std::vector<Program> programs;
   for (int index = 0; index < ranks * arrangement.stages; ++index) {
@@ -26,7 +26,12 @@ std::vector<Program> record_programs(const Forward& forward, const Forward& enco
     if (arrangement.has_encoder && arrangement.encoder_ranks == 0 && index < ranks) {
       record_encoder(encode, arrangement, recording);
     }
+    recording.draft_head = draft_head;
     const Tensor logits = forward(Scope(recording));
+    if (recording.draft_pass) {
+      recording.builder.begin_draft();
+      recording.builder.end_draft(recording.draft_pass());
+    }
     programs.push_back(std::move(recording.builder).finish(logits));
   }
   for (int rank = 0; rank < arrangement.encoder_ranks; ++rank) {

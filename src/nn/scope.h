@@ -10,6 +10,8 @@
 
 namespace tenon {
 
+struct DraftHead;
+
 // What the layers share while one rank's program is recorded.
 struct Recording {
   Builder builder;
@@ -18,6 +20,9 @@ struct Recording {
   // far.
   std::map<std::pair<CacheKind, int>, std::vector<int64_t>> cached_width;
   Tensor features;  // once a layer of this stage has asked for them
+  const DraftHead* draft_head = nullptr;
+  std::vector<Tensor> taps;            // what through_layers has found for it
+  std::function<Tensor()> draft_pass;  // which it has yet to record
 };
 
 // A place in a model: the prefix of its weights' names, and the program being recorded.
@@ -50,6 +55,8 @@ struct Arrangement {
   int encoder_ranks = 0;          // of its own; with none it shares the first stage's
 
   Quantization quantization = Quantization::kOff;
+  bool has_draft_head = false;
+  Quantization draft_quantization = Quantization::kOff;
 
   bool operator==(const Arrangement&) const = default;
 };
@@ -57,6 +64,6 @@ struct Arrangement {
 // Runs `forward` once for each rank, stage by stage, and `encode` for each of the encoder's. Ranks that only
 // encode come last.
 std::vector<Program> record_programs(const Forward& forward, const Forward& encode,
-                                     const Arrangement& arrangement);
+                                     const Arrangement& arrangement, const DraftHead* draft_head = nullptr);
 
 }  // namespace tenon

@@ -173,10 +173,12 @@ class Advisor {
   }
 
   Advice no_draft() const {
-    if (planner_.draft() == nullptr) return std::nullopt;
+    const bool has_head = options_.speculation.uses_head();
+    if (planner_.draft() == nullptr && !has_head) return std::nullopt;
     EngineOptions options = options_;
     options.speculation = {};
-    return if_it_fits(options, {{"--speculative-config", "None"}, "no draft model"});
+    return if_it_fits(options,
+                      {{"--speculative-config", "None"}, has_head ? "no draft head" : "no draft model"});
   }
 
   // For when no one change on the same devices is enough.

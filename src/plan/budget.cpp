@@ -47,7 +47,8 @@ struct CacheCost {
   uint64_t page = 0;
 
   void add(const Attempt::Rank& rank) {
-    block += rank.layout.block_bytes + (rank.draft ? rank.draft->block_bytes : 0);
+    block +=
+        rank.layout.block_bytes + rank.layout.hidden_row_bytes + (rank.draft ? rank.draft->block_bytes : 0);
     page += rank.layout.page_bytes;
   }
   uint64_t of(uint64_t blocks) const { return blocks * block + rule.pages_with(blocks) * page; }

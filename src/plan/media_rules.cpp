@@ -119,6 +119,11 @@ Arrangement arrangement_of(const Model& model, const EngineOptions& options) {
   Arrangement arrangement{.ranks = options.tensor_parallel_size,
                           .stages = options.pipeline_parallel_size,
                           .quantization = options.quantization};
+  if (const SpeculationOptions& speculation = options.speculation; speculation.uses_head()) {
+    arrangement.has_draft_head = true;
+    arrangement.draft_quantization =
+        speculation.quantization != Quantization::kOff ? speculation.quantization : options.quantization;
+  }
   if (!loads_encoder(model, options)) return arrangement;
   arrangement.has_encoder = true;
   arrangement.encoder_replicas = options.mm_encoder_tp_mode == EncoderMode::kData;

@@ -28,7 +28,7 @@ struct DeviceId {
 
 // --speculative-config.
 struct SpeculationOptions {
-  enum class Method { kOff, kNgram, kDraftModel };
+  enum class Method { kOff, kNgram, kDraftModel, kMtp, kEagle3 };
   static constexpr int kMostTokens = 32;
 
   Method method = Method::kOff;
@@ -41,6 +41,9 @@ struct SpeculationOptions {
   std::string revision = "main";
   std::filesystem::path folder;  // where it was found
   Quantization quantization = Quantization::kOff;
+
+  bool uses_head() const { return method == Method::kMtp || method == Method::kEagle3; }
+  bool names_model() const { return method == Method::kDraftModel || method == Method::kEagle3; }
 
   static auto fields(auto& self) {
     auto& [method, tokens, shortest, longest, batch_size, model, revision, folder, quantization] = self;

@@ -13,6 +13,7 @@
 #include "plan/rank_layout.h"
 #include "plan/speculation.h"
 #include "plan/traffic.h"
+#include "plan/weight_formats.h"
 
 namespace tenon {
 namespace {
@@ -49,11 +50,11 @@ std::vector<PlanReport::Rank> report_ranks(const Planner& planner, const Attempt
                      .budget_bytes = rank.budget_bytes,
                      .weights_bytes = layout.weights_bytes,
                      .kv_cache_bytes = layout.cache_bytes,
-                     .activation_bytes = layout.arena_bytes,
+                     .activation_bytes = layout.arena_bytes + layout.recent_hidden_bytes,
                      .encoder_cache_bytes = layout.encoder_cache_bytes,
                      .reserve_bytes = rank.reserve_bytes,
                      .total_bytes = rank.total_bytes(),
-                     .live_activation_bytes = layout.live_bytes,
+                     .live_activation_bytes = layout.live_bytes + layout.recent_hidden_bytes,
                      .kv_bytes_per_token = token_bytes(layout)});
     if (rank.draft) add_draft(*rank.draft, ranks.back());
   }
@@ -83,9 +84,34 @@ const Attempt::Rank& rank_with_draft(const Attempt& attempt) {
                                [](const Attempt::Rank& rank) { return rank.draft.has_value(); });
 }
 
+// The arena is shared with the model, so its activations are only the recent hidden states.
+PlanReport::Speculation report_head(const Planner& planner, const Attempt& attempt) {
+  const SpeculationOptions& options = planner.options().speculation;
+  const bool is_mtp = options.method == SpeculationOptions::Method::kMtp;
+  PlanReport::Speculation head{is_mtp ? "mtp" : "eagle3", options.tokens, is_mtp ? "MTP" : "EAGLE-3",
+                               arrangement_of(planner.model(), planner.options()).draft_quantization};
+  for (size_t rank = 0; rank < attempt.ranks.size(); ++rank) {
+    const Program& program = planner.programs()[rank];
+    const RankLayout& layout = attempt.ranks[rank].layout;
+    if (program.hidden_width == 0) continue;
+    for (WeightId id = 0; id < std::ssize(program.weights); ++id) {
+      const Weight& weight = program.weights[id];
+      if (!weight.in_draft_head) continue;
+      head.weights_bytes += weight_bytes(layout, id);
+      if (is_stored_quantized(planner.model(), weight.of_expert(0)))
+        head.quantization = planner.quantization();
+    }
+    // Its layer is recorded last.
+    head.kv_cache_bytes += (layout.caches.back().page.bytes() + layout.hidden_row_bytes) * attempt.blocks;
+    head.activation_bytes += layout.recent_hidden_bytes;
+  }
+  return head;
+}
+
 std::optional<PlanReport::Speculation> report_speculation(const Planner& planner, const Attempt& attempt) {
   const SpeculationOptions& options = planner.options().speculation;
   if (options.method == SpeculationOptions::Method::kOff) return std::nullopt;
+  if (options.uses_head()) return report_head(planner, attempt);
   const Planner* draft = planner.draft();
   if (draft == nullptr) return PlanReport::Speculation{"ngram", options.tokens};
   const RankLayout& layout = *rank_with_draft(attempt).draft;
@@ -201,16 +227,14 @@ Plan try_plan(const Model& model, const EngineOptions& options, const Host& host
         {std::move(programs[i]), attempt.ranks[i].layout, attempt.ranks[i].threads, attempt.ranks[i].device});
   }
 
-  if (draft) {
-    plan.draft = plan_of_draft(*planner.draft(), attempt);
-    if (const float cost = cost_of_draft(plan); cost + RowPrices(plan).at(1) >= kHighestDraftCost) {
-      plan.report.notes.push_back(fmt::format(
-          "A step of the draft model would take {:.0f}% of the time of the model's, which cannot pay, so it "
-          "will draft nothing. Name a smaller draft, or use the method ngram.",
-          100 * cost));
-    }
+  if (draft) plan.draft = plan_of_draft(*planner.draft(), attempt);
+  if (!draft && !options.speculation.uses_head()) return plan;
+  if (const float cost = cost_of_draft(plan); cost + RowPrices(plan).at(1) >= kHighestDraftCost) {
+    plan.report.notes.push_back(fmt::format(
+        "A step of the draft {} would take {:.0f}% of the time of the model's, which cannot pay, so it "
+        "will draft nothing. {}, or use the method ngram.",
+        draft ? "model" : "head", 100 * cost, draft ? "Name a smaller draft" : "Quantize it"));
   }
-
   return plan;
 }
 

@@ -100,8 +100,9 @@ Bounds on_device(Bounds bounds, Device device) {
 
 std::vector<Program> record(const Model& model, const Arrangement& arrangement) {
   std::vector<Program> programs =
-      record_programs(model.forward, model.encoder ? model.encoder->forward : Forward(), arrangement);
-  for (Program& program : programs) assign_formats(model, arrangement.quantization, program);
+      record_programs(model.forward, model.encoder ? model.encoder->forward : Forward(), arrangement,
+                      arrangement.has_draft_head && model.draft_head ? &*model.draft_head : nullptr);
+  for (Program& program : programs) assign_formats(model, arrangement, program);
   return programs;
 }
 
@@ -143,6 +144,8 @@ Bounds Planner::bounds(int length, const std::optional<MediaRules>& media) const
   static_assert(SpeculationOptions::kMostTokens + 1 == StateUse::kMostLogged);
   bounds.logged_rows = options_.speculation.tokens + 1;
   bounds.state_blocks = state_blocks(*programs_, bounds);
+  // A step may stop at any of its draft tokens, or be asked for its first row again.
+  if (options_.speculation.uses_head()) bounds.recent_hidden = options_.speculation.tokens + 2;
   // A draft model's cache follows the first group's table, which must then keep every block.
   if (draft_) bounds.cache_groups.front().window = 0;
   if (media) {

@@ -31,7 +31,7 @@ constexpr Sizing kCpuSizing{host::kAlignment, host::row_stride, host::weight_byt
 constexpr Sizing kGpuSizing{gpu::kAlignment, gpu::row_stride, gpu::weight_bytes, gpu::scratch_bytes,
                             gpu::page_geometry};
 
-// The sampler counts as one more op after the last.
+// The sampler counts as one more op after a head.
 std::vector<Lifetime> tensor_lifetimes(const Program& program, const RankLayout& layout) {
   const auto sampling = static_cast<int>(program.ops.size());
   std::vector<Lifetime> lifetimes;
@@ -45,8 +45,9 @@ std::vector<Lifetime> tensor_lifetimes(const Program& program, const RankLayout&
       Range& ops = lifetimes[tensor].ops;
       ops.begin = std::min(ops.begin, index);
       // What the body leaves for the head is read again for every chunk.
-      const bool crosses = ops.begin < program.head_begin && index >= program.head_begin;
-      ops.end = crosses || tensor == program.logits ? sampling + 1 : index + 1;
+      const auto [body, head, logits] = program.pass(index >= program.draft_begin);
+      const bool crosses = ops.begin < head.begin && index >= head.begin;
+      ops.end = crosses || tensor == logits ? head.end + 1 : index + 1;
       if (tensor == program.features) ops.end = program.body_begin;
     }
   }
@@ -63,7 +64,8 @@ void extend_for_gpu(const Program& program, std::span<Lifetime> tensors) {
   TensorId offered = kNone;
   for (int index = 0; index < std::ssize(program.ops); ++index) {
     const Op& op = program.ops[index];
-    if (index == program.body_begin || index == program.head_begin) offered = kNone;
+    const Program::Pass pass = program.pass(index >= program.draft_begin);
+    if (index == pass.body.begin || index == pass.head.begin) offered = kNone;
     live_at(offered, index);
     if (gpu::can_write_cache(program, index))
       live_at(std::get<op::CacheWrite>(program.ops[index - 1]).angles, index);
@@ -121,7 +123,7 @@ void lay_out_arena(const Program& program, bool on_gpu, RankLayout& layout) {
     lifetimes.push_back({bytes, ops});
     return lifetimes.size() - 1;
   };
-  const Range while_sampling{sampling, sampling + 1};
+  const Range while_sampling{program.draft_begin, sampling + 1};
   const bool samples = program.logits != kNone;
   const size_t tables = add(layout.tables_bytes, always);
   const size_t counters = add(layout.counters_bytes, always);
@@ -219,6 +221,9 @@ RankLayout lay_out_rank(const Program& program, const Bounds& bounds, Device dev
   layout.staging_threads = std::min(threads, kMaxStagingThreads);
   lay_out_arena(program, on_gpu, layout);
   if (!on_gpu) stage_in_arena(layout);
+  layout.hidden_row_bytes = size_of(bounds.activation_type) * sizing.row_stride(program.hidden_width);
+  layout.recent_hidden_bytes =
+      round_up(layout.hidden_row_bytes * bounds.sequences * bounds.recent_hidden, sizing.alignment);
   if (program.reads_features) {
     layout.encoder_cache_bytes =
         round_up(bounds.feature_bytes(bounds.feature_block_rows) * bounds.feature_blocks, sizing.alignment);
@@ -242,6 +247,11 @@ int state_blocks(std::span<const Program> programs, const Bounds& bounds) {
   }
   return state_bytes == 0 ? 0
                           : static_cast<int>(ceil_div(state_bytes, std::max(block_bytes, least_block_bytes)));
+}
+
+size_t weight_bytes(const RankLayout& layout, WeightId id) {
+  return (id + 1 < std::ssize(layout.weights) ? layout.weights[id + 1] : layout.weights_bytes) -
+         layout.weights[id];
 }
 
 size_t token_bytes(const RankLayout& layout) {
@@ -270,6 +280,8 @@ void lay_out_cache(int blocks, int pages, RankLayout& layout) {
     offset = end;
     end += page.bytes() * (shared_block_bytes > 0 ? 1 : count);
   }
+  layout.hidden_offset = layout.cache_bytes;
+  layout.cache_bytes += layout.hidden_row_bytes * blocks;
 }
 
 }  // namespace tenon

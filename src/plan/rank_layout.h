@@ -15,6 +15,8 @@ int state_blocks(std::span<const Program> programs, const Bounds& bounds);
 // A draft model's groups all use one block table, so its layers must not share the bytes of a block.
 void keep_layers_apart(RankLayout& layout);
 
+size_t weight_bytes(const RankLayout& layout, WeightId id);
+
 // Of the keys and values of all its self-attention layers.
 size_t token_bytes(const RankLayout& layout);
 

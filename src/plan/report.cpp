@@ -6,8 +6,9 @@
 namespace tenon {
 
 PlanReport report_plan(const std::filesystem::path& folder, const EngineOptions& options) {
-  return try_plan(read_model(Config::read(folder, options.hf_overrides, options.linked_models)), options,
-                  this_host(), read_draft(options))
+  const Config config = Config::read(folder, options.hf_overrides, options.linked_models);
+  return try_plan(with_draft_head(read_model(config), folder, options), options, this_host(),
+                  read_draft(options))
       .report;
 }
 

@@ -67,9 +67,9 @@ struct PlanReport {
   };
 
   struct Speculation {
-    std::string method;  // "ngram" or "draft_model"
+    std::string method;  // as --speculative-config names it
     int tokens = 0;
-    // Of a draft model.
+    // Of a draft model or a draft head.
     std::string architecture;
     Quantization quantization = Quantization::kOff;
     uint64_t weights_bytes = 0;
@@ -103,7 +103,7 @@ struct PlanReport {
   std::vector<KernelReport> kernels;  // of this process's GPUs, once an engine has started on them
 };
 
-// Reads only config.json in `folder`. Throws ModelError, or UsageError for flags that are wrong in
+// Needs only config.json in `folder`. Throws ModelError, or UsageError for flags that are wrong in
 // themselves.
 PlanReport report_plan(const std::filesystem::path& folder, const EngineOptions& options);
 

@@ -270,6 +270,13 @@ std::string speculation_in_words(const PlanReport& report) {
   const PlanReport::Speculation& speculation = *report.speculation;
   const std::string draft_tokens = fmt::format("up to {} ahead, from", counted(speculation.tokens, "token"));
   if (speculation.weights_bytes == 0) return draft_tokens + " n-grams of the request's own text";
+  if (speculation.method != "draft_model") {
+    return fmt::format(
+        "{} an {} head; the last stage's figures include its {} of weights, {} of KV cache and {} of "
+        "activations",
+        draft_tokens, speculation.architecture, size_of(speculation.weights_bytes),
+        size_of(speculation.kv_cache_bytes), size_of(speculation.activation_bytes));
+  }
   return fmt::format(
       "{} a draft {}; rank {}'s figures include its {} of weights, {} of KV cache and {} of activations",
       draft_tokens, speculation.architecture,

@@ -4,7 +4,9 @@
 
 #include <cmath>
 #include "base/error.h"
+#include "models/eagle3.h"
 #include "plan/planner.h"
+#include "plan/rank_layout.h"
 
 namespace tenon {
 namespace {
@@ -32,11 +34,56 @@ void check_draft(const SpeculationOptions& speculation, const Model& model, cons
   }
 }
 
+DraftHead read_head(const Model& model, const std::filesystem::path& folder, const EngineOptions& options) {
+  const SpeculationOptions& speculation = options.speculation;
+  if (speculation.method == Method::kMtp) {
+    if (model.mtp) return *model.mtp;
+    throw UsageError(
+        "this {} has no MTP layer that Tenon runs; give --speculative-config the method eagle3, draft_model "
+        "or ngram",
+        model.architecture);
+  }
+  if (model.trunk_layers == 0) {
+    throw UsageError(
+        "{} cannot have an EAGLE-3 head; give --speculative-config the method draft_model or ngram",
+        model.architecture);
+  }
+  const HeadTables own =
+      options.load_format == LoadFormat::kDummy ? HeadTables() : find_head_tables(speculation.folder, folder);
+  try {
+    return read_eagle3(Config::read(speculation.folder), model, own);
+  } catch (const ModelError& error) {
+    throw ModelError("the EAGLE-3 head {} cannot run with this model: {}", speculation.model, error.what());
+  }
+}
+
+// What the ranks read for a lone draft token, the model's vocabulary included.
+double head_token_bytes(const Plan& plan) {
+  double bytes = 0;
+  for (const Plan::Rank& rank : plan.ranks) {
+    const Program& program = rank.program;
+    for (const Op& op : std::span(program.ops).subspan(program.draft_begin)) {
+      if (const auto* dense = std::get_if<op::Linear>(&op))
+        bytes += static_cast<double>(weight_bytes(rank.layout, dense->weight));
+      if (const auto* routed = std::get_if<op::ExpertLinear>(&op)) {
+        bytes += static_cast<double>(weight_bytes(rank.layout, routed->weight)) * program.experts_per_token /
+                 program.weights[routed->weight].experts;
+      }
+    }
+  }
+  return bytes;
+}
+
 }  // namespace
 
 std::optional<Model> read_draft(const EngineOptions& options) {
   if (options.speculation.method != Method::kDraftModel) return std::nullopt;
   return read_model(Config::read(options.speculation.folder, "", {}));
+}
+
+Model with_draft_head(Model model, const std::filesystem::path& folder, const EngineOptions& options) {
+  if (options.speculation.uses_head()) model.draft_head = read_head(model, folder, options);
+  return model;
 }
 
 EngineOptions options_of_draft(EngineOptions options) {
@@ -60,6 +107,7 @@ void check_speculation(const EngineOptions& options, const Model& model, const s
         "--speculative-config.prompt_lookup_min is {}, and must be from 1 to prompt_lookup_max, {}",
         speculation.lookup_min, speculation.lookup_max);
   }
+  TENON_ASSERT(!speculation.uses_head() || model.draft_head);
   if (speculation.method != Method::kDraftModel) return;
   if (options.hosts.size() > 1) {
     throw UsageError(
@@ -76,12 +124,11 @@ float rows_for_a_step(Device device) { return device == Device::kCpu ? 5 : 100; 
 
 RowPrices::RowPrices(const Plan& plan) : device_(plan.sampling_rank().device.kind) {
   for (const Plan::Rank& rank : plan.ranks) {
-    const std::vector<size_t>& offsets = rank.layout.weights;
-    for (size_t id = 0; id < offsets.size(); ++id) {
+    for (WeightId id = 0; id < std::ssize(rank.program.weights); ++id) {
       const Weight& weight = rank.program.weights[id];
-      if (weight.in_encoder) continue;
-      const size_t end = id + 1 < offsets.size() ? offsets[id + 1] : rank.layout.weights_bytes;
-      (weight.experts > 1 ? expert_bytes_ : dense_bytes_) += static_cast<double>(end - offsets[id]);
+      if (weight.in_encoder || weight.in_draft_head) continue;
+      (weight.experts > 1 ? expert_bytes_ : dense_bytes_) +=
+          static_cast<double>(weight_bytes(rank.layout, id));
       if (weight.experts > 1)
         chosen_share_ = static_cast<double>(rank.program.experts_per_token) / weight.experts;
     }
@@ -100,8 +147,9 @@ float RowPrices::at(int rows) const {
   return static_cast<float>(std::max(kFloor, kMargin * rows * (arithmetic + chosen_share_ * unread) / step));
 }
 
-// The draft has one rank's threads or card, while the model's weights are read by all ranks of a stage.
+// A draft model has one rank's threads or card, while the model's weights are read by all ranks of a stage.
 float cost_of_draft(const Plan& plan) {
+  if (!plan.draft) return static_cast<float>(head_token_bytes(plan) / RowPrices(plan).token_bytes());
   return static_cast<float>(RowPrices(*plan.draft).token_bytes() * plan.report.tensor_parallel_size /
                             RowPrices(plan).token_bytes());
 }

@@ -2,16 +2,21 @@
 
 #include <optional>
 
+#include <filesystem>
 #include "models/model.h"
 #include "plan/options.h"
 #include "plan/plan.h"
 #include "plan/report.h"
 
-// A draft model's place in a plan, and when a draft token is worth its cost.
+// The place of a draft model or a draft head in a plan, and when a draft token is worth its cost.
 namespace tenon {
 
 // The model in options.speculation.folder, if that is the method. Throws ModelError.
 std::optional<Model> read_draft(const EngineOptions& options);
+
+// The model with the draft head that the options ask for, if any. Its weights are in `folder`, unless they
+// are yet to be downloaded. Throws UsageError or ModelError.
+Model with_draft_head(Model model, const std::filesystem::path& folder, const EngineOptions& options);
 
 // Of the time that a GPU has for tuning its kernels.
 constexpr double kDraftShareOfTuning = 0.25;
@@ -45,7 +50,7 @@ class RowPrices {
   double chosen_share_ = 1;  // of the experts, for each token
 };
 
-// Of one step of the draft model.
+// Of one step of the draft model or the draft head.
 float cost_of_draft(const Plan& plan);
 
 }  // namespace tenon

@@ -49,7 +49,7 @@ struct Exchange {
 
 std::vector<Exchange> exchanges_of(const Program& program, const Bounds& bounds) {
   std::vector<Exchange> exchanges;
-  for (int index = program.body_begin; index < std::ssize(program.ops); ++index) {
+  for (int index = program.body_begin; index < program.draft_begin; ++index) {
     const OpDescription op = describe(program, program.ops[index]);
     if (op.exchange == Kind::kReceive) {
       exchanges.push_back({.is_handover = true, .bytes = token_bytes(program, bounds, op.taken)});
@@ -124,7 +124,7 @@ PlanReport::Traffic traffic_of(std::span<const Program> programs, const Bounds& 
   PlanReport::Traffic traffic;
   for (const Program& program : programs) {
     uint64_t body_bytes = 0;
-    for (int index = program.body_begin; index < std::ssize(program.ops); ++index) {
+    for (int index = program.body_begin; index < program.draft_begin; ++index) {
       const uint64_t bytes = received_bytes(program, bounds, describe(program, program.ops[index]));
       traffic.bytes += bytes;
       if (index < program.head_begin) body_bytes += bytes;

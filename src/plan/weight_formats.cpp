@@ -52,12 +52,21 @@ Weight channel_scales_of(const Weight& matrix) {
   return scales;
 }
 
+bool may_be_stored_quantized(const Model& model, const Weight& weight) {
+  const std::string& name = weight.slices.front().tensor.name;
+  return model.stored_format && !(model.draft_head && name.starts_with(model.draft_head->unquantized_prefix));
+}
+
 WeightFormat format_of(const Model& model, Quantization quantization, const Weight& weight) {
   // A small error in a router sends a token to other experts.
   if (weight.kind != Weight::Kind::kMatrix || weight.role == Weight::Role::kTable ||
       weight.role == Weight::Role::kRouter)
     return {};
-  if (model.stored_format) return stored_format(model, weight.of_expert(0));
+  if (may_be_stored_quantized(model, weight)) {
+    // Many checkpoints leave their draft head out when they are quantized.
+    const WeightFormat stored = stored_format(model, weight.of_expert(0));
+    if (stored.is_quantized() || !weight.in_draft_head) return stored;
+  }
   return weight.in_encoder || weight.role == Weight::Role::kGate
              ? WeightFormat{}
              : format_made_at_load(quantization, weight.role == Weight::Role::kVocabulary, weight.inputs);
@@ -65,14 +74,22 @@ WeightFormat format_of(const Model& model, Quantization quantization, const Weig
 
 }  // namespace
 
-void assign_formats(const Model& model, Quantization quantization, Program& program) {
+bool is_stored_quantized(const Model& model, const Weight& weight) {
+  return weight.format.is_quantized() && may_be_stored_quantized(model, weight) &&
+         (!weight.in_draft_head || stored_format(model, weight).is_quantized());
+}
+
+void assign_formats(const Model& model, const Arrangement& arrangement, Program& program) {
   std::vector<Weight> vectors;
   const auto add = [&](Weight vector) {
     vectors.push_back(std::move(vector));
     return static_cast<WeightId>(program.weights.size() + vectors.size()) - 1;
   };
   for (Weight& weight : program.weights) {
-    weight.format = format_of(model, quantization, weight);
+    weight.in_draft_head =
+        model.draft_head && weight.slices.front().tensor.name.starts_with(model.draft_head->prefix);
+    weight.format = format_of(
+        model, weight.in_draft_head ? arrangement.draft_quantization : arrangement.quantization, weight);
     if (weight.format.reordered) weight.order = add(order_of(weight));
     if (weight.format.code == Code::kNvFp4) weight.channel_scales = add(channel_scales_of(weight));
   }

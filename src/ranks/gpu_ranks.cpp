@@ -75,7 +75,7 @@ void GpuRanks::add_stage(Range ranks, std::deque<gpu::Stage>& stages, const gpu:
   for (int index = ranks.begin; index < ranks.end; ++index) {
     const auto& [program, layout, threads, device] = plan_.ranks[index];
     members.push_back({device.index, memory_.of_rank(index), &program, &layout});
-    writer_.serve(program, {program.body_begin, program.head_begin});
+    for (const bool drafts : {false, true}) writer_.serve(program, program.pass(drafts).body);
   }
   stages.emplace_back(runtime_, members, memory_.has_peer_access(), plan_.media ? plan_.media->replicas : 0,
                       bridge);
@@ -121,6 +121,8 @@ void GpuRanks::capture_graphs() {
     for (const int rows : decode_buckets_) capture({rows, media, false});
     for (const int rows : mixed_buckets_) capture({rows, media, true});
   }
+  if (bounds.recent_hidden == 0) return;
+  for (const int rows : decode_buckets_) capture({.rows = rows, .drafts = true});
 }
 
 gpu::Bucket GpuRanks::bucket_of(const Step& step) const {
@@ -128,7 +130,8 @@ gpu::Bucket GpuRanks::bucket_of(const Step& step) const {
   const bool mixed = step.rows.size() != step.logit_rows.size() || !gpu::has_lone_rows(step, plan_.bounds);
   const std::vector<int>& buckets = mixed ? mixed_buckets_ : decode_buckets_;
   const auto rows = std::ranges::lower_bound(buckets, std::ssize(step.rows));
-  return rows != buckets.end() ? gpu::Bucket{*rows, !step.masks.empty(), mixed} : gpu::Bucket{};
+  if (rows == buckets.end() || (mixed && step.drafts)) return {.drafts = step.drafts};
+  return {*rows, !step.masks.empty(), mixed, step.drafts};
 }
 
 void GpuRanks::start(const Step& step) {

@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include <utility>
 #include "base/machine.h"
 
 namespace tenon {
@@ -44,16 +45,21 @@ void HostRanks::drive(Stage& stage, const std::stop_token& stop) {
 }
 
 void HostRanks::start(const Step& step) {
+  if (step.drafts) {
+    TENON_ASSERT(steps_.empty());
+    draft_ = &step;
+    return;
+  }
   const std::lock_guard lock(mutex_);
   steps_.push_back(&step);
   started_.notify_all();
 }
 
 std::span<const Sampled> HostRanks::finish(const UseLogits& use) {
-  const Step& step = *steps_.front();
+  const Step& step = draft_ != nullptr ? *std::exchange(draft_, nullptr) : *steps_.front();
   Stage& last = stages_.back();
   last.run_body(step);
-  {
+  if (!step.drafts) {
     const std::lock_guard lock(mutex_);
     steps_.pop_front();
     ++finished_;

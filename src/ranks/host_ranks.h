@@ -36,6 +36,7 @@ class HostRanks final : public Ranks {
   const Plan& plan_;
   std::deque<Stage> stages_;
   std::optional<Stage> encoder_;
+  const Step* draft_ = nullptr;  // started, and of no concern to the earlier stages
 
   std::mutex mutex_;
   std::condition_variable_any started_;

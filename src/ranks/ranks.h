@@ -48,7 +48,7 @@ class Ranks {
   // One for each of this process's GPUs.
   virtual std::vector<KernelReport> kernel_reports() const { return {}; }
 
-  // Sends a step into the pipeline. It must live until it is finished.
+  // Sends a step into the pipeline. It must live until it is finished. One that drafts must be alone there.
   virtual void start(const Step& step) = 0;
   // Completes the oldest step. Calls `use` for runs of the logit rows that are wanted on the host, and
   // returns an entry for each of step.samples, valid until the next call of either method.

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <ranges>
 
+#include <array>
 #include "base/random.h"
 
 namespace tenon {
@@ -22,6 +23,17 @@ bool completes(std::span<const TokenId> word, std::span<const TokenId> output) {
 }
 
 }  // namespace
+
+// Minus infinity is how a model bans a token.
+bool has_overflowed(std::span<const float> logits) {
+  const auto is_spoiled = [](float logit) { return logit < std::numeric_limits<float>::infinity() ? 0 : 1; };
+  // In panels, which the compiler turns into vector code.
+  std::array<int, kPanel> spoiled{};
+  for (; logits.size() >= kPanel; logits = logits.subspan(kPanel)) {
+    for (size_t i = 0; i < kPanel; ++i) spoiled[i] |= is_spoiled(logits[i]);
+  }
+  return std::ranges::any_of(logits, is_spoiled) || std::ranges::count(spoiled, 1) > 0;
+}
 
 Sampler::Sampler(const cpu::Kernels& kernels, int vocab_size, float* scratch)
     : kernels_(kernels),

@@ -23,6 +23,9 @@ inline Penalties penalties_of(const SamplingParams& params) {
   return {params.repetition_penalty, params.presence_penalty, params.frequency_penalty};
 }
 
+// Whether a row has a NaN or plus infinity, and so cannot be sampled.
+bool has_overflowed(std::span<const float> logits);
+
 // Turns one row of logits, padded to whole panels, into a token or log-probabilities. One for each thread.
 class Sampler {
  public:

@@ -83,6 +83,8 @@ Json describe(const SpeculationOptions& options) {
   if (options.method == SpeculationOptions::Method::kNgram) {
     json["lookup"] = Json::array({options.lookup_min, options.lookup_max});
   } else {
+    if (options.uses_head())
+      json["head"] = options.method == SpeculationOptions::Method::kMtp ? "mtp" : "eagle3";
     json["draft"] =
         Json::array({options.model, options.revision, std::string(name_of(options.quantization))});
   }

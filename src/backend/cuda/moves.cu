@@ -43,16 +43,32 @@ __device__ bool is_aligned(const Half* first, int stride) {
 
 __global__ void __launch_bounds__(kThreads) pick(const Pick op) {
   follow_previous_kernel();
-  const int source = op.list != nullptr ? op.list[block_x() * op.group] : block_x();
-  Half* out = op.out.row(block_x());
-  const bool in_pieces = op.step == 1 && source >= 0 && is_aligned(op.in.data, op.in.stride) &&
-                         is_aligned(op.out.data, op.out.stride);
+  const int target = op.targets != nullptr ? op.targets[block_x()] : block_x();
+  if (target < 0) return;
+  const int listed = op.list != nullptr ? op.list[block_x() * op.group] : block_x();
+  const bool from_other = listed < -1 && op.other.data != nullptr;
+  const Rows in = from_other ? op.other : op.in;
+  const int source = from_other ? -2 - listed : listed;
+  Half* out = op.out.row(target);
+  const bool in_pieces =
+      op.step == 1 && source >= 0 && is_aligned(in.data, in.stride) && is_aligned(op.out.data, op.out.stride);
   const int pieces = in_pieces ? op.width / kPieceHalves : 0;
   for (int i = thread(); i < pieces; i += threads())
-    reinterpret_cast<Piece*>(out)[i] = reinterpret_cast<const Piece*>(op.in.row(source))[i];
+    reinterpret_cast<Piece*>(out)[i] = reinterpret_cast<const Piece*>(in.row(source))[i];
 #pragma unroll 4
   for (int i = pieces * kPieceHalves + thread(); i < op.width; i += threads())
-    out[i * op.step] = source < 0 ? Half{0} : op.in.row(source)[i];
+    out[i * op.step] = source < 0 ? Half{0} : in.row(source)[i];
+}
+
+// A block for each kThreads tokens of each row.
+__global__ void __launch_bounds__(kThreads) spread_logits(const SpreadLogits op) {
+  follow_previous_kernel();
+  const int parts = tiles_of(op.width, kThreads);
+  const int row = block_x() / parts;
+  const int token = block_x() % parts * kThreads + thread();
+  if (token >= op.width) return;
+  const float source = op.sources[token];
+  op.out.row(row)[token] = source < 0 ? kMinusInfinity : op.in.row(row)[static_cast<int>(source)];
 }
 
 __device__ int expert_of(const Experts& experts, int row) {
@@ -133,8 +149,9 @@ __global__ void __launch_bounds__(kThreads) copy(const Copy op) {
 }  // namespace
 
 Status prepare_moves() {
-  return first_failure({load_kernel(embed, 0), load_kernel(pick, 0), load_kernel(reorder, 0),
-                        load_kernel(convert, 0), load_kernel(carry_tokens, 0), load_kernel(copy, 0)});
+  return first_failure({load_kernel(embed, 0), load_kernel(pick, 0), load_kernel(spread_logits, 0),
+                        load_kernel(reorder, 0), load_kernel(convert, 0), load_kernel(carry_tokens, 0),
+                        load_kernel(copy, 0)});
 }
 
 Status enqueue(const Queue& queue, const Embed& op) {
@@ -144,6 +161,10 @@ Status enqueue(const Queue& queue, const Embed& op) {
 
 Status enqueue(const Queue& queue, const Pick& op) {
   return launch(queue, pick, dim3(op.rows), threads_for(op.width, kThreads), 0, op);
+}
+
+Status enqueue(const Queue& queue, const SpreadLogits& op) {
+  return launch(queue, spread_logits, dim3(op.rows * tiles_of(op.width, kThreads)), kThreads, 0, op);
 }
 
 Status enqueue(const Queue& queue, const Reorder& op) {

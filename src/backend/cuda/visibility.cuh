@@ -105,7 +105,8 @@ class Assignment {
   // Whether every query sees all of it, as far as can be told at a glance.
   __device__ bool sees_all(int segment) const {
     if (!op_.causal) return length(segment) == kSegment && task_.position <= segment * kSegment;
-    return op_.sparse.block == 0 && (segment + 1) * kSegment <= task_.position + 1 &&
+    return op_.sparse.block == 0 && op_.first_position <= segment * kSegment &&
+           (segment + 1) * kSegment <= task_.position + 1 &&
            (op_.window == 0 || task_.position + task_.rows - op_.window <= segment * kSegment);
   }
 
@@ -113,8 +114,9 @@ class Assignment {
     const int start = segment * kSegment;
     if (!op_.causal) return Positions::between(task_.position - start, length(segment));
     const int position = task_.position + query / heads_;
-    const Positions seen = Positions::between(op_.window == 0 ? 0 : position + 1 - op_.window - start,
-                                              end_for(query / heads_) - start);
+    const Positions seen =
+        Positions::between(max(op_.first_position, op_.window == 0 ? 0 : position + 1 - op_.window) - start,
+                           end_for(query / heads_) - start);
     const int near = first_near(position) - start;
     return near <= 0 ? seen : seen & (Positions::between(near, kSegment) | distant(head(query), segment));
   }

@@ -290,6 +290,8 @@ struct Pick {
   int rows = 0;
   int step = 1;
   Rows out;
+  Rows other;                    // if set, a listed row below -1 is row -2 - that of this
+  const int* targets = nullptr;  // if set, where each row goes in place of r; negative for nowhere
 };
 
 // Column c of `out` is column order[c] of `in`, for a product whose weights are stored in another order.
@@ -439,6 +441,7 @@ struct Attention {
   CacheWrite write;
   int variant = kUsualVariant;  // for the wide tasks
   int* timed_out = nullptr;     // as in Linear
+  int first_position = 0;
 };
 
 // One sequence's part of a DeltaRule.
@@ -500,6 +503,15 @@ struct Sample {
   int parts = 1;  // how many blocks of threads share a row, which changes no bit
   std::byte* scratch = nullptr;
   int* counters = nullptr;  // one for each row; zero before and after
+};
+
+// See op::SpreadLogits.
+struct SpreadLogits {
+  FloatRows in;
+  const float* sources = nullptr;
+  int rows = 0;
+  int width = 0;  // of `out`
+  FloatRows out;
 };
 
 // Replaces each sampled_token(i) among the keys with sampled[i].token.

@@ -124,6 +124,12 @@ FloatRows Rank::cached_features(int first_row) const {
           layout_.bounds.feature_width};
 }
 
+Rows Rank::kept_hidden() const {
+  std::byte* cache = arena_ + layout_.arena_bytes + layout_.encoder_cache_bytes;
+  return {reinterpret_cast<Half*>(cache + layout_.hidden_offset),
+          static_cast<int>(layout_.hidden_row_bytes / sizeof(Half))};
+}
+
 const int* Rank::keys_of(const op::Embed& op) const {
   if (op.key == op::Embed::Key::kListed) return table(tables_->lists[op.list]);
   if (op.key == op::Embed::Key::kTokenOrFiller) return table(tables_->tokens_or_filler);
@@ -148,7 +154,7 @@ Sample Rank::samples() const {
         static_cast<int>(std::bit_floor<unsigned>(multiprocessors_ / std::max(1, rows)));
     parts = std::clamp(to_fill_device, 1, most_sample_parts(width(program_.logits)));
   }
-  return {.logits = tensor<float>(program_.logits),
+  return {.logits = tensor<float>(pass().logits),
           .rows = rows,
           .width = width(program_.logits),
           .samples = table(tables_->samples) + chunk_.begin,
@@ -166,7 +172,7 @@ void Rank::copy_sampled(Sampled* to) const {
 }
 
 RowsView Rank::copy_logits(Range rows_of_chunk, float* to) const {
-  const FloatRows logits = tensor<float>(program_.logits, rows_of_chunk.begin);
+  const FloatRows logits = tensor<float>(pass().logits, rows_of_chunk.begin);
   compute_.transfer(to, logits.data, sizeof(float) * logits.stride * rows_of_chunk.size());
   return {to, static_cast<size_t>(logits.stride), rows_of_chunk.size(), width(program_.logits)};
 }
@@ -447,7 +453,8 @@ Attention Rank::attention(int index) const {
           .out = tensor(op.out),
           .write = writes_cache(index) ? cache_write(index - 1) : CacheWrite{},
           .variant = choices_[index].for_rows(live_rows(op.out)),
-          .timed_out = timed_out_.as<int>()};
+          .timed_out = timed_out_.as<int>(),
+          .first_position = op.first_position};
 }
 
 void Rank::queue(const op::Attention& /*op*/, int index) const { compute_.launch(attention(index)); }
@@ -476,6 +483,28 @@ void Rank::queue(const op::DeltaRule& op, int index) const {
 void Rank::queue(const op::SelectLogitRows& op, int /*index*/) const {
   compute_.launch(Pick{tensor(op.in), width(op.in), table(tables_->logit_rows) + chunk_.begin, 1,
                        chunk_.size(), 1, tensor(op.out)});
+}
+
+void Rank::queue(const op::SpreadLogits& op, int /*index*/) const {
+  compute_.launch(SpreadLogits{tensor<float>(op.in), vector(op.sources), chunk_.size(), width(op.out),
+                               tensor<float>(op.out)});
+}
+
+void Rank::queue(const op::RecallHidden& op, int /*index*/) const {
+  compute_.launch(Pick{.in = kept_hidden(),
+                       .width = width(op.out),
+                       .list = table(tables_->hidden_before),
+                       .rows = live_rows(op.out),
+                       .out = tensor(op.out),
+                       .other = tensor(op.in)});
+}
+
+void Rank::queue(const op::KeepHidden& op, int /*index*/) const {
+  compute_.launch(Pick{.in = tensor(op.in),
+                       .width = width(op.in),
+                       .rows = live_rows(op.in),
+                       .out = kept_hidden(),
+                       .targets = table(tables_->hidden_keep)});
 }
 
 void Rank::queue(const op::AdjustLogits& op, int index) const {

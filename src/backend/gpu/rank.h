@@ -79,6 +79,7 @@ class Rank {
   void fetch_features(FeatureBlocks blocks, const Rank& encoder, Range rows) const;
   void finish_fetching() const { feed_.finish(); }
 
+  Program::Pass pass() const { return program_.pass(tables_->bucket.drafts); }
   int live_rows(TensorId id) const;
   int step_rows() const { return tables_->step_rows; }
   RawTensor raw(TensorId id) const;
@@ -104,6 +105,9 @@ class Rank {
   void queue(const op::DeltaRule& op, int index) const;
   void queue(const op::SelectLogitRows& op, int index) const;
   void queue(const op::AdjustLogits& op, int index) const;
+  void queue(const op::SpreadLogits& op, int index) const;
+  void queue(const op::RecallHidden& op, int index) const;
+  void queue(const op::KeepHidden& op, int index) const;
 
   int width(TensorId id) const { return program_.tensors[id].width; }
   template <typename Element = Half>
@@ -113,6 +117,7 @@ class Rank {
   T* table(Tables::Section<T> section) const;
   const float* vector(WeightId id) const;
   FloatRows cached_features(int first_row) const;
+  Rows kept_hidden() const;
   std::byte* scratch(int op) const { return arena_ + layout_.scratch[op]; }
   int* counters() const { return reinterpret_cast<int*>(arena_ + layout_.counters_offset); }
   Linear product_of(const OneOf<op::Linear, op::ExpertLinear> auto& op, Range rows) const;

@@ -74,7 +74,8 @@ struct Scratch {
 
   size_t operator()(const OneOf<op::Embed, op::Add, op::AddFeatures, op::Elementwise, op::PoolRows, op::Pick,
                                 op::LoadInputs, op::LoadFeatures, op::Norm, op::MixExperts, op::CacheWrite,
-                                op::Gather, op::SelectLogitRows, op::Send, op::Receive> auto& /*op*/) const {
+                                op::Gather, op::SelectLogitRows, op::SpreadLogits, op::RecallHidden,
+                                op::KeepHidden, op::Send, op::Receive> auto& /*op*/) const {
     return 0;
   }
 };
@@ -145,7 +146,7 @@ size_t step_table_bytes(const Bounds& bounds) {
   // Two keys, its positions, an image's end, a logit row and two lists; and the pages that it sees.
   const size_t groups = bounds.cache_groups.size();
   const size_t row = (7 + kRopeAxes) * sizeof(int) + groups * sizeof(CachePlace) + sizeof(DeviceSample) +
-                     sizeof(VisiblePage) * bounds.items;
+                     sizeof(VisiblePage) * bounds.items + (bounds.recent_hidden > 0 ? sizeof(HiddenLink) : 0);
   // Beyond sequence_blocks(), a sequence may list the blocks of its snapshots.
   const size_t states = bounds.state_blocks == 0 ? 0
                                                  : (sizeof(int) + sizeof(StateRun)) * bounds.tokens +

@@ -61,10 +61,13 @@ void Stage::check_waits() const {
 }
 
 Range Stage::ops_of(const Rank& rank, Part part) {
-  const Program& program = rank.program();
-  if (part == Part::kEncoder) return {0, program.body_begin};
-  if (part == Part::kBody) return {program.body_begin, program.head_begin};
-  return {program.head_begin, static_cast<int>(program.ops.size())};
+  if (part == Part::kEncoder) return {0, rank.program().body_begin};
+  return part == Part::kBody ? rank.pass().body : rank.pass().head;
+}
+
+// A step that drafts concerns only the last stage.
+bool Stage::takes_part(const Tables& tables) const {
+  return !ranks_.front().program().pass(tables.bucket.drafts).body.empty();
 }
 
 void Stage::enter(const Tables& tables, Range chunk) {
@@ -118,6 +121,7 @@ void Stage::queue_head_ops(const Tables& tables, Range chunk) {
 }
 
 void Stage::capture(const Tables& tables) {
+  if (!takes_part(tables)) return;
   const Stream origin = ranks_.front().compute().stream();
   enter(tables);
   runtime_.begin_capture(origin);
@@ -132,6 +136,8 @@ void Stage::capture(const Tables& tables) {
 }
 
 void Stage::queue_body(const Tables& tables, const Stage* previous, const Sampled* sampled) {
+  if (!takes_part(tables)) return;
+  const bool drafts = tables.bucket.drafts;
   enter(tables);
   // The first rank's stream is the one that brings the samples to the host.
   if (tables.has_sampled_tokens) exchange_->fan_out();
@@ -139,8 +145,8 @@ void Stage::queue_body(const Tables& tables, const Stage* previous, const Sample
     rank.upload_tables();
     if (tables.has_sampled_tokens) rank.carry_tokens(sampled);
   }
-  if (previous != nullptr) previous->exchange_->hand_over(ranks_);
-  if (bridge_ != nullptr) bridge_->receive(ranks_);
+  if (previous != nullptr && !drafts) previous->exchange_->hand_over(ranks_);
+  if (bridge_ != nullptr && !drafts) bridge_->receive(ranks_);
   if (tables.bucket.rows == 0) {
     replay(Part::kBody);
   } else {

@@ -62,6 +62,7 @@ class Stage {
   };
 
   static Range ops_of(const Rank& rank, Part part);
+  bool takes_part(const Tables& tables) const;
   void enter(const Tables& tables, Range chunk = {});
   void replay(Part part);
   void run_exchange(std::span<const int> ops);

@@ -191,6 +191,10 @@ Tables TableWriter::write(const Step& step, Bucket bucket, std::span<std::byte> 
     };
     tables.places[group] = packer.put<CachePlace>(step.rows | transform(place_of), bucket.rows, {kNone});
   }
+  if (bounds_.recent_hidden > 0) {
+    tables.hidden_before = packer.put<int>(step.hidden | transform(&HiddenLink::before), bucket.rows, kNone);
+    tables.hidden_keep = packer.put<int>(step.hidden | transform(&HiddenLink::keep), bucket.rows, kNone);
+  }
   tables.logit_rows = packer.put<int>(step.logit_rows, bucket.rows, kNone);
   tables.samples = packer.put<DeviceSample>(step.samples, tables.logit_rows.count);
   for (ListId list = 0; list < kMaxLists; ++list) {

@@ -13,9 +13,10 @@ namespace tenon::gpu {
 // The shape of the steps that one graph replays: this many rows, of which the last may be padding. Unless it
 // is mixed, each is a lone row, and has logits.
 struct Bucket {
-  int rows = 0;        // none for a step that is no graph's
-  bool media = false;  // whether any of them has cross-attention
-  bool mixed = false;  // with prompt chunks or draft tokens
+  int rows = 0;         // none for a step that is no graph's
+  bool media = false;   // whether any of them has cross-attention
+  bool mixed = false;   // with prompt chunks or draft tokens
+  bool drafts = false;  // as Step::drafts, with or without a graph
 
   // The logit rows of a mixed step may be few or none, so its head is left out of the graph.
   bool has_head() const { return rows > 0 && !mixed; }
@@ -52,7 +53,9 @@ struct Tables {
   Section<int> rotary_positions;  // kRopeAxes for each row, if a RopeAngles wants them
   Section<int> image_ends;        // if an Attention wants them
   std::array<Section<CachePlace>, kMaxCacheGroups>
-      places;  // by group; a pass has them only if it has several pieces
+      places;                  // by group; a pass has them only if it has several pieces
+  Section<int> hidden_before;  // see HiddenLink
+  Section<int> hidden_keep;
   Section<int> logit_rows;
   Section<DeviceSample> samples;
   std::array<Section<int>, kMaxLists> lists;

@@ -96,6 +96,11 @@ float* HostBackend::cached_features(size_t row) const {
   return reinterpret_cast<float*>(arena_ + layout_.arena_bytes) + row * layout_.bounds.feature_width;
 }
 
+float* HostBackend::kept_hidden(size_t row) const {
+  std::byte* cache = arena_ + layout_.arena_bytes + layout_.encoder_cache_bytes;
+  return reinterpret_cast<float*>(cache + layout_.hidden_offset + row * layout_.hidden_row_bytes);
+}
+
 void HostBackend::store_weight(WeightId weight, Range channels, const std::byte* rows) {
   if (program_.weights[weight].kind == Weight::Kind::kMatrix) {
     pack(matrix(weight), channels, rows);
@@ -124,14 +129,15 @@ void HostBackend::store_features(FeatureBlocks blocks, RowsView features) {
 
 void HostBackend::run_body(const Step& step) {
   TENON_ASSERT(std::ssize(step.rows) <= layout_.bounds.tokens);
-  replay(step, {program_.body_begin, program_.head_begin});
+  replay(step, program_.pass(step.drafts).body);
 }
 
 RowsView HostBackend::run_head(const Step& step, Range chunk) {
   TENON_ASSERT(chunk.size() <= layout_.bounds.logit_rows);
   chunk_ = chunk;
-  replay(step, {program_.head_begin, static_cast<int>(program_.ops.size())});
-  return tensor(program_.logits);
+  const Program::Pass pass = program_.pass(step.drafts);
+  replay(step, pass.head);
+  return tensor(pass.logits);
 }
 
 void HostBackend::replay(const Step& step, Range ops) {
@@ -338,7 +344,7 @@ void HostBackend::run(const op::Attention& op) {
       host::scratch_bytes(program_, program_.ops[op_index_], layout_.bounds) / sizeof(float));
   attend({step_, tensor(op.qkv), cache(op.cache), op.query_heads, op.window, op.sparse, op.first_head,
           partials, tensor(op.out), op.sees_whole_images, op.soft_cap, vector(op.sinks),
-          is_encoding() ? std::optional(band_) : std::nullopt});
+          is_encoding() ? std::optional(band_) : std::nullopt, op.first_position});
 }
 
 void HostBackend::run(const op::DeltaRule& op) {
@@ -364,6 +370,39 @@ void HostBackend::run(const op::AdjustLogits& op) {
   scale_logits(logits, op.scale, op.soft_cap);
   for (int row = 0; row < logits.rows; ++row) {
     for (const int token : op.banned) logits[row][token] = -std::numeric_limits<float>::infinity();
+  }
+}
+
+void HostBackend::run(const op::SpreadLogits& op) {
+  const RowsView in = tensor(op.in);
+  const RowsView out = tensor(op.out);
+  const std::span<const float> sources(vector(op.sources), out.width);
+  for (int row = 0; row < out.rows; ++row) {
+    std::ranges::transform(sources, out.row(row), [logits = in[row]](float source) {
+      return source < 0 ? -std::numeric_limits<float>::infinity() : logits[static_cast<size_t>(source)];
+    });
+  }
+}
+
+void HostBackend::run(const op::RecallHidden& op) {
+  const RowsView in = tensor(op.in);
+  const RowsView out = tensor(op.out);
+  for (int row = 0; row < out.rows; ++row) {
+    const int before = step_->hidden[row].before;
+    if (before == kNone) {
+      std::ranges::fill(out[row], 0.0F);
+    } else {
+      std::copy_n(before >= 0 ? kept_hidden(before) : in.row(HiddenLink::step_row(before)), out.width,
+                  out.row(row));
+    }
+  }
+}
+
+void HostBackend::run(const op::KeepHidden& op) {
+  const RowsView in = tensor(op.in);
+  for (int row = 0; row < in.rows; ++row) {
+    if (const int keep = step_->hidden[row].keep; keep != kNone)
+      std::ranges::copy(in[row], kept_hidden(keep));
   }
 }
 

@@ -63,6 +63,9 @@ class HostBackend : public Backend {
   void run(const op::Gather& op);
   void run(const op::SelectLogitRows& op);
   void run(const op::AdjustLogits& op);
+  void run(const op::SpreadLogits& op);
+  void run(const op::RecallHidden& op);
+  void run(const op::KeepHidden& op);
   void run(const op::Send& op);
   void run(const op::Receive& op);
 
@@ -77,6 +80,7 @@ class HostBackend : public Backend {
   std::byte* scratch() const { return arena_ + layout_.scratch[op_index_]; }
   CacheView cache(CacheId id) const;
   float* cached_features(size_t row) const;
+  float* kept_hidden(size_t row) const;
 
   const Program& program_;
   const RankLayout& layout_;

@@ -184,6 +184,7 @@ struct AttentionOperands {
   float soft_cap = 0;
   const float* sinks = nullptr;
   std::optional<Range> band;  // of an encoder's rows, the only ones to do
+  int first_position = 0;
 
   int group() const { return query_heads / cache.page.shape.heads; }
   bool is_causal() const { return cache.page.shape.kind == CacheKind::kSelf; }
@@ -193,7 +194,7 @@ struct AttentionOperands {
   }
   // The positions that a row's queries may see; blocksparse attention skips some of them.
   Range visible(const StepRow& row) const {
-    return {window == 0 ? 0 : std::max(0, row.position + 1 - window),
+    return {std::max(first_position, window == 0 ? 0 : row.position + 1 - window),
             std::max(row.position + 1, sees_whole_images ? row.image_end : 0)};
   }
 };

@@ -44,11 +44,11 @@ struct Scratch {
     return kSpreadSequences * op.query_heads * segments * partial_floats(cache.head_size) * sizeof(float);
   }
 
-  size_t operator()(
-      const OneOf<op::Embed, op::Add, op::AddFeatures, op::Elementwise, op::PoolRows, op::Pick,
-                  op::LoadInputs, op::LoadFeatures, op::Norm, op::Route, op::MixExperts, op::RopeAngles,
-                  op::CacheWrite, op::DeltaRule, op::Gather, op::SelectLogitRows, op::AdjustLogits, op::Send,
-                  op::Receive> auto& /*op*/) const {
+  size_t operator()(const OneOf<op::Embed, op::Add, op::AddFeatures, op::Elementwise, op::PoolRows, op::Pick,
+                                op::LoadInputs, op::LoadFeatures, op::Norm, op::Route, op::MixExperts,
+                                op::RopeAngles, op::CacheWrite, op::DeltaRule, op::Gather,
+                                op::SelectLogitRows, op::AdjustLogits, op::SpreadLogits, op::RecallHidden,
+                                op::KeepHidden, op::Send, op::Receive> auto& /*op*/) const {
     return 0;
   }
 };

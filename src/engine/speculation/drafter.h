@@ -19,9 +19,10 @@ struct Turn {
   // Whether a draft token is still wanted, and has room in the cache.
   bool is_open(Scheduler& scheduler) const { return draft_tokens > 0 && scheduler.make_room(sequence->id); }
 
-  // A stop token ends the turn instead: nothing is sampled after one, so its row would be of no use.
+  // A stop token ends the turn instead: nothing is sampled after one, so its row would be of no use. So does
+  // kNone.
   void add(TokenId draft_token, Scheduler& scheduler) {
-    if (std::ranges::count(params->stop_token_ids, draft_token) > 0) {
+    if (draft_token == kNone || std::ranges::count(params->stop_token_ids, draft_token) > 0) {
       draft_tokens = 0;
       return;
     }
@@ -37,6 +38,11 @@ class Drafter {
 
   // How many of turn.draft_tokens are worth making, if each one's row costs the share `price` of a token.
   virtual int offer(const Turn& turn, float price) = 0;
+  // Whether it runs on the model's ranks, and so only while no step is under way.
+  virtual bool shares_ranks() const { return false; }
+  // Adds what it needs to one of the model's steps.
+  virtual void prepare(ScheduledStep& /*scheduled*/, const Scheduler& /*scheduler*/) {}
+
   // Makes draft tokens while the turns are open.
   virtual void draft(std::span<Turn> turns, Scheduler& scheduler) = 0;
   // The model has checked a sequence's draft tokens, and the first `accepted` were right.

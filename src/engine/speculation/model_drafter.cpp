@@ -1,30 +1,17 @@
 #include "engine/speculation/model_drafter.h"
 
 #include <algorithm>
-#include <cmath>
 
 #include "plan/speculation.h"
-#include "sampling/device_sampling.h"
 
 namespace tenon {
-namespace {
-
-constexpr int kLongestPause = 256;
-
-// Without the request's constraint, which may see only tokens that are certain.
-SampleInputs inputs_of(const Turn& turn) {
-  return {*turn.params, turn.seed, turn.sequence->tokens, static_cast<size_t>(turn.prompt_length)};
-}
-
-}  // namespace
-
 ModelDrafter::ModelDrafter(const Plan& plan, std::unique_ptr<Ranks> ranks, const cpu::Kernels& kernels)
     : bounds_(plan.draft->bounds),
       vocab_size_(plan.draft->vocabulary()),
       cost_(cost_of_draft(plan)),
       rows_for_a_step_(rows_for_a_step(plan.sampling_rank().device.kind)),
       ranks_(std::move(ranks)),
-      sampler_(kernels, vocab_size_, ranks_->sampler_room().scratch) {}
+      sampler_(*ranks_, vocab_size_, kernels) {}
 
 int ModelDrafter::offer(const Turn& turn, float price) {
   const Sequence& sequence = *turn.sequence;
@@ -39,21 +26,7 @@ int ModelDrafter::offer(const Turn& turn, float price) {
   const float reading = cost_ * static_cast<float>(known - resume_at(sequence)) / rows_for_a_step_;
   if (reading > static_cast<float>(turn.end - known)) return 0;
 
-  record.last_offer = known;
-  int count = 0;
-  while (count < most && std::pow(record.chance, count + 1) >= cost) ++count;
-  if (count == 0) return known >= record.paused_until ? 1 : 0;
-  record.pause = kFirstPause;
-  return count;
-}
-
-void ModelDrafter::review(RequestId id, int unverified, int accepted) {
-  Record& record = records_.at(id);
-  for (int draft_token = 0; draft_token < accepted; ++draft_token) observe(record.chance, true);
-  if (accepted == unverified) return;
-  observe(record.chance, false);
-  record.paused_until = record.last_offer + record.pause;
-  record.pause = std::min(2 * record.pause, kLongestPause);
+  return record.odds.offer(known, most, cost);
 }
 
 // The first position that the draft has to compute.
@@ -82,24 +55,6 @@ void ModelDrafter::add_rows(const Sequence& sequence, Range positions, Step& ste
   }
 }
 
-// Returns a token for each of `turns`, whose logit rows the step has.
-std::vector<TokenId> ModelDrafter::run(Step& step, std::span<Turn* const> turns) {
-  if (ranks_->samples_on_device()) {
-    for (const Turn* turn : turns) DeviceSampling().add_sample(inputs_of(*turn), vocab_size_, step);
-  }
-  std::vector<TokenId> tokens(turns.size());
-  ranks_->start(step);
-  const std::span<const Sampled> sampled = ranks_->finish([&](RowsView logits, Range rows) {
-    for (int row = rows.begin; row < rows.end; ++row) {
-      tokens[row] = sampler_.sample(logits[row - rows.begin], inputs_of(*turns[row]));
-    }
-  });
-  for (int row = 0; row < std::ssize(sampled); ++row) {
-    if (!step.wants_logits(row)) tokens[row] = sampled[row].token;
-  }
-  return tokens;
-}
-
 // A sequence that is more than a step behind only catches up, so a long prompt holds up no stream.
 void ModelDrafter::draft(std::span<Turn> turns, Scheduler& scheduler) {
   while (true) {
@@ -124,8 +79,7 @@ void ModelDrafter::draft(std::span<Turn> turns, Scheduler& scheduler) {
       sampling.push_back(&turn);
     }
     if (step.empty()) return;
-    const std::vector<TokenId> tokens = run(step, sampling);
-    for (size_t row = 0; row < tokens.size(); ++row) sampling[row]->add(tokens[row], scheduler);
+    sampler_.run(step, sampling, scheduler);
   }
 }
 

@@ -3,15 +3,16 @@
 #include <memory>
 #include <unordered_map>
 
+#include "engine/speculation/draft_odds.h"
+#include "engine/speculation/draft_sampler.h"
 #include "engine/speculation/drafter.h"
 #include "plan/plan.h"
 #include "ranks/ranks.h"
 
 namespace tenon {
 
-// Drafts with a smaller model, which samples by the request's own rules and noise: where the two models
-// nearly agree on the probabilities, they sample the same token. Its cache has the blocks of the model's, and
-// is filled only for sequences that it drafts for.
+// Drafts with a smaller model. Its cache has the blocks of the model's, and is filled only for sequences that
+// it drafts for.
 class ModelDrafter final : public Drafter {
  public:
   // `ranks` run plan.draft. `plan` and `kernels` must outlive it.
@@ -19,32 +20,27 @@ class ModelDrafter final : public Drafter {
 
   int offer(const Turn& turn, float price) override;
   void draft(std::span<Turn> turns, Scheduler& scheduler) override;
-  void review(RequestId id, int unverified, int accepted) override;
+  void review(RequestId id, int unverified, int accepted) override {
+    records_.at(id).odds.review(unverified, accepted);
+  }
   void forget(RequestId id) override { records_.erase(id); }
   uint64_t ops_done() const override { return ranks_->progress().front().ops_done; }
 
  private:
-  static constexpr int kFirstPause = 8;
-
   struct Record {
     bool is_readable = false;  // whether the draft can take the prompt
-    float chance = 0.75F;      // that a draft token is right
-    // Once drafting does not pay, it is tried again after pauses that double.
-    int pause = kFirstPause;
-    int paused_until = 0;  // a length
-    int last_offer = 0;    // likewise
+    DraftOdds odds;
   };
 
   int resume_at(const Sequence& sequence) const;
   void add_rows(const Sequence& sequence, Range positions, Step& step);
-  std::vector<TokenId> run(Step& step, std::span<Turn* const> turns);
 
   const Bounds& bounds_;
   int vocab_size_;
   float cost_;
   float rows_for_a_step_;
   std::unique_ptr<Ranks> ranks_;
-  Sampler sampler_;
+  DraftSampler sampler_;
   std::unordered_map<RequestId, Record> records_;
   std::unordered_map<BlockId, BlockHash> full_blocks_;  // the draft's own prefix cache
 };

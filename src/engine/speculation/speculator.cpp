@@ -3,13 +3,14 @@
 #include <algorithm>
 #include <limits>
 
+#include "engine/speculation/head_drafter.h"
 #include "engine/speculation/model_drafter.h"
 #include "engine/speculation/ngram_drafter.h"
 #include "plan/speculation.h"
 
 namespace tenon {
 
-Speculator::Speculator(const Plan& plan, const SpeculationOptions& options, int vocab_size,
+Speculator::Speculator(const Plan& plan, const SpeculationOptions& options, int vocab_size, Ranks& ranks,
                        std::unique_ptr<Ranks> draft, const cpu::Kernels& kernels)
     : plan_(plan),
       prices_(plan),
@@ -17,6 +18,8 @@ Speculator::Speculator(const Plan& plan, const SpeculationOptions& options, int 
       most_sequences_(options.disable_by_batch_size.value_or(std::numeric_limits<int>::max()) - 1) {
   if (draft) {
     drafter_ = std::make_unique<ModelDrafter>(plan, std::move(draft), kernels);
+  } else if (options.uses_head()) {
+    drafter_ = std::make_unique<HeadDrafter>(plan, ranks, kernels);
   } else {
     drafter_ = std::make_unique<NgramDrafter>(options.lookup_min, options.lookup_max, vocab_size);
   }
@@ -56,9 +59,9 @@ Turn Speculator::turn_of(const Sequence& sequence, const Market& market) {
   return turn;
 }
 
-void Speculator::draft(Scheduler& scheduler) {
+bool Speculator::draft(Scheduler& scheduler, bool ranks_are_idle) {
   std::optional<Market> market = market_of(scheduler);
-  if (!market) return;
+  if (!market) return true;
   std::vector<Turn> turns;
   for (const Sequence* sequence : scheduler.running_sequences()) {
     if (sequence->steps_outstanding > 0 || sequence->unverified > 0 || sequence->is_held) continue;
@@ -66,7 +69,9 @@ void Speculator::draft(Scheduler& scheduler) {
     market->spare_rows -= turn.draft_tokens;
     if (turn.draft_tokens > 0) turns.push_back(turn);
   }
+  if (!turns.empty() && drafter_->shares_ranks() && !ranks_are_idle) return false;
   drafter_->draft(turns, scheduler);
+  return true;
 }
 
 bool Speculator::needs_tokens(const Scheduler& scheduler) {

@@ -15,16 +15,20 @@ namespace tenon {
 // Decides, before each step, which sequences have their next tokens drafted, and how many.
 class Speculator {
  public:
-  // `draft` runs plan.draft, if there is one. `plan` and `kernels` must outlive it.
-  Speculator(const Plan& plan, const SpeculationOptions& options, int vocab_size,
+  // `ranks` run the plan, and `draft` runs plan.draft, if there is one. The references must outlive it.
+  Speculator(const Plan& plan, const SpeculationOptions& options, int vocab_size, Ranks& ranks,
              std::unique_ptr<Ranks> draft, const cpu::Kernels& kernels);
 
   // `params` must last until the sequence is removed.
   void add(const Sequence& sequence, const SamplingParams& params, uint64_t seed);
   void remove(RequestId id);
 
-  // Adds draft tokens to sequences that are ready to decode.
-  void draft(Scheduler& scheduler);
+  // Adds draft tokens to sequences that are ready to decode. False if it needs the ranks for that, and the
+  // next step is to wait until they are idle.
+  bool draft(Scheduler& scheduler, bool ranks_are_idle);
+  void prepare(ScheduledStep& scheduled, const Scheduler& scheduler) {
+    drafter_->prepare(scheduled, scheduler);
+  }
   // Whether the step under way has draft tokens, or the one after it is likely to. That one must then wait
   // for this one's tokens.
   bool needs_tokens(const Scheduler& scheduler);

@@ -43,10 +43,11 @@ struct Configuration {
   fs::path folder;
   std::string hub_name;  // empty if the user named a folder
   fs::path download_dir;
+  bool draft_is_from_hub = false;
 
   static auto fields(auto& self) {
-    return std::tuple_cat(fields_of_engine(self.engine),
-                          std::tie(self.log, self.folder, self.hub_name, self.download_dir));
+    return std::tuple_cat(fields_of_engine(self.engine), std::tie(self.log, self.folder, self.hub_name,
+                                                                  self.download_dir, self.draft_is_from_hub));
   }
 };
 
@@ -69,6 +70,15 @@ fs::path find_files(const Configuration& configuration, Job& job, EngineOptions&
   }
   if (!is_here(folder))
     folder = find_model(configuration.hub_name, {.tokenizer = false, .weights = weights}, hub);
+  if (SpeculationOptions& draft = engine.speculation; draft.names_model() && !is_here(draft.folder)) {
+    HubOptions of_draft = hub;
+    of_draft.revision = draft.folder.filename();
+    if (!configuration.draft_is_from_hub) {
+      throw ModelError("{} is missing; every host needs the draft at the first host's path",
+                       (draft.folder / "config.json").string());
+    }
+    draft.folder = find_model(draft.model, {.tokenizer = false, .weights = weights}, of_draft);
+  }
   if (std::ranges::all_of(engine.linked_models, [&](const auto& link) { return is_here(link.second); })) {
     return folder;
   }
@@ -145,6 +155,10 @@ void send_configuration(Job& job, const ServeSettings& settings, const ModelFold
   if (!settings.hub.download_dir.empty())
     configuration.download_dir = fs::absolute(settings.hub.download_dir);
   for (auto& [key, folder] : configuration.engine.linked_models) folder = fs::absolute(folder);
+  if (SpeculationOptions& draft = configuration.engine.speculation; draft.names_model()) {
+    draft.folder = fs::absolute(draft.folder);
+    configuration.draft_is_from_hub = !fs::is_directory(draft.model);
+  }
   name_processes(job, configuration.engine);
   const wire::Bytes bytes = wire::pack(configuration);
   for (int process = 1; process < std::ssize(job.members()); ++process) {

@@ -45,17 +45,13 @@ bool takes_audio(const EngineOptions& options) {
   return limit == options.limit_mm_per_prompt.end() || limit->second > 0;
 }
 
-bool has_draft(const EngineOptions& options) {
-  return options.speculation.method == SpeculationOptions::Method::kDraftModel;
-}
-
 HubOptions hub_of_draft(const ServeSettings& settings) {
   HubOptions hub = settings.hub;
   hub.revision = settings.serve.engine.speculation.revision;
   return hub;
 }
 
-// Of a draft model, it finds only the configuration.
+// Of a draft model or head, it finds only the configuration.
 EngineOptions on_this_machine(const ServeSettings& settings, bool to_run) {
   EngineOptions engine = settings.serve.engine;
   if (Job::current() != nullptr) engine.hosts = hosts_of_job();
@@ -67,7 +63,7 @@ EngineOptions on_this_machine(const ServeSettings& settings, bool to_run) {
   if (engine.device == Device::kCpu && settings.cpu_cache_bytes) {
     engine.kv_cache_memory_bytes = settings.cpu_cache_bytes;
   }
-  if (has_draft(engine)) {
+  if (engine.speculation.names_model()) {
     engine.speculation.folder = find_configuration(engine.speculation.model, hub_of_draft(settings));
   }
   return engine;
@@ -89,14 +85,14 @@ ModelFolders gather_model(const ServeSettings& settings) {
 
   std::optional<Configuration> configuration;
   // With nothing to download, the engine's own plan comes soon enough, and the hub is asked only once.
-  if (has_draft(engine) || !is_on_disk(model, parts, settings.hub)) {
+  if (engine.speculation.names_model() || !is_on_disk(model, parts, settings.hub)) {
     configuration.emplace(settings, find_configuration(model, settings.hub)).require_fit(engine);
   }
   ModelFolders found{.options = settings.serve};
   found.options.engine = engine;
   // First, so that a mistake in its name shows before a long download.
   if (apart) found.tokenizer = find_model(tokenizer, {.config = false, .weights = false}, tokenizer_hub);
-  if (has_draft(engine)) {
+  if (engine.speculation.names_model()) {
     found.options.engine.speculation.folder = find_model(
         engine.speculation.model, {.tokenizer = false, .weights = parts.weights}, hub_of_draft(settings));
   }

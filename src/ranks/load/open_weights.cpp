@@ -6,8 +6,11 @@
 
 #include "base/log.h"
 #include "checkpoint/dummy_weights.h"
+#include "checkpoint/head_weights.h"
 #include "checkpoint/quantized/quantization_config.h"
 #include "checkpoint/quantized/quantized_weights.h"
+#include "plan/speculation.h"
+#include "plan/weight_formats.h"
 
 namespace tenon {
 namespace {
@@ -63,19 +66,37 @@ void check_unused(const Safetensors& files, const std::vector<StoredTensor>& use
   }
 }
 
+// Fine-tuning with transformers drops the layer, and leaves its mention in config.json.
+void check_mtp(const std::filesystem::path& folder, const Safetensors& files, const DraftHead& head) {
+  const auto is_the_heads = [&](const std::string& name) { return name.starts_with(head.prefix); };
+  if (std::ranges::any_of(files.others_than({}), is_the_heads)) return;
+  throw ModelError("the weights in {} have no MTP layer ({}*); give --speculative-config another method",
+                   folder.string(), head.prefix);
+}
+
 // Finds and checks each tensor that the plan's weights are made of.
 class Inventory {
  public:
   Inventory(const std::filesystem::path& folder, const EngineOptions& options, const Model& model)
       : options_(options),
         model_(model),
-        files_(std::make_unique<LinkedWeights>(Safetensors(folder, model.aliases, model.stacked_tensors))) {}
+        files_(std::make_unique<LinkedWeights>(Safetensors(folder, model.aliases, model.stacked_tensors))) {
+    if (options.speculation.method == SpeculationOptions::Method::kMtp)
+      check_mtp(folder, files_->own(), *model.draft_head);
+    if (options.speculation.method != SpeculationOptions::Method::kEagle3) return;
+    head_ = std::make_unique<HeadWeights>(options.speculation.folder);
+    if (const int drafted = model.draft_head->vocab_size; drafted > 0)
+      head_->map_tokens(drafted, model.vocab_size);
+  }
 
   void add(const Weight& weight) {
     for (const WeightSlice& slice : weight.slices) {
       const StoredTensor& tensor = slice.tensor;
       if (tensor.name.empty() || is_derived(tensor.name)) continue;
-      if (model_.quantization_config && weight.format.is_quantized()) {
+      if (head_ && HeadWeights::is_the_heads(tensor)) {
+        head_->type_of(tensor);
+        if (!HeadWeights::is_made(tensor)) of_head_.push_back(tensor);
+      } else if (is_stored_quantized(model_, weight)) {
         add_quantized(tensor, weight);
         check_same_order(weight.slices.front().tensor.name, tensor.name);
       } else {
@@ -84,11 +105,21 @@ class Inventory {
     }
   }
 
-  void check_rest(bool warns) const { check_unused(files_->own(), own_, model_, warns); }
+  void check_rest(bool warns) const {
+    check_unused(files_->own(), own_, model_, warns);
+    if (head_) check_unused(head_->files(), of_head_, {.unused = {"d2t", "t2d", "embed_tokens"}}, true);
+  }
 
   std::unique_ptr<WeightSource> take() {
-    if (layers_.empty()) return std::move(files_);
-    return std::make_unique<QuantizedWeights>(std::move(files_), std::move(layers_));
+    std::unique_ptr<WeightSource> weights;
+    if (layers_.empty()) {
+      weights = std::move(files_);
+    } else {
+      weights = std::make_unique<QuantizedWeights>(std::move(files_), std::move(layers_));
+    }
+    if (!head_) return weights;
+    head_->join(std::move(weights));
+    return std::move(head_);
   }
 
  private:
@@ -145,13 +176,17 @@ class Inventory {
   std::unique_ptr<LinkedWeights> files_;
   QuantizedWeights::Layers layers_;
   std::vector<StoredTensor> own_;
+  std::unique_ptr<HeadWeights> head_;  // if it has a folder of its own
+  std::vector<StoredTensor> of_head_;
 };
 
 }  // namespace
 
 Model open_model(const std::filesystem::path& folder, const EngineOptions& options) {
   const Config config = Config::read(folder, options.hf_overrides, options.linked_models);
-  return options.load_format == LoadFormat::kDummy ? read_model(config) : read_model(config, folder);
+  return with_draft_head(
+      options.load_format == LoadFormat::kDummy ? read_model(config) : read_model(config, folder), folder,
+      options);
 }
 
 std::unique_ptr<WeightSource> open_weights(const std::filesystem::path& folder, const EngineOptions& options,
