@@ -1,6 +1,7 @@
 #include "engine/media_queue.h"
 
 #include <algorithm>
+#include <chrono>
 #include <system_error>
 #include "backend/numeric.h"
 
@@ -30,7 +31,7 @@ MediaQueue::MediaQueue(const Encoder& encoder, const Plan& plan, uint64_t pool_b
       ranks_(ranks),
       apart_(!plan.encoder_ranks().empty()),
       wake_(std::move(wake)),
-      free_bytes_(pool_bytes),
+      pool_(pool_bytes),
       free_room_(rules_.host_room),
       abandoned_(rules_.feature_blocks) {
   try {
@@ -56,7 +57,9 @@ void MediaQueue::stop() {
 void MediaQueue::order(std::shared_ptr<const MediaItem> item, std::vector<Order> orders) {
   const Lock lock(mutex_);
   for (const Order& order : orders) abandoned_[order.slot()] = false;
-  batches_.push_back({std::move(item), std::move(orders)});
+  const auto waiting = batch_of(item);
+  Batch& batch = waiting != batches_.end() ? *waiting : batches_.emplace_back(Batch{std::move(item)});
+  std::ranges::move(orders, std::back_inserter(batch.orders));
   changed_.notify_all();
 }
 
@@ -87,62 +90,108 @@ bool MediaQueue::is_wanted(const Batch& batch) const {
   return std::ranges::any_of(batch.orders, [&](const Order& order) { return !abandoned_[order.slot()]; });
 }
 
-// The first that the pool has room for, unless the oldest has been passed often enough.
+std::deque<MediaQueue::Batch>::iterator MediaQueue::batch_of(const std::shared_ptr<const MediaItem>& item) {
+  return std::ranges::find(batches_, item, &Batch::item);
+}
+
+// The first that the pool has room for, unless one before it has been passed often enough.
 std::deque<MediaQueue::Batch>::iterator MediaQueue::next_batch() {
   constexpr int kMostPasses = 16;
-  const auto fits = [&](const Batch& batch) { return bytes_for(batch) <= free_bytes_; };
-  const auto found = std::ranges::find_if(batches_, fits);
-  return found == batches_.begin() || batches_.front().passed < kMostPasses ? found : batches_.end();
+  for (auto batch = batches_.begin(); batch != batches_.end(); ++batch) {
+    if (pool_.is_lent(*batch->item)) continue;
+    if (!is_wanted(*batch) || pool_.has_room_for(*batch->item)) return batch;
+    if (batch->passed >= kMostPasses) break;
+  }
+  return batches_.end();
 }
 
 void MediaQueue::decode_batches() {
+  // Nothing tells the queue that a request has ended.
+  constexpr std::chrono::milliseconds kBetweenSweeps(250);
   Lock lock(mutex_);
-  while (true) {
-    changed_.wait(lock, [&] { return stopping_ || next_batch() != batches_.end(); });
-    if (stopping_) return;
+  while (!stopping_) {
+    pool_.sweep();
     const auto next = next_batch();
-    ++batches_.front().passed;
-    const Batch batch = std::move(*next);
+    if (next == batches_.end()) {
+      if (pool_.keeps_any()) {
+        changed_.wait_for(lock, kBetweenSweeps);
+      } else {
+        changed_.wait(lock);
+      }
+      continue;
+    }
+    std::for_each(batches_.begin(), next, [](Batch& passed) { ++passed.passed; });
+    Batch batch = std::move(*next);
     batches_.erase(next);
-    const uint64_t bytes = bytes_for(batch);
-    free_bytes_ -= bytes;
     changed_.notify_all();
-    decode(batch, lock);
-    free_bytes_ += bytes;
+    if (is_wanted(batch)) {
+      decode(batch, lock);
+    } else {
+      for (const Order& order : batch.orders) answer({order.slot()});
+    }
     changed_.notify_all();
   }
 }
 
-void MediaQueue::decode(const Batch& batch, Lock& lock) {
-  PieceReader read;
+void MediaQueue::decode(Batch& batch, Lock& lock) {
+  const MediaItem& item = *batch.item;
+  PieceReader read = pool_.borrow(batch.item);
   std::exception_ptr failure;
-  if (is_wanted(batch)) failure = attempt_unlocked(lock, [&] { read = batch.item->decode(); });
-  for (const Order& order : batch.orders) {
-    const auto is_over = [&] { return stopping_ || failure || abandoned_[order.slot()]; };
-    const Piece piece = batch.item->pieces[order.piece];
-    const int room = room_for(encoder_.spec, piece);
-    const auto place = line_.insert(line_.end(), order.slot());
-    changed_.wait(lock, [&] { return is_over() || (place == line_.begin() && room <= free_room_); });
-    line_.erase(place);
+  bool has_more = false;
+  // A long video makes way for any item that waits for nothing but a thread.
+  do {
+    const Order& order = batch.orders.front();
+    if (failure) {
+      answer({.slot = order.slot(), .failure = failure});
+    } else {
+      failure = lay_out(item, order, read, lock);
+    }
+    has_more = order.piece + 1 < std::ssize(item.pieces);
+    batch.orders.pop_front();
+  } while (!batch.orders.empty() && (failure || !item.is_video() || next_batch() == batches_.end()));
+
+  if (failure || !has_more) read = nullptr;
+  pool_.give_back(item, std::move(read));
+  if (batch.orders.empty()) return;
+  if (const auto later = batch_of(batch.item); later != batches_.end()) {
+    std::ranges::move(later->orders, std::back_inserter(batch.orders));
+    batches_.erase(later);
+  }
+  batch.passed = 0;
+  batches_.push_back(std::move(batch));
+}
+
+// Makes the order's pass, or answers it. Returns why the media could not be decoded.
+std::exception_ptr MediaQueue::lay_out(const MediaItem& item, const Order& order, PieceReader& read,
+                                       Lock& lock) {
+  std::exception_ptr failure;
+  const auto is_over = [&] { return stopping_ || failure || abandoned_[order.slot()]; };
+  if (!read && !is_over()) failure = attempt_unlocked(lock, [&] { read = item.decode(); });
+
+  const Piece piece = item.pieces[order.piece];
+  const int room = room_for(encoder_.spec, piece);
+  const auto place = line_.insert(line_.end(), order.slot());
+  changed_.wait(lock, [&] { return is_over() || (place == line_.begin() && room <= free_room_); });
+  line_.erase(place);
+  changed_.notify_all();
+  if (!is_over()) {
+    free_room_ -= room;
+    EncoderPass pass{order.blocks};
+    failure = attempt_unlocked(lock, [&] {
+      std::vector<float> values(encoder_.spec.values_of(piece));
+      read(order.piece, values);
+      pass.step = encoder_.arrange(piece, values);
+    });
     changed_.notify_all();
     if (!is_over()) {
-      free_room_ -= room;
-      EncoderPass pass{order.blocks};
-      failure = attempt_unlocked(lock, [&] {
-        std::vector<float> values(encoder_.spec.values_of(piece));
-        read(order.piece, values);
-        pass.step = encoder_.arrange(piece, values);
-      });
-      changed_.notify_all();
-      if (!is_over()) {
-        passes_.push_back(std::move(pass));
-        if (!apart_) wake_();
-        continue;
-      }
-      free_room_ += room;
+      passes_.push_back(std::move(pass));
+      if (!apart_) wake_();
+      return nullptr;
     }
-    answer({.slot = order.slot(), .failure = failure});
+    free_room_ += room;
   }
+  answer({.slot = order.slot(), .failure = failure});
+  return failure;
 }
 
 bool MediaQueue::wants_ranks() const {

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include <list>
+#include "engine/media_pool.h"
 #include "media/item.h"
 #include "models/model.h"
 #include "plan/plan.h"
@@ -42,7 +43,7 @@ class MediaQueue {
   MediaQueue(const MediaQueue&) = delete;
   MediaQueue& operator=(const MediaQueue&) = delete;
 
-  // The item is decoded once for all of these. Each is answered.
+  // Each is answered.
   void order(std::shared_ptr<const MediaItem> item, std::vector<Order> orders);
   void abandon(BlockId slot);
   // Rethrows a failure of the encoder's thread.
@@ -58,17 +59,18 @@ class MediaQueue {
  private:
   struct Batch {
     std::shared_ptr<const MediaItem> item;
-    std::vector<Order> orders;
+    std::deque<Order> orders;
     int passed = 0;  // by smaller ones, while the pool had no room for it
   };
   using Lock = std::unique_lock<std::mutex>;
 
   void stop();
   bool is_wanted(const Batch& batch) const;
-  uint64_t bytes_for(const Batch& batch) const { return is_wanted(batch) ? batch.item->decoding_bytes : 0; }
+  std::deque<Batch>::iterator batch_of(const std::shared_ptr<const MediaItem>& item);
   std::deque<Batch>::iterator next_batch();
   void decode_batches();
-  void decode(const Batch& batch, Lock& lock);
+  void decode(Batch& batch, Lock& lock);
+  std::exception_ptr lay_out(const MediaItem& item, const Order& order, PieceReader& read, Lock& lock);
   void encode_apart();
   void start_round(int& rows, bool is_first);
   int room_of(const EncoderPass& pass) const;
@@ -82,10 +84,10 @@ class MediaQueue {
 
   mutable std::mutex mutex_;
   std::condition_variable changed_;
-  uint64_t free_bytes_;
+  MediaPool pool_;
   int free_room_;
-  std::list<BlockId> line_;  // the slots of the orders that wait for room, which they get in turn
-  std::deque<Batch> batches_;
+  std::list<BlockId> line_;    // the slots of the orders that wait for room, which they get in turn
+  std::deque<Batch> batches_;  // at most one for each item
   std::deque<EncoderPass> passes_;
   std::vector<EncoderPass> round_;  // those being encoded
   std::atomic<bool> is_between_slices_ = false;

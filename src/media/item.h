@@ -27,8 +27,8 @@ struct MediaItem {
   std::vector<Piece> pieces;
   // The most that `decode` and its reader hold at once.
   uint64_t decoding_bytes = 0;
-  // Runs on one of the engine's media threads: never, if the outputs are cached, or several times, perhaps at
-  // once. It and its reader may throw MediaError.
+  // Runs on one of the engine's media threads: never, if the outputs are cached, or again, if its reader had
+  // to make room. It and its reader may throw MediaError.
   std::function<PieceReader()> decode;
 
   bool is_video() const { return !pieces.empty() && pieces.front().frames > 1; }

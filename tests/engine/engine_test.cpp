@@ -8,6 +8,7 @@
 #include <latch>
 #include <thread>
 
+#include <chrono>
 #include "base/error.h"
 #include "support/engines.h"
 
@@ -187,6 +188,48 @@ TEST_F(Engines, AStallEndsEveryRequestAndLiftsWhenTheEngineMoves) {
   released.count_down();
   while (!engine->healthy()) std::this_thread::sleep_for(std::chrono::milliseconds(10));
   EXPECT_TRUE(Traffic(3).through(*engine) == whole);
+}
+
+TEST_F(Engines, AVideoIsOpenedOnceAndClosedWhenItsRequestEnds) {
+  testing::Dice dice(0);
+  configure(testing::media_config(MediaFamily::kQwen3Vl, dice, true));
+  const auto engine =
+      start({.max_num_batched_tokens = 8, .mm_encoder_cache_pieces = 1, .mm_max_pixels = 128});
+  constexpr int kPieces = 12;
+  constexpr Piece kPair{.length = 8, .variant = 4, .frames = 2};
+  for (const bool is_cancelled : {false, true}) {
+    Album album;
+    auto video = album.item(*engine->limits().media, is_cancelled ? 1 : 0);
+    video->pieces.assign(kPieces, kPair);
+    std::latch is_half_read(1);
+    std::latch may_go_on(is_cancelled ? 1 : 0);
+    video->decode = [&, decode = video->decode]() -> PieceReader {
+      return [&, read = decode()](int piece, std::span<float> values) {
+        if (piece == kPieces / 2) {
+          is_half_read.count_down();
+          may_go_on.wait();
+        }
+        read(piece, values);
+      };
+    };
+    Traffic traffic(1);
+    Request& request = traffic.requests.front();
+    request.prompt.assign(kPieces * kPair.length, 8);
+    request.media = {{std::move(video)}};
+    for (int i = 0; i < kPieces; ++i) request.media.front().positions.push_back(i * kPair.length);
+    const RequestId id = engine->submit(std::move(traffic.requests)).front();
+
+    is_half_read.wait();
+    if (is_cancelled) {
+      engine->cancel(id);
+      may_go_on.count_down();
+    }
+    traffic.finished.wait();
+    for (int wait = 0; album.open > 0 && wait < 6000; ++wait)
+      std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    EXPECT_EQ(album.decoded, 1);
+    EXPECT_EQ(album.open, 0);
+  }
 }
 
 TEST_F(Engines, LoadingIsReportedAndCanBeInterrupted) {

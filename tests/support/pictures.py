@@ -55,6 +55,8 @@ def messages(parts):
     def content(part):
         if isinstance(part, str):
             return {"type": "text", "text": part}
+        if isinstance(part, dict):
+            return part
         kind = "image_url" if is_picture(part) else "audio_url"
         return {"type": kind, kind: {"url": data_url(part)}}
 
