@@ -92,8 +92,8 @@ class Benchmark:
         return Tenon(self._args.build.resolve(), model, weight_type, self._args.threads)
 
     def _find(self, subject: Subject) -> Model:
-        if subject == Subject.LARGE:
-            return large_model.find(tiny=self._args.quick)
+        if subject in large_model.FOLDERS:
+            return large_model.find(subject, tiny=self._args.quick)
         if subject == Subject.EXPERTS:
             name = arguments.EXPERTS_MODEL
             return Model(name, arguments.find_model(name, self._args.build))

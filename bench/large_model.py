@@ -1,4 +1,4 @@
-"""The Llama-3.2-1B shape with random weights. Tenon makes its own at load; llama.cpp needs them in a file."""
+"""Shapes of about 1B with random weights. Tenon makes its own at load; llama.cpp needs them in a file."""
 
 import json
 import math
@@ -9,53 +9,100 @@ import gguf
 import numpy as np
 
 from bench import cache
-from bench.workloads import Model, Shape
+from bench.workloads import Model, Recurrence, Shape, Subject
 
-EXAMPLE = Path(__file__).resolve().parents[1] / "examples/llama-3.2-1b"
+_EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+FOLDERS = {Subject.LARGE: _EXAMPLES / "llama-3.2-1b", Subject.RECURRENT: _EXAMPLES / "qwen3.5-0.8b"}
 _TINY = {
     "vocab_size": 1024,
     "eos_token_id": 1023,
     "hidden_size": 256,
     "intermediate_size": 512,
-    "num_hidden_layers": 2,
+    "num_hidden_layers": 4,
     "num_attention_heads": 4,
     "num_key_value_heads": 1,
 }
 
 
-def find(tiny: bool) -> Model:
+Size = tuple[int, ...]
+
+
+def find(subject: Subject, tiny: bool) -> Model:
+    example = FOLDERS[subject]
     if not tiny:
-        return Model("the Llama-3.2-1B shape", EXAMPLE, random=True)
-    folder = cache.ROOT / "tiny-llama"
+        return Model(f"the {subject}", example, random=True)
+    folder = cache.ROOT / f"tiny-{example.name}"
     with cache.making(folder / "config.json") as partial:
-        partial.write_text(json.dumps(json.loads((EXAMPLE / "config.json").read_text()) | _TINY))
+        partial.write_text(json.dumps(json.loads((example / "config.json").read_text()) | _TINY))
     return Model("a tiny shape", folder, random=True)
 
 
-def tensor_sizes(shape: Shape) -> Iterator[tuple[str, tuple[int, ...]]]:
-    """By llama.cpp's names. There is no output matrix, as the shape ties it to the embedding."""
+def _attention_sizes(shape: Shape) -> dict[str, Size]:
     queries, keys = shape.heads * shape.head_size, shape.kv_heads * shape.head_size
-    layer = {
-        "attn_norm": (shape.width,),
-        "attn_q": (queries, shape.width),
-        "attn_k": (keys, shape.width),
-        "attn_v": (keys, shape.width),
-        "attn_output": (shape.width, queries),
-        "ffn_norm": (shape.width,),
-        "ffn_gate": (shape.mlp_width, shape.width),
-        "ffn_up": (shape.mlp_width, shape.width),
-        "ffn_down": (shape.width, shape.mlp_width),
+    sizes: dict[str, Size] = {
+        "attn_q.weight": (queries, shape.width),
+        "attn_k.weight": (keys, shape.width),
+        "attn_v.weight": (keys, shape.width),
+        "attn_output.weight": (shape.width, queries),
+    }
+    if shape.recurrence:
+        sizes["attn_q.weight"] = (2 * queries, shape.width)
+        sizes["attn_q_norm.weight"] = sizes["attn_k_norm.weight"] = (shape.head_size,)
+    return sizes
+
+
+def _recurrent_sizes(rule: Recurrence, width: int) -> dict[str, Size]:
+    """Products that share their input are joined, as llama.cpp's converter joins them."""
+    return {
+        "attn_qkv_gate.weight": (rule.convolved_width + rule.value_width, width),
+        "ssm_beta_alpha.weight": (2 * rule.value_heads, width),
+        "ssm_conv1d.weight": (rule.convolved_width, rule.taps),
+        "ssm_dt.bias": (rule.value_heads,),
+        "ssm_a": (rule.value_heads,),
+        "ssm_norm.weight": (rule.head_size,),
+        "ssm_out.weight": (width, rule.value_width),
+    }
+
+
+def tensor_sizes(shape: Shape) -> Iterator[tuple[str, Size]]:
+    """By llama.cpp's names. There is no output matrix, as the shapes tie it to the embedding."""
+    rule = shape.recurrence
+    common = {
+        "attn_norm.weight": (shape.width,),
+        "post_attention_norm.weight" if rule else "ffn_norm.weight": (shape.width,),
+        "ffn_gate.weight": (shape.mlp_width, shape.width),
+        "ffn_up.weight": (shape.mlp_width, shape.width),
+        "ffn_down.weight": (shape.width, shape.mlp_width),
     }
     yield "token_embd.weight", (shape.vocabulary, shape.width)
     for index in range(shape.layers):
-        yield from ((f"blk.{index}.{name}.weight", size) for name, size in layer.items())
+        mixing = (
+            _recurrent_sizes(rule, shape.width)
+            if rule and (index + 1) % rule.interval
+            else _attention_sizes(shape)
+        )
+        yield from ((f"blk.{index}.{name}", size) for name, size in (mixing | common).items())
     yield "output_norm.weight", (shape.width,)
+
+
+def _is_float32(name: str, size: Size) -> bool:
+    return len(size) == 1 or "conv1d" in name
+
+
+def _describe_recurrence(writer: gguf.GGUFWriter, rule: Recurrence) -> None:
+    writer.add_full_attention_interval(rule.interval)
+    writer.add_rope_dimension_sections([11, 11, 10, 0])
+    writer.add_ssm_conv_kernel(rule.taps)
+    writer.add_ssm_inner_size(rule.value_width)
+    writer.add_ssm_state_size(rule.head_size)
+    writer.add_ssm_time_step_rank(rule.value_heads)
+    writer.add_ssm_group_count(rule.key_heads)
 
 
 def write_gguf(shape: Shape, weight_type: str, file: Path) -> None:
     """In f16 or bf16, one tensor at a time, and with no tokenizer."""
     matrix_type = gguf.GGMLQuantizationType[weight_type.upper()]
-    writer = gguf.GGUFWriter(file, "llama")
+    writer = gguf.GGUFWriter(file, "qwen35" if shape.recurrence else "llama")
     writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{matrix_type.name}"])
     writer.add_tokenizer_model("none")
     writer.add_vocab_size(shape.vocabulary)
@@ -65,23 +112,30 @@ def write_gguf(shape: Shape, weight_type: str, file: Path) -> None:
     writer.add_feed_forward_length(shape.mlp_width)
     writer.add_head_count(shape.heads)
     writer.add_head_count_kv(shape.kv_heads)
-    writer.add_rope_dimension_count(shape.head_size)
+    writer.add_key_length(shape.head_size)
+    writer.add_value_length(shape.head_size)
+    writer.add_rope_dimension_count(shape.head_size // (4 if shape.recurrence else 1))
+    if shape.recurrence:
+        _describe_recurrence(writer, shape.recurrence)
     writer.add_layer_norm_rms_eps(1e-5)
     for name, size in tensor_sizes(shape):
-        if len(size) == 1:
-            writer.add_tensor_info(name, size, np.dtype(np.float32), 4 * size[0])
+        if _is_float32(name, size):
+            writer.add_tensor_info(name, size, np.dtype(np.float32), 4 * math.prod(size))
         else:
             writer.add_tensor_info(name, size, np.dtype(np.float16), 2 * math.prod(size), matrix_type)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
     rng = np.random.default_rng(0)
-    for _, size in tensor_sizes(shape):
+    for name, size in tensor_sizes(shape):
         if len(size) == 1:
-            writer.write_tensor_data(np.ones(size, np.float32))
+            # A state decays only if its rate is negative.
+            writer.write_tensor_data(np.full(size, -1 if name.endswith("ssm_a") else 1, np.float32))
         else:
             # At this scale, activations neither overflow nor fall to subnormals, which are slow.
             weights = rng.standard_normal(size, np.float32)
             weights *= size[1] ** -0.5
-            writer.write_tensor_data(gguf.quantize(weights, matrix_type))
+            writer.write_tensor_data(
+                weights if _is_float32(name, size) else gguf.quantize(weights, matrix_type)
+            )
     writer.close()

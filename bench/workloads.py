@@ -4,6 +4,7 @@ import dataclasses
 import enum
 import json
 from pathlib import Path
+from typing import Any
 
 from bench.programs import BenchError
 
@@ -26,6 +27,7 @@ class Subject(enum.StrEnum):
     CHOSEN = ""  # by --model
     LARGE = "Llama-3.2-1B shape"
     EXPERTS = "Granite 3.1 1B-A400M"
+    RECURRENT = "Qwen3.5-0.8B shape"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,6 +87,9 @@ WORKLOADS = (
     Workload("prefill-moe", Kind.PREFILL, streams=1, prompt=512, generate=0, subject=Subject.EXPERTS),
     Workload("decode-moe", Kind.DECODE, streams=1, prompt=32, generate=128, subject=Subject.EXPERTS),
     Workload("batch-moe", Kind.DECODE, streams=16, prompt=32, generate=64, subject=Subject.EXPERTS),
+    Workload("prefill-recurrent", Kind.PREFILL, streams=1, prompt=512, generate=0, subject=Subject.RECURRENT),
+    Workload("decode-recurrent", Kind.DECODE, streams=1, prompt=32, generate=64, subject=Subject.RECURRENT),
+    Workload("batch-recurrent", Kind.DECODE, streams=16, prompt=32, generate=32, subject=Subject.RECURRENT),
 )
 
 # The least ratios of Tenon's speed to llama.cpp's. A row runs for the types that have one.
@@ -100,6 +105,9 @@ TARGETS = {
     "prefill-moe": {PLAIN: 1.4, "int8": 2.0, "int4": 2.0},
     "decode-moe": {PLAIN: 1.4, "int8": 1.5, "int4": 1.5},
     "batch-moe": {PLAIN: 1.4, "int8": 2.0, "int4": 2.0},
+    "prefill-recurrent": {PLAIN: 1.5, "int4": 1.5},
+    "decode-recurrent": {PLAIN: 1.3, "int4": 1.3},
+    "batch-recurrent": {PLAIN: 2.0, "int4": 2.0},
 }
 
 
@@ -107,6 +115,30 @@ TARGETS = {
 class Cost:
     flops: float
     bytes: float
+
+
+@dataclasses.dataclass(frozen=True)
+class Recurrence:
+    """Qwen3.5's recurrent layers, which take the place of attention in all but one of each `interval`."""
+
+    interval: int
+    key_heads: int
+    value_heads: int
+    head_size: int
+    taps: int
+
+    @staticmethod
+    def read(config: dict[str, Any]) -> "Recurrence":
+        keys = ["num_key_heads", "num_value_heads", "key_head_dim", "conv_kernel_dim"]
+        return Recurrence(config["full_attention_interval"], *(config[f"linear_{key}"] for key in keys))
+
+    @property
+    def value_width(self) -> int:
+        return self.value_heads * self.head_size
+
+    @property
+    def convolved_width(self) -> int:
+        return 2 * self.key_heads * self.head_size + self.value_width
 
 
 @dataclasses.dataclass(frozen=True)
@@ -122,6 +154,7 @@ class Shape:
     vocabulary: int
     experts: int = 1
     active_experts: int = 1
+    recurrence: Recurrence | None = None  # With it, attention has gates.
 
     @staticmethod
     def read(folder: Path) -> "Shape":
@@ -138,16 +171,30 @@ class Shape:
                 vocabulary=config["vocab_size"],
                 experts=config.get("num_local_experts", 1),
                 active_experts=config.get("num_experts_per_tok", 1),
+                recurrence=Recurrence.read(config) if "linear_num_key_heads" in config else None,
             )
         except (OSError, KeyError, ValueError) as error:
             raise BenchError(f"{folder} does not hold a Llama-shaped model: {error!r}") from error
 
+    @property
+    def attention_layers(self) -> int:
+        return self.layers // (self.recurrence.interval if self.recurrence else 1)
+
+    @property
+    def state_values(self) -> int:
+        each = self.recurrence.value_width * self.recurrence.head_size if self.recurrence else 0
+        return (self.layers - self.attention_layers) * each
+
     def layer_weights(self, tokens: int = 1) -> float:
         """Those that so many tokens use between them, if each chooses its experts at random."""
-        attention = 2 * (self.heads + self.kv_heads) * self.head_size * self.width
+        attention = (3 if self.recurrence else 2) * self.heads + 2 * self.kv_heads
+        mixing = self.attention_layers * attention * self.head_size
+        if rule := self.recurrence:
+            channels = rule.convolved_width + 2 * (rule.value_width + rule.value_heads)
+            mixing += (self.layers - self.attention_layers) * channels
         router = self.experts * self.width if self.experts > 1 else 0
         used = self.experts * (1 - (1 - self.active_experts / self.experts) ** tokens)
-        return self.layers * (attention + router + used * 3 * self.width * self.mlp_width)
+        return mixing * self.width + self.layers * (router + used * 3 * self.width * self.mlp_width)
 
     @property
     def output_weights(self) -> int:
@@ -161,11 +208,20 @@ class Shape:
         The first `shared` tokens of the past are the same in every stream, and are read once.
         """
         pairs = new * past + new * (new + 1) // 2
-        attention = 2 * self.layers * self.heads * self.head_size * pairs
+        attention = (
+            2 * self.attention_layers * self.heads * self.head_size * pairs + 3 * new * self.state_values
+        )
         products = streams * (new * self.layer_weights() + attention + self.output_weights)
-        cached = 2 * self.layers * self.kv_heads * self.head_size * (shared + streams * (past - shared + new))
+        cached = (
+            2
+            * self.attention_layers
+            * self.kv_heads
+            * self.head_size
+            * (shared + streams * (past - shared + new))
+        )
         weights = self.layer_weights(streams * new) + self.output_weights
-        return Cost(2 * products, bytes_per_weight * weights + BYTES_PER_VALUE * cached)
+        states = 2 * 4 * streams * self.state_values  # in float32, read and written
+        return Cost(2 * products, bytes_per_weight * weights + BYTES_PER_VALUE * cached + states)
 
     def cost_per_token(self, work: Workload, bytes_per_weight: float = BYTES_PER_VALUE) -> Cost:
         def step(past: int, new: int) -> Cost:

@@ -50,6 +50,27 @@ TEST_P(Conformance, RandomModelWithExperts) {
   check_against_reference(toy, {dice.between(129, 160), dice.between(1, 20)}, dice);
 }
 
+class RecurrentConformance : public ::testing::TestWithParam<int> {};
+
+TEST_P(RecurrentConformance, RandomModel) {
+  Dice dice(GetParam());
+  const Toy toy = dice.recurrent_toy();
+  const SpeculationOptions logs{SpeculationOptions::Method::kNgram, dice.one_of({1, 3, 32})};
+  testing::check_against_reference(toy,
+                                   random_sequences(toy, {dice.between(70, 100), dice.between(1, 20)}, dice),
+                                   {.dtype = dice.dtype(), .speculation = logs}, dice);
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, RecurrentConformance, ::testing::Range(0, 12));
+
+TEST(Softplus, IsWithinAFewUnitsOfTheLastPlace) {
+  for (int i = -8000; i <= 8000; ++i) {
+    const float x = static_cast<float>(i) / 100;
+    const double expected = std::log1p(std::exp(double{x}));
+    ASSERT_NEAR(numeric::softplus(x), expected, 5e-7 * expected) << x;
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Seeds, Conformance, ::testing::Range(0, 60));
 
 TEST(ConformanceAtTheLimits, WidestHead) {

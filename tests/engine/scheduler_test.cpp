@@ -50,8 +50,11 @@ class Simulation {
     job.final_length = pick(length + 1, kMaxLength);
     job.unscored = {0, pick(0, 3) == 0 ? length - 1 : 0};
     if (!slots_.empty()) place_pieces(job);
-    scheduler_.add(
-        {id, priority, job.tokens, job.unscored, root_hash(std::to_string(job.salt)), job.pieces, siblings});
+    Sequence sequence{id,         priority, job.tokens, job.unscored, root_hash(std::to_string(job.salt)),
+                      job.pieces, siblings};
+    sequence.may_resample = pick(0, 2) == 0;
+    job.resamples_from = sequence.may_resample ? length : kMaxLength;
+    scheduler_.add(std::move(sequence));
   }
 
   void cancel() {
@@ -148,9 +151,9 @@ class Simulation {
       tokens.push_back(digest(job, position) % 4 == 0 ? 1 : 0);
       if (!samples) continue;
       RC_ASSERT(job.unscored.size() == 0);
-      // The mask for the token after a draft token may not be ready.
-      if (tokens.size() > 1 && scheduled.logits[tokens.size() - 2].id == id &&
-          scheduled.logits[tokens.size() - 2].samples && pick(0, 9) == 0) {
+      // A mask may not be ready.
+      const bool is_draft_token = scheduled.is_draft_token(static_cast<int>(tokens.size()) - 1);
+      if ((is_draft_token || position >= job.resamples_from) && pick(0, 9) == 0) {
         tokens.back() = kNone;
         job.unverified = 0;
         job.tokens.resize(position + 1);
@@ -190,6 +193,7 @@ class Simulation {
 
   uint64_t preemptions() const { return scheduler_.preemptions(); }
   int accepted_drafts() const { return accepted_drafts_; }
+  int snapshot_hits() const { return snapshot_hits_; }
 
  private:
   struct Job {
@@ -200,6 +204,8 @@ class Simulation {
     std::vector<PieceUse> pieces;  // `keys` is the content
     int unverified = 0;            // of the last tokens
     bool ended = false;
+    int resamples_from = 0;
+    std::vector<uint64_t> logged;  // by its recurrent state
   };
 
   void place_pieces(Job& job) const {
@@ -261,6 +267,48 @@ class Simulation {
     if (!std::exchange(jobs_[id].ended, true)) scheduler_.remove(id);
   }
 
+  // A state is a digest too, in every slot of its blocks. A step's sequences run at once, so none may read
+  // what another writes.
+  void run_states(const ScheduledStep& scheduled) {
+    const Step& step = scheduled.step;
+    std::set<BlockId> written;
+    std::set<BlockId> only_read;
+    for (size_t index = 0; index < step.states.size(); ++index) {
+      const StateUse& use = step.states[index];
+      Job& job = jobs_[scheduled.requests[index]];
+      const Range rows = step.sequences[index].rows;
+      const int first = step.rows[rows.begin].position - use.replayed;
+      const int end = first + use.replayed + rows.size();
+      const auto content = [&](int tokens, int part) {
+        return tokens == 0 ? 0 : digest(job, tokens - 1) + step.rows[rows.begin].is_long + 100 + 2L * part;
+      };
+      RC_ASSERT(use.source != StateUse::kZeros || end == rows.size());
+      for (int row = 0; row < use.replayed; ++row) RC_ASSERT(job.logged.at(row) == digest(job, first + row));
+      for (int part = 0; part < config_.caches.state_blocks; ++part) {
+        if (use.source != StateUse::kZeros) {
+          const BlockId block = step.blocks[use.source + part];
+          RC_ASSERT(std::ranges::count(slots_of(block), content(first, part)) == kBlockSize);
+          if (use.source != use.own().table) only_read.insert(block);
+        }
+        for (const auto [taken, table] : std::span(use.saves, use.save_count)) {
+          RC_ASSERT(written.insert(step.blocks[table + part]).second);
+          std::ranges::fill(slots_of(step.blocks[table + part]), content(first + taken, part));
+        }
+      }
+      RC_ASSERT(std::ranges::is_sorted(std::span(use.saves, use.save_count), {}, &StateUse::Save::rows));
+      job.logged.clear();
+      for (int position = first + use.own().rows; position < end; ++position)
+        job.logged.push_back(digest(job, position));
+      RC_ASSERT(job.ended || std::ssize(job.logged) <= job.unverified + 1);
+    }
+    for (const BlockId block : only_read) RC_ASSERT(!written.contains(block));
+    snapshot_hits_ += only_read.empty() ? 0 : 1;
+  }
+
+  std::span<uint64_t> slots_of(BlockId block) {
+    return std::span(cache_).subspan(size_t{kBlockSize} * block, kBlockSize);
+  }
+
   void run(const ScheduledStep& scheduled) {
     const Step& step = scheduled.step;
     const std::vector<CacheGroup>& groups = config_.caches.groups;
@@ -278,6 +326,7 @@ class Simulation {
       for (int group = 0; group < std::ssize(groups); ++group)
         slot(row.sequence, group, row.position) = digest(job, row.position) + row.is_long + 2 * group;
     }
+    run_states(scheduled);
     for (int sequence = 0; sequence < std::ssize(step.sequences); ++sequence) {
       const Job& job = jobs_[scheduled.requests[sequence]];
       const StepRow& last = step.rows[step.sequences[sequence].rows.end - 1];
@@ -302,6 +351,7 @@ class Simulation {
   std::set<BlockId> abandoned_;
   bool waits_for_encoder_ = false;
   int accepted_drafts_ = 0;
+  int snapshot_hits_ = 0;
   std::vector<Job> jobs_;
   std::deque<ScheduledStep> outstanding_;
 };
@@ -309,7 +359,8 @@ class Simulation {
 TEST(Scheduler, NothingIsMisreadLeakedOrStarved) {
   uint64_t preemptions = 0;
   int accepted_drafts = 0;
-  check_property(1500, [&] {
+  int snapshot_hits = 0;
+  check_property(2500, [&] {
     const bool chunked = pick(0, 4) > 0;
     const int slots = pick(0, 2) == 0 ? 0 : pick(1, 4);
     const int budget = chunked ? pick(1, pick(0, 1) == 0 ? 8 : 50) : pick(kMaxLength, 90);
@@ -324,6 +375,8 @@ TEST(Scheduler, NothingIsMisreadLeakedOrStarved) {
       const CacheGroup& group = caches.groups.emplace_back(CacheGroup{pick(0, 1) * pick(1, 14), pick(1, 8)});
       caches.blocks += group.most_blocks(kMaxLength, budget + caches.media.overrun(), kBlockSize);
     }
+    caches.state_blocks = pick(0, 1) * pick(1, 3);
+    caches.blocks += pick(2, 12) * caches.state_blocks;
     Simulation simulation({.token_budget = budget,
                            .max_sequences = pick(1, 8),
                            .caches = caches,
@@ -354,9 +407,11 @@ TEST(Scheduler, NothingIsMisreadLeakedOrStarved) {
     simulation.drain();
     preemptions += simulation.preemptions();
     accepted_drafts += simulation.accepted_drafts();
+    snapshot_hits += simulation.snapshot_hits();
   });
   EXPECT_GT(preemptions, 100);
   EXPECT_GT(accepted_drafts, 1000);
+  EXPECT_GT(snapshot_hits, 500);
 }
 
 TEST(BlockPool, AgreesWithAPlainModel) {

@@ -19,6 +19,7 @@ SLOW = [
     "gemma3-images",
     "qwen3-vl-images",
     "qwen2.5-vl-images",
+    "qwen3.5",
 ]
 every_family = pytest.mark.parametrize(
     "family", [*QUICK, *(pytest.param(family, marks=pytest.mark.slow) for family in SLOW)]
@@ -93,7 +94,12 @@ def test_from_the_prefix_cache(bank, subject_of, alone, family):
         assert one_by_one(server, subject, score_prompt=False) == unscored
         again = one_by_one(server, subject, score_prompt=False)
     assert again == unscored
-    assert again[0].cached_tokens >= len(again[0].prompt_ids) - oracle.BLOCK > 0
+    # A recurrent state is first saved a little before its prompt's end.
+    assert (
+        again[0].cached_tokens
+        >= len(again[0].prompt_ids) - oracle.BLOCK * (2 if family == "qwen3.5" else 1)
+        > 0
+    )
 
 
 def test_two_images_of_any_shape_in_one_pass(bank, subject_of):
@@ -121,8 +127,9 @@ def test_when_windows_give_their_blocks_back(bank, subject_of):
         assert oracle.ask(server, turn, **SAMPLING) == expected
 
 
-def test_after_preemption(bank, subject_of):
-    subject = subject_of("llama")
+@pytest.mark.parametrize("family", ["llama", "qwen3.5"])
+def test_after_preemption(bank, subject_of, family):
+    subject = subject_of(family)
     fields = SAMPLING | {"n": 3, "max_tokens": 30, "score_prompt": False}
     with subject.serve(bank) as server:
         expected = oracle.ask(server, subject.turns[2], **fields)

@@ -10,7 +10,7 @@ from safetensors.torch import load_file, save_file
 from support import gpu_subjects, media_oracle, oracle, pictures, speech
 from support.gpu_cards import LLAMA, Bank
 
-QUICK = ["llama", "llava", "ultravox", "gpt-oss", "gemma4-images", "qwen3-vl-images"]
+QUICK = ["llama", "llava", "ultravox", "gpt-oss", "gemma4-images", "qwen3-vl-images", "qwen3.5"]
 FAMILIES = [
     *gpu_subjects.TEXT_FAMILIES,
     *gpu_subjects.GEMMAS_WITH_IMAGES,

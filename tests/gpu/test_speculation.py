@@ -29,6 +29,12 @@ def replies(server):
     return [server.complete([5, 5, 5, 5, 6, 5, 5], **COMMON | fields)["choices"] for fields in REQUESTS]
 
 
+def assert_some_were_accepted(server):
+    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{server.url}/metrics") as page:
+        counts = dict(re.findall(r"spec_decode_num_(\w+)_tokens_total\S* (\d+)$", page.read().decode(), re.M))
+    assert 10 < int(counts["accepted"]) < int(counts["draft"])
+
+
 def write_config(folder, **changes):
     (folder / "config.json").write_text(json.dumps(MODEL | changes))
     return folder
@@ -53,10 +59,15 @@ def test_guesses_change_no_bit(bank, model, expected, tmp_path, method, ranks):
     draft = {"model": str(write_config(tmp_path, num_hidden_layers=1))} if method == "draft_model" else {}
     with bank.serve(model, *FLAGS, "-sc", json.dumps({"method": method} | draft), **ranks) as server:
         assert replies(server) == expected
-        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
-            f"{server.url}/metrics"
-        ) as page:
-            counts = dict(
-                re.findall(r"spec_decode_num_(\w+)_tokens_total\S* (\d+)$", page.read().decode(), re.M)
-            )
-    assert 10 < int(counts["accepted"]) < int(counts["draft"])
+        assert_some_were_accepted(server)
+
+
+def test_a_recurrent_state_takes_back_draft_tokens(bank, tmp_path):
+    sizes = dict.fromkeys(["linear_key_head_dim", "linear_value_head_dim", "head_dim"], 16)
+    heads = {"linear_num_key_heads": 1, "linear_num_value_heads": 2, "num_key_value_heads": 1}
+    model = write_config(tmp_path, model_type="qwen3_5_text", full_attention_interval=2, **sizes, **heads)
+    with bank.serve(model, *FLAGS) as server:
+        expected = replies(server)
+    with bank.serve(model, *FLAGS, "-sc", json.dumps({"method": "ngram"})) as server:
+        assert replies(server) == expected
+        assert_some_were_accepted(server)

@@ -29,11 +29,13 @@ class Subject:
     alone: list  # the answers to PROMPTS, one at a time and with no prefix cache
     grown: list  # the same, to GROWING
 
+    is_recurrent: bool
+
     def serve(self, *flags):
         return serve(self.folder, *FLAGS, *flags)
 
 
-@pytest.fixture(scope="module", params=["glm4-moe", "gpt-oss", "gemma4-moe", "gemma4-e2b"])
+@pytest.fixture(scope="module", params=["glm4-moe", "gpt-oss", "gemma4-moe", "gemma4-e2b", "qwen3-next"])
 def subject(request, tmp_path_factory):
     folder = decoders.write(tmp_path_factory.mktemp(request.param), decoders.random_model(request.param))
     with serve(folder, *FLAGS, "--no-enable-prefix-caching", "--threads", 1) as server:
@@ -41,7 +43,7 @@ def subject(request, tmp_path_factory):
         grown = [ask(server, [prompt], **LONG_REPLY)[0] for prompt in GROWING]
     # A model that said the same everywhere would agree with anything.
     assert all(len(set(scores.decode.values())) >= 3 * NEW_TOKENS for scores in alone)
-    return Subject(folder, alone, grown)
+    return Subject(folder, alone, grown, request.param == "qwen3-next")
 
 
 @pytest.mark.parametrize(
@@ -63,13 +65,14 @@ def test_in_a_batch_under_other_flags(subject, flags):
 def test_from_the_prefix_cache(subject):
     with subject.serve("--max-num-batched-tokens", 48) as server:
         computed = []
-        for index in (0, 0, 1):
+        for index in (0, 0, 0, 1, 1):
             before = server.get("/load")["computed_tokens"]
             (scores,) = ask(server, [PROMPTS[index]], prompt_logprobs=None)
             assert (scores.ids, scores.decode) == (subject.alone[index].ids, subject.alone[index].decode)
             computed.append(server.get("/load")["computed_tokens"] - before - (NEW_TOKENS - 1))
-    # Each hit reaches the last whole block in common.
-    assert computed == [340, 340 - 336, 299 - 288]
+    # Each hit reaches the last whole block in common. A state is saved there once two prompts have shared it.
+    again, parted = (340 - 320, 299) if subject.is_recurrent else (340 - 336, 299 - 288)
+    assert computed == [340, again, 340 - 336, parted, 299 - 288]
 
 
 @pytest.mark.parametrize("flag", ["--enable-prefix-caching", "--no-enable-prefix-caching", "-pp=2"])
@@ -91,10 +94,11 @@ def test_after_preemption(subject, flag):
 
 
 @pytest.mark.parametrize("method", ["ngram", "draft_model"])
-def test_with_speculation(subject, method):
-    drafter = (
-        {"method": "ngram"} if method == "ngram" else {"model": str(subject.folder), "quantization": "int4"}
-    )
+def test_with_speculation(subject, method, tmp_path):
+    draft = subject.folder
+    if subject.is_recurrent and method == "draft_model":
+        draft = decoders.write(tmp_path, decoders.random_model("granite"))
+    drafter = {"method": "ngram"} if method == "ngram" else {"model": str(draft), "quantization": "int4"}
     with subject.serve("-sc", json.dumps(drafter | {"num_speculative_tokens": 4}), "--threads", 1) as server:
         assert ask(server, GROWING, **LONG_REPLY) == subject.grown
         counts = scrape(server)

@@ -70,6 +70,11 @@ class Bench {
           step.rows.push_back({embedded_row(0), position, 0});
         }
         step.sequences = {{.rows = {0, static_cast<int>(step.rows.size())}}};
+        if (plan_.bounds.state_blocks > 0) {
+          for (int i = 1; i <= plan_.bounds.state_blocks; ++i)
+            step.blocks.push_back((block + i) % plan_.blocks);
+          step.states = {{.saves = {{static_cast<int>(step.rows.size()), 1}}, .save_count = 1}};
+        }
         ranks_->start(step);
         ranks_->finish([](RowsView logits, Range) { ASSERT_TRUE(std::isnan(logits[0][0])); });
       }
@@ -83,8 +88,8 @@ class Bench {
     dice.shuffle(step.blocks);
 
     Logits logits;
-    std::vector<int> done(sequences.size());
-    for (std::vector<int> owners; !(owners = fill(step, sequences, done, dice, whole)).empty();) {
+    std::vector<Progress> progress(sequences.size());
+    for (std::vector<int> owners; !(owners = fill(step, sequences, progress, dice, whole)).empty();) {
       // As another host would get it.
       const Step received = deserialize_step(serialize(step));
       ranks_->start(received);
@@ -99,25 +104,56 @@ class Bench {
   }
 
  private:
+  struct Progress {
+    int done = 0;
+    int settled = 0;  // by its recurrent state
+    int source = StateUse::kZeros;
+  };
+
+  // A sequence's state has two places, after all the block tables. The sequence then goes on from a snapshot,
+  // or from any of the rows that it has logged, so that those after are computed again.
+  void use_state(Step& step, int first_table, Progress& progress, Dice& dice) const {
+    const int begin = progress.done - step.sequences.back().rows.size();
+    const int own = progress.source == first_table ? first_table : first_table + plan_.bounds.state_blocks;
+    const int other = own == first_table ? first_table + plan_.bounds.state_blocks : first_table;
+    const int logged = dice.between(0, std::min(progress.done - begin, plan_.bounds.logged_rows));
+    const int taken = progress.done - logged - progress.settled;
+    StateUse& use = step.states.emplace_back(StateUse{progress.source, begin - progress.settled});
+    if (taken > 0 && dice.between(0, 3) == 0) {
+      const StateUse::Save snapshot = use.saves[use.save_count++] = {dice.between(1, taken), other};
+      use.saves[use.save_count++] = {taken, own};
+      progress = {progress.settled + snapshot.rows, progress.settled + snapshot.rows, other};
+    } else {
+      // In place, or away from what may be a snapshot.
+      use.saves[use.save_count++] = {taken, dice.coin() ? own : other};
+      progress = {progress.done - dice.between(0, logged), progress.settled + taken, use.own().table};
+    }
+  }
+
   // Returns which sequences the step holds.
-  std::vector<int> fill(Step& step, const Sequences& sequences, std::vector<int>& done, Dice& dice,
+  std::vector<int> fill(Step& step, const Sequences& sequences, std::vector<Progress>& progress, Dice& dice,
                         bool whole) const {
     step.rows.clear();
     step.sequences.clear();
+    step.states.clear();
     step.logit_rows.clear();
+    const int table_size = ceil_div(toy_.max_length, plan_.bounds.block_size);
+    const auto tables_end = static_cast<int>(sequences.size()) * table_size;
     std::vector<int> owners;
     for (int s = 0; s < std::ssize(sequences); ++s) {
+      int& done = progress[s].done;
       const auto first = static_cast<int>(step.rows.size());
       const int chunk = whole ? toy_.max_length : dice.one_of({1, 1, 1, 1, 2, 3, 5, 9, 30, 200});
       const int count =
-          std::min({chunk, plan_.bounds.tokens - first, static_cast<int>(sequences[s].size()) - done[s]});
+          std::min({chunk, plan_.bounds.tokens - first, static_cast<int>(sequences[s].size()) - done});
       if (count == 0) continue;
-      for (int i = 0; i < count; ++i, ++done[s]) {
+      for (int i = 0; i < count; ++i, ++done) {
         step.logit_rows.push_back(first + i);
-        step.rows.push_back({sequences[s][done[s]], done[s], static_cast<int>(owners.size())});
+        step.rows.push_back({sequences[s][done], done, static_cast<int>(owners.size())});
       }
-      step.sequences.push_back(
-          {{first, first + count}, {s * ceil_div(toy_.max_length, plan_.bounds.block_size)}});
+      step.sequences.push_back({{first, first + count}, {s * table_size}});
+      if (toy_.delta_rule)
+        use_state(step, tables_end + s * plan_.bounds.least_state_blocks(), progress[s], dice);
       owners.push_back(s);
     }
     return owners;

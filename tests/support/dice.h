@@ -57,6 +57,18 @@ class Dice {
     return toy;
   }
 
+  Toy recurrent_toy(int least_size = 1) {
+    Toy hybrid = toy();
+    const int key_heads = between(1, 3);
+    const auto size = [&] { return std::max(least_size, one_of({1, 7, 16, 20, 80, 128})); };
+    hybrid.delta_rule = {
+        key_heads, key_heads * one_of({1, 2, 3}), size(), size(), one_of({1, 2, 4, 4, 8}), 1e-5F, coin()};
+    if (between(0, 5) == 0) hybrid.delta_rule = {2, 20, 16, 16, 4, 1e-5F};  // whose gates take several lines
+    hybrid.attention.fused_qkv.reset();
+    hybrid.attention.gates_results = true;
+    return hybrid;
+  }
+
   Toy toy_with_experts() {
     Toy mixed = toy();
     Routing& routing =

@@ -60,13 +60,15 @@ ROUTED_BY_TOKEN = ["mixtral", "qwen3-moe", "gpt-oss"]
 # In 16 bits, transformers needs experts whose width is a multiple of 8.
 WIDTH, MOE_WIDTH = {"intermediate_size": 40}, {"moe_intermediate_size": 40}
 DECODERS = {
-    **{family: {} for family in ["granite", "gemma2", "gemma3", "gemma4", "gemma4-e2b"]},
+    **{family: {} for family in ["qwen3.5", "granite", "gemma2", "gemma3", "gemma4", "gemma4-e2b"]},
     "mixtral": WIDTH,
     "qwen3-moe": MOE_WIDTH,
     "gpt-oss": WIDTH,
     "granite-moe": WIDTH | {"num_local_experts": 3},
     "glm4-moe-plain": MOE_WIDTH | {"n_routed_experts": 3},
     "gemma4-moe": MOE_WIDTH | {"num_experts": 3},
+    "qwen3.5-moe": MOE_WIDTH | {"num_experts": 3},
+    "qwen3-next": MOE_WIDTH | {"num_experts": 3},
 }
 TEXT_FAMILIES = [*TEXT_CONFIGS, "phi3-small", *DECODERS]
 GEMMAS_WITH_IMAGES = {f"{family}-images": write for family, write in gemma_checkpoints.WRITERS.items()}

@@ -4,6 +4,7 @@
 
 #include "models/model.h"
 #include "nn/attention.h"
+#include "nn/delta_rule.h"
 #include "nn/embedding.h"
 #include "nn/experts.h"
 #include "nn/layers.h"
@@ -29,6 +30,8 @@ struct Toy {
   // With experts, each layer also has the norms, gates and caps of Gemma's.
   std::optional<Routing> routing;
   bool biases_choice = false;
+  // With it, each layer also has a recurrent block, and a gate of one channel.
+  std::optional<DeltaRuleConfig> delta_rule;
 
   Tensor experts_block(const Scope& layer, Tensor x) const {
     const Tensor h = rms_norm(layer / "third", x, 1e-5F);
@@ -46,8 +49,16 @@ struct Toy {
                           replicated_vector(layer / "scalar", 1)};
   }
 
+  Tensor recurrent_block(const Scope& layer, Tensor x) const {
+    const Tensor h = rms_norm(layer / "fourth", x, 1e-5F);
+    x = x + gated_delta_net(layer / "recurrent", h, *delta_rule);
+    return add(layer, x, times_sigmoid(layer, h, gate_logits({{layer / "gate", 1, {0, 1}}}, h)));
+  }
+
   Tensor forward(const Scope& root) const {
-    const auto norm = rotated_pairs > 0 ? rms_norm : layer_norm;
+    const auto norm = [&](const Scope& scope, Tensor x, float epsilon) {
+      return rotated_pairs > 0 ? rms_norm(scope, x, epsilon) : layer_norm(scope, x, epsilon);
+    };
     const Table tokens{root / "tokens", vocab_size, width};
     Tensor x = embed_tokens(tokens);
     Tensor angles;
@@ -60,6 +71,7 @@ struct Toy {
     }
     x = through_layers(root, layers, x, [&](const Scope& layer, int /*index*/, Tensor y) {
       y = y + self_attention(layer / "attention", norm(layer / "first", y, 1e-5F), attention, angles);
+      if (delta_rule) y = recurrent_block(layer, y);
       if (routing) return experts_block(layer, y);
       const Tensor h = norm(layer / "second", y, 1e-5F);
       return y + (gated ? gated_mlp(layer, h, mlp)

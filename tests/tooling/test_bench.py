@@ -13,12 +13,14 @@ from xml.etree import ElementTree
 
 import gguf
 import pytest
+import torch
+import transformers
 
 from bench import cache, http_load, large_model, perplexity, plot, programs, speculation, tuning
 from bench.peer import Settings, vector_features
 from bench.programs import BenchError
 from bench.report import Report, Row, Size, Speculation, Wait
-from bench.workloads import PLAIN, WORKLOADS, Cost, Shape
+from bench.workloads import PLAIN, WORKLOADS, Cost, Shape, Subject
 
 WORK = {work.name: work for work in WORKLOADS}
 STALL_S = 0.1
@@ -65,8 +67,21 @@ def test_a_shared_prefix_is_computed_once():
 
 
 def test_the_large_shape_has_the_published_weight_count():
-    sizes = large_model.tensor_sizes(large_model.find(tiny=False).shape)
+    sizes = large_model.tensor_sizes(large_model.find(Subject.LARGE, tiny=False).shape)
     assert sum(math.prod(size) for _, size in sizes) == 1_235_814_400
+
+
+def test_the_recurrent_shape_has_the_weights_that_transformers_gives_it():
+    model = large_model.find(Subject.RECURRENT, tiny=False)
+    with torch.device("meta"):
+        theirs = transformers.AutoModelForCausalLM.from_config(
+            transformers.AutoConfig.from_pretrained(model.folder)
+        )
+    assert (
+        sum(math.prod(size) for _, size in large_model.tensor_sizes(model.shape)) == theirs.num_parameters()
+    )
+    matrices = sum(tensor.numel() for tensor in theirs.parameters() if tensor.dim() == 2)
+    assert model.shape.layer_weights() + model.shape.output_weights == matrices
 
 
 @pytest.mark.parametrize("weight_type", ["f16", "bf16"])

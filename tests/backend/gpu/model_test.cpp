@@ -126,8 +126,11 @@ class Text {
     options.gpus_have_fp8 = fp8_inputs_;
     options.kv_cache_dtype = cache_type_;
     options.max_num_seqs = 3;
+    if (toy_.delta_rule) options.speculation = {SpeculationOptions::Method::kNgram, 4};
+    const int state_blocks =
+        make_plan(toy_.model(), options, {.memory_bytes = 4 * kGiB}).bounds.least_state_blocks();
     options.num_gpu_blocks_override =
-        static_cast<int>(sequences_.size()) * ceil_div(toy_.max_length, options.block_size);
+        static_cast<int>(sequences_.size()) * (ceil_div(toy_.max_length, options.block_size) + state_blocks);
     Bench bench(toy_, options, open_on_gpus);
     if (poisoned) bench.poison();
     return bench.run(sequences_, dice_, whole);
@@ -164,6 +167,18 @@ TEST(Models, RandomText) {
                                    .tensor_parallel_size = dice.between(1, 4),
                                    .pipeline_parallel_size = dice.one_of({1, 1, 2, 3})},
                                   dice.one_of({1, 2, 4})));
+  });
+}
+
+TEST(Models, RecurrentText) {
+  for_random_cases(6, [](Card& card, Dice& dice) {
+    Toy toy = well_conditioned(dice.recurrent_toy(kLeastNormWidth));
+    toy.max_length = 48;
+    const Text text(toy, {dice.between(36, 48), dice.between(1, 9)}, card.dtype(), dice);
+    text.expect_same_bits(on_gpus({.enforce_eager = dice.between(0, 3) == 0,
+                                   .max_num_batched_tokens = dice.one_of({16, 64}),
+                                   .tensor_parallel_size = dice.between(1, 4),
+                                   .pipeline_parallel_size = dice.between(1, 2)}));
   });
 }
 
