@@ -21,7 +21,7 @@ struct FileTensor {
   std::vector<int64_t> shape;
   uint64_t offset = 0;
   uint64_t bytes = 0;
-  // If set, this is its transpose from `first_column` on, and only Safetensors::read can read it.
+  // If set, this is its transpose from `first_column` on, and only a ColumnCache can read it.
   std::shared_ptr<const FileTensor> transpose_of;
   int64_t first_column = 0;
 

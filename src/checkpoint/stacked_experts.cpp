@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <iterator>
+#include <set>
 #include "base/error.h"
 
 namespace tenon {
@@ -25,7 +26,7 @@ constexpr std::array kSuffixes{Suffix{"", ".weight"},
                                Suffix{"_scale_inv", ".weight_scale_inv"}};
 
 std::vector<FileTensor> parts_of(const FileTensor& whole, const StackedTensor& stack,
-                                 const std::string& prefix, std::string_view suffix) {
+                                 const std::string& prefix, std::string_view suffix, bool transposed) {
   const auto name_of = [&](const std::string& layer, int expert) {
     return fmt::format("{}{}{}", prefix, name_for_expert(layer, expert), suffix);
   };
@@ -37,15 +38,7 @@ std::vector<FileTensor> parts_of(const FileTensor& whole, const StackedTensor& s
 
   const std::vector<int64_t>& shape = whole.shape;
   const int64_t layers = std::ssize(stack.layers);
-  const bool inputs_first = stack.transposed && shape.size() == 3 && shape[2] != stack.inputs;
-  const bool transposed = inputs_first && suffix == ".weight";
-  if (transposed && !whole.float_type()) {
-    throw ModelError(
-        "{}: {} is a stack of quantized experts with their inputs first, which Tenon does not read; load the "
-        "unquantized checkpoint with --quantization",
-        whole.path(), whole.name);
-  }
-  if (shape.size() < 2 || (suffix == ".weight" && shape.size() != 3) || shape[0] < 1 ||
+  if (shape.size() < 2 || ((transposed || suffix == ".weight") && shape.size() != 3) || shape[0] < 1 ||
       shape[0] > kMostExperts || shape[transposed ? 2 : 1] % layers != 0 ||
       whole.bytes % (shape[0] * layers) != 0) {
     throw ModelError("{}: {} has shape {}, which is not that of a stack of experts", whole.path(), whole.name,
@@ -79,6 +72,7 @@ std::vector<FileTensor> parts_of(const FileTensor& whole, const StackedTensor& s
 
 void unstack(const StackedTensor& stack, std::map<std::string, FileTensor>& tensors) {
   std::vector<FileTensor> singles;
+  std::set<std::string> with_inputs_first;  // by prefix; scales lie as their weights do
   for (const auto& [stacked, single] : kSuffixes) {
     const std::string ending = stack.ending + std::string(stacked);
     for (auto entry = tensors.begin(); entry != tensors.end();) {
@@ -87,8 +81,13 @@ void unstack(const StackedTensor& stack, std::map<std::string, FileTensor>& tens
         ++entry;
         continue;
       }
-      std::ranges::move(parts_of(tensor, stack, name.substr(0, name.size() - ending.size()), single),
-                        std::back_inserter(singles));
+      const std::string prefix = name.substr(0, name.size() - ending.size());
+      const bool is_weight = single == ".weight";
+      if (is_weight && stack.transposed && (tensor.shape.empty() || tensor.shape.back() != stack.inputs))
+        with_inputs_first.insert(prefix);
+      const bool transposed =
+          (is_weight || single == ".weight_scale_inv") && with_inputs_first.contains(prefix);
+      std::ranges::move(parts_of(tensor, stack, prefix, single, transposed), std::back_inserter(singles));
       entry = tensors.erase(entry);
     }
   }

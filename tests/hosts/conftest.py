@@ -16,8 +16,10 @@ def hosts():
 def media_checkpoint(tmp_path_factory):
     """Gives the folder of a family's small checkpoint, which is written when first asked for."""
     from support.media_checkpoints import WRITERS  # It imports torch, which most tests here do without.
+    from support.qwen_vl import write
 
-    return functools.cache(lambda family: WRITERS[family](tmp_path_factory.mktemp(family)))
+    writers = WRITERS | {"qwen3-vl": functools.partial(write, "qwen3-vl")}
+    return functools.cache(lambda family: writers[family](tmp_path_factory.mktemp(family)))
 
 
 @pytest.fixture(scope="session")

@@ -17,6 +17,7 @@ ITEMS = {
     "llava": [picture(seed, 50, 40) for seed in range(3)],
     "mllama": [picture(0, 2 * TILE, 2 * TILE), picture(1, TILE, TILE), picture(2, TILE, 3 * TILE)],
     "idefics3": [picture(0, 2 * CROP, CROP), picture(1, CROP, 2 * CROP), picture(2, 2 * CROP, CROP)],
+    "qwen3-vl": [picture(0, 130, 37), picture(1, 17, 71), picture(2, 3, 2)],
     "ultravox": [clip(0, checkpoints.ULTRAVOX_PIECE + 5000), clip(1, 500), clip(2, 30_001)],
 }
 SAMPLING = {"temperature": 0.9, "seed": 11, "presence_penalty": 0.3}
@@ -45,7 +46,7 @@ CASES = [
     pytest.param(family, split, marks=[] if (family, split) in QUICK else pytest.mark.slow)
     for family in ITEMS
     for split in SPLITS
-    if family != "idefics3" or "replicas" in split
+    if family not in ("idefics3", "qwen3-vl") or "replicas" in split or split == "mixed-across-stages"
 ]
 
 

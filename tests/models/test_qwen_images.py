@@ -5,6 +5,7 @@ import functools
 import json
 
 import pytest
+import torch
 from safetensors.torch import load_file
 from support import media_oracle as oracle
 from support import quantized_checkpoints as quantized
@@ -113,6 +114,24 @@ def test_stacked_experts_with_their_inputs_first(folder_of, alone, tmp_path):
     stacks = {name: value.transpose(1, 2) for name, value in tensors.items() if ".experts." in name}
     quantized.save(source, tmp_path, tensors | stacks)
     assert answers_from(tmp_path, "-tp", 2, turns=[TURNS["wide"]]) == alone("qwen3-vl-moe")[:1]
+
+
+def test_fp8_stacks_with_their_inputs_first(tmp_path):
+    """As in Qwen's FP8 checkpoints, their scales are transposed too."""
+    source = qwen_vl.write("qwen3-vl-moe", tmp_path / "source", {"moe_intermediate_size": 64})
+    tensors = load_file(source / "model.safetensors")
+    packed, plain = dict(tensors), dict(tensors)
+    for name in filter(lambda name: ".experts." in name, tensors):
+        parts, values = zip(*(quantized.fp8((32, 32))(name, expert) for expert in tensors[name]), strict=True)
+        plain[name] = torch.stack(values)
+        for suffix, part in [("", "weight"), ("_scale_inv", "weight_scale")]:
+            packed[name + suffix] = torch.stack([expert[part].T for expert in parts])
+    settings = {"weight_block_size": [32, 32], "ignored_layers": ["lm_head", "model.visual", "self_attn"]}
+    folder = quantized.save(source, tmp_path / "packed", packed)
+    quantized.edit_config(folder, quantization_config={"quant_method": "fp8"} | settings)
+    (answer,) = answers_from(folder, "-tp", 2, turns=[TURNS["tall"]])
+    reference = oracle.VisionReference(quantized.save(source, tmp_path / "plain", plain))
+    oracle.assert_agrees(reference, TURNS["tall"], answer)
 
 
 @pytest.mark.parametrize(

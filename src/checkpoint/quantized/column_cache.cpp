@@ -68,9 +68,10 @@ class ColumnCache::Band {
       tensor_.read(tensor_.shape[1] * (rows.begin + row) + columns_.begin,
                    {read.data() + stride * row, bytes});
     }
+    const auto copy = element_ == 4 ? copy_strided<4> : element_ == 2 ? copy_strided<2> : copy_strided<1>;
     for (int i = 0; i < columns_.size(); ++i) {
-      (element_ == 4 ? copy_strided<4> : copy_strided<2>)(read.data() + element_ * i, stride, rows.size(),
-                                                          column(columns_.begin + i) + element_ * rows.begin);
+      copy(read.data() + element_ * i, stride, rows.size(),
+           column(columns_.begin + i) + element_ * rows.begin);
     }
     pieces_[index].done = true;
   }

@@ -26,7 +26,7 @@ class ColumnCache {
 
   explicit ColumnCache(int64_t band_bytes) : band_bytes_(band_bytes) {}
 
-  // One thread's way into one tensor, whose elements have 2 or 4 bytes.
+  // One thread's way into one tensor, whose elements have 1, 2 or 4 bytes.
   class Cursor {
    public:
     Cursor(ColumnCache& cache, const FileTensor& tensor) : cache_(cache), tensor_(tensor) {}

@@ -72,8 +72,9 @@ class Lines {
   Lines(const QuantizedLayer& layer, const FileTensor& tensor, int channels_per_line, Range channels,
         ColumnCache& cache)
       : channels_per_line_(channels_per_line), first_(channels.begin / channels_per_line) {
-    if (layer.is_by_columns()) {
-      columns_.emplace(cache, tensor);
+    if (layer.is_by_columns() || tensor.transpose_of) {
+      columns_.emplace(cache, tensor.transpose_of ? *tensor.transpose_of : tensor);
+      first_column_ = static_cast<int>(tensor.first_column);
       return;
     }
     row_bytes_ = tensor.bytes / ceil_div(layer.outputs, channels_per_line);
@@ -83,13 +84,14 @@ class Lines {
 
   const std::byte* of(int channel) {
     const int line = channel / channels_per_line_;
-    return columns_ ? columns_->column(line) : rows_.data() + row_bytes_ * (line - first_);
+    return columns_ ? columns_->column(first_column_ + line) : rows_.data() + row_bytes_ * (line - first_);
   }
 
  private:
   int channels_per_line_;
   int first_;
   std::optional<ColumnCache::Cursor> columns_;
+  int first_column_ = 0;
   size_t row_bytes_ = 0;
   std::vector<std::byte> rows_;
 };
