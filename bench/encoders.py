@@ -104,10 +104,10 @@ def peer_types() -> list[str]:
     return ["float32", "bfloat16"] if native else ["float32"]
 
 
-def fastest_peer(workload: Workload) -> tuple[str, Encode]:
+def fastest_peer(workload: Workload, types: list[str]) -> tuple[str, Encode]:
     """PyTorch at the best of its attention kernels and types."""
     best: tuple[float, str, Encode] | None = None
-    for dtype, attention in itertools.product(peer_types(), ("sdpa", "eager")):
+    for dtype, attention in itertools.product(types, ("sdpa", "eager")):
         encode = workload.peer(attention, getattr(torch, dtype))
         seconds = min(seconds_of(encode, 1) for _ in range(2))
         progress(f"{workload.title}: PyTorch with {attention} in {dtype} takes {seconds:.2f} s")
@@ -118,7 +118,8 @@ def fastest_peer(workload: Workload) -> tuple[str, Encode]:
 
 
 def compare(workload: Workload, args: argparse.Namespace) -> str:
-    settings, encode = fastest_peer(workload)
+    settings, encode = fastest_peer(workload, [args.dtype] if args.same_type else peer_types())
+
     pairs = []
     with tempfile.TemporaryDirectory() as folder:
         workload.config().save_pretrained(folder)
@@ -146,6 +147,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m bench.encoders", description=__doc__)
     parser.add_argument("--threads", type=int, default=len(os.sched_getaffinity(0)))
     parser.add_argument("--dtype", default="float32", help="of Tenon's weights")
+    parser.add_argument("--same-type", action="store_true", help="hold PyTorch to --dtype too")
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--only", default="", help="the beginning of the titles to run")
     parser.add_argument("--build", type=Path, default=Path("build"))

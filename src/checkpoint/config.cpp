@@ -40,6 +40,10 @@ Config Config::read(const std::filesystem::path& folder, std::string_view overri
       } else {
         values[key] = value;
       }
+      // A multimodal model's rope is its language model's.
+      const bool is_rope = key == "rope_scaling" || key == "rope_theta";
+      if (is_rope && values.contains("text_config") && values["text_config"].is_object())
+        values["text_config"][key] = value;
     }
   }
   return {std::make_shared<const Json>(std::move(values)), ""};

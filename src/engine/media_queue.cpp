@@ -229,10 +229,14 @@ void MediaQueue::encode(int rows) {
     lock.unlock();
     const bool is_done = ranks_.encode_slice(round_);
     lock.lock();
-    is_between_slices_ = !is_done;
-    if (!is_done) return;
+    const auto is_abandoned = [&](const EncoderPass& pass) -> bool {
+      return abandoned_[pass.blocks.front()];
+    };
+    is_between_slices_ = !is_done && !std::ranges::all_of(round_, is_abandoned);
+    if (is_between_slices_) return;
+    if (!is_done) ranks_.drop_slices();
     for (const EncoderPass& pass : std::exchange(round_, {})) {
-      answer({pass.blocks.front(), true});
+      answer({pass.blocks.front(), is_done});
       free_room_ += room_of(pass);
     }
     changed_.notify_all();

@@ -77,7 +77,7 @@ bool HostRanks::encode_slice(std::span<const EncoderPass> passes) {
   const auto store = [&](FeatureBlocks blocks, RowsView features) {
     for (Stage& stage : stages_) stage.store_features(blocks, features);
   };
-  return (encoder_ ? *encoder_ : stages_.front()).encode_slice(passes, store);
+  return encoding_stage().encode_slice(passes, store);
 }
 
 std::vector<RankProgress> HostRanks::progress() const {

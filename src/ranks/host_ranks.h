@@ -27,11 +27,13 @@ class HostRanks final : public Ranks {
   void encode(std::span<const EncoderPass> passes) override;
   bool encodes_in_slices() const override { return !encoder_; }
   bool encode_slice(std::span<const EncoderPass> passes) override;
+  void drop_slices() override { encoding_stage().rewind_encoder(); }
   std::vector<RankProgress> progress() const override;
   SamplerRoom sampler_room() override;
 
  private:
   void drive(Stage& stage, const std::stop_token& stop);
+  Stage& encoding_stage() { return encoder_ ? *encoder_ : stages_.front(); }
 
   const Plan& plan_;
   std::deque<Stage> stages_;

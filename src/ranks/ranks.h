@@ -64,6 +64,8 @@ class Ranks {
     encode(passes);
     return true;
   }
+  // Gives up the passes whose slices are under way.
+  virtual void drop_slices() {}
 
   // For each of the plan's ranks. Any thread may ask.
   virtual std::vector<RankProgress> progress() const = 0;

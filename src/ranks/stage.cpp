@@ -61,7 +61,7 @@ bool Stage::encode_slice(std::span<const EncoderPass> passes, const UseFeatures&
     if (cursor.is_done() && (replicas_ || rank == 0)) use(pass.blocks, features);
   });
   if (!std::ranges::all_of(cursors, &EncoderCursor::is_done)) return false;
-  for (EncoderCursor& cursor : cursors) cursor.rewind();
+  rewind_encoder();
   return true;
 }
 

@@ -36,6 +36,9 @@ class Stage {
   void encode(std::span<const EncoderPass> passes, const UseFeatures& use);
   // The next slice of that. Says whether it was the last.
   bool encode_slice(std::span<const EncoderPass> passes, const UseFeatures& use);
+  void rewind_encoder() {
+    for (EncoderCursor& cursor : cursors_) cursor.rewind();
+  }
   void store_features(FeatureBlocks blocks, RowsView features);
 
   void run_body(const Step& step);

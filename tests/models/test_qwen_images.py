@@ -108,6 +108,15 @@ def test_qwen2_5_as_published_and_with_the_newer_names(folder_of, alone, tmp_pat
     assert answers_from(tmp_path, turns=[TURNS["wide"]]) == alone("qwen2.5-vl")[:1]
 
 
+def test_rope_flags_reach_the_language_model(folder_of, tmp_path):
+    yarn = {"rope_type": "yarn", "factor": 3.0, "original_max_position_embeddings": 64}
+    source = folder_of("qwen3-vl")
+    rope = json.loads((source / "config.json").read_text())["text_config"]["rope_parameters"] | yarn
+    reference = oracle.VisionReference(copy_with(source, tmp_path, text_config={"rope_parameters": rope}))
+    (answer,) = answers_from(source, "--rope-scaling", json.dumps(yarn), turns=[TURNS["tall"]])
+    oracle.assert_agrees(reference, TURNS["tall"], answer)
+
+
 def test_stacked_experts_with_their_inputs_first(folder_of, alone, tmp_path):
     source = folder_of("qwen3-vl-moe")
     tensors = load_file(source / "model.safetensors")

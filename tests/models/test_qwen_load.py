@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from support import media_oracle as oracle
 from support import qwen_vl
-from support.pictures import picture
+from support.pictures import messages, picture
 from support.plans import plan
 from support.server import serve
 
@@ -51,3 +51,18 @@ def test_a_stream_goes_on_in_the_middle_of_a_large_images_attention(tmp_path):
             moves.append(time.monotonic())
         assert answer.result().ids
     assert max(b - a for a, b in itertools.pairwise(moves)) < (moves[-1] - moves[0]) / 5
+
+
+@pytest.mark.parametrize("flags", [[], ["--mm-encoder-devices", "cpu"]], ids=["shared", "apart"])
+def test_a_large_image_is_dropped_when_its_client_leaves(tmp_path, flags):
+    """To finish it would take the tower minutes."""
+    qwen_vl.write("qwen3-vl", tmp_path)
+    side = 128 * qwen_vl.TOKEN_SIDE
+    small = [picture(1, 20, 12)]
+    with serve(tmp_path, "--threads", 2, *with_images_of(side), *flags) as server:
+        expected = oracle.ask(server, small, cache_salt="before")
+        with server.request(oracle.CHAT, messages=messages([picture(0, side, side)])):
+            server.wait_for_load(running=1)
+            time.sleep(0.5)
+        assert oracle.ask(server, small) == expected
+        assert server.wait_for_load(running=0, media_held=0)["encoded_pieces"] == 2

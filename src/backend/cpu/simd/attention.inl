@@ -99,36 +99,47 @@ void score(const Segment& segment, Positions wanted, QueryTile& work) {
   }
 }
 
-// Adds the weighted values at `positions` to kRows partials.
+// Adds the weighted values at `positions` to kRows partials, in kPanels panels from `first` on.
+template <DType kType, int kRows, int kPanels>
+HWY_INLINE void add_value_panels(const Segment& segment, Range positions, int first_row, int first,
+                                 QueryTile& work) {
+  using Sums = Tile<kType, kRows, kPanels>;
+  const int panel_count = ceil_div(segment.head_size, kPanel);
+  float* sums = &work.partials[first_row][kValuesAt + first * kPanel];
+  Sums tile;
+  tile.restore(sums, kPartialStride);
+  for (int position = positions.begin; position < positions.end;) {
+    const int index = position / kPanel;
+    const int depth = std::min(positions.end, (index + 1) * kPanel) - position;
+    std::array<const float*, kRows> rows;
+    for (int row = 0; row < kRows; ++row) rows[row] = &work.weights[first_row + row][position];
+    typename Sums::Panels values;
+    typename Sums::Panels ahead;
+    for (int i = 0; i < kPanels; ++i) {
+      const int value_row = std::min(first + i, panel_count - 1) * kPanel + position % kPanel;
+      const size_t offset = kPanelRowBytes<kType> * value_row;
+      values[i] = segment.tiles[index] + segment.key_bytes + offset;
+      const int piece = first * kSegmentTiles + index * kPanels + i;
+      ahead[i] = segment.ahead_of_values(index, offset, piece, kPanelRowBytes<kType> * kPanel);
+    }
+    tile.accumulate(rows, values, depth, ahead, kCacheLine);
+    position += depth;
+  }
+  tile.save(sums, kPartialStride);
+}
+
 template <DType kType, int kRows>
 void add_values(const Segment& segment, Range positions, int first_row, QueryTile& work) {
   constexpr int kPanels = attention_panels(kRows);
-  using Sums = Tile<kType, kRows, kPanels>;
+  // Towers' heads of 72 and 80 leave one panel over.
+  constexpr bool kHasLonePanel = kType == DType::kF32 && kPanels > 2;
   const int panel_count = ceil_div(segment.head_size, kPanel);
   for (int first = 0; first < panel_count; first += kPanels) {
-    float* sums = &work.partials[first_row][kValuesAt + first * kPanel];
-    Sums tile;
-    tile.restore(sums, kPartialStride);
-    for (int position = positions.begin; position < positions.end;) {
-      const int index = position / kPanel;
-      const int depth = std::min(positions.end, (index + 1) * kPanel) - position;
-      std::array<const float*, kRows> rows;
-#pragma GCC unroll 8
-      for (int row = 0; row < kRows; ++row) rows[row] = &work.weights[first_row + row][position];
-      typename Sums::Panels values;
-      typename Sums::Panels ahead;
-#pragma GCC unroll 8
-      for (int i = 0; i < kPanels; ++i) {
-        const int value_row = std::min(first + i, panel_count - 1) * kPanel + position % kPanel;
-        const size_t offset = kPanelRowBytes<kType> * value_row;
-        values[i] = segment.tiles[index] + segment.key_bytes + offset;
-        const int piece = first * kSegmentTiles + index * kPanels + i;
-        ahead[i] = segment.ahead_of_values(index, offset, piece, kPanelRowBytes<kType> * kPanel);
-      }
-      tile.accumulate(rows, values, depth, ahead, kCacheLine);
-      position += depth;
+    if (kHasLonePanel && first + 1 == panel_count) {
+      add_value_panels<kType, kRows, kHasLonePanel ? 1 : kPanels>(segment, positions, first_row, first, work);
+    } else {
+      add_value_panels<kType, kRows, kPanels>(segment, positions, first_row, first, work);
     }
-    tile.save(sums, kPartialStride);
   }
 }
 
