@@ -7,6 +7,7 @@
 
 #include "media/codecs/mp4.h"
 #include "media/item.h"
+#include "media/video.h"
 
 namespace tenon {
 namespace {
@@ -111,13 +112,13 @@ AudioFormat audio_format_of(std::string_view file) {
 }
 
 Container video_container_of(std::string_view file) {
-  // Matroska and AVI take at least this much for each entry of an index.
-  constexpr size_t kEntryBytes = 16;
-  if (matches(file, "\x1a\x45\xdf\xa3")) return {"WebM or Matroska", "matroska", file.size() / kEntryBytes};
+  // Matroska and AVI take about 16 bytes for each entry of an index.
+  const uint64_t entries = std::min<uint64_t>(file.size() / 16, kMaxVideoFrames);
+  if (matches(file, "\x1a\x45\xdf\xa3")) return {"WebM or Matroska", "matroska", entries};
   if (matches(file, "RIFF????AVI ")) {
     if (little_endian(file.substr(4, 4)) > file.size() - 8)
       throw_damaged("AVI", "it is shorter than it states");
-    return {"AVI", "avi", file.size() / kEntryBytes};
+    return {"AVI", "avi", entries};
   }
   // QuickTime's older files have no `ftyp`. Images that share MP4's boxes have one of the next three.
   const auto matches_any = [&](std::initializer_list<std::string_view> patterns) {

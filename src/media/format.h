@@ -12,7 +12,7 @@ enum class AudioFormat : uint8_t { kWav, kFlac, kMp3, kOgg };
 struct Container {
   std::string_view name;
   const char* demuxer = nullptr;
-  uint64_t listed_packets = 0;  // at most, in the index that FFmpeg keeps of all its streams
+  uint64_t listed_packets = 0;  // in the index that FFmpeg keeps of all its streams
 };
 
 // The first bytes decide. Anything else is a MediaError that says what the data is and what is accepted.

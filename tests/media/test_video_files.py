@@ -58,15 +58,18 @@ def media(media, tmp_path):
     return media
 
 
+def tinted(frames):
+    """Of one hue, since versions of libswscale spread chroma differently for deep pixels and odd sides."""
+    return frames[..., :1] // 2 + np.uint8([90, 40, 10])
+
+
 def levels(media, *pieces, size=(WIDTH, HEIGHT)):
     return media.values(*pieces).reshape(-1, 3, size[1], size[0]).transpose(0, 2, 3, 1)
 
 
 @pytest.mark.parametrize("name", ENCODINGS)
 def test_frames_are_pyavs_in_any_order(media, name):
-    # For deep pixels, versions of libswscale spread chroma differently, so these have one tint.
-    frames = FRAMES[..., :1] // 2 + np.uint8([90, 40, 10]) if name == "10 bits" else FRAMES
-    file = video_file(frames, **ENCODINGS[name])
+    file = video_file(tinted(FRAMES) if name == "10 bits" else FRAMES, **ENCODINGS[name])
     assert media.prepare_video(file, **EVERY_FRAME).seconds == pytest.approx(np.arange(0.05, 4, 0.2))
     every = levels(media)
     # Versions of libswscale round differently. The next frame is some tens of levels away.
@@ -205,6 +208,28 @@ def test_limits_are_met_before_any_decoding(media):
     ]:
         with pytest.raises(MediaError, match=message):
             media.prepare_video(file, **arguments)
+
+
+def test_samples_cannot_share_their_bytes_without_end(media):
+    file = video_file(FRAMES, **VP9_IN_MP4)
+    # Each sample becomes a chunk, and each chunk starts where the first does.
+    sizes, chunks = file.index(b"stsz"), file.index(b"stco")
+    file = patched(file, file.index(b"stsc") + 16, struct.pack(">I", 1))
+    file = patched(file, sizes + 8, struct.pack(">I", len(file) // 2))
+    table = struct.pack(">I4sII", 176, b"stco", 0, 40) + file[chunks + 12 : chunks + 16] * 40
+    file = file[: chunks - 4] + table
+    for box in (b"moov", b"trak", b"mdia", b"minf", b"stbl"):
+        start = file.index(box) - 4
+        file = patched(file, start, struct.pack(">I", len(file) - start))
+    with pytest.raises(MediaError, match="far larger than the file"):
+        media.prepare_video(file)
+
+
+def test_odd_sides(media, tmp_path):
+    media.load("qwen3-vl", tmp_path, tile=1)
+    file = video_file(tinted(footage(0, 2, 71, 45)), **VP9)
+    media.prepare_video(file)
+    assert np.abs(levels(media, size=(71, 45)) - decoded(file)).max() <= 3
 
 
 def test_frames_larger_than_the_header_states_are_not_decoded(media):

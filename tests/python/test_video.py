@@ -274,6 +274,18 @@ def test_a_template_of_strings_gets_each_placeholder(folder_of, load):
     assert output.prompt == f"{START}{VIDEO}{END}\n{START}{IMAGE}{END}\nWhy?"
 
 
+def test_an_image_that_cannot_fit_names_the_way_out(folder_of, load):
+    with load(folder_of("qwen2.5-vl"), max_model_len=64) as llm:
+        with pytest.raises(RequestError, match=r"takes 100 tokens .* allow 64\. Set max_pixels below 1024"):
+            generate(llm, IMAGE, image=picture(0, 40, 40))
+        assert generate(llm, IMAGE, {"max_pixels": 1023}, image=picture(0, 40, 40)).ids
+    with (
+        load(folder_of("qwen2.5-vl"), language_model_only=True) as llm,
+        pytest.raises(RequestError, match="video items is 1, and the limit is 0"),
+    ):
+        generate(llm, VIDEO, video=FILE)
+
+
 def test_without_ffmpeg_only_files_are_refused(folder_of, tmp_path):
     frames = frame_list_part([image_file(PICTURE, "JPEG")] * 2)
     with serve(folder_of("qwen3-vl"), *oracle.FLAGS, program=shutil.copy(TENON, tmp_path)) as server:
@@ -288,7 +300,7 @@ def test_the_tower_is_planned_for_what_may_come(folder_of):
     def largest(*flags):
         return plan(*flags)["media"]["max_piece_tokens"]
 
-    assert plan("--language-model-only") == plan("--limit-mm-per-prompt", "image=0,video=0")
+    assert plan("--limit-mm-per-prompt", "image=0,video=0")["media"] is None
     assert plan("--language-model-only")["media"] is None
     assert (
         plan("--limit-mm-per-prompt", "image=0")["media"]

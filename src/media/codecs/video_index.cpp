@@ -41,6 +41,7 @@ void list_frames(ffmpeg::VideoTrack& track, VideoIndex& index) {
       throw MediaError("The video has over {} frames, which is the limit. Cut it shorter.", kMaxVideoFrames);
     }
     has_times &= packet->time.has_value();
+    index.largest_packet = std::max(index.largest_packet, packet->bytes);
     const int64_t time = packet->time.value_or(number);
     if (packet->is_key && (keys.empty() || time > keys.back().first)) keys.emplace_back(time, number);
     // What is shown before the first key frame needs frames that are gone.

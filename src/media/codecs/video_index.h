@@ -22,6 +22,7 @@ struct VideoIndex {
   ffmpeg::VideoFacts facts;
   int frames = 0;
   double fps = 0;
+  int largest_packet = 0;  // in bytes
   // Each frame's. Both are empty if the file does not give times, and frames must be counted as they come.
   std::vector<int64_t> times;
   std::vector<KeyFrame> key_frames;

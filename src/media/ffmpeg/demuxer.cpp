@@ -9,6 +9,7 @@ namespace {
 
 constexpr int kBufferBytes = 1 << 15;
 constexpr int kMaxStreams = 64;
+constexpr int kMaxExpansion = 8;
 
 int open_nothing(AVFormatContext* /*format*/, AVIOContext** /*input*/, const char* /*url*/, int /*flags*/,
                  AVDictionary** /*options*/) {
@@ -68,6 +69,10 @@ AVPacket* Demuxer::next_packet() {
     if (status == AVERROR_EOF) return nullptr;
     call.check(status);
     if ((packet_->flags & AV_PKT_FLAG_CORRUPT) != 0) throw Failure("a packet is incomplete");
+    // Packets can be compressed, or can share their bytes, and a small file would then take any time to read.
+    packet_bytes_ += packet_->size;
+    if (packet_bytes_ > kMaxExpansion * std::ssize(file_))
+      throw Failure("its packets are far larger than the file");
     if (packet_->stream_index == stream_->index && packet_->size > 0) return packet_.get();
   }
 }

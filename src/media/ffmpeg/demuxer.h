@@ -33,6 +33,7 @@ class Demuxer {
 
   std::string_view file_;
   int64_t position_ = 0;
+  int64_t packet_bytes_ = 0;
   Owned<AVIOContext, free_input> input_;
   Owned<AVFormatContext, avformat_close_input> format_;
   Owned<AVPacket, av_packet_free> packet_{allocated(av_packet_alloc())};

@@ -44,6 +44,7 @@ struct Packet {
   std::optional<int64_t> time;  // at which it is shown, in ticks
   bool is_key = false;
   bool is_shown = true;
+  int bytes = 0;
 };
 
 struct Received {

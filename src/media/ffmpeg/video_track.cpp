@@ -29,7 +29,7 @@ struct Codec {
 // No other decoder is ever opened. Of two for one codec, the first that FFmpeg has is used.
 constexpr auto kCodecs = std::to_array<Codec>({
     {AV_CODEC_ID_H264, "h264", 20},
-    {AV_CODEC_ID_HEVC, "hevc", 20},
+    {AV_CODEC_ID_HEVC, "hevc", 18},
     {AV_CODEC_ID_VP8, "vp8", 7},
     {AV_CODEC_ID_VP9, "vp9", 12},
     {AV_CODEC_ID_AV1, "libdav1d", 14},
@@ -118,7 +118,7 @@ class Track final : public VideoTrack {
       packet_->pts = packet_->dts;
     }
     return Packet{packet_->pts == AV_NOPTS_VALUE ? std::nullopt : std::optional(packet_->pts), is_key(),
-                  (packet_->flags & AV_PKT_FLAG_DISCARD) == 0};
+                  (packet_->flags & AV_PKT_FLAG_DISCARD) == 0, packet_->size};
   }
 
   void send_packet(bool may_skip) override {
