@@ -125,8 +125,7 @@ const PlaceholderRules& MediaProcessor::placeholders() const {
 }
 
 PreparedMedia MediaProcessor::from_file(std::shared_ptr<const std::string> file) const {
-  if (settings_->image)
-    return prepare_image(ImageSource::of_file(std::move(file)), settings_->image, settings_->spec);
+  if (settings_->image) return prepare_image(ImageSource::of_file(file), settings_->image, settings_->spec);
   const Digest digest = digest_of({"file", *file});
   const AudioHeader header = read_audio_header(*file);
   auto decode = [file = std::move(file)] { return decode_audio(*file); };
@@ -171,9 +170,9 @@ const VideoRecipe& MediaProcessor::video_recipe() const {
   return *settings_->video;
 }
 
-PreparedMedia MediaProcessor::from_video_file(std::shared_ptr<const std::string> file) const {
+PreparedMedia MediaProcessor::from_video_file(const std::shared_ptr<const std::string>& file) const {
   const VideoRecipe& recipe = video_recipe();
-  const VideoFile video(std::move(file));
+  const VideoFile video(file);
   VideoLayout layout = recipe.lay_out({.size = video.size(),
                                        .frames = video.frames(),
                                        .is_file = true,

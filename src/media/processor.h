@@ -56,7 +56,7 @@ class MediaProcessor {
   PreparedMedia from_samples(std::vector<float> samples, int rate) const;
 
   // A video file's bytes.
-  PreparedMedia from_video_file(std::shared_ptr<const std::string> file) const;
+  PreparedMedia from_video_file(const std::shared_ptr<const std::string>& file) const;
 
   // Only the frames that are sampled are asked for, each once.
   struct Frames {

@@ -4,7 +4,7 @@
 
 namespace tenon {
 
-ImageSource ImageSource::of_file(std::shared_ptr<const std::string> file) {
+ImageSource ImageSource::of_file(const std::shared_ptr<const std::string>& file) {
   return {digest_of({"file", *file}), read_image_header(*file),
           [file] { return std::make_shared<const Image>(decode_image(*file)); }};
 }

@@ -27,7 +27,7 @@ struct ImageSource {
   ImageHeader header;
   std::function<std::shared_ptr<const Image>()> decode;
 
-  static ImageSource of_file(std::shared_ptr<const std::string> file);
+  static ImageSource of_file(const std::shared_ptr<const std::string>& file);
   // Rows of red, green and blue.
   static ImageSource of_pixels(std::vector<uint8_t> rgb, int width, int height);
 };

@@ -39,8 +39,8 @@ uint64_t decoding_bytes(const VideoIndex& index) {
 
 }  // namespace
 
-VideoFile::VideoFile(std::shared_ptr<const std::string> file)
-    : index_(std::make_shared<const VideoIndex>(index_video(std::move(file)))) {}
+VideoFile::VideoFile(const std::shared_ptr<const std::string>& file)
+    : index_(std::make_shared<const VideoIndex>(index_video(file))) {}
 
 ImageSize VideoFile::size() const {
   const ffmpeg::VideoFacts& facts = index_->facts;

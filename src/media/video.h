@@ -20,7 +20,7 @@ struct VideoIndex;
 class VideoFile {
  public:
   // Finds the format from the bytes, and checks the limits.
-  explicit VideoFile(std::shared_ptr<const std::string> file);
+  explicit VideoFile(const std::shared_ptr<const std::string>& file);
 
   ImageSize size() const;  // upright
   int frames() const;

@@ -166,6 +166,15 @@ def test_bare_frames_follow_transformers(model):
     assert generate(llm, prompt, video=FRAMES[:7]) == answer
 
 
+def test_videos_that_take_turns_give_the_bits_that_they_give_alone(model):
+    _, server, _ = model
+    turns = [[video_part(video_file(footage(seed, 60, 46, 30), 2, **H264))] for seed in range(5)] + [
+        [PICTURE]
+    ]
+    alone = [oracle.ask(server, turn, cache_salt="alone") for turn in turns]
+    assert oracle.ask_together(server, turns) == alone
+
+
 def test_a_placeholder_in_a_users_text_stays_text(model):
     _, server, reference = model
     placeholder = reference.processor.tokenizer.convert_tokens_to_ids(VIDEO)

@@ -140,9 +140,9 @@ void read_frame_list(const Frontend& frontend, std::string_view list, const Medi
   const auto source = [&](int frame) {
     lease.add(kBytesPerFrame, "messages");
     try {
-      auto file = std::make_shared<const std::string>(decode_base64(frames[frame]));
+      const auto file = std::make_shared<const std::string>(decode_base64(frames[frame]));
       media.bytes += file->capacity() + kBytesPerFrame;
-      return ImageSource::of_file(std::move(file));
+      return ImageSource::of_file(file);
     } catch (const MediaError& error) {
       throw MediaError("frame {}: {}", frame, error.what());
     }
@@ -203,7 +203,8 @@ RequestMedia read_media(const Frontend& frontend, const Field& request, const Do
                                                        : read_inline(frontend, part, lease));
       }
       media.bytes += file->capacity();
-      media.items.push_back(part.is_video ? processor->from_video_file(file) : processor->from_file(file));
+      media.items.push_back(part.is_video ? processor->from_video_file(file)
+                                          : processor->from_file(std::move(file)));
       lease.add(media.items.back().index_bytes, "messages");
       media.bytes += media.items.back().index_bytes;
     });

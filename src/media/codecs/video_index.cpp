@@ -70,7 +70,7 @@ VideoIndex::KeyFrame VideoIndex::key_frame_for(int frame) const {
   return next == key_frames.begin() ? KeyFrame{} : *std::prev(next);
 }
 
-VideoIndex index_video(std::shared_ptr<const std::string> file) {
+VideoIndex index_video(const std::shared_ptr<const std::string>& file) {
   VideoIndex index{.file = file, .container = video_container_of(*file)};
   with_media_errors(index.container, [&] {
     const std::unique_ptr<ffmpeg::VideoTrack> track = open_video_track(*file, index.container);

@@ -32,7 +32,7 @@ struct VideoIndex {
 };
 
 // Reads every packet. Throws MediaError.
-VideoIndex index_video(std::shared_ptr<const std::string> file);
+VideoIndex index_video(const std::shared_ptr<const std::string>& file);
 
 // It is quickest if it is asked for the `sampled` frames in their order. It throws MediaError.
 FrameReader open_frames(std::shared_ptr<const VideoIndex> index, const std::vector<int>& sampled);

@@ -63,7 +63,7 @@ class VideoReader {
       if (advance()) continue;
       // Some encoders end with a packet that only repeats the frame before it.
       if (frame == index_->frames - 1 && frame > 0 && held_time_ == time_of(frame - 1)) return;
-      throw ffmpeg::Failure("frame " + std::to_string(frame) + " is missing");
+      throw ffmpeg::Failure(fmt::format("frame {} is missing", frame));
     }
   }
 

@@ -17,7 +17,7 @@ namespace tenon::ffmpeg {
 namespace {
 
 // FFmpeg has one log for the process, which Python's other packages may share.
-thread_local Call* current_call = nullptr;  // NOLINT(cppcoreguidelines-avoid-non-const-global-variables)
+thread_local Call* current_call = nullptr;
 
 }  // namespace
 
