@@ -72,7 +72,8 @@ class Advisor {
   Advice other_cache_size() const {
     if (!options_.num_gpu_blocks_override && !options_.kv_cache_memory_bytes) return std::nullopt;
     EngineOptions options = options_;
-    const int blocks = ceil_div(std::max(attempt_.usable_blocks, attempt_.bounds.sequence_blocks()),
+    const int blocks = ceil_div(std::max(attempt_.usable_blocks, attempt_.bounds.sequence_blocks()) -
+                                    attempt_.bounds.least_state_blocks(),
                                 static_cast<int>(attempt_.bounds.cache_groups.size()));
     options.num_gpu_blocks_override = blocks;
     return if_it_fits(options,

@@ -124,6 +124,14 @@ std::optional<PlanReport::Speculation> report_speculation(const Planner& planner
                                  .activation_bytes = layout.arena_bytes};
 }
 
+std::optional<PlanReport::State> report_state(const Attempt& attempt) {
+  const int blocks = attempt.bounds.state_blocks;
+  if (blocks == 0) return std::nullopt;
+  PlanReport::State state{.sequences = attempt.usable_blocks / (blocks + 1)};
+  for (const Attempt::Rank& rank : attempt.ranks) state.bytes += rank.layout.block_bytes * blocks;
+  return state;
+}
+
 bool has_fp8_inputs(const Planner& planner, const Attempt& attempt) {
   for (size_t rank = 0; rank < attempt.ranks.size(); ++rank) {
     const Program& program = planner.programs()[rank];
@@ -176,7 +184,8 @@ PlanReport report_on(const Planner& planner, const Attempt& attempt) {
           .hosts = planner.options().hosts,
           .network = network_of(planner.programs(), bounds, planner.options()),
           .speculation = report_speculation(planner, attempt),
-          .fp8_inputs = has_fp8_inputs(planner, attempt)};
+          .fp8_inputs = has_fp8_inputs(planner, attempt),
+          .state = report_state(attempt)};
 }
 
 std::shared_ptr<const Plan> plan_of_draft(const Planner& draft, const Attempt& attempt) {

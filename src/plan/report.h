@@ -66,6 +66,12 @@ struct PlanReport {
     int encoder_cache_tokens = 0;
   };
 
+  // For a model with recurrent layers.
+  struct State {
+    uint64_t bytes = 0;  // that a sequence takes of the KV cache, on all ranks together
+    int sequences = 0;   // the most that the cache holds, if they are short
+  };
+
   struct Speculation {
     std::string method;  // as --speculative-config names it
     int tokens = 0;
@@ -101,6 +107,7 @@ struct PlanReport {
   std::optional<Speculation> speculation;
   bool fp8_inputs = false;            // whether any product rounds its inputs to FP8
   std::vector<KernelReport> kernels;  // of this process's GPUs, once an engine has started on them
+  std::optional<State> state;
 };
 
 // Needs only config.json in `folder`. Throws ModelError, or UsageError for flags that are wrong in

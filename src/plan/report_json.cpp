@@ -117,6 +117,8 @@ std::string plan_as_json(const PlanReport& report) {
   json["max_model_len"] = report.max_model_len;
   json["max_num_batched_tokens"] = report.max_num_batched_tokens;
   json["kv_cache_tokens"] = report.kv_cache_tokens;
+  json["recurrent_state"] =
+      report.state ? Json{{"bytes", report.state->bytes}, {"sequences", report.state->sequences}} : Json();
   json["host_bytes"] = report.host_bytes;
   json["ranks"] = json_of(report.ranks);
   json["media"] = report.media ? json_of(*report.media) : Json();

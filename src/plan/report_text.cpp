@@ -307,6 +307,12 @@ std::string network_in_words(const PlanReport::Network& network) {
 std::string facts(const PlanReport& report) {
   constexpr size_t kIndent = 12;
   std::string text = paragraph("  KV cache", kIndent, cache_in_words(report));
+  if (report.state) {
+    text += paragraph(
+        "  State", kIndent,
+        fmt::format("{} of the KV cache for each request, so it has room for {}",
+                    size_of(report.state->bytes), counted(report.state->sequences, "short request")));
+  }
   if (report.media) {
     text += paragraph("  Encoder", kIndent, encoder_in_words(report, report.media->mode));
     text += paragraph("  Media", kIndent, media_in_words(*report.media));

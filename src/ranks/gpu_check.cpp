@@ -40,11 +40,9 @@ bool samples_like_host(Ranks& ranks, const cpu::Kernels& kernels) {
     return SampleInputs{ways[row], static_cast<uint64_t>(row), std::span(prompt).first(row + 1), 1};
   };
   const auto rows = static_cast<int>(prompt.size());
-  Step step{.sequences = {{.rows = {0, rows}}}, .blocks = {0}};
-  for (int row = 0; row < rows; ++row) {
-    step.rows.push_back({prompt[row], row, 0});
-    step.logit_rows.push_back(row);
-  }
+  Step step = tiny_step({0, rows});
+  for (int row = 0; row < rows; ++row) step.rows[row].token = prompt[row];
+
   std::vector<TokenId> expected;
   int vocabulary = 0;
   ranks.start(step);
@@ -60,9 +58,10 @@ bool samples_like_host(Ranks& ranks, const cpu::Kernels& kernels) {
 }
 
 // Relative to the size of the reference's logits.
-double error_of(Ranks& ranks, const EngineOptions& gpus, const WeightFormat& format) {
+double error_of(Ranks& ranks, const EngineOptions& gpus, const WeightFormat& format, bool is_recurrent) {
   const std::vector<float> found = logits_of(ranks);
-  const Plan on_cpu = plan_tiny_model({.dtype = gpus.dtype, .kv_cache_dtype = gpus.kv_cache_dtype}, format);
+  const Plan on_cpu =
+      plan_tiny_model({.dtype = gpus.dtype, .kv_cache_dtype = gpus.kv_cache_dtype}, format, is_recurrent);
   HostRanks reference(on_cpu, DummyWeights(0), nullptr);
   const std::vector<float> expected = logits_of(reference);
 
@@ -101,10 +100,11 @@ void check_gpus(const Plan& plan, const EngineOptions& options, const cpu::Kerne
                               .kernel_tuning_seconds = 0,
                               .device_memory = {kGiB},
                               .tensor_parallel_size = static_cast<int>(gpus.size())};
+  const bool is_recurrent = plan.bounds.state_blocks > 0;
   for (const WeightFormat& format : kinds_of_format(plan)) {
-    const Plan tiny = plan_tiny_model(on_gpus, format);
+    const Plan tiny = plan_tiny_model(on_gpus, format, is_recurrent);
     const std::unique_ptr<Ranks> on_cards = open_ranks(tiny, on_gpus, DummyWeights(0), kernels);
-    const double error = error_of(*on_cards, on_gpus, format);
+    const double error = error_of(*on_cards, on_gpus, format, is_recurrent);
     log::debug("A tiny model on the GPUs is off from the reference by {:.2g} of its size", error);
     const bool agrees = error <= kAllowedError * precision_of(tiny, format);
     if (agrees && samples_like_host(*on_cards, kernels)) continue;

@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "checkpoint/dummy_weights.h"
 #include "nn/attention.h"
+#include "nn/delta_rule.h"
 #include "nn/embedding.h"
 #include "nn/experts.h"
 #include "nn/layers.h"
@@ -25,8 +26,10 @@ constexpr int kWidth = 20;
 // are spread over threads.
 constexpr std::array kStepRows{1, 2, 3, 4, 5, 6, 110, 1};
 constexpr int kLength = std::accumulate(kStepRows.begin(), kStepRows.end(), 0);
+constexpr int kBlocks = ceil_div(kLength, kPanel);
+constexpr int kMostStateBlocks = 16;
 
-Tensor tiny_forward(const Scope& root) {
+Tensor tiny_forward(const Scope& root, bool is_recurrent) {
   const Table tokens{root / "tokens", kVocabulary, kWidth};
   const Tensor angles = rope_angles(root, {.rope = {{1, 0.1F, 0.01F}}});
   const AttentionConfig dense{.query_heads = 1, .kv_heads = 1, .head_size = 6, .head_norm_epsilon = 1e-5F};
@@ -37,6 +40,16 @@ Tensor tiny_forward(const Scope& root) {
       through_layers(root, 1, embed_tokens(tokens), [&](const Scope& /*layer*/, int /*index*/, Tensor x) {
         x = x + self_attention(root / "dense", rms_norm(root / "first", x, 1e-5F), dense, angles);
         x = x + gated_mlp(root / "silu", layer_norm(root / "second", x, 1e-5F), {.width = kWidth});
+        if (is_recurrent) {
+          // The values are wide enough for every width of kernel.
+          const DeltaRuleConfig rule{.key_heads = 1,
+                                     .value_heads = 1,
+                                     .key_size = 20,
+                                     .value_size = 72,
+                                     .taps = 4,
+                                     .norm_epsilon = 1e-5F};
+          x = x + gated_delta_net(root / "recurrent", x, rule);
+        }
         x = x + self_attention(root / "sparse", x, sparse, angles);
         x = x +
             gated_mlp(root / "gegelu", x, {.width = kWidth, .activation = Activation::kGegelu, .limit = 1});
@@ -75,29 +88,44 @@ std::vector<WeightFormat> kinds_of_format(const Plan& plan) {
   return formats;
 }
 
-Plan plan_tiny_model(EngineOptions options, const WeightFormat& format) {
-  options.num_gpu_blocks_override = ceil_div(kLength, kPanel);
+Plan plan_tiny_model(EngineOptions options, const WeightFormat& format, bool is_recurrent) {
+  options.num_gpu_blocks_override = kBlocks;
   options.max_num_seqs = 1;
   options.max_num_batched_tokens = kLength;
   options.threads = 2;
-  Model model{kVocabulary, kLength, tiny_forward};
+  Model model{kVocabulary, kLength, [=](const Scope& root) { return tiny_forward(root, is_recurrent); }};
   model.stored_format = [format](const StoredTensor& tensor, int /*inputs*/) {
     if (tensor.name.starts_with("topics")) return WeightFormat{};
     const bool suits_a_table = !format.reordered && format.code != WeightFormat::Code::kNvFp4;
     return suits_a_table || !tensor.name.starts_with("tokens") ? format : WeightFormat{};
   };
-  return make_plan(model, options, {.memory_bytes = kGiB});
+  Plan plan = make_plan(model, options, {.memory_bytes = kGiB});
+  TENON_ASSERT(plan.bounds.state_blocks <= kMostStateBlocks);
+  return plan;
+}
+
+// A state, if the model has one, logs each step's last row, and the next step replays it.
+Step tiny_step(Range positions) {
+  const int replayed = positions.begin > 0 ? 1 : 0;
+  Step step{.sequences = {{.rows = {0, positions.size()}}},
+            .blocks = std::vector<BlockId>(kBlocks + kMostStateBlocks),
+            .states = {{replayed > 0 ? kBlocks : StateUse::kZeros,
+                        replayed,
+                        {{replayed + positions.size() - 1, kBlocks}},
+                        1}}};
+  std::iota(step.blocks.begin(), step.blocks.end(), 0);
+  for (int position = positions.begin; position < positions.end; ++position) {
+    step.rows.push_back({position * position % kVocabulary, position, 0});
+    step.logit_rows.push_back(position - positions.begin);
+  }
+  return step;
 }
 
 void run_tiny_model(Ranks& ranks, const std::function<void(std::span<const float> logits)>& use) {
   int position = 0;
   for (const int rows : kStepRows) {
-    Step step{.sequences = {{.rows = {0, rows}}}, .blocks = std::vector<BlockId>(ceil_div(kLength, kPanel))};
-    std::iota(step.blocks.begin(), step.blocks.end(), 0);
-    for (int row = 0; row < rows; ++row, ++position) {
-      step.rows.push_back({position * position % kVocabulary, position, 0});
-      step.logit_rows.push_back(row);
-    }
+    const Step step = tiny_step({position, position + rows});
+    position += rows;
     ranks.start(step);
     ranks.finish([&](RowsView chunk, Range /*rows*/) {
       for (int row = 0; row < chunk.rows; ++row) use(chunk[row]);
@@ -106,8 +134,8 @@ void run_tiny_model(Ranks& ranks, const std::function<void(std::span<const float
 }
 
 bool matches_reference(const cpu::Kernels& kernels, const Bounds& bounds, const WeightFormat& format) {
-  const Plan plan =
-      plan_tiny_model({.dtype = bounds.weight_type, .kv_cache_dtype = bounds.cache_type}, format);
+  const Plan plan = plan_tiny_model({.dtype = bounds.weight_type, .kv_cache_dtype = bounds.cache_type},
+                                    format, bounds.state_blocks > 0);
   return logit_bits(plan, &kernels) == logit_bits(plan, nullptr);
 }
 

@@ -10,7 +10,9 @@ namespace tenon {
 std::vector<WeightFormat> kinds_of_format(const Plan& plan);
 
 // A model that takes milliseconds, and the logits of steps that reach every path of its kernels.
-Plan plan_tiny_model(EngineOptions options, const WeightFormat& format = {});
+Plan plan_tiny_model(EngineOptions options, const WeightFormat& format = {}, bool is_recurrent = false);
+// Its step for some positions of one sequence, with logits for each.
+Step tiny_step(Range positions);
 void run_tiny_model(Ranks& ranks, const std::function<void(std::span<const float> logits)>& use);
 
 // Whether `kernels` give the reference's bits on a tiny model with these types.

@@ -126,6 +126,13 @@ TEST(SelfCheck, PassesSoundKernelsAndCatchesOneWrongBit) {
     EXPECT_TRUE(matches_reference(sound, {.weight_type = type, .cache_type = type}));
     EXPECT_FALSE(matches_reference(faulty, {.weight_type = type, .cache_type = type}));
   }
+  faulty = sound;
+  faulty.delta_rule = [](const DeltaRuleOperands& operands, int sequence, int key_head) {
+    cpu::supported_kernels().front()->delta_rule(operands, sequence, key_head);
+    *StateRows(operands, sequence).strip(operands.step->states[sequence].own().table, 0) += 1e-3F;
+  };
+  EXPECT_TRUE(matches_reference(sound, {.state_blocks = 1}));
+  EXPECT_FALSE(matches_reference(faulty, {.state_blocks = 1}));
 }
 
 TEST(RowKernels, MatchTheReferenceAndIgnorePadding) {

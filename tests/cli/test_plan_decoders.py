@@ -62,3 +62,28 @@ def test_the_advice_for_a_small_card_fits(shape):
     report = plan(EXAMPLES / shape, *flags)
     assert not report["fits"] and report["suggestions"]
     check_advice(report, EXAMPLES / shape, *flags)
+
+
+@pytest.mark.parametrize("ranks", [1, 3, 4, 8])
+@pytest.mark.parametrize(("shape", "mib"), [("qwen3.6-27b", 144), ("qwen3.6-35b-a3b", 60)])
+def test_a_recurrent_state_takes_little_more_than_its_matrices(shape, mib, ranks):
+    flags = [
+        "--gpu",
+        "h200",
+        "--max-model-len",
+        4096,
+        "--language-model-only",
+        "--tensor-parallel-size",
+        ranks,
+    ]
+    report = plan(EXAMPLES / shape, *flags)
+    state, cache = report["recurrent_state"], sum(rank["kv_cache_bytes"] for rank in report["ranks"])
+    print(state["bytes"] / 2**20)
+    assert mib < state["bytes"] / 2**20 < 1.3 * mib
+    assert 0.98 * cache < state["sequences"] * state["bytes"] <= cache
+
+
+def test_sequences_reserve_no_state():
+    flags = [EXAMPLES / "qwen3.6-27b", *H100, "--max-model-len", 4096, "--max-num-seqs"]
+    few, many = (plan(*flags, count) for count in (16, 1024))
+    assert many["fits"] and many["kv_cache_tokens"] > 0.98 * few["kv_cache_tokens"]

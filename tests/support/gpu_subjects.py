@@ -104,7 +104,10 @@ class Subject:
     reference: Callable
 
     def serve(self, bank, *flags, **ranks):
-        return bank.serve(self.folder, *FLAGS, "--dtype", self.dtype, *flags, **ranks)
+        # Each seat takes a recurrent state.
+        has_state = "linear_attention" in (self.folder / "config.json").read_text()
+        room = ["--num-gpu-blocks-override", 512] if has_state else []
+        return bank.serve(self.folder, *FLAGS, *room, "--dtype", self.dtype, *flags, **ranks)
 
     def errors(self, turns, answers, narrow=None):
         """Tenon's and the yardstick's, for each log-probability in `answers`."""

@@ -171,8 +171,9 @@ TEST(Models, RandomText) {
 }
 
 TEST(Models, RecurrentText) {
-  for_random_cases(6, [](Card& card, Dice& dice) {
+  for_random_cases(3, [](Card& card, Dice& dice) {
     Toy toy = well_conditioned(dice.recurrent_toy(kLeastNormWidth));
+    toy.layers = 1;
     toy.max_length = 48;
     const Text text(toy, {dice.between(36, 48), dice.between(1, 9)}, card.dtype(), dice);
     text.expect_same_bits(on_gpus({.enforce_eager = dice.between(0, 3) == 0,

@@ -158,6 +158,20 @@ void write_results(const DeltaRuleOperands& operands, int step_row, int head, He
   std::copy_n(result.data(), size, operands.out.row(step_row) + first);
 }
 
+// Inputs lie a row of the tensor apart, and a history in a block of its own, so no processor foresees them.
+void prefetch_inputs(const StateShape& shape, const StateRows& rows, int key_head, Range some) {
+  const auto prefetch = [&](int head) {
+    for (int row = some.begin; row < some.end; ++row) {
+      const float* input = rows.input(head, row);
+      for (int i = 0; i < shape.size_of_head(head); i += kPanel) __builtin_prefetch(input + i, 0, 2);
+    }
+  };
+  prefetch(key_head);
+  prefetch(shape.key_heads + key_head);
+  const Range heads = shape.value_heads_of(key_head) + 2 * shape.key_heads;
+  for (int head = heads.begin; head < heads.end; ++head) prefetch(head);
+}
+
 void run_delta_rows(const DeltaRuleOperands& operands, const StateRows& rows, int key_head, Range some) {
   const StateGeometry& geometry = operands.state.geometry;
   const StateShape& shape = geometry.shape;
@@ -166,6 +180,11 @@ void run_delta_rows(const DeltaRuleOperands& operands, const StateRows& rows, in
   prepared.count = some.size();
   convolve(operands, rows, key_head, some, prepared.queries.data());
   convolve(operands, rows, shape.key_heads + key_head, some, prepared.keys.data());
+  if (some.end < rows.size()) {
+    prefetch_inputs(shape, rows, key_head, {some.end, std::min(rows.size(), some.end + kDeltaRows)});
+  } else if (key_head + 1 < shape.key_heads) {
+    prefetch_inputs(shape, rows, key_head + 1, {1 - shape.taps, std::min(rows.size(), kDeltaRows)});
+  }
   const Range heads = shape.value_heads_of(key_head);
   for (int head = heads.begin; head < heads.end; ++head) {
     convolve(operands, rows, 2 * shape.key_heads + head, some, prepared.values.data());
