@@ -4,6 +4,7 @@
 #include <bit>
 #include <numeric>
 
+#include "backend/host/sizing.h"
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/log.h"
@@ -134,6 +135,12 @@ void run_tiny_model(Ranks& ranks, const std::function<void(std::span<const float
 }
 
 bool matches_reference(const cpu::Kernels& kernels, const Bounds& bounds, const WeightFormat& format) {
+  // Products that round their inputs would hide a wrong last bit in the other kernels.
+  if (host::rounds_inputs(format, bounds.weight_type)) {
+    Bounds exact = bounds;
+    exact.weight_type = DType::kF32;
+    if (!matches_reference(kernels, exact, format)) return false;
+  }
   const Plan plan = plan_tiny_model({.dtype = bounds.weight_type, .kv_cache_dtype = bounds.cache_type},
                                     format, bounds.state_blocks > 0);
   return logit_bits(plan, &kernels) == logit_bits(plan, nullptr);

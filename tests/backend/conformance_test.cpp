@@ -91,6 +91,45 @@ TEST(ConformanceAtTheLimits, InputsWideEnoughToBeBlocked) {
   check_against_reference({.layers = 1, .width = 17, .mlp = {.width = 4099}}, {100, 60}, dice);
 }
 
+// Without the rule for tiny factors, these sums would be denormal, which only some processors flush.
+TEST(ConformanceAtTheLimits, TinyInputsOfProductsInBf16) {
+  for (const float size : {0x1p-49F, 0x1p-124F}) {
+    const Toy toy{.layers = 0, .width = 33};
+    Model model = testing::with_given_rows(toy);
+    model.forward = [toy](const Scope& root) {
+      root.builder().read_features();
+      const Table tokens{root / "tokens", toy.vocab_size, toy.width};
+      return logits(tokens, logit_rows(root, embed_tokens(tokens)));
+    };
+    const Plan plan = make_plan(model, {.dtype = DType::kBF16}, {.memory_bytes = 4 * kGiB});
+    Dice dice(5);
+    std::vector<float> inputs(2L * toy.width);
+    std::ranges::generate(inputs, [&] { return dice.real(-size, size); });
+    const auto bits_with = [&](const cpu::Kernels* kernels) {
+      HostRanks ranks(plan, DummyWeights(0), kernels);
+      ranks.encode(std::array{EncoderPass{{0}, {.encoder_rows = {2, 2, 2}, .inputs = inputs}}});
+      const Step step{.rows = {{embedded_row(0)}}, .sequences = {{{0, 1}}}, .blocks = {0}, .logit_rows = {0}};
+      testing::Bits bits;
+      ranks.start(step);
+      ranks.finish([&](RowsView logits, Range /*rows*/) { bits = bits_of(logits[0]); });
+      return bits;
+    };
+    const testing::Bits expected = bits_with(nullptr);
+    EXPECT_EQ(std::ranges::count(expected, 0U), size > 0x1p-50F ? 0 : toy.vocab_size);
+    for (const cpu::Kernels* kernels : cpu::supported_kernels())
+      EXPECT_EQ(bits_with(kernels), expected) << kernels->name;
+  }
+}
+
+TEST(ConformanceAtTheLimits, MoreRowsThanAreRoundedAtOnce) {
+  Dice dice(6);
+  const Toy toy{.max_length = 600, .layers = 1};
+  const Sequences sequences = random_sequences(toy, {host::kMostRoundedRows + 9}, dice);
+  const EngineOptions options{.dtype = DType::kBF16, .max_num_batched_tokens = 600};
+  EXPECT_TRUE(Bench(toy, options, on_host(cpu::supported_kernels().front())).run(sequences, dice, true) ==
+              Bench(toy, options, on_host(nullptr)).run(sequences, dice));
+}
+
 TEST(ConformanceAtTheLimits, DecodingFarIntoASequence) {
   Dice dice(4);
   Toy toy{.max_length = 1200, .layers = 1, .attention = {.query_heads = 2, .kv_heads = 1, .head_size = 8}};

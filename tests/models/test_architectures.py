@@ -107,7 +107,7 @@ def test_narrowing_at_load_equals_a_narrow_checkpoint(name, tmp_path):
         if parameter.dim() > 1:  # Norms and biases stay in float32.
             parameter.data = parameter.data.bfloat16().float()
     model.save_pretrained(tmp_path / "rounded")
-    rounded = generate(tmp_path / "rounded", "--kv-cache-dtype", "bfloat16")
+    rounded = generate(tmp_path / "rounded", "--dtype", "bfloat16")
     assert generate(wide, "--dtype", "bfloat16") == rounded
 
 

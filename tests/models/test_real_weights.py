@@ -4,6 +4,7 @@ import statistics
 
 import pytest
 import tokenizers
+import torch
 from support import models, oracle
 from support.prompts import PROMPTS
 from support.server import serve
@@ -73,3 +74,16 @@ def test_the_default_dtype_stays_close(folder, greedy):
     ]
     print(f"mean of {len(gaps)} differences: {statistics.mean(gaps):.2g}")
     assert statistics.mean(gaps) < 0.02
+
+
+@pytest.mark.slow
+def test_bfloat16_is_as_close_as_it_is_in_transformers(folder, greedy):
+    with serve(folder, "--dtype", "bfloat16") as server:
+        choices = server.complete([ids for _, ids, _ in greedy], max_tokens=0, prompt_logprobs=0)["choices"]
+    narrow = oracle.load(folder, torch.bfloat16)
+    ours, theirs = [], []
+    for choice, (_, ids, expected) in zip(choices, greedy, strict=True):
+        ours += oracle.differences(expected, ids, choice["prompt_logprobs"])
+        theirs += (oracle.logprobs(narrow, ids) - expected)[range(len(ids) - 1), ids[1:]].abs().tolist()
+    print(f"mean differences: {statistics.mean(ours):.2g}, and transformers' {statistics.mean(theirs):.2g}")
+    assert statistics.mean(ours) <= statistics.mean(theirs)

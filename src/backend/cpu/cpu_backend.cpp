@@ -1,5 +1,6 @@
 #include "backend/cpu/cpu_backend.h"
 
+#include <cstring>
 #include "backend/cpu/panels.h"
 #include "backend/cpu/quantized_panels.h"
 
@@ -7,10 +8,18 @@ namespace tenon {
 
 namespace {
 
-// Gives a token's inputs to each of its routed rows. It is quantized only once.
+// Gives a token's inputs to each of its routed rows. It is quantized or rounded only once.
 void spread_token(const cpu::Kernels& kernels, const ExpertOperands& operands, int token) {
   const LinearOperands& all = operands.first;
   const std::span<const int> places = operands.routes.places_of(token);
+  if (all.weight.rounds_inputs()) {
+    const LinearOperands one = operands.of_row(0, places.front());
+    kernels.round_inputs(one, {0, 1});
+    for (const int place : places.subspan(1))
+      std::memcpy(all.rounded.row(place), one.rounded.data,
+                  kernels.rounded_bytes * round_up(all.in.width, 2));
+    return;
+  }
   if (!all.weight.format.has_integer_products()) {
     for (const int place : places) std::ranges::copy(operands.tokens[token], all.in.row(place));
     return;
@@ -59,15 +68,23 @@ void CpuBackend::scale_logits(RowsView logits, float scale, float soft_cap) {
             [&](int row, int /*thread*/) { kernels_.scale_logits(logits[row], scale, soft_cap); });
 }
 
-void CpuBackend::quantize_inputs(const LinearOperands& operands) {
-  if (!operands.weight.format.has_integer_products()) return;
-  for_row_ranges(operands.out.rows, 4, [&](Range rows) { kernels_.quantize_inputs(operands, rows); });
+void CpuBackend::prepare_inputs(const LinearOperands& operands) {
+  if (operands.weight.rounds_inputs()) {
+    for_row_ranges(operands.out.rows, 16, [&](Range rows) { kernels_.round_inputs(operands, rows); });
+  } else if (operands.weight.format.has_integer_products()) {
+    for_row_ranges(operands.out.rows, 4, [&](Range rows) { kernels_.quantize_inputs(operands, rows); });
+  }
 }
 
 void CpuBackend::linear(const LinearOperands& operands) {
-  quantize_inputs(operands);
-  const cpu::ProductTasks tasks(kernels_, operands, pool_.size());
-  pool_.run(tasks.size(), [&](int task, int /*thread*/) { tasks.run(task); });
+  const int parts = operands.weight.rounds_inputs() ? ceil_div(operands.out.rows, host::kMostRoundedRows) : 1;
+  for (int part = 0; part < parts; ++part) {
+    LinearOperands some = operands.slice(share_of(operands.out.rows, parts, part));
+    some.rounded = operands.rounded;
+    prepare_inputs(some);
+    const cpu::ProductTasks tasks(kernels_, some, pool_.size());
+    pool_.run(tasks.size(), [&](int task, int /*thread*/) { tasks.run(task); });
+  }
 }
 
 void CpuBackend::choose_experts(const host::RouteOperands& operands) {
@@ -84,7 +101,7 @@ void CpuBackend::group_inputs(const ExpertOperands& operands) {
         kernels_.quantize_inputs(operands.of_row(expert, row), {0, 1});
     });
   } else if (tokens.data == nullptr) {
-    quantize_inputs(first);
+    prepare_inputs(first);
   } else {
     for_row_ranges(tokens.rows, 4, [&](Range some) {
       for (int token = some.begin; token < some.end; ++token) spread_token(kernels_, operands, token);

@@ -32,7 +32,7 @@ class CpuBackend final : public HostBackend {
 
   template <typename Function>
   void for_row_ranges(int rows, int least_rows, const Function& function);
-  void quantize_inputs(const LinearOperands& operands);
+  void prepare_inputs(const LinearOperands& operands);
   void group_inputs(const ExpertOperands& operands);
 
   const cpu::Kernels& kernels_;

@@ -13,6 +13,7 @@
 #include <sys/auxv.h>
 #endif
 
+#include "backend/bf16_products.h"
 #include "backend/cpu/panels.h"
 #include "backend/cpu/quantized_panels.h"
 #include "backend/cpu/visibility.h"
@@ -49,14 +50,17 @@ namespace {
 
 #include "backend/cpu/simd/widened_linear.inl"
 
-template <bool kNativeDot>
+template <bool kNativeDot, Pairs kPairs = Pairs::kWidened>
 constexpr Kernels kKernels{
-    .name = HWY_TARGET == HWY_AVX3   ? (kNativeDot ? "AVX-512 VNNI" : "AVX-512")
+    .name = kPairs == Pairs::kNative ? "AVX-512 BF16"
+            : HWY_TARGET == HWY_AVX3 ? (kNativeDot ? "AVX-512 VNNI" : "AVX-512")
             : HWY_TARGET == HWY_AVX2 ? (kNativeDot ? "AVX2 VNNI" : "AVX2")
                                      : (kNativeDot ? "NEON DotProd" : "NEON"),
     .tile_panels = tile_panels,
     .integer_panels = integer_panels,
-    .linear = linear,
+    .round_inputs = round_inputs<kPairs>,
+    .rounded_bytes = kPairs == Pairs::kNative ? sizeof(uint16_t) : sizeof(float),
+    .linear = linear<kPairs>,
     .quantize_inputs = quantize_inputs,
     .quantized_linear = quantized_linear<kNativeDot>,
     .norm = norm,
@@ -83,6 +87,11 @@ std::vector<const Kernels*> supported_kernels() {
   std::vector<const Kernels*> found;
 #if HWY_TARGETS & HWY_AVX3
   if (hwy::SupportedTargets() & HWY_AVX3) {
+    // On AMD's processors the instruction does the work of two FMAs in the time of one. Intel's have not been
+    // timed.
+    if (__builtin_cpu_supports("avx512bf16") && __builtin_cpu_supports("avx512vnni") &&
+        __builtin_cpu_is("amd"))
+      found.push_back(&N_AVX3::kKernels<true, N_AVX3::Pairs::kNative>);
     if (__builtin_cpu_supports("avx512vnni")) found.push_back(&N_AVX3::kKernels<true>);
     found.push_back(&N_AVX3::kKernels<false>);
   }

@@ -43,6 +43,9 @@ struct Kernels {
   // How many panels a task takes, in a product of so many rows with integer weights.
   int (*integer_panels)(int rows) = nullptr;
 
+  // Weights in bf16 need the first to have filled LinearOperands::rounded, with this many bytes for an input.
+  void (*round_inputs)(const LinearOperands&, Range rows) = nullptr;
+  size_t rounded_bytes = 0;
   void (*linear)(const LinearOperands&, const LinearTask&) = nullptr;
   // For quantized weights. Integers need the first to have filled LinearOperands::blocks.
   void (*quantize_inputs)(const LinearOperands&, Range rows) = nullptr;

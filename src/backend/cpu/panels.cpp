@@ -1,6 +1,8 @@
 #include "backend/cpu/panels.h"
 
 #include <cstring>
+#include <utility>
+#include "backend/bf16_products.h"
 
 namespace tenon::cpu {
 namespace {
@@ -11,7 +13,18 @@ void pack_panel(const std::byte* rows, size_t inputs, std::byte* panel) {
   for (size_t k = 0; k < inputs; ++k, panel += kSize * kPanel) {
 #pragma GCC unroll 16
     for (int channel = 0; channel < kPanel; ++channel) {
-      std::memcpy(panel + kSize * slot_of(kType, channel), rows + kSize * (inputs * channel + k), kSize);
+      std::memcpy(panel + kSize * channel, rows + kSize * (inputs * channel + k), kSize);
+    }
+  }
+}
+
+void pack_pairs(const std::byte* rows, size_t inputs, std::byte* panel) {
+  const auto* weights = reinterpret_cast<const uint16_t*>(rows);
+  auto* to = reinterpret_cast<uint16_t*>(panel);
+  for (size_t k = 0; k < inputs; k += 2) {
+    for (size_t channel = 0; channel < kPanel; ++channel) {
+      *to++ = numeric::flush_tiny(weights[inputs * channel + k]);
+      *to++ = k + 1 < inputs ? numeric::flush_tiny(weights[inputs * channel + k + 1]) : 0;
     }
   }
 }
@@ -21,18 +34,19 @@ void pack_panel(const std::byte* rows, size_t inputs, std::byte* panel) {
 void pack_panels(MatrixView matrix, Range channels, const std::byte* rows) {
   const auto pack = matrix.type == DType::kF32   ? pack_panel<DType::kF32>
                     : matrix.type == DType::kF16 ? pack_panel<DType::kF16>
-                                                 : pack_panel<DType::kBF16>;
+                                                 : pack_pairs;
   for (int panel = channels.begin / kPanel; panel < channels.end / kPanel; ++panel) {
     pack(rows, matrix.inputs, matrix.data + matrix.panel_bytes() * panel);
-    rows += matrix.panel_bytes();
+    rows += size_of(matrix.type) * kPanel * matrix.inputs;
   }
 }
 
 void unpack_channel(MatrixView matrix, int channel, float* out) {
   const std::byte* panel = matrix.data + matrix.panel_bytes() * (channel / kPanel);
-  const int slot = slot_of(matrix.type, channel % kPanel);
-  for (int k = 0; k < matrix.inputs; ++k)
-    out[k] = load_element(matrix.type, panel, size_t{kPanel} * k + slot);
+  const size_t together = matrix.rounds_inputs() ? 2 : 1;
+  for (size_t k = 0; std::cmp_less(k, matrix.inputs); ++k)
+    out[k] = load_element(matrix.type, panel,
+                          (k / together * kPanel + channel % kPanel) * together + k % together);
 }
 
 }  // namespace tenon::cpu

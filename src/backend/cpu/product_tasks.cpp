@@ -10,10 +10,11 @@ namespace {
 constexpr size_t kRowBlockBytes = size_t{256} * 1024;
 constexpr int kLeastBlockTiles = 4;
 
-int tiles_in_block(const LinearOperands& operands) {
-  const size_t row_bytes = operands.weight.format.has_integer_products()
-                               ? sizeof(numeric::InputBlock) * ceil_div(operands.in.width, kQuantBlock)
-                               : sizeof(float) * operands.in.width;
+int tiles_in_block(const Kernels& kernels, const LinearOperands& operands) {
+  const size_t row_bytes =
+      operands.weight.format.has_integer_products()
+          ? sizeof(numeric::InputBlock) * ceil_div(operands.in.width, kQuantBlock)
+          : (operands.weight.rounds_inputs() ? kernels.rounded_bytes : sizeof(float)) * operands.in.width;
   return std::max(kLeastBlockTiles, static_cast<int>(kRowBlockBytes / (row_bytes * kTileRows)));
 }
 
@@ -28,7 +29,7 @@ ProductTasks::ProductTasks(const Kernels& kernels, const LinearOperands& operand
     : operands_(operands),
       kernel_(operands.weight.format.is_quantized() ? kernels.quantized_linear : kernels.linear),
       tiles_(ceil_div(operands.out.rows, kTileRows)),
-      blocks_(ceil_div(tiles_, tiles_in_block(operands))),
+      blocks_(ceil_div(tiles_, tiles_in_block(kernels, operands))),
       panels_(operands.weight.format.has_integer_products()
                   ? kernels.integer_panels(operands.out.rows)
                   : kernels.tile_panels(operands.out.rows / tiles_)),

@@ -82,7 +82,8 @@ LinearOperands HostBackend::product(TensorId in, WeightId weight, WeightId bias,
           .out = tensor(out),
           .order = vector(stored.order),
           .blocks = reinterpret_cast<numeric::InputBlock*>(scratch()),
-          .channel_scales = vector(stored.channel_scales)};
+          .channel_scales = vector(stored.channel_scales),
+          .rounded = {reinterpret_cast<float*>(scratch()), tensor(in).stride, 0, stored.inputs}};
 }
 
 CacheView HostBackend::cache(CacheId id) const {

@@ -5,6 +5,7 @@
 
 #include <limits>
 #include <optional>
+#include "backend/host/sizing.h"
 #include "backend/layout.h"
 #include "backend/quantized.h"
 #include "base/view.h"
@@ -21,9 +22,8 @@ struct MatrixView {
   int inputs = 0;
   WeightFormat format;
 
-  size_t panel_bytes() const {
-    return kPanel * (format.is_quantized() ? format.channel_bytes(inputs) : size_of(type) * inputs);
-  }
+  size_t panel_bytes() const { return kPanel * host::channel_bytes(format, type, inputs); }
+  bool rounds_inputs() const { return host::rounds_inputs(format, type); }
 };
 
 // What WeightSink::store_weight is given for a quantized matrix.
@@ -83,9 +83,20 @@ struct LinearOperands {
   numeric::InputBlock* blocks = nullptr;  // scratch, for a weight of integers
   float scale = 1;
   const float* channel_scales = nullptr;
+  RowsView rounded;  // scratch, for a weight that rounds its inputs
 
   numeric::InputBlock* blocks_of(int row) const {
     return blocks + static_cast<size_t>(row) * ceil_div(in.width, kQuantBlock);
+  }
+
+  // Some rows, with their part of the scratch.
+  LinearOperands slice(Range rows) const {
+    LinearOperands some = *this;
+    for (RowsView* view : {&some.in, &some.residual, &some.out, &some.rounded}) {
+      if (view->data != nullptr) *view = view->slice(rows);
+    }
+    some.blocks = blocks_of(rows.begin);
+    return some;
   }
 };
 
@@ -106,14 +117,14 @@ struct RoutesView {
 
 struct ExpertOperands {
   // As if all routed rows went to the first expert. If `tokens` is set, `in` is scratch that is yet to be
-  // filled from it; integer products need only `blocks`.
+  // filled from it; products that quantize or round their inputs need only the result of that.
   LinearOperands first;
   RoutesView routes;
   RowsView tokens;
 
   // Some routed rows, which must be the expert's.
   LinearOperands of(int expert, Range rows) const {
-    LinearOperands own = first;
+    LinearOperands own = first.slice(rows);
     const auto skip = [expert](const float*& vector, int size) {
       if (vector != nullptr) vector += static_cast<size_t>(size) * expert;
     };
@@ -121,9 +132,6 @@ struct ExpertOperands {
     skip(own.bias, first.weight.channels);
     skip(own.channel_scales, first.weight.channels);
     skip(own.order, round_up(first.weight.inputs, kPanel));
-    own.in = first.in.slice(rows);
-    own.out = first.out.slice(rows);
-    own.blocks = first.blocks_of(rows.begin);
     return own;
   }
 

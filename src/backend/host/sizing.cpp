@@ -24,13 +24,19 @@ struct Scratch {
            ceil_div(weight.inputs, kQuantBlock);
   }
 
-  size_t operator()(const op::Linear& op) const { return input_blocks(op.weight, op.out); }
+  bool rounds(WeightId id) const { return rounds_inputs(program.weights[id].format, bounds.weight_type); }
+
+  size_t operator()(const op::Linear& op) const {
+    if (!rounds(op.weight)) return input_blocks(op.weight, op.out);
+    const TensorShape in = program.tensors[op.in];
+    return sizeof(float) * std::min(kMostRoundedRows, bounds.rows(in.rows)) * row_stride(in.width);
+  }
 
   // Each expert's inputs are brought together.
   size_t operator()(const op::ExpertLinear& op) const {
     const TensorShape in = program.tensors[op.in];
     const size_t blocks = input_blocks(op.weight, op.out);
-    return blocks > 0 || in.rows == Rows::kRouted
+    return blocks > 0 || (in.rows == Rows::kRouted && !rounds(op.weight))
                ? blocks
                : sizeof(float) * bounds.rows(Rows::kRouted) * row_stride(in.width);
   }
@@ -72,8 +78,7 @@ DType stored_type(const Weight& weight, const Bounds& bounds) {
 }
 
 size_t weight_bytes(const Weight& weight, const Bounds& bounds) {
-  const size_t channel = weight.format.is_quantized() ? weight.format.channel_bytes(weight.inputs)
-                                                      : size_of(stored_type(weight, bounds)) * weight.inputs;
+  const size_t channel = channel_bytes(weight.format, stored_type(weight, bounds), weight.inputs);
   return round_up(channel * weight.stored_channels(), kAlignment);
 }
 

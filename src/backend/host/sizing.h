@@ -22,6 +22,18 @@ constexpr int partial_floats(int head_size) { return kPartialHeader + round_up(h
 size_t row_stride(int width);
 
 DType stored_type(const Weight& weight, const Bounds& bounds);
+// See backend/bf16_products.h. Such a product takes this many rows at a time, which bounds its scratch.
+constexpr bool rounds_inputs(const WeightFormat& format, DType type) {
+  return format.code == WeightFormat::Code::kPlain && type == DType::kBF16;
+}
+constexpr int kMostRoundedRows = 512;
+
+// Inputs in bf16 come in whole pairs.
+inline size_t channel_bytes(const WeightFormat& format, DType type, int inputs) {
+  if (format.is_quantized()) return format.channel_bytes(inputs);
+  return size_of(type) * round_up(inputs, rounds_inputs(format, type) ? 2 : 1);
+}
+
 size_t weight_bytes(const Weight& weight, const Bounds& bounds);
 size_t scratch_bytes(const Program& program, const Op& op, const Bounds& bounds);
 PageGeometry page_geometry(const CacheShape& shape, const Bounds& bounds);

@@ -7,6 +7,7 @@
 
 #include <functional>
 #include "backend/activations.h"
+#include "backend/bf16_products.h"
 #include "backend/numeric.h"
 #include "backend/reference/delta_rule.h"
 #include "backend/reference/quantized.h"
@@ -41,6 +42,16 @@ struct CachedHead {
 float dot(std::span<const float> x, DType type, const std::byte* y) {
   float sum = 0;
   for (size_t k = 0; k < x.size(); ++k) sum = std::fma(x[k], load_element(type, y, k), sum);
+  return sum;
+}
+
+// See backend/bf16_products.h.
+float bf16_dot(std::span<const float> x, const std::byte* weights) {
+  float sum = 0;
+  for (size_t turn = 0; turn < round_up(x.size(), 2); ++turn) {
+    const size_t k = turn ^ 1U;
+    if (k < x.size()) sum = std::fma(numeric::round_input(x[k]), load_element(DType::kBF16, weights, k), sum);
+  }
   return sum;
 }
 
@@ -174,8 +185,14 @@ void ReferenceBackend::pack(MatrixView matrix, Range channels, const std::byte* 
     reference::pack_codes(matrix, channels, quantized_rows(matrix, rows));
     return;
   }
-  const size_t row_bytes = matrix.panel_bytes() / kPanel;
-  std::memcpy(matrix.data + row_bytes * channels.begin, rows, row_bytes * channels.size());
+  const size_t row_bytes = size_of(matrix.type) * matrix.inputs;
+  for (int channel = channels.begin; channel < channels.end; ++channel, rows += row_bytes) {
+    std::byte* row = matrix.data + matrix.panel_bytes() / kPanel * channel;
+    std::memcpy(row, rows, row_bytes);
+    if (!matrix.rounds_inputs()) continue;
+    for (uint16_t& weight : std::span(reinterpret_cast<uint16_t*>(row), matrix.inputs))
+      weight = numeric::flush_tiny(weight);
+  }
 }
 
 void ReferenceBackend::unpack(MatrixView matrix, int channel, float* out) {
@@ -250,10 +267,11 @@ void ReferenceBackend::linear(const LinearOperands& operands) {
     const auto blocks = weight.format.has_integer_products() ? reference::quantize_inputs(in, operands.order)
                                                              : std::vector<numeric::InputBlock>();
     const auto product = [&](int channel) {
+      const std::byte* plain = weight.data + weight.panel_bytes() / kPanel * channel;
       float sum = weight.format.has_integer_products() ? reference::integer_dot(blocks, weight, channel)
-                  : weight.format.is_quantized()
-                      ? reference::fp8_dot(in, weight, channel)
-                      : dot(in, weight.type, weight.data + weight.panel_bytes() / kPanel * channel);
+                  : weight.format.is_quantized()       ? reference::fp8_dot(in, weight, channel)
+                  : weight.rounds_inputs()             ? bf16_dot(in, plain)
+                                                       : dot(in, weight.type, plain);
       if (operands.channel_scales != nullptr) sum *= operands.channel_scales[channel];
       return operands.bias != nullptr ? sum + operands.bias[channel] : sum;
     };

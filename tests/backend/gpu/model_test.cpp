@@ -70,6 +70,9 @@ Distance distance(const Bits& found, const Bits& expected, int vocab_size, DType
          << fmt::format("the logits are off by {:.2f} units of FP8, of {:.2f} allowed", found.overall, bound);
 }
 
+// For the reference. Dummy weights fit bf16, and in that type it would round its products' inputs too.
+DType exact_type(DType type) { return type == DType::kBF16 ? DType::kF32 : type; }
+
 Bits joined(const Logits& logits) {
   Bits all;
   for (const auto& [where, bits] : logits) all.insert(all.end(), bits.begin(), bits.end());
@@ -106,7 +109,8 @@ class Text {
       return on_host(nullptr)(plan, options, DecodedWeights(weights, format_of));
     };
     const auto reference = [&](DType cache_type) {
-      const EngineOptions options{.dtype = type_, .kv_cache_dtype = cache_type, .max_num_seqs = 3};
+      const EngineOptions options{
+          .dtype = exact_type(type_), .kv_cache_dtype = cache_type, .max_num_seqs = 3};
       return joined(Bench(plain, options, open).run(sequences_, dice_));
     };
     const Bits rounded = reference(cache_type_);
@@ -322,8 +326,8 @@ TEST_P(Encoders, AreCloseToTheReferenceAndTheSameWhereverTheyAre) {
         read_model(Config::parse(testing::media_config(GetParam(), dice, false, kLeastNormWidth)));
     const Scene scene(*model.encoder, dice);
     const DType type = card.dtype();
-    const Bits reference =
-        scene.play(model, {.dtype = type, .kv_cache_dtype = type}, on_host(nullptr), Scene::kRows);
+    const Bits reference = scene.play(model, {.dtype = exact_type(type), .kv_cache_dtype = type},
+                                      on_host(nullptr), Scene::kRows);
     // The decoder has three layers, and the encoder at most as many.
     const auto near_reference = [&](const Bits& bits) {
       return is_close(distance(bits, reference, model.vocab_size, type), 6);

@@ -100,14 +100,16 @@ struct TaskPanels {
   HWY_INLINE const std::byte* at(int index) const { return first + step * std::min(index, count - 1); }
 };
 
-template <DType kType, int kRows, int kPanels>
+template <DType kType, Pairs kPairs, int kRows, int kPanels>
 void linear_tile(const LinearOperands& operands, const LinearTask& task, int tile_index, int first_row) {
-  using Sums = Tile<kType, kRows, kPanels>;
+  using Sums = Tile<kType, kRows, kPanels, kPairs>;
   const TaskPanels panels(operands, task, tile_index, stream_ahead(kPanels));
   const size_t ahead_step = ceil_div<size_t>(kCacheLine, task.tiles.size());
 
   std::array<const float*, kRows> rows;
-  for (int row = 0; row < kRows; ++row) rows[row] = operands.in.row(first_row + row);
+  const RowsView& in = kPairs == Pairs::kNone ? operands.in : operands.rounded;
+  for (int row = 0; row < kRows; ++row) rows[row] = in.row(first_row + row);
+  const int depth = ceil_div(operands.weight.inputs, kPairs == Pairs::kNone ? 1 : 2);
 
   for (int first = 0; first < panels.count; first += kPanels) {
     typename Sums::Panels weights;
@@ -120,7 +122,7 @@ void linear_tile(const LinearOperands& operands, const LinearTask& task, int til
       prefetch_outputs(operands, {first_row, first_row + kRows}, task.first_panel + first * task.panel_step);
     Sums tile;
     tile.clear();
-    tile.accumulate(rows, weights, operands.weight.inputs, ahead, ahead_step);
+    tile.accumulate(rows, weights, depth, ahead, ahead_step);
 
     constexpr size_t kStride = size_t{kPanels} * kPanel;
     alignas(kCacheLine) float sums[kRows * kStride];
@@ -141,13 +143,14 @@ void few_or_many(const LinearOperands& operands, const LinearTask& task, int til
   (task.panels <= few_panels(kRows) ? kFew : kMany)(operands, task, tile_index, first_row);
 }
 
-template <DType kType, int kRows>
-constexpr LinearTile kLinearTile = few_or_many<kRows, linear_tile<kType, kRows, few_panels(kRows)>,
-                                               linear_tile<kType, kRows, many_panels(kRows)>>;
+template <DType kType, Pairs kPairs, int kRows>
+constexpr LinearTile kLinearTile = few_or_many<kRows, linear_tile<kType, kPairs, kRows, few_panels(kRows)>,
+                                               linear_tile<kType, kPairs, kRows, many_panels(kRows)>>;
 
-template <DType kType>
-constexpr LinearTiles kLinearTiles{kLinearTile<kType, 1>, kLinearTile<kType, 2>, kLinearTile<kType, 3>,
-                                   kLinearTile<kType, 4>, kLinearTile<kType, 5>, kLinearTile<kType, 6>};
+template <DType kType, Pairs kPairs = Pairs::kNone>
+constexpr LinearTiles kLinearTiles{kLinearTile<kType, kPairs, 1>, kLinearTile<kType, kPairs, 2>,
+                                   kLinearTile<kType, kPairs, 3>, kLinearTile<kType, kPairs, 4>,
+                                   kLinearTile<kType, kPairs, 5>, kLinearTile<kType, kPairs, 6>};
 
 void run_tiles(const LinearTiles& by_rows, const LinearOperands& operands, const LinearTask& task) {
   for (int tile = task.tiles.begin; tile < task.tiles.end; ++tile) {
@@ -156,10 +159,34 @@ void run_tiles(const LinearTiles& by_rows, const LinearOperands& operands, const
   }
 }
 
+template <Pairs kPairs>
+void round_inputs(const LinearOperands& operands, Range rows) {
+  constexpr hn::RebindToUnsigned<Floats> kWords;
+  constexpr hn::Rebind<uint16_t, Floats> kShorts;
+  const auto least = hn::Set(kInts, int32_t{numeric::kLeastBf16Factor} << 16);
+  const int width = operands.in.width;
+  for (int row = rows.begin; row < rows.end; ++row) {
+    const float* from = operands.in.row(row);
+    float* to = operands.rounded.row(row);
+    for (int i = 0; i < width; i += kWidth) {
+      Vector x =
+          keep_first(width - i, hn::BitCast(kFloats, round_to_bf16(kWords, from + i)), hn::Zero(kFloats));
+      x = hn::IfThenZeroElse(hn::RebindMask(kFloats, hn::Lt(hn::BitCast(kInts, hn::Abs(x)), least)), x);
+      if constexpr (kPairs == Pairs::kNative) {
+        hn::StoreU(hn::DemoteTo(kShorts, hn::BitCast(kInts, hn::ShiftRight<16>(hn::BitCast(kWords, x)))),
+                   kShorts, reinterpret_cast<uint16_t*>(to) + i);
+      } else {
+        store(hn::Shuffle2301(x), to + i);
+      }
+    }
+  }
+}
+
+template <Pairs kPairs>
 void linear(const LinearOperands& operands, const LinearTask& task) {
   const DType type = operands.weight.type;
   run_tiles(type == DType::kF32   ? kLinearTiles<DType::kF32>
             : type == DType::kF16 ? kLinearTiles<DType::kF16>
-                                  : kLinearTiles<DType::kBF16>,
+                                  : kLinearTiles<DType::kF32, kPairs>,
             operands, task);
 }

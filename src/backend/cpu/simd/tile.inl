@@ -5,36 +5,63 @@ constexpr int kSumRegisters = HWY_TARGET == HWY_AVX2 ? 12 : 24;
 
 constexpr int panels_that_fit(int rows) { return kSumRegisters / (rows * kPanelVectors); }
 
+// How a tile takes bf16 weights, whose panels have a pair of inputs in each word; see
+// backend/bf16_products.h.
+enum class Pairs : uint8_t {
+  kNone,
+  kWidened,  // a half at a time, with inputs that are floats in the order of the chain
+  kNative,   // at once, with inputs that are such pairs too
+};
+
 // On x86 a tile uses every register. Given the choice of three forms of FMA, GCC moves the sums from one
 // register to another and then spills some, which costs a quarter of the speed. So it gets only one form.
 // Being volatile keeps the instructions in the order in which they are written, for the same reason.
+template <Pairs kPairs>
 HWY_INLINE Vector add_product(Vector x, Vector y, Vector sum) {
 #if HWY_ARCH_X86
   auto raw = sum.raw;
-  asm volatile("vfmadd231ps %2, %1, %0" : "+v"(raw) : "v"(x.raw), "v"(y.raw));
+  if constexpr (kPairs == Pairs::kNative) {
+    asm volatile("vdpbf16ps %2, %1, %0" : "+v"(raw) : "v"(x.raw), "v"(y.raw));
+  } else {
+    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(raw) : "v"(x.raw), "v"(y.raw));
+  }
   return Vector{raw};
 #else
   return hn::MulAdd(x, y, sum);
 #endif
 }
 
+// The low or the high bf16 of each word. On x86 it is assembly, or GCC would keep the words in a register
+// for their other half, and a tile has none to spare.
+HWY_INLINE Vector load_halves(const std::byte* from, bool high) {
+  constexpr hn::RebindToUnsigned<Floats> kWords;
+#if HWY_ARCH_X86
+  const auto& words = *reinterpret_cast<const std::byte(*)[sizeof(Vector)]>(from);
+  decltype(Vector::raw) raw;
+  if constexpr (HWY_TARGET == HWY_AVX3) {
+    if (high) {
+      asm volatile("vpandd %1, %2, %0" : "=v"(raw) : "m"(words), "v"(hn::Set(kWords, 0xffff0000U).raw));
+    } else {
+      asm volatile("vpslld $16, %1, %0" : "=v"(raw) : "m"(words));
+    }
+  } else if (high) {
+    alignas(32) static constexpr std::array<uint16_t, kPanel> kHighHalves{
+        0, 0xffff, 0, 0xffff, 0, 0xffff, 0, 0xffff, 0, 0xffff, 0, 0xffff, 0, 0xffff, 0, 0xffff};
+    asm volatile("vmovdqu %1, %0\n\tvpand %2, %0, %0" : "=x"(raw) : "m"(words), "m"(kHighHalves));
+  } else {
+    asm volatile("vmovdqu %1, %0\n\tvpslld $16, %0, %0" : "=x"(raw) : "m"(words));
+  }
+  return Vector{raw};
+#else
+  const auto words = hn::LoadU(kWords, reinterpret_cast<const uint32_t*>(from));
+  return hn::BitCast(kFloats, high ? hn::And(words, hn::Set(kWords, 0xffff0000U)) : hn::ShiftLeft<16>(words));
+#endif
+}
+
 // One vector of a panel's row. With AVX2, tiles of two and three rows have just one register left for it.
 template <DType kType>
 HWY_INLINE Vector load_panel_part(const std::byte* from, int part) {
-#if HWY_TARGET == HWY_AVX2
-  if constexpr (kType == DType::kBF16) {
-    alignas(32) static constexpr std::array<uint16_t, kPanel> kHighHalves{
-        0, 0xffff, 0, 0xffff, 0, 0xffff, 0, 0xffff, 0, 0xffff, 0, 0xffff, 0, 0xffff, 0, 0xffff};
-    const auto& words = *reinterpret_cast<const std::byte(*)[32]>(from);
-    __m256 raw;
-    if (part == 0) {
-      asm volatile("vmovdqu %1, %0\n\tvpslld $16, %0, %0" : "=x"(raw) : "m"(words));
-    } else {
-      asm volatile("vmovdqu %1, %0\n\tvpand %2, %0, %0" : "=x"(raw) : "m"(words), "m"(kHighHalves));
-    }
-    return Vector{raw};
-  }
-#endif
+  if constexpr (HWY_TARGET == HWY_AVX2 && kType == DType::kBF16) return load_halves(from, part == 1);
   return load_panel_row<kType>(from).parts[part];
 }
 
@@ -58,9 +85,12 @@ HWY_INLINE void cross(PanelRow* pair) {
 }
 
 // Sums for kRows rows and kPanels panels. Lanes run across channels and each sum is one chain in ascending
-// order, so the shape of the tile cannot change a bit.
-template <DType kType, int kRows, int kPanels>
+// order, so the shape of the tile cannot change a bit. A row of pairs has the size of one of floats.
+template <DType kType, int kRows, int kPanels, Pairs kPairs = Pairs::kNone>
 struct Tile {
+  static_assert(kPairs == Pairs::kNone || kType == DType::kF32);
+  static constexpr int kHalves = kPairs == Pairs::kWidened ? 2 : 1;
+
   using Panels = std::array<const std::byte*, kPanels>;
   static constexpr int kRowsInLine = kCacheLine / kPanelRowBytes<kType>;
   // Unrolled, a tile of three rows spills AVX2's sums.
@@ -96,35 +126,42 @@ struct Tile {
   }
 
   HWY_INLINE void add_products(const std::array<const float*, kRows>& rows, const Panels& panels, size_t k) {
-    if constexpr (!kCrossed && (kRows == 2 || kRows == 3)) {
-      add_products_by_part(rows, panels, k);
-    } else {
-      add_products_by_row(rows, panels, k);
+#pragma GCC unroll 2
+    for (int half = 0; half < kHalves; ++half) {
+      if constexpr (!kCrossed && (kRows == 2 || kRows == 3)) {
+        add_products_by_part(rows, panels, k, half);
+      } else {
+        add_products_by_row(rows, panels, k, half);
+      }
     }
+  }
+
+  HWY_INLINE static Vector load_part(const std::byte* row, int part, int half) {
+    if constexpr (kPairs == Pairs::kWidened) return load_halves(row + part * sizeof(Vector), half == 0);
+    return load_panel_part<kType>(row, part);
   }
 
   // Holds every row's input, and one vector of weights.
   HWY_INLINE void add_products_by_part(const std::array<const float*, kRows>& rows, const Panels& panels,
-                                       size_t k) {
+                                       size_t k, int half) {
     Vector x[kRows];
 #pragma GCC unroll 4
-    for (int row = 0; row < kRows; ++row) x[row] = splat(rows[row][k]);
+    for (int row = 0; row < kRows; ++row) x[row] = splat(rows[row][k * kHalves + half]);
 #pragma GCC unroll 32
     for (int i = 0; i < kPanels * kPanelVectors; ++i) {
       const int panel = i / kPanelVectors;
-      const Vector weights =
-          load_panel_part<kType>(panels[panel] + k * kPanelRowBytes<kType>, i % kPanelVectors);
+      const Vector weights = load_part(panels[panel] + k * kPanelRowBytes<kType>, i % kPanelVectors, half);
 #pragma GCC unroll 4
       for (int row = 0; row < kRows; ++row) {
         Vector& sum = sums[row][panel].parts[i % kPanelVectors];
-        sum = add_product(x[row], weights, sum);
+        sum = add_product<kPairs>(x[row], weights, sum);
       }
     }
   }
 
   // Holds one input, and a row of weights: every panel's, if there are fewer panels than inputs to hold.
   HWY_INLINE void add_products_by_row(const std::array<const float*, kRows>& rows, const Panels& panels,
-                                      size_t k) {
+                                      size_t k, int half) {
     constexpr int kHeld = kPanels < kRows ? kPanels : kCrossed ? 2 : 1;
 #pragma GCC unroll 8
     for (int first = 0; first < kPanels; first += kHeld) {
@@ -134,17 +171,21 @@ struct Tile {
         const size_t offset = k * kPanelRowBytes<kType>;
         if constexpr (kCrossed) {
           load_crossed(panels[first + i] + offset, panels[first + i + 1] + offset, weights + i);
+        } else if constexpr (kPairs == Pairs::kWidened) {
+#pragma GCC unroll 4
+          for (int part = 0; part < kPanelVectors; ++part)
+            weights[i].parts[part] = load_part(panels[first + i] + offset, part, half);
         } else {
           weights[i] = load_panel_row<kType>(panels[first + i] + offset);
         }
       }
 #pragma GCC unroll 8
       for (int row = 0; row < kRows; ++row) {
-        const Vector x = splat(rows[row][k]);
+        const Vector x = splat(rows[row][k * kHalves + half]);
 #pragma GCC unroll 4
         for (int i = 0; i < kHeld * kPanelVectors; ++i) {
           Vector& sum = sums[row][first + i / kPanelVectors].parts[i % kPanelVectors];
-          sum = add_product(x, weights[i / kPanelVectors].parts[i % kPanelVectors], sum);
+          sum = add_product<kPairs>(x, weights[i / kPanelVectors].parts[i % kPanelVectors], sum);
         }
       }
     }
