@@ -175,6 +175,19 @@ def test_gpus(folder, with_head, on_gpus, tmp_path, method, ranks, together):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize(
+    "flags", [[gpu_cards.TUNING_FLAG, 3600], ["--enforce-eager"]], ids=["tuned", "eager"]
+)
+def test_gpus_without_peer_access(folder, with_head, on_gpus, method, flags):
+    cards, expected = on_gpus
+    bank = gpu_cards.Bank(cards.where(TENON_EMULATED_PEER_ACCESS=0))
+    with bank.serve(folder, *FLAGS, *ON_GPU, *with_head[method], *flags, tp=3, pp=2) as server:
+        assert replies(server, requests(3), 2) == expected
+        assert accepted(server)[0] > 0.5
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("method", METHODS)
 @pytest.mark.parametrize("device", ["cpu", "cuda"])
 def test_hosts(folder, with_head, expected, on_gpus, tmp_path, method, device):
     job = functools.partial(serve_job, names=["node0", "node1", "node2"])

@@ -38,7 +38,10 @@ void Speculator::remove(RequestId id) {
 
 // Empty if no draft token can pay. Draft tokens get only the rows that no known token wants.
 std::optional<Speculator::Market> Speculator::market_of(const Scheduler& scheduler) const {
-  const auto price_at = [&](int rows) { return prices_.at(ceil_div(rows, plan_.stages())); };
+  // Emptying a pipeline idles its stages, which a run of about two draft tokens has to make up for.
+  const int idled = drafter_->shares_ranks() ? std::clamp(scheduler.running(), 1, plan_.stages()) - 1 : 0;
+  const float bubble = static_cast<float>(idled) / static_cast<float>(2 * plan_.stages());
+  const auto price_at = [&](int rows) { return prices_.at(ceil_div(rows, plan_.stages())) + bubble; };
   if (scheduler.running() > most_sequences_ || price_at(scheduler.running()) >= kHighestDraftCost) return {};
   int rows = 0;
   for (const Sequence* sequence : scheduler.running_sequences()) {
