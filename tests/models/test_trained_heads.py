@@ -1,5 +1,6 @@
 """Heads that have learned their model's text are accepted, and change no bit, however the model is run."""
 
+import collections
 import concurrent.futures
 import functools
 import re
@@ -20,8 +21,7 @@ ON_GPU = [
     "bfloat16",
     "--num-gpu-blocks-override",
     64,
-    "--max-num-seqs",
-    4,
+    "--max-num-seqs", 3,
     "--max-num-batched-tokens",
     32,
 ]
@@ -163,6 +163,11 @@ def test_gpus(folder, with_head, on_gpus, tmp_path, method, ranks, together):
     bank = gpu_cards.Bank(cards.where(TENON_EMULATED_LOG=log))
     with bank.serve(folder, *FLAGS, *ON_GPU, *with_head[method], **ranks) as server:
         start = len(log.read_text())
+        held = re.findall(r"^allocate (\d+) (\d+)$", log.read_text(), re.M)
+        planned = collections.Counter()
+        for rank in server.get("/plan")["ranks"]:
+            planned[rank["device"].removeprefix("cuda:")] += rank["total_bytes"] - rank["reserve_bytes"]
+        assert {device: int(size) for device, size in held} == planned
         assert replies(server, requests(3), together) == expected
         assert min(accepted(server)) > 0.5
         events = [line.split()[0] for line in log.read_text()[start:].splitlines()]

@@ -59,8 +59,10 @@ void copy(void* stream, void* to, const void* from, size_t bytes) {
     void* entry = ::dlsym(::dlopen(file.c_str(), RTLD_NOW), "tenon_gpu_runtime");
     return reinterpret_cast<decltype(&tenon_gpu_runtime)>(entry)(tenon::gpu::kInterfaceVersion);
   }();
-  runtime->transfer({stream}, to, from, bytes);
-  runtime->synchronize({stream});
+  // NCCL is given only the vendor's handle, and the plug-in wants a state of its own beside it.
+  thread_local void* const state = runtime->create_stream(0, false).state;
+  runtime->transfer({stream, 0, state}, to, from, bytes);
+  runtime->synchronize({stream, 0, state});
 }
 
 int add(Message message, int type) {
