@@ -21,7 +21,8 @@ ON_GPU = [
     "bfloat16",
     "--num-gpu-blocks-override",
     64,
-    "--max-num-seqs", 3,
+    "--max-num-seqs",
+    3,
     "--max-num-batched-tokens",
     32,
 ]
