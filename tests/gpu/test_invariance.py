@@ -5,6 +5,7 @@ import functools
 
 import pytest
 from support import media_oracle as oracle
+from support.pictures import picture
 
 SAMPLING = {"temperature": 0.9, "seed": 11}
 QUICK = ["llama"]
@@ -19,6 +20,7 @@ SLOW = [
     "gemma3-images",
     "qwen3-vl-images",
     "qwen2.5-vl-images",
+    "qwen3.5-images",
     "qwen3.5",
 ]
 every_family = pytest.mark.parametrize(
@@ -137,3 +139,13 @@ def test_after_preemption(bank, subject_of, family):
     with subject.serve(bank, "--num-gpu-blocks-override", 6, "--max-model-len", 64) as server:
         assert oracle.ask(server, subject.turns[2], **fields) == expected
         assert server.get("/load")["preemptions"] > 0
+
+
+@pytest.mark.parametrize(
+    "family", ["qwen3-vl-images", pytest.param("qwen3.5-images", marks=pytest.mark.slow)]
+)
+def test_rotary_positions_after_an_image_hold_through_preemption_and_drafts(bank, subject_of, family):
+    subject = subject_of(family)
+    oracle.assert_same_after_preemption_and_drafts(
+        functools.partial(subject.serve, bank), [picture(0, 20, 12)]
+    )

@@ -79,6 +79,12 @@ def test_same_bits_from_the_prefix_cache(folder_of, alone, family):
             assert answers[1].cached_tokens > 0
 
 
+@pytest.mark.parametrize("family", ["qwen2.5-vl", "qwen3.5"])
+def test_same_bits_after_preemption_and_drafts(folder_of, family):
+    serve_with = functools.partial(serve, folder_of(family), *oracle.FLAGS)
+    oracle.assert_same_after_preemption_and_drafts(serve_with, [picture(0, 20, 12)])
+
+
 def test_text_has_the_same_bits_without_the_tower(folder_of, alone):
     limits = json.dumps({"image": 0, "video": 0})
     with serve(folder_of("qwen3-vl"), *oracle.FLAGS, "--limit-mm-per-prompt", limits) as server:

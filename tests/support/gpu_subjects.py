@@ -72,7 +72,9 @@ DECODERS = {
 }
 TEXT_FAMILIES = [*TEXT_CONFIGS, "phi3-small", *DECODERS]
 GEMMAS_WITH_IMAGES = {f"{family}-images": write for family, write in gemma_checkpoints.WRITERS.items()}
-QWENS_WITH_IMAGES = {f"{f}-images": functools.partial(qwen_vl.write, f) for f in ["qwen3-vl", "qwen2.5-vl"]}
+QWENS_WITH_IMAGES = {
+    f"{f}-images": functools.partial(qwen_vl.write, f) for f in ["qwen3-vl", "qwen2.5-vl", "qwen3.5"]
+}
 # Quantized checkpoints pack whole words.
 TEXT_CONFIGS["aligned"] = (
     transformers.LlamaConfig,

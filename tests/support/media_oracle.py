@@ -5,7 +5,9 @@ A turn is a list of strings, pictures and clips. A reference has `prompt_ids(tur
 """
 
 import contextlib
+import http.client
 import json
+import re
 import select
 import time
 from dataclasses import dataclass, field
@@ -145,6 +147,19 @@ def assert_cache_tells_apart(reference, server, turn, other):
         assert_agrees(reference, t, answer)
     assert answers[2].cached_tokens >= len(answers[2].prompt_ids) - BLOCK > 0
     return answers[1].cached_tokens
+
+
+def assert_same_after_preemption_and_drafts(serve_with, turn):
+    """`serve_with` takes more flags. The turn must be short. The reply is made to repeat itself."""
+    fields = {"temperature": 0.9, "seed": 11, "n": 3, "max_tokens": 40, "logit_bias": {"7": 9, "8": 8}}
+    with serve_with() as server:
+        expected = ask(server, turn, score_prompt=False, **fields)
+    with serve_with("--num-gpu-blocks-override", 9, "--max-model-len", 96, "-sc.method", "ngram") as server:
+        assert ask(server, turn, score_prompt=False, **fields) == expected
+        assert server.get("/load")["preemptions"] > 0
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", server.port)) as connection:
+            connection.request("GET", "/metrics")
+            assert re.search(rb"num_accepted_tokens_total\S* [1-9]", connection.getresponse().read())
 
 
 def assert_differ(reference, turn, other):
