@@ -231,22 +231,24 @@ RankLayout lay_out_rank(const Program& program, const Bounds& bounds, Device dev
   return layout;
 }
 
-// So many that a block is about as full with keys and values as with state.
+// So many that the largest part of a state fills blocks of the size that the most keys and values need.
 int state_blocks(std::span<const Program> programs, const Bounds& bounds) {
-  size_t state_bytes = 0;
-  size_t block_bytes = 0;
-  size_t least_block_bytes = 0;
+  size_t most_state = 0;
+  size_t largest_block = 1;
   for (const Program& program : programs) {
+    size_t state = 0;
+    size_t block = 0;
     for (const StateShape& shape : program.states) {
       const StateGeometry geometry{shape, bounds.logged_rows};
-      state_bytes += geometry.strip_bytes() * geometry.strips();
-      least_block_bytes = geometry.strip_bytes();
+      state += geometry.strip_bytes() * geometry.strips();
+      largest_block = std::max(largest_block, geometry.strip_bytes());
     }
     for (const CacheShape& shape : program.caches)
-      block_bytes += shape.kind == CacheKind::kSelf ? host::page_geometry(shape, bounds).bytes() : 0;
+      block += shape.kind == CacheKind::kSelf ? host::page_geometry(shape, bounds).bytes() : 0;
+    most_state = std::max(most_state, state);
+    largest_block = std::max(largest_block, block);
   }
-  return state_bytes == 0 ? 0
-                          : static_cast<int>(ceil_div(state_bytes, std::max(block_bytes, least_block_bytes)));
+  return static_cast<int>(ceil_div(most_state, largest_block));
 }
 
 size_t weight_bytes(const RankLayout& layout, WeightId id) {

@@ -94,8 +94,9 @@ def test_sharded_16_bit_checkpoints(name, dtype, tmp_path):
     oracle.write_random_model(tmp_path, CONFIGS[name], dtype, max_shard_size="60KB")
     assert len(list(tmp_path.glob("*.safetensors"))) > 1
     widened = check_against_transformers(tmp_path)
-    # Widening a weight is exact, so only the cache's type may make a difference.
-    assert generate(tmp_path, "--kv-cache-dtype", "float32") == widened
+    # Widening a weight is exact, so in float16 only the cache's type makes a difference.
+    rounds_inputs = dtype == torch.bfloat16
+    assert (generate(tmp_path, "--kv-cache-dtype", "float32") != widened) == rounds_inputs
     assert generate(tmp_path)["prompt_logprobs"] != widened["prompt_logprobs"]
 
 
