@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "media/codecs/matroska.h"
 #include "media/codecs/mp4.h"
 #include "media/item.h"
 #include "media/video.h"
@@ -114,7 +115,10 @@ AudioFormat audio_format_of(std::string_view file) {
 Container video_container_of(std::string_view file) {
   // Matroska and AVI take about 16 bytes for each entry of an index.
   const uint64_t entries = std::min<uint64_t>(file.size() / 16, kMaxVideoFrames);
-  if (matches(file, "\x1a\x45\xdf\xa3")) return {"WebM or Matroska", "matroska", entries};
+  if (matches(file, "\x1a\x45\xdf\xa3")) {
+    check_matroska_headers(file);
+    return {"WebM or Matroska", "matroska", entries};
+  }
   if (matches(file, "RIFF????AVI ")) {
     if (little_endian(file.substr(4, 4)) > file.size() - 8)
       throw_damaged("AVI", "it is shorter than it states");

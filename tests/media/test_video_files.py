@@ -225,6 +225,33 @@ def test_samples_cannot_share_their_bytes_without_end(media):
         media.prepare_video(file)
 
 
+def element(name, content):
+    return bytes.fromhex(name) + (1 << 56 | len(content)).to_bytes(8, "big") + content
+
+
+@pytest.mark.parametrize(
+    ("header", "message"),
+    [
+        (element("1654ae6b", b"\xae\x80" * 20_000), "256 KiB of tracks, tags and chapters"),
+        (element("1254c367", element("7373", b"\x67\xc8\x80" * 100_000)), "256 KiB of tracks, tags"),
+        (element("1c53bb6b", b"\xbb\x80" * 200_000), "2048 KiB of cue points"),
+        (
+            element("1654ae6b", element("ae", element("6d80", element("6240", element("5032", b"\x02"))))),
+            "compressed codec data",
+        ),
+    ],
+    ids=["tracks", "tags", "cues", "compression"],
+)
+def test_matroska_headers_that_would_swell_are_refused_wherever_they_are(media, header, message):
+    with pytest.raises(MediaError, match=message):
+        media.prepare_video(video_file(FRAMES, **LOSSLESS) + element("ec", header))
+
+
+def test_a_large_attachment_is_no_header(media):
+    attachments = element("1941a469", element("61a7", element("465c", bytes(1 << 20))))
+    assert media.prepare_video(video_file(FRAMES, **LOSSLESS) + attachments)
+
+
 def test_odd_sides(media, tmp_path):
     media.load("qwen3-vl", tmp_path, tile=1)
     file = video_file(tinted(footage(0, 2, 71, 45)), **VP9)
