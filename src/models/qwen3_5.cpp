@@ -42,6 +42,8 @@ DeltaRuleConfig read_delta_rule(const Config& config) {
     config.reject("linear_num_key_heads", fmt::format("it must divide the {} value heads", rule.value_heads));
   if (read_activation(config, "hidden_act", "silu") != Activation::kSilu)
     config.reject("hidden_act", "recurrent layers support only silu");
+  if (const std::string gate = config.text("output_gate_type", "silu"); gate != "silu" && gate != "swish")
+    config.reject("output_gate_type", "only silu is supported");
   return rule;
 }
 

@@ -214,10 +214,11 @@ void fit_cache(const EngineOptions& options, const Host& host, Attempt& attempt)
   }
   attempt.usable_blocks = static_cast<int>(usable);
   // With windows or states, what a token takes depends on its sequence's length. This counts those of the
-  // longest, and room for one snapshot among them all.
-  const uint64_t snapshot = attempt.bounds.state_blocks;
-  attempt.cache_tokens = static_cast<int64_t>(
-      left_of(usable, snapshot) * round_up(length, options.block_size) / (one_sequence - snapshot));
+  // longest. One snapshot serves them all, and a part of a sequence still needs a whole state.
+  const uint64_t fixed =
+      usable < one_sequence ? attempt.bounds.least_state_blocks() : attempt.bounds.state_blocks;
+  attempt.cache_tokens = static_cast<int64_t>(left_of(usable, fixed) * round_up(length, options.block_size) /
+                                              (one_sequence - fixed));
   if (worst != nullptr) {
     attempt.problem =
         shortage_of(*worst, blocks > one_sequence ? wish.flag : length_flag, blocks, options, attempt);

@@ -71,6 +71,33 @@ def test_a_shared_system_prompt_is_computed_at_most_twice(folder, uncached, flag
     assert answers[::6] == ask(uncached, prompts[::6], prompt_logprobs=None, max_tokens=3)
 
 
+@pytest.mark.parametrize("blocks", [400, 700])
+def test_it_is_so_when_requests_queue_for_the_cache(folder, blocks):
+    prompts = [SYSTEM + random_prompt(40, seed=index) for index in range(60)]
+    with serve(folder, *FLAGS, "--num-gpu-blocks-override", blocks) as server:
+        assert server.get("/plan")["recurrent_state"]["sequences"] < len(prompts)
+        _, computed = ask_and_count(server, prompts, max_tokens=4)
+    assert computed <= 2 * len(SYSTEM) + len(prompts) * (40 + 16)
+
+
+def test_choices_that_wait_for_a_snapshot_evict_nothing(folder):
+    with serve(folder, *FLAGS, "--num-gpu-blocks-override", 600) as server:
+        server.complete(SYSTEM, max_tokens=1)
+        server.complete(random_prompt(1500), n=8, max_tokens=1)
+        assert ask_and_count(server, [SYSTEM], max_tokens=1)[1] <= 32
+
+
+def test_the_snapshot_of_a_prompt_outlasts_a_long_reply(folder):
+    """Others come and go meanwhile, and take the whole cache several times over."""
+    with serve(folder, *FLAGS, "--num-gpu-blocks-override", 400) as server:
+        with server.request(prompt=SYSTEM, max_tokens=None, ignore_eos=True):
+            server.wait_for_load(running=1)
+            for seed in range(20):
+                server.complete(random_prompt(300, seed), max_tokens=20, ignore_eos=True)
+        server.wait_for_load(running=0)
+        assert ask_and_count(server, [SYSTEM[:-4] + [1] * 4], max_tokens=1)[1] <= 32
+
+
 def test_the_choices_of_a_request_compute_its_prompt_once(folder):
     with serve(folder, *FLAGS) as server:
         server.complete(SYSTEM, n=8, max_tokens=1)
@@ -85,6 +112,7 @@ def test_the_choices_of_a_request_compute_its_prompt_once(folder):
         ({"layer_types": ["mamba"] * 4}, "full_attention or linear_attention"),
         ({"hidden_act": "gelu"}, "only silu"),
         ({"attn_output_gate": False}, "attn_output_gate"),
+        ({"output_gate_type": "sigmoid"}, "output_gate_type"),
     ],
 )
 def test_a_setting_that_cannot_be_honoured_is_named(folder, tmp_path, changes, cause):

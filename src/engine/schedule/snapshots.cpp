@@ -26,6 +26,13 @@ void Snapshots::publish(const BlockHash& name, std::span<const BlockId> blocks) 
   for (int part = 0; part < blocks_; ++part) pool_.publish(blocks[part], name_of_part(name, part));
 }
 
+void Snapshots::refresh(const BlockHash& name) {
+  for (const BlockId block : find(name)) {
+    pool_.retain(block);
+    pool_.release(block);
+  }
+}
+
 void Snapshots::demote(const BlockHash& name) {
   for (const BlockId block : find(name)) {
     if (!pool_.is_held(block)) pool_.demote(block);

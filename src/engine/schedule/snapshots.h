@@ -17,6 +17,8 @@ class Snapshots {
   // Empty unless all of its blocks are there.
   std::vector<BlockId> find(const BlockHash& name) const;
   void publish(const BlockHash& name, std::span<const BlockId> blocks);
+  // Makes it the most recently used.
+  void refresh(const BlockHash& name);
   // See BlockPool. Blocks that are held are left alone.
   void demote(const BlockHash& name);
   void discard(const BlockHash& name);

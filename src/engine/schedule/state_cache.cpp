@@ -31,6 +31,15 @@ void StateCache::give_back(std::span<const BlockId> blocks) {
   for (const BlockId block : blocks) pool_.release(block);
 }
 
+void StateCache::keep(Holding& holding, std::span<const BlockId> snapshot) {
+  for (const BlockId block : snapshot) pool_.retain(block);
+  give_back(std::exchange(holding.kept, {snapshot.begin(), snapshot.end()}));
+}
+
+int StateCache::position_in_prompt(const Sequence& sequence) const {
+  return std::max(0, sequence.prompt_tokens - kTemplateTail) / block_size_ * block_size_;
+}
+
 int StateCache::longest_hit(Sequence& sequence, int limit) const {
   int hit = limit;
   while (hit > sequence.scheduled && snapshots_.find(name_at(sequence, hit)).empty()) hit -= block_size_;
@@ -38,6 +47,8 @@ int StateCache::longest_hit(Sequence& sequence, int limit) const {
 }
 
 bool StateCache::has_room(Sequence& sequence, int hit, int& free_blocks) const {
+  // If it were admitted to wait, it would take blocks for all of its prompt, and evict as many.
+  if (!holdings_.contains(sequence.id) && should_wait(sequence, hit)) return false;
   free_blocks -= blocks_lacking(sequence, hit);
   if (hit == 0) return true;
   for (const BlockId block : snapshots_.find(name_at(sequence, hit)))
@@ -51,7 +62,10 @@ void StateCache::take_hit(Sequence& sequence, int hit) {
   if (hit == 0) return;
   give_back(std::exchange(holding.source, snapshots_.find(name_at(sequence, hit))));
   for (const BlockId block : holding.source) pool_.retain(block);
-  holding.settled = hit;
+  const BlockTable& keys = sequence.tables.front();
+  if (const int last = hit / block_size_ - 1; last >= keys.first && pool_.holders(keys[last]) > 1)
+    keep(holding, holding.source);
+  holding.hit = holding.settled = hit;
   if (holding.fork <= hit) drop_promise(holding);
 }
 
@@ -64,29 +78,31 @@ void StateCache::grow(Sequence& sequence, int tokens) {
   if (blocks_lacking(sequence, tokens) > 0) holdings_.at(sequence.id).own = allocate();
 }
 
-// Nobody waits for one that may itself be held up: by the waiter's own promise, by its priority, or by an
-// encoder's output whose room the waiter holds.
-bool StateCache::should_wait(const Holding& holding, int position) const {
-  Sequence& sequence = *holding.sequence;
-  if (position <= sequence.scheduled) return false;
-  const auto promise = promised_.find(name_at(sequence, position));
-  if (promise == promised_.end()) return false;
-  const Sequence* saver = promise->second;
-  const bool shares_media = !sequence.pieces.empty() && sequence.pieces.front().positions.begin < position;
-  return saver == nullptr || (holding.fork == 0 && saver->priority <= sequence.priority && !shares_media);
+// Nobody waits for one that may itself be held up: by the waiter's priority, by its own promise, or by an
+// encoder's output whose room it holds.
+bool StateCache::should_wait(Sequence& sequence, int computed) const {
+  const int fork = sequence.shared_tokens;
+  const auto running = holdings_.find(sequence.id);
+  const bool shares_media = !sequence.pieces.empty() && sequence.pieces.front().positions.begin < fork;
+  const bool is_in_the_way = running != holdings_.end() && (running->second.fork > 0 || shares_media);
+  const auto is_coming = [&](int position) {
+    const auto promise = position > computed ? promised_.find(name_at(sequence, position)) : promised_.end();
+    if (promise == promised_.end()) return false;
+    return promise->second == nullptr || (!is_in_the_way && promise->second->priority <= sequence.priority);
+  };
+  // Of a prompt that is the same to its end, the other's snapshot may be a block short.
+  return is_coming(fork) || is_coming(fork - block_size_);
 }
 
 int StateCache::reach(Sequence& sequence, int wanted, int /*limit*/, ScheduledStep& /*scheduled*/) {
-  const int fork = sequence.shared_tokens;
-  if (fork <= sequence.scheduled) return wanted;
-  Holding& holding = holdings_.at(sequence.id);
-  // Of a prompt that is the same to its end, the other's snapshot may be a block short.
-  if (should_wait(holding, fork) || should_wait(holding, fork - block_size_)) return sequence.scheduled;
-  if (fork != holding.fork) promise_fork(holding);
+  if (sequence.shared_tokens <= sequence.scheduled) return wanted;
+  if (should_wait(sequence, sequence.scheduled)) return sequence.scheduled;
+  if (Holding& holding = holdings_.at(sequence.id); sequence.shared_tokens != holding.fork)
+    promise_fork(holding);
   return wanted;
 }
 
-// The blocks are taken now, before those who will wait for them fill the pool.
+// The blocks are taken now, before others fill the pool.
 void StateCache::promise_fork(Holding& holding) {
   Sequence& sequence = *holding.sequence;
   drop_promise(holding);
@@ -114,14 +130,19 @@ void StateCache::save_snapshots(Holding& holding, int settled, Step& step) {
   };
   if (is_passed(holding.fork)) {
     promised_.at(name_at(sequence, holding.fork)) = nullptr;
+    // One that is just past its hit is most likely a conversation's own.
+    if (holding.fork > holding.hit + block_size_) keep(holding, holding.for_fork);
     save(std::exchange(holding.fork, 0), std::exchange(holding.for_fork, {}));
   }
-  const int in_prompt = (sequence.prompt_tokens - kTemplateTail) / block_size_ * block_size_;
+  const int in_prompt = position_in_prompt(sequence);
   if (is_passed(in_prompt) && is_new(name_at(sequence, in_prompt)) && can_spare_snapshot()) {
     promised_.emplace(name_at(sequence, in_prompt), nullptr);
     save(in_prompt, allocate());
   }
   const int in_reply = settled / block_size_ * block_size_;
+  // The next turn may be able to use no other, so it must not grow old while the reply lasts.
+  if (is_passed(in_reply) && 0 < in_prompt && in_prompt < holding.settled)
+    snapshots_.refresh(name_at(sequence, in_prompt));
   const bool has_caught_up = settled + 1 >= sequence.certain();
   if (is_passed(in_reply) && in_reply >= sequence.prompt_tokens && has_caught_up && can_spare_snapshot()) {
     const auto [older, latest] = std::exchange(holding.in_reply, {holding.in_reply.back(), in_reply});
@@ -169,6 +190,7 @@ void StateCache::release(Sequence& sequence) {
   if (found == holdings_.end()) return;
   drop_promise(found->second);
   give_back(found->second.source);
+  give_back(found->second.kept);
   give_back(found->second.own);
   holdings_.erase(found);
 }

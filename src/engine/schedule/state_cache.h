@@ -24,11 +24,11 @@ class StateCache final : public CacheManager {
         takes_snapshots_(takes_snapshots) {}
 
   int longest_hit(Sequence& sequence, int limit) const override;
+  // A sequence waits, here and in reach(), for a snapshot of its fork that another is about to save.
   bool has_room(Sequence& sequence, int hit, int& free_blocks) const override;
   void take_hit(Sequence& sequence, int hit) override;
   int blocks_lacking(const Sequence& sequence, int tokens) const override;
   void grow(Sequence& sequence, int tokens) override;
-  // A sequence waits for a snapshot of its fork that another is about to save.
   int reach(Sequence& sequence, int wanted, int limit, ScheduledStep& scheduled) override;
   void attach(Sequence& sequence, Range positions, ScheduledStep& scheduled) override;
   void complete(const ScheduledStep& scheduled) override;
@@ -43,6 +43,8 @@ class StateCache final : public CacheManager {
     std::vector<BlockId> source;  // the snapshot that it goes on from, until a step does
     int fork = 0;                 // where it has promised a snapshot, if it has
     std::vector<BlockId> for_fork;
+    int hit = 0;
+    std::vector<BlockId> kept;  // a snapshot that others share, which it holds as it does that prefix's keys
     std::array<int, 2> in_reply{};  // the positions of its latest snapshots there, the older first
   };
 
@@ -55,7 +57,9 @@ class StateCache final : public CacheManager {
   bool is_new(const BlockHash& name) const {
     return !promised_.contains(name) && snapshots_.find(name).empty();
   }
-  bool should_wait(const Holding& holding, int position) const;
+  bool should_wait(Sequence& sequence, int computed) const;
+  void keep(Holding& holding, std::span<const BlockId> snapshot);
+  int position_in_prompt(const Sequence& sequence) const;
   void promise_fork(Holding& holding);
   void drop_promise(Holding& holding);
   void save_snapshots(Holding& holding, int settled, Step& step);
