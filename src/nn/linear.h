@@ -45,7 +45,7 @@ struct LinearWeights {
 Tensor local_linear(const std::vector<LinearSlice>& slices, Tensor x, LinearStyle style,
                     const Epilogue& epilogue = {});
 
-// The same for the few channels of some gates, which Tenon's own quantizers leave alone.
+// The same for the few channels of some gates, which are never held quantized.
 Tensor gate_logits(const std::vector<LinearSlice>& slices, Tensor x, Element element = Element::kActivation);
 
 // A whole linear layer, whose ranks' parts are gathered.

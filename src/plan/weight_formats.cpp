@@ -58,16 +58,17 @@ bool may_be_stored_quantized(const Model& model, const Weight& weight) {
 }
 
 WeightFormat format_of(const Model& model, Quantization quantization, const Weight& weight) {
-  // A small error in a router sends a token to other experts.
+  // A small error in a router sends a token to other experts. Whether gates are quantized, configurations
+  // often do not say, so those that are get decoded as they load.
   if (weight.kind != Weight::Kind::kMatrix || weight.role == Weight::Role::kTable ||
-      weight.role == Weight::Role::kRouter)
+      weight.role == Weight::Role::kRouter || weight.role == Weight::Role::kGate)
     return {};
   if (may_be_stored_quantized(model, weight)) {
     // Many checkpoints leave their draft head out when they are quantized.
     const WeightFormat stored = stored_format(model, weight.of_expert(0));
     if (stored.is_quantized() || !weight.in_draft_head) return stored;
   }
-  return weight.in_encoder || weight.role == Weight::Role::kGate
+  return weight.in_encoder
              ? WeightFormat{}
              : format_made_at_load(quantization, weight.role == Weight::Role::kVocabulary, weight.inputs);
 }

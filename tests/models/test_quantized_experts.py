@@ -120,6 +120,38 @@ def test_format(case, tmp_path):
     assert_agrees(packed, write_twin(tmp_path, matrices), only_fp8=case.startswith("fp8"))
 
 
+RECURRENT = {"linear_key_head_dim": 32, "linear_value_head_dim": 32, "linear_num_value_heads": 8}
+BLOCKS, GATES = r"_proj(_qkv|_z|_qkvz)?$", r"in_proj_(a|b|ba)$"
+
+
+@pytest.mark.parametrize(
+    ("family", "config", "packers"),
+    [
+        ("qwen3.5-moe", gptq_config(4, 32, True), {BLOCKS: gptq(4, 32, True)}),
+        ("qwen3-next", gptq_config(4, 32, False, True), {f"{BLOCKS}|{GATES}": gptq(4, 32, False, True)}),
+        ("qwen3.5-moe", AWQ, {f"{BLOCKS}|{GATES}": awq(32)}),
+        ("qwen3-next", modelopt_config("NVFP4", ["lm_head"]), {f"{BLOCKS}|{GATES}": nvfp4()}),
+        (
+            "qwen3.5-moe",
+            FP8 | {"weight_block_size": [64, 64]},
+            {f"{BLOCKS}|{GATES}": fp8((64, 64), "weight_scale_inv")},
+        ),
+    ],
+    ids=["gptq-plain-gates", "gptq-order", "awq", "nvfp4", "fp8"],
+)
+def test_recurrent_layers_whose_gates_may_be_quantized_or_not(family, config, packers, tmp_path):
+    """Every token takes all three experts, so that no rounding changes its choice."""
+    widths = dict.fromkeys(
+        ["intermediate_size", "moe_intermediate_size", "shared_expert_intermediate_size"], WIDTH
+    )
+    shape = SHAPE | RECURRENT | widths | {"num_experts": 3, "full_attention_interval": 2}
+    source = decoders.write(tmp_path / "source", decoders.random_model(family, **shape))
+    matrices = quantize(source, tmp_path / "packed", config, packers)
+    assert_agrees(
+        tmp_path / "packed", write_twin(tmp_path, matrices), only_fp8=config["quant_method"] == "fp8"
+    )
+
+
 def test_mxfp4_as_gpt_oss_is_published(tmp_path):
     source = write_source(tmp_path / "source", "gpt-oss")
     assert_agrees(*fp4_checkpoints.quantize_gpt_oss(source, tmp_path / "packed", tmp_path / "twin"))

@@ -230,10 +230,14 @@ QuantizedLayer find_quantized_layer(const Safetensors& files, const StoredTensor
   return layer;
 }
 
-void check_unquantized(const Safetensors& files, const StoredTensor& matrix, std::string_view reason) {
+const FileTensor* quantized_form_of(const Safetensors& files, const StoredTensor& matrix) {
   const FileTensor* plain = files.search(matrix.name);
-  if (plain != nullptr && plain->type != "I8" && plain->type != "U8" && plain->type != "F8_E4M3") return;
-  const FileTensor* codes = plain != nullptr ? plain : packed_codes_of(files, matrix.name);
+  if (plain == nullptr) return packed_codes_of(files, matrix.name);
+  return plain->type == "I8" || plain->type == "U8" || plain->type == "F8_E4M3" ? plain : nullptr;
+}
+
+void check_unquantized(const Safetensors& files, const StoredTensor& matrix, std::string_view reason) {
+  const FileTensor* codes = quantized_form_of(files, matrix);
   if (codes == nullptr) return;
   throw ModelError("{}: {} is quantized, with type {}, but {}", codes->path(), codes->name, codes->type,
                    reason);

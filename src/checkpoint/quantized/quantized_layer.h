@@ -1,5 +1,6 @@
 #pragma once
 
+#include <span>
 #include "checkpoint/quantized/column_cache.h"
 #include "checkpoint/quantized/packing.h"
 #include "checkpoint/safetensors.h"
@@ -33,6 +34,9 @@ struct QuantizedLayer {
 QuantizedLayer find_quantized_layer(const Safetensors& files, const StoredTensor& matrix, int inputs,
                                     const Packing& packing);
 
+// Null unless the files hold `matrix` quantized.
+const FileTensor* quantized_form_of(const Safetensors& files, const StoredTensor& matrix);
+
 // Throws ModelError if the files hold `matrix` quantized. `reason` says why they must not.
 void check_unquantized(const Safetensors& files, const StoredTensor& matrix, std::string_view reason);
 
@@ -48,5 +52,8 @@ struct LayerCaches {
 // Changes no value. With an activation order, the codes come sorted by group.
 void unpack(const QuantizedLayer& layer, WeightSource::Channels channels, LayerCaches& caches,
             const QuantizedRows& out);
+
+// The weights that one row of that stands for, in the order of the inputs.
+void decode(const QuantizedLayer& layer, const QuantizedRows& rows, int row, std::span<float> out);
 
 }  // namespace tenon

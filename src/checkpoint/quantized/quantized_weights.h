@@ -8,8 +8,8 @@
 
 namespace tenon {
 
-// A checkpoint in which some matrices are quantized. Those are read with read_quantized, and their activation
-// orders and channel scales as vectors.
+// A checkpoint in which some matrices are quantized. Those are read with read_quantized, or in whole channels
+// as floats, and their activation orders and channel scales as vectors.
 class QuantizedWeights final : public WeightSource {
  public:
   using Layers = std::map<std::string, QuantizedLayer>;  // by the name that the matrix would have in 16 bits
@@ -25,10 +25,14 @@ class QuantizedWeights final : public WeightSource {
   }
 
   DType type_of(const StoredTensor& tensor) const override {
-    return is_derived(tensor.name) ? DType::kF32 : files_->type_of(tensor);
+    return is_derived(tensor.name) || layers_.contains(tensor.name) ? DType::kF32 : files_->type_of(tensor);
   }
 
   void read(const StoredTensor& tensor, Runs runs, std::byte* out) const override {
+    if (const QuantizedLayer* found = layer(tensor.name)) {
+      read_decoded(*found, runs, reinterpret_cast<float*>(out));
+      return;
+    }
     if (!is_derived(tensor.name)) {
       files_->read(tensor, runs, out);
       return;
@@ -52,6 +56,17 @@ class QuantizedWeights final : public WeightSource {
   }
 
  private:
+  void read_decoded(const QuantizedLayer& layer, Runs runs, float* out) const {
+    TENON_ASSERT(runs.count == 1 && runs.first % layer.inputs == 0 && runs.length % layer.inputs == 0);
+    QuantizedRows row{layer.format, layer.inputs};
+    std::vector<std::byte> bytes(row.row_bytes());
+    row.data = bytes.data();
+    for (int64_t done = 0; done < runs.length; done += layer.inputs) {
+      unpack(layer, {static_cast<int>((runs.first + done) / layer.inputs), 1}, caches_, row);
+      decode(layer, row, 0, std::span(out + done, layer.inputs));
+    }
+  }
+
   std::unique_ptr<LinkedWeights> files_;
   Layers layers_;
   mutable LayerCaches caches_;

@@ -135,4 +135,14 @@ void unpack(const QuantizedLayer& layer, WeightSource::Channels channels, LayerC
   }
 }
 
+void decode(const QuantizedLayer& layer, const QuantizedRows& rows, int row, std::span<float> out) {
+  const WeightFormat& format = layer.format;
+  for (int place = 0; place < layer.inputs; ++place) {
+    const int group = place / (format.group / format.scales_in_group());
+    out[layer.order.empty() ? place : layer.order[place]] =
+        rows.scales(row)[group] * layer.tensor_scale *
+        format.value_of(rows.codes(row)[place], rows.zeros(row)[group]);
+  }
+}
+
 }  // namespace tenon

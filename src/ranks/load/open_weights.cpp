@@ -99,6 +99,8 @@ class Inventory {
       } else if (is_stored_quantized(model_, weight)) {
         add_quantized(tensor, weight);
         check_same_order(weight.slices.front().tensor.name, tensor.name);
+      } else if (weight.role == Weight::Role::kGate && is_quantized_in_files(tensor)) {
+        add_quantized(tensor, weight);
       } else {
         add_plain(tensor);
       }
@@ -135,6 +137,12 @@ class Inventory {
     return files_->holder_of(tensor);
   }
 
+  bool is_quantized_in_files(const StoredTensor& tensor) {
+    return model_.quantization_config &&
+           model_.quantization_config->packing_of(tensor).layout != Packing::Layout::kPlain &&
+           quantized_form_of(holder_of(tensor), tensor) != nullptr;
+  }
+
   void add_plain(const StoredTensor& tensor) {
     const Safetensors& holder = holder_of(tensor);
     check_unquantized(holder, tensor,
@@ -149,7 +157,7 @@ class Inventory {
   void add_quantized(const StoredTensor& tensor, const Weight& weight) {
     if (layers_.contains(tensor.name)) return;
     const Packing packing = model_.quantization_config->packing_of(tensor);
-    if (packing.format(weight.inputs) != weight.format) {
+    if (weight.format.is_quantized() && packing.format(weight.inputs) != weight.format) {
       throw ModelError(
           "config.json quantizes {} unlike the first expert of its layer, and Tenon computes them as one "
           "product",
