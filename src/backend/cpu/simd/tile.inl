@@ -1,7 +1,8 @@
 // The one inner loop of every product: weights, attention scores and attention values.
 
-// Vector registers left for sums once operands have theirs.
-constexpr int kSumRegisters = HWY_TARGET == HWY_AVX2 ? 12 : 24;
+constexpr int kRegisters = HWY_TARGET == HWY_AVX2 ? 16 : 32;
+// Those left for sums once operands have theirs.
+constexpr int kSumRegisters = kRegisters / 4 * 3;
 
 constexpr int panels_that_fit(int rows) { return kSumRegisters / (rows * kPanelVectors); }
 
@@ -13,19 +14,40 @@ enum class Pairs : uint8_t {
   kNative,   // at once, with inputs that are such pairs too
 };
 
-// On x86 a tile uses every register. Given the choice of three forms of FMA, GCC moves the sums from one
-// register to another and then spills some, which costs a quarter of the speed. So it gets only one form.
-// Being volatile keeps the instructions in the order in which they are written, for the same reason.
+// On x86 a tile uses every register. Left to choose them, GCC moves the sums from one to another and then
+// spills some, which costs up to a quarter of the speed. So the sum `index` has a register of its own, and
+// the switch is gone once the loops are unrolled. Being volatile keeps the instructions in order.
 template <Pairs kPairs>
-HWY_INLINE Vector add_product(Vector x, Vector y, Vector sum) {
+HWY_INLINE Vector add_product(Vector x, Vector y, Vector sum, [[maybe_unused]] int index) {
 #if HWY_ARCH_X86
-  auto raw = sum.raw;
-  if constexpr (kPairs == Pairs::kNative) {
-    asm volatile("vdpbf16ps %2, %1, %0" : "+v"(raw) : "v"(x.raw), "v"(y.raw));
-  } else {
-    asm volatile("vfmadd231ps %2, %1, %0" : "+v"(raw) : "v"(x.raw), "v"(y.raw));
+#define TENON_IN_REGISTER(n)                                                       \
+  case n: {                                                                        \
+    register decltype(sum.raw) raw asm("xmm" #n) = sum.raw;                        \
+    if constexpr (kPairs == Pairs::kNative) {                                      \
+      asm volatile("vdpbf16ps %2, %1, %0" : "+v"(raw) : "v"(x.raw), "v"(y.raw));   \
+    } else {                                                                       \
+      asm volatile("vfmadd231ps %2, %1, %0" : "+v"(raw) : "v"(x.raw), "v"(y.raw)); \
+    }                                                                              \
+    return Vector{raw};                                                            \
   }
-  return Vector{raw};
+#define TENON_IN_REGISTERS(a, b, c, d) \
+  TENON_IN_REGISTER(a) TENON_IN_REGISTER(b) TENON_IN_REGISTER(c) TENON_IN_REGISTER(d)
+  // GCC takes the first registers for the operands.
+  switch (index + kRegisters - kSumRegisters) {
+    TENON_IN_REGISTERS(4, 5, 6, 7)
+    TENON_IN_REGISTERS(8, 9, 10, 11)
+    TENON_IN_REGISTERS(12, 13, 14, 15)
+#if HWY_TARGET == HWY_AVX3
+    TENON_IN_REGISTERS(16, 17, 18, 19)
+    TENON_IN_REGISTERS(20, 21, 22, 23)
+    TENON_IN_REGISTERS(24, 25, 26, 27)
+    TENON_IN_REGISTERS(28, 29, 30, 31)
+#endif
+    default:
+      __builtin_unreachable();
+  }
+#undef TENON_IN_REGISTERS
+#undef TENON_IN_REGISTER
 #else
   return hn::MulAdd(x, y, sum);
 #endif
@@ -97,6 +119,7 @@ struct Tile {
   static constexpr int kUnroll = HWY_TARGET == HWY_AVX2 && kRows == 3 ? 1 : kRowsInLine;
   static constexpr bool kCrossed = HWY_TARGET == HWY_AVX3 && kType == DType::kBF16;
   static_assert(!kCrossed || kPanels % 2 == 0);
+  static_assert(kRows * kPanels * kPanelVectors <= kSumRegisters);
 
   PanelRow sums[kRows][kPanels];
 
@@ -154,7 +177,7 @@ struct Tile {
 #pragma GCC unroll 4
       for (int row = 0; row < kRows; ++row) {
         Vector& sum = sums[row][panel].parts[i % kPanelVectors];
-        sum = add_product<kPairs>(x[row], weights, sum);
+        sum = add_product<kPairs>(x[row], weights, sum, row * kPanels * kPanelVectors + i);
       }
     }
   }
@@ -185,7 +208,8 @@ struct Tile {
 #pragma GCC unroll 4
         for (int i = 0; i < kHeld * kPanelVectors; ++i) {
           Vector& sum = sums[row][first + i / kPanelVectors].parts[i % kPanelVectors];
-          sum = add_product<kPairs>(x, weights[i / kPanelVectors].parts[i % kPanelVectors], sum);
+          sum = add_product<kPairs>(x, weights[i / kPanelVectors].parts[i % kPanelVectors], sum,
+                                    (row * kPanels + first) * kPanelVectors + i);
         }
       }
     }
