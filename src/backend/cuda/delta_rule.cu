@@ -101,7 +101,7 @@ __device__ inline void convolve_head(const RunRows& rows, int head, int row) {
 }
 
 // A sequence's first row also takes those that are replayed.
-__global__ void __launch_bounds__(kHeadsInBlock* kWarp) convolve(const DeltaRule op) {
+__global__ void __launch_bounds__(kHeadsInBlock* kWarp, 1) convolve(const DeltaRule op) {
   follow_previous_kernel();
   const int head = block_y() * kHeadsInBlock + warp();
   const int index = op.run_of_row[block_x()];
@@ -284,7 +284,7 @@ __device__ inline void write_head(const DeltaRule& op, int value_head, const flo
 }
 
 // A sequence's first row also saves its history.
-__global__ void __launch_bounds__(kHeadsInBlock* kWarp) finish(const DeltaRule op) {
+__global__ void __launch_bounds__(kHeadsInBlock* kWarp, 1) finish(const DeltaRule op) {
   follow_previous_kernel();
   const StateShape& shape = op.state.geometry.shape;
   const int head = block_y() * kHeadsInBlock + warp();
