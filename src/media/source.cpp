@@ -15,7 +15,7 @@ ImageSource ImageSource::of_pixels(std::vector<uint8_t> rgb, int width, int heig
     throw MediaError("An RGB image of {} x {} has {} bytes, but {} were given.", width, height,
                      size.rgb_bytes(), rgb.size());
   }
-  const auto image = std::make_shared<const Image>(Image{size, std::move(rgb)});
+  auto image = std::make_shared<const Image>(Image{size, std::move(rgb)});
   return {digest_of({"pixels", bytes_of(size), bytes_in(image->rgb)}), {size, size.rgb_bytes()}, [image] {
             return image;
           }};

@@ -218,7 +218,7 @@ def test_without_hardware_flags_it_plans_for_this_machine(tiny):
 def test_the_manual_names_every_key():
     report = plan(MEDIUM, *FOUR_T4)
     keys = {*report, *report["ranks"][0], *report["traffic_per_token"], *report["suggestions"][0]}
-    keys |= set(plan(EXAMPLES / "llava-1.5-7b", "--gpu", "h100")["media"])
+    keys |= set(plan(EXAMPLES / "qwen3.6-27b", "--gpu", "h100")["media"])
     keys |= set(plan(MEDIUM, *FOUR_T4, "--hosts", "a,b")["network_per_token"])
     speculation = plan(MEDIUM, *FOUR_T4, "-sc.model", MEDIUM)["speculation"]
     keys |= {*speculation, *speculation["draft"]}

@@ -117,7 +117,7 @@ class Simulation {
   bool encode() {
     if (orders_.empty()) return false;
     const auto next = orders_.begin() + pick(0, static_cast<int>(orders_.size()) - 1);
-    const EncoderJob order = *next;
+    const EncoderJob order = std::move(*next);
     orders_.erase(next);
     const int content = jobs_[order.request].pieces[order.item].keys;
     const bool filled = content != kCorrupt && (abandoned_.erase(order.blocks[0]) == 0 || pick(0, 1) == 0);

@@ -132,7 +132,7 @@ def test_when_windows_give_their_blocks_back(bank, subject_of):
 @pytest.mark.parametrize("family", ["llama", "qwen3.5"])
 def test_after_preemption(bank, subject_of, family):
     subject = subject_of(family)
-    fields = SAMPLING | {"n": 3, "max_tokens": 30, "score_prompt": False}
+    fields = SAMPLING | {"n": 3, "max_tokens": 45, "ignore_eos": True, "score_prompt": False}
     with subject.serve(bank) as server:
         expected = oracle.ask(server, subject.turns[2], **fields)
         assert server.get("/load")["preemptions"] == 0

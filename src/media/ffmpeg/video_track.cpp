@@ -95,7 +95,7 @@ class Track final : public VideoTrack {
   VideoFacts facts() const override {
     const AVStream& stream = demuxer_.stream();
     const auto ratio = [](AVRational value) { return value.den > 0 ? av_q2d(value) : 0; };
-    const auto bits = static_cast<uint64_t>(bits_per_pixel_ + kSideBitsPerPixel);
+    const auto bits = static_cast<uint64_t>(bits_per_pixel_) + kSideBitsPerPixel;
     return {width_,
             height_,
             turn_of(stream),
