@@ -15,7 +15,7 @@ class EncoderCursor {
 
   bool is_done() const { return op_ == rank_.program.body_begin; }
   bool is_at_exchange() const;
-  void rewind() { op_ = 0; }
+  void rewind() { op_ = row_ = 0; }
 
   // It stops before any exchange but the one that it is at, which the other ranks must have reached too. Once
   // it is done, it returns the encoder's output.
