@@ -134,7 +134,11 @@ def test_weights_that_are_rewritten_while_loading_are_an_error(tmp_path):
     writer = threading.Thread(target=rewrite)
     writer.start()
     try:
-        assert "changed while it was being read" in refusal(folder)
+        # A busy machine may hold the writer up for all of a load, which then rightly succeeds.
+        with pytest.raises(RuntimeError, match="changed while it was being read"):
+            for _ in range(5):
+                with serve(folder, "--skip-tokenizer-init"):
+                    pass
     finally:
         is_done.set()
         writer.join()
