@@ -10,7 +10,8 @@ namespace tenon::numeric {
 
 // For x from 0 to 1, as twice the series of atanh(x / (2 + x)). The terms left out are below 1e-8 of it.
 TENON_PORTABLE inline float log_of_one_plus(float x) {
-  constexpr std::array kSeries{2.0F / 15, 2.0F / 13, 2.0F / 11, 2.0F / 9, 2.0F / 7, 2.0F / 5, 2.0F / 3, 2.0F};
+  constexpr std::array<float, 8> kSeries{2.0F / 15, 2.0F / 13, 2.0F / 11, 2.0F / 9,
+                                         2.0F / 7,  2.0F / 5,  2.0F / 3,  2.0F};
   const float z = x / (2 + x);
   float series = 0;
   for (const float coefficient : kSeries) series = fmaf(series, z * z, coefficient);
