@@ -39,8 +39,8 @@ void finish_gated(const LinearOperands& operands, const float* sums, size_t stri
       }
       if (operands.activation == Activation::kGegelu) {
         const auto limit = hn::Set(kGroup, operands.limit);
-        gate = hn::Min(limit, gate);
-        up = hn::Add(hn::Min(limit, hn::Max(hn::Neg(limit), up)), hn::Set(kGroup, 1.0F));
+        gate = at_most(gate, limit);
+        up = hn::Add(at_most(at_least(up, hn::Neg(limit)), limit), hn::Set(kGroup, 1.0F));
       }
       hn::StoreU(hn::Mul(activate(kGroup, operands.activation, gate), up), kGroup,
                  operands.out.row(row) + panel * kGateGroup + i);

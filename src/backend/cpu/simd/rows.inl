@@ -1,5 +1,15 @@
 // Activations, norms and softmax: backend/reference/rows.cpp, a vector at a time.
 
+// These keep a NaN in `x`, as x86's own minimum and maximum do, and Arm's do not.
+template <typename V>
+HWY_INLINE V at_most(V x, V limit) {
+  return HWY_ARCH_X86 ? hn::Min(limit, x) : hn::IfThenElse(hn::Lt(limit, x), limit, x);
+}
+template <typename V>
+HWY_INLINE V at_least(V x, V limit) {
+  return HWY_ARCH_X86 ? hn::Max(limit, x) : hn::IfThenElse(hn::Lt(x, limit), limit, x);
+}
+
 template <typename D>
 HWY_INLINE hn::Vec<D> exp(D d, hn::Vec<D> x) {
   const auto rounded = hn::MulAdd(x, hn::Set(d, numeric::kLog2E), hn::Set(d, numeric::kExpRounder));
@@ -18,7 +28,7 @@ HWY_INLINE hn::Vec<D> exp(D d, hn::Vec<D> x) {
 template <typename D>
 HWY_INLINE hn::Vec<D> times_sigmoid(D d, hn::Vec<D> x, hn::Vec<D> of) {
   return hn::Div(x,
-                 hn::Add(hn::Set(d, 1.0F), exp(d, hn::Min(hn::Neg(of), hn::Set(d, numeric::kExpHighest)))));
+                 hn::Add(hn::Set(d, 1.0F), exp(d, at_most(hn::Neg(of), hn::Set(d, numeric::kExpHighest)))));
 }
 
 template <typename D>
@@ -103,7 +113,7 @@ void elementwise(const ElementwiseOperands& operands, Range rows) {
   for (int row = rows.begin; row < rows.end; ++row) {
     for (int i = 0; i < out.width; i += kWidth) {
       const Vector x = in.width == 1 ? splat(*in.row(row)) : load(in.row(row) + i);
-      const Vector y = activate(kFloats, activation, hn::Min(splat(high), hn::Max(splat(low), x)));
+      const Vector y = activate(kFloats, activation, at_most(at_least(x, splat(low)), splat(high)));
       store(factor.data != nullptr ? hn::Mul(y, load(factor.row(row) + i)) : y, out.row(row) + i);
     }
   }
@@ -124,7 +134,7 @@ void mix_experts(const MixOperands& operands, Range rows) {
 }
 
 HWY_INLINE Vector soft_cap(Vector x, float cap) {
-  const Vector growth = exp(kFloats, hn::Min(splat(numeric::kExpHighest), hn::Mul(x, splat(2 / cap))));
+  const Vector growth = exp(kFloats, at_most(hn::Mul(x, splat(2 / cap)), splat(numeric::kExpHighest)));
   return hn::Mul(splat(cap), hn::Div(hn::Sub(growth, splat(1)), hn::Add(growth, splat(1))));
 }
 
