@@ -25,6 +25,13 @@ void warn_if_overruled(std::string_view key, std::optional<bool> wanted, bool do
       key, !done, done ? "that token" : "none");
 }
 
+const PostProcessor::Pair& pair_of(const PostProcessor& processor) {
+  if (processor.pair) return *processor.pair;
+  throw RequestError("input",
+                     "the tokenizer cannot join two texts: post_processor.pair in tokenizer.json must hold "
+                     "each text once, with type ids that are zeros followed by ones");
+}
+
 }  // namespace
 
 Tokenizer::Pipeline::Pipeline(TokenizerFile file, const TokenizerConfig& config)
@@ -99,6 +106,37 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_t
   const std::vector<TokenId>& after = stages.post_processor.after;
   if (add_special_tokens) ids.insert(ids.end(), after.begin(), after.end());
   return ids;
+}
+
+JoinedIds Tokenizer::join(std::span<const TokenId> first,
+                          std::optional<std::span<const TokenId>> second) const {
+  const PostProcessor& processor = pipeline_->post_processor;
+  JoinedIds joined;
+  joined.ids.reserve(first.size() + (second ? second->size() : 0) + special_token_count(second.has_value()));
+  const auto append = [&](std::span<const TokenId> ids) {
+    joined.ids.insert(joined.ids.end(), ids.begin(), ids.end());
+  };
+  if (!second) {
+    append(processor.before);
+    append(first);
+    append(processor.after);
+    joined.second_segment = joined.ids.size();
+    return joined;
+  }
+  const PostProcessor::Pair& pair = pair_of(processor);
+  for (size_t done = 0; const TokenId item : pair.items) {
+    append(item == PostProcessor::kFirstText    ? first
+           : item == PostProcessor::kSecondText ? *second
+                                                : std::span(&item, 1));
+    if (++done == pair.first_segment) joined.second_segment = joined.ids.size();
+  }
+  return joined;
+}
+
+int Tokenizer::special_token_count(bool is_pair) const {
+  const PostProcessor& processor = pipeline_->post_processor;
+  return static_cast<int>(is_pair ? pair_of(processor).items.size() - 2
+                                  : processor.before.size() + processor.after.size());
 }
 
 std::string Tokenizer::decode(std::span<const TokenId> ids, DecodeOptions options) const {

@@ -17,6 +17,12 @@ struct DecodeOptions {
   bool spaces_between_special_tokens = true;
 };
 
+// One text or two, with the tokenizer's special tokens around them.
+struct JoinedIds {
+  std::vector<TokenId> ids;
+  size_t second_segment = 0;  // Where segment id 1 begins, or the number of ids if it does not.
+};
+
 // A model's tokenizer. Immutable, so any number of threads may share one.
 class Tokenizer {
  public:
@@ -26,6 +32,13 @@ class Tokenizer {
 
   // Throws RequestError if `text` is not valid UTF-8. A shielded text loses its Shield's marks.
   std::vector<TokenId> encode(std::string_view text, bool add_special_tokens, bool is_shielded = false) const;
+
+  // Adds the special tokens to texts that were encoded without them. For a pair, this and the count throw
+  // RequestError unless the template's segment ids are zeros followed by ones.
+  JoinedIds join(std::span<const TokenId> first,
+                 std::optional<std::span<const TokenId>> second = std::nullopt) const;
+  // How many ids join() adds.
+  int special_token_count(bool is_pair) const;
 
   // Always valid UTF-8. Ids that the tokenizer does not have decode to nothing.
   std::string decode(std::span<const TokenId> ids, DecodeOptions options) const;
