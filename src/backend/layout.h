@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "backend/adapter_rules.h"
 #include "backend/state_layout.h"
 #include "base/dtype.h"
 #include "base/error.h"
@@ -45,6 +46,9 @@ struct Bounds {
 
   // With a draft head: how many of each running sequence's latest hidden states are kept.
   int recent_hidden = 0;
+
+  int adapter_slots = 0;
+  int adapter_rank = 0;  // the greatest, in whole kRankGroups
 
   int token_budget() const { return tokens - overrun; }
   int most_blocks(const CacheGroup& group) const { return group.most_blocks(max_length, tokens, block_size); }
@@ -131,6 +135,11 @@ struct RankLayout {
     size_t shared_block_bytes = 0;
   };
 
+  struct AdaptedOp {
+    AdapterParts parts;  // none if no adapter can change the op
+    size_t scratch = 0;  // in the arena, after the op's own
+  };
+
   Bounds bounds;
   std::vector<size_t> weights;  // offsets
   std::vector<TensorPlace> tensors;
@@ -166,13 +175,22 @@ struct RankLayout {
   size_t hidden_row_bytes = 0;
   size_t recent_hidden_bytes = 0;
 
+  // The adapters' slots come after all of that.
+  std::vector<AdaptedOp> adapted;  // for each op, if there are slots
+  size_t slot_bytes = 0;
+
+  bool adapts(int op) const { return !adapted.empty() && adapted[op].parts.count > 0; }
+  size_t adapter_bytes() const { return slot_bytes * bounds.adapter_slots; }
+  size_t slot_offset(int slot) const { return total_bytes() - adapter_bytes() + slot_bytes * slot; }
+
   StateView state(StateId id, std::byte* arena) const {
     StateView view = states[id];
     view.pool = reinterpret_cast<float*>(arena + arena_bytes + encoder_cache_bytes);
     return view;
   }
   size_t total_bytes() const {
-    return weights_bytes + arena_bytes + encoder_cache_bytes + cache_bytes + recent_hidden_bytes;
+    return weights_bytes + arena_bytes + encoder_cache_bytes + cache_bytes + recent_hidden_bytes +
+           adapter_bytes();
   }
 };
 

@@ -12,6 +12,7 @@ namespace {
 
 constexpr int kMaxCount = 1 << 24;
 constexpr size_t kMaxQuotedValue = 80;
+constexpr const char* kInConfig = "config.json: ";
 
 template <typename Test>
 bool is_list_of(const Json* value, const Test& test) {
@@ -46,11 +47,15 @@ Config Config::read(const std::filesystem::path& folder, std::string_view overri
         values["text_config"][key] = value;
     }
   }
-  return {std::make_shared<const Json>(std::move(values)), ""};
+  return {std::make_shared<const Json>(std::move(values)), kInConfig};
 }
 
 Config Config::parse(std::string_view text) {
-  return {std::make_shared<const Json>(parse_json(text, "config.json")), ""};
+  return {std::make_shared<const Json>(parse_json(text, "config.json")), kInConfig};
+}
+
+Config Config::read_other(const std::filesystem::path& file) {
+  return {std::make_shared<const Json>(read_json_file(file)), file.string() + ": "};
 }
 
 const Json* Config::find(const std::string& key) const { return find_member(*values_, key); }
@@ -60,7 +65,7 @@ bool Config::is_null(const std::string& key) const { return values_->contains(ke
 void Config::reject(const std::string& key, std::string_view reason) const {
   const Json* value = find(key);
   const std::string shown = value ? abridged(*value, kMaxQuotedValue) : "missing";
-  throw ModelError("config.json: {}{} is {}, but {}", path_, key, shown, reason);
+  throw ModelError("{}{} is {}, but {}", path_, key, shown, reason);
 }
 
 int Config::count(const std::string& key, std::optional<int> fallback, int least) const {

@@ -21,6 +21,8 @@ class Config {
   static Config read(const std::filesystem::path& folder, std::string_view overrides = {},
                      const std::map<std::string, std::filesystem::path>& linked = {});
   static Config parse(std::string_view text);
+  // Another file of settings, which its errors then name.
+  static Config read_other(const std::filesystem::path& file);
 
   bool has(const std::string& key) const { return find(key) != nullptr; }
   bool is_null(const std::string& key) const;
@@ -56,7 +58,7 @@ class Config {
   const Json* find(const std::string& key) const;
 
   std::shared_ptr<const Json> values_;
-  std::string path_;  // the keys that lead here, each followed by a dot
+  std::string path_;  // the file, and the keys that lead here, each followed by a dot
 };
 
 }  // namespace tenon

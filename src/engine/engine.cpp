@@ -87,6 +87,10 @@ class Engine::Core {
 
   const EngineLimits& limits() const { return limits_; }
 
+  std::shared_ptr<const Adapter> load_adapter(const std::filesystem::path& folder) const {
+    throw UsageError("the adapter in {} needs --enable-lora", folder.string());
+  }
+
   std::vector<RequestId> submit(std::vector<Request> requests) {
     for (const Request& request : requests) check_request(request, limits_);
     std::vector<RequestId> ids;
@@ -285,6 +289,10 @@ const EngineLimits& Engine::limits() const { return core_->limits(); }
 
 std::vector<RequestId> Engine::submit(std::vector<Request> requests) {
   return core_->submit(std::move(requests));
+}
+
+std::shared_ptr<const Adapter> Engine::load_adapter(const std::filesystem::path& folder) {
+  return core_->load_adapter(folder);
 }
 
 void Engine::cancel(RequestId id) { core_->cancel(id); }

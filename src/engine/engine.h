@@ -48,6 +48,7 @@ struct EngineStats {
   uint64_t encoded_pieces = 0;
   int media_held = 0;  // places in the encoder cache and the cross-attention cache that requests hold
   SpeculationStats speculation;
+  uint64_t adapter_fills = 0;  // how often an adapter has been put in a slot
 };
 
 // Either may be empty.
@@ -69,6 +70,10 @@ class Engine {
   Engine& operator=(const Engine&) = delete;
 
   const EngineLimits& limits() const;
+
+  // Reads and checks the LoRA adapter that peft saved in `folder`, on the caller's thread. It lasts as long
+  // as anything refers to it. Throws ModelError, or UsageError if the options leave no room for it.
+  std::shared_ptr<const Adapter> load_adapter(const std::filesystem::path& folder);
 
   // Takes all of the requests, to be scheduled together, or throws RequestError and takes none.
   std::vector<RequestId> submit(std::vector<Request> requests);

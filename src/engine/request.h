@@ -16,6 +16,8 @@
 
 namespace tenon {
 
+class Adapter;
+
 using RequestId = uint64_t;
 
 enum class FinishReason {
@@ -87,6 +89,7 @@ struct Request {
   Siblings siblings;
   // For a sink that pauses. After Engine::resume() it is asked, on the engine's thread.
   std::function<bool()> may_resume;
+  std::shared_ptr<const Adapter> adapter;  // from Engine::load_adapter(); null for the model as it is
 };
 
 }  // namespace tenon

@@ -42,6 +42,7 @@ struct StepSequence {
   Range rows;  // consecutive positions
   // For each cache group, where in Step::blocks its first block would be. A window's table begins later.
   std::array<int, kMaxCacheGroups> block_tables{};
+  int adapter = kNone;  // the slot that holds it
 
   bool operator==(const StepSequence&) const = default;
 };
@@ -140,6 +141,12 @@ struct Step {
   }
   std::span<const VisiblePage> pages_of(const AttentionMask& mask) const {
     return std::span(seen).subspan(mask.pages.begin, mask.pages.size());
+  }
+
+  int adapter_of(int row) const { return sequences[rows[row].sequence].adapter; }
+
+  bool has_adapters() const {
+    return std::ranges::any_of(sequences, [](const StepSequence& one) { return one.adapter != kNone; });
   }
 
   const BlockId& block(int sequence, int group, int index) const {

@@ -51,6 +51,18 @@ struct SpeculationOptions {
   }
 };
 
+// --enable-lora, and the flags that go with it.
+struct LoraOptions {
+  static constexpr int kMostRank = 512;
+
+  bool enabled = false;
+  int max_loras = 1;  // the adapters that can be in use at once
+  int max_lora_rank = 16;
+  std::optional<int> max_cpu_loras;  // those whose weights the host keeps; as many as max_loras if empty
+
+  int cached() const { return max_cpu_loras.value_or(max_loras); }
+};
+
 // Everything that shapes an engine, named after the flags. An empty optional means that Tenon chooses.
 struct EngineOptions {
   // Takes the place of a length: the longest that fits.
@@ -95,6 +107,7 @@ struct EngineOptions {
   bool enable_chunked_prefill = true;
   SchedulingPolicy scheduling_policy = SchedulingPolicy::kFcfs;
   SpeculationOptions speculation;
+  LoraOptions lora;
 
   int tensor_parallel_size = 1;
   int pipeline_parallel_size = 1;

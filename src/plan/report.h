@@ -27,8 +27,9 @@ struct PlanReport {
     uint64_t total_bytes = 0;
     uint64_t live_activation_bytes = 0;  // the most of the arena that is in use at once
     uint64_t kv_bytes_per_token = 0;
-    int process = 0;           // its index in `hosts`
-    uint64_t draft_bytes = 0;  // all of a draft model that lies beside it; part of total_bytes
+    int process = 0;             // its index in `hosts`
+    uint64_t draft_bytes = 0;    // all of a draft model that lies beside it; part of total_bytes
+    uint64_t adapter_bytes = 0;  // all of its slots
   };
 
   // Arguments to append to the command line. The result has been planned, and fits.
@@ -83,6 +84,13 @@ struct PlanReport {
     uint64_t activation_bytes = 0;
   };
 
+  struct Lora {
+    int max_loras = 0;
+    int max_lora_rank = 0;
+    int max_cpu_loras = 0;
+    uint64_t host_bytes = 0;  // its part of the plan's
+  };
+
   bool fits = false;
   std::string problem;  // one sentence, if it does not fit
   std::string architecture;
@@ -108,6 +116,7 @@ struct PlanReport {
   bool fp8_inputs = false;            // whether any product rounds its inputs to FP8
   std::vector<KernelReport> kernels;  // of this process's GPUs, once an engine has started on them
   std::optional<State> state;
+  std::optional<Lora> lora;
 };
 
 // Needs only config.json in `folder`. Throws ModelError, or UsageError for flags that are wrong in

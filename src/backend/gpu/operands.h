@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "backend/adapter_rules.h"
 #include "backend/state_layout.h"
 #include "checkpoint/weight_format.h"
 #include "graph/activation.h"
@@ -199,6 +200,35 @@ struct Linear {
   Experts experts;  // with them, `weight` is the first one's, and there is no residual and no FP8 input
 };
 
+// The adapters of one op's rows; see backend/adapter_rules.h. Their matrices are row-major, with rows of
+// whole kRankGroups.
+struct Adapters {
+  const int* slots = nullptr;  // of each row; negative for none
+  const std::byte* memory = nullptr;
+  int64_t slot_bytes = 0;
+  int op = 0;
+  AdapterParts parts;
+  int most_rank = 0;
+};
+
+// Multiplies each row by its adapter's `down`.
+struct AdaptDown {
+  HalfType type{};
+  Adapters adapters;
+  Rows in;
+  int rows = 0;
+  int width = 0;
+  Rows low;
+};
+
+// Adds `up` times that to the sums of a product that had no epilogue, and then does the epilogue.
+struct AdaptUp {
+  Adapters adapters;
+  Rows low;
+  FloatRows sums;  // which may be the product's logits
+  Linear product;
+};
+
 struct Norm {
   HalfType type{};
   Rows in;
@@ -254,6 +284,12 @@ struct Embed {
   FloatRows features;
   Rows out;
   const float* factors = nullptr;  // if set, one for each row, by which it is multiplied too
+};
+
+// Adds its adapter's part to each row that an Embed has looked up.
+struct AdaptEmbed {
+  Adapters adapters;
+  Embed embed;
 };
 
 // See op::AddFeatures. A row has media if its key is negative, as in Embed.
