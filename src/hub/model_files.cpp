@@ -48,7 +48,8 @@ bool is_of_no_use(const std::filesystem::path& folder, const std::string& name) 
 
 std::vector<std::string> wanted_text_files(const Listing& listing, ModelParts parts) {
   std::vector<std::string> fixed = text_file_names(parts);
-  if (parts.tokenizer && !listing.contains(kTokenizerFile)) fixed.emplace_back(kTiktokenFile);
+  if (parts.tokenizer && !listing.contains(kTokenizerFile))
+    fixed.insert(fixed.end(), {kTiktokenFile, kWordListFile});
   if (parts.config) fixed.insert(fixed.end(), {"quantize_config.json", "hf_quant_config.json"});
   std::vector<std::string> names;
   for (const auto& [name, file] : listing) {
@@ -78,7 +79,8 @@ std::vector<std::string> shard_names(const std::filesystem::path& index) {
 
 std::optional<std::string> missing_essential(const std::filesystem::path& folder, ModelParts parts) {
   if (parts.config && !is_file(folder / kConfigFile)) return kConfigFile;
-  if (parts.tokenizer && !is_file(folder / kTokenizerFile) && !is_file(folder / kTiktokenFile)) {
+  if (parts.tokenizer && !is_file(folder / kTokenizerFile) && !is_file(folder / kTiktokenFile) &&
+      !is_file(folder / kWordListFile)) {
     return kTokenizerFile;
   }
   if (!parts.weights) return std::nullopt;

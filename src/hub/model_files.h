@@ -14,6 +14,7 @@ namespace tenon::hub {
 constexpr const char* kConfigFile = "config.json";
 constexpr const char* kTokenizerFile = "tokenizer.json";
 constexpr const char* kTiktokenFile = "cl100k_base.tiktoken";
+constexpr const char* kWordListFile = "vocab.txt";
 constexpr const char* kWeightsFile = "model.safetensors";
 constexpr const char* kWeightsIndexFile = "model.safetensors.index.json";
 
@@ -23,7 +24,8 @@ std::vector<std::string> text_file_names(ModelParts parts);
 // Whether `name` holds settings for preprocessing, and the model in `folder` has no encoder to use them.
 bool is_of_no_use(const std::filesystem::path& folder, const std::string& name);
 
-// Those that a repository has, its named chat templates, and its tiktoken file if it has no tokenizer.json.
+// Those that a repository has, its named chat templates, and its other vocabularies if it has no
+// tokenizer.json.
 std::vector<std::string> wanted_text_files(const Listing& listing, ModelParts parts);
 
 // The files that a safetensors index names. Throws ModelError if one is not a safetensors file of the model.

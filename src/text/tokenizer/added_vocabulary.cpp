@@ -15,21 +15,11 @@ bool touches_word(std::string_view text, size_t begin, size_t end) {
 }
 
 size_t skip_space_back(std::string_view text, size_t at, size_t limit) {
-  while (at > limit) {
-    const Character character = last_character(text.substr(0, at));
-    if (!is_white_space(character.code)) break;
-    at -= character.size;
-  }
-  return std::max(at, limit);
+  return at > limit ? limit + without_trailing_space(text.substr(limit, at - limit)).size() : limit;
 }
 
 size_t skip_space(std::string_view text, size_t at) {
-  while (at < text.size()) {
-    const Character character = first_character(text.substr(at));
-    if (!is_white_space(character.code)) break;
-    at += character.size;
-  }
-  return at;
+  return text.size() - without_leading_space(text.substr(at)).size();
 }
 
 }  // namespace

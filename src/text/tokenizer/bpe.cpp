@@ -18,9 +18,6 @@ uint64_t pack(uint32_t high, uint32_t low) { return (uint64_t{high} << 32) | low
 }  // namespace
 
 void Bpe::check_supported(const Field& model) {
-  // Early files give no type.
-  if (model["type"].string_or(model["merges"].present() ? "BPE" : "") != "BPE")
-    model["type"].unsupported("BPE");
   if (!model["merges"].is_array()) model["merges"].fail("must be a list");
   if (model["dropout"].present() && model["dropout"].number() != 0) model["dropout"].unsupported("null, 0");
   for (const char* key : {"continuing_subword_prefix", "end_of_word_suffix"}) {
@@ -40,11 +37,7 @@ Bpe::Bpe(const Field& model, const Vocabulary& vocabulary,
     append_character(code, name);
     character_ids_[code] = vocabulary.find(name);
   }
-  if (model["byte_fallback"].boolean_or(false)) {
-    for (size_t byte = 0; byte < byte_ids_.size(); ++byte) {
-      byte_ids_[byte] = vocabulary.find(fmt::format("<0x{:02X}>", byte));
-    }
-  }
+  if (model["byte_fallback"].boolean_or(false)) byte_ids_ = vocabulary.byte_ids();
   if (const Field unknown = model["unk_token"]; unknown.present()) {
     unknown_id_ = vocabulary.find(unknown.string());
     const auto has_byte = [&](char32_t code) { return character_ids_[code].has_value(); };

@@ -36,7 +36,7 @@ class Bpe {
     std::vector<uint64_t> queue;
   };
 
-  // Throws unless `model` describes a BPE model that this class implements.
+  // Throws if `model` has a setting that this class does not implement.
   static void check_supported(const Field& model);
 
   // `vocabulary` must outlive this object. For no `merges`, see TokenizerFile.
@@ -58,7 +58,7 @@ class Bpe {
   // The first characters, which cover ASCII and the byte alphabet, need no hashing.
   std::array<std::optional<TokenId>, kByteAlphabetEnd> character_ids_;
   // All empty without byte_fallback.
-  std::array<std::optional<TokenId>, 256> byte_ids_;
+  ByteIds byte_ids_;
   std::optional<TokenId> unknown_id_;
   bool fuse_unknown_;
   bool ignore_merges_;

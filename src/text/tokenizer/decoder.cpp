@@ -5,6 +5,8 @@
 #include <charconv>
 #include <cstdint>
 
+#include <array>
+#include <boost/algorithm/string/replace.hpp>
 #include "text/tokenizer/byte_alphabet.h"
 #include "text/tokenizer/metaspace.h"
 #include "text/tokenizer/pattern.h"
@@ -33,6 +35,33 @@ std::string from_byte_token(std::string name) {
   return name;
 }
 
+// WordPiece's clean-up of the spaces that joining its words puts in English.
+std::string tidied(std::string text) {
+  constexpr std::array<std::pair<std::string_view, std::string_view>, 11> kReplacements{
+      {{" .", "."},
+       {" ?", "?"},
+       {" !", "!"},
+       {" ,", ","},
+       {" ' ", "'"},
+       {" n't", "n't"},
+       {" 'm", "'m"},
+       {" do not", " don't"},
+       {" 's", "'s"},
+       {" 've", "'ve"},
+       {" 're", "'re"}}};
+  for (const auto& [spaced, tidy] : kReplacements) boost::replace_all(text, spaced, tidy);
+  return text;
+}
+
+auto join_word_pieces(const Field& step) {
+  return [prefix = step["prefix"].string_or("##"), tidy = step["cleanup"].boolean_or(true)](
+             std::string_view name, bool first) {
+    std::string text(name);
+    if (!first) text = name.starts_with(prefix) ? text.substr(prefix.size()) : " " + text;
+    return tidy ? tidied(text) : text;
+  };
+}
+
 }  // namespace
 
 Decoder::Decoder(const Field& field) {
@@ -56,6 +85,8 @@ Decoder::Decoder(const Field& field) {
           [mark = Pattern::literal(metaspace.mark), prepends](std::string_view name, bool first) {
             return mark.replace(name, first && prepends ? "" : " ");
           });
+    } else if (type == "WordPiece") {
+      replacements_.emplace_back(join_word_pieces(step));
     } else if (type == "ByteLevel") {
       spelling_ = Spelling::kByteLevel;
       fused = true;
@@ -67,12 +98,14 @@ Decoder::Decoder(const Field& field) {
       in_order = fused && stripped_.empty();
       read_strip(step);
     } else {
-      step["type"].unsupported("ByteFallback, ByteLevel, Fuse, Metaspace, Replace, Strip, Sequence");
+      step["type"].unsupported(
+          "ByteFallback, ByteLevel, Fuse, Metaspace, Replace, Strip, WordPiece, Sequence");
     }
     if (!in_order) {
-      step.fail(fmt::format(
-          "is a {} out of the supported order: Replace or Metaspace, ByteFallback or ByteLevel, Fuse, Strip",
-          type));
+      step.fail(
+          fmt::format("is a {} out of the supported order: Replace, Metaspace or WordPiece, ByteFallback or "
+                      "ByteLevel, Fuse, Strip",
+                      type));
     }
   }
 }

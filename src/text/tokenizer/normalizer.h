@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include <span>
 #include "text/tokenizer/field.h"
 
 namespace tenon::tokenization {
@@ -12,12 +13,16 @@ namespace tenon::tokenization {
 // Rewrites text before it is split into words.
 class Normalizer {
  public:
-  explicit Normalizer(const Field& field);
+  using Step = std::function<std::string(std::string_view)>;
+
+  explicit Normalizer(std::span<const Field> steps);
 
   std::string apply(std::string_view text) const;
 
  private:
-  std::vector<std::function<std::string(std::string_view)>> steps_;
+  void add(const Field& step);
+
+  std::vector<Step> steps_;
 };
 
 }  // namespace tenon::tokenization

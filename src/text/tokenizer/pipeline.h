@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include <variant>
 #include "text/tokenizer/added_vocabulary.h"
 #include "text/tokenizer/bpe.h"
 #include "text/tokenizer/decoder.h"
@@ -11,13 +12,21 @@
 #include "text/tokenizer/post_processor.h"
 #include "text/tokenizer/pre_tokenizer.h"
 #include "text/tokenizer/tokenizer.h"
+#include "text/tokenizer/tokenizer_class.h"
 #include "text/tokenizer/tokenizer_config.h"
+#include "text/tokenizer/unigram.h"
+#include "text/tokenizer/word_piece.h"
 
 namespace tenon {
 
 // The stages of a tokenizer, which Tokenizer and Detokenizer run.
 struct Tokenizer::Pipeline {
-  Pipeline(tokenization::TokenizerFile file, const tokenization::TokenizerConfig& config);
+  using Model = std::variant<tokenization::Bpe, tokenization::WordPiece, tokenization::Unigram>;
+
+  Pipeline(tokenization::TokenizerFile file, const tokenization::Stages& stages,
+           const tokenization::TokenizerConfig& config);
+
+  Model make_model(tokenization::TokenizerFile& file) const;
 
   std::optional<std::string_view> name(TokenId id) const;
   std::optional<TokenId> id(std::string_view name) const;
@@ -30,7 +39,7 @@ struct Tokenizer::Pipeline {
   tokenization::PreTokenizer pre_tokenizer;
   tokenization::Vocabulary vocabulary;
   tokenization::AddedVocabulary added;
-  tokenization::Bpe bpe;
+  Model model;
   tokenization::PostProcessor post_processor;
   tokenization::Decoder decoder;
   std::vector<TokenId> end_ids;

@@ -2,9 +2,12 @@
 
 #include <string>
 
+#include <utf8proc.h>
+#include <array>
 #include "text/tokenizer/byte_alphabet.h"
 #include "text/tokenizer/metaspace.h"
 #include "text/tokenizer/pattern.h"
+#include "text/tokenizer/utf8.h"
 
 namespace tenon::tokenization {
 namespace {
@@ -56,6 +59,46 @@ Step split(Pattern pattern, Behavior behavior, bool invert = false) {
   };
 }
 
+// A run of characters of one kind is a word. Space is dropped, and a kAlone character is a word by itself.
+enum class Kind { kSpace, kAlone, kWord, kSymbol };
+
+Kind by_space(char32_t code) { return is_white_space(code) ? Kind::kSpace : Kind::kWord; }
+
+Kind by_space_and_symbols(char32_t code) {
+  return is_white_space(code) ? Kind::kSpace : is_word_character(code) ? Kind::kWord : Kind::kSymbol;
+}
+
+Kind by_space_and_punctuation(char32_t code) {
+  const auto category = utf8proc_category(static_cast<utf8proc_int32_t>(code));
+  const bool is_ascii_symbol = within(code, '!', '~') && category >= UTF8PROC_CATEGORY_SM;
+  // U+166D was punctuation until Unicode 12.
+  const bool is_punctuation =
+      (category >= UTF8PROC_CATEGORY_PC && category <= UTF8PROC_CATEGORY_PO) || code == 0x166D;
+  return is_ascii_symbol || is_punctuation ? Kind::kAlone : by_space(code);
+}
+
+Step split_by_kind(Kind (*kind_of)(char32_t)) {
+  std::array<Kind, 0x80> ascii_kinds{};
+  for (char32_t code = 0; code < ascii_kinds.size(); ++code) ascii_kinds[code] = kind_of(code);
+  return [kind_of, ascii_kinds](Piece piece, const Sink& sink) {
+    size_t begin = 0;
+    Kind run = Kind::kSpace;
+    const auto end_run = [&](size_t end) {
+      if (run != Kind::kSpace)
+        sink({piece.text.substr(begin, end - begin), piece.starts_input && begin == 0});
+      begin = end;
+    };
+    for (size_t at = 0; at < piece.text.size();) {
+      const auto [code, size] = first_character(piece.text.substr(at));
+      const Kind kind = code < ascii_kinds.size() ? ascii_kinds[code] : kind_of(code);
+      if (kind != run || kind == Kind::kAlone) end_run(at);
+      run = kind;
+      at += size;
+    }
+    end_run(piece.text.size());
+  };
+}
+
 void prefix_space(Piece piece, const Sink& sink) {
   if (piece.text.starts_with(' ')) return sink(piece);
   sink({std::string(" ").append(piece.text), piece.starts_input});
@@ -103,8 +146,14 @@ PreTokenizer::PreTokenizer(const Field& field) {
       if (step["split"].boolean_or(true)) {
         steps_.push_back(split(Pattern::literal(metaspace.mark), Behavior::kMergedWithNext));
       }
+    } else if (type == "BertPreTokenizer") {
+      steps_.push_back(split_by_kind(by_space_and_punctuation));
+    } else if (type == "Whitespace" || type == "WhitespaceSplit") {
+      steps_.push_back(split_by_kind(type == "Whitespace" ? by_space_and_symbols : by_space));
     } else {
-      step["type"].unsupported("ByteLevel, Digits, Metaspace, Punctuation, Split, Sequence");
+      step["type"].unsupported(
+          "BertPreTokenizer, ByteLevel, Digits, Metaspace, Punctuation, Split, Whitespace, WhitespaceSplit, "
+          "Sequence");
     }
   }
 }

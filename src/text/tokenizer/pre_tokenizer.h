@@ -14,7 +14,7 @@ struct Piece {
   bool starts_input;
 };
 
-// Splits text into the words that merges cannot cross, and spells them as the vocabulary does.
+// Splits text into the words that no token crosses, and spells them as the vocabulary does.
 class PreTokenizer {
  public:
   using Sink = std::function<void(Piece)>;

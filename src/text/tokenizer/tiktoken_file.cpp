@@ -1,12 +1,12 @@
 #include "text/tokenizer/tiktoken_file.h"
 
 #include <algorithm>
-#include <array>
 #include <bitset>
 #include <charconv>
 
 #include "base/error.h"
 #include "text/tiktoken.h"
+#include "text/tokenizer/base64.h"
 #include "text/tokenizer/byte_alphabet.h"
 
 namespace tenon::tokenization {
@@ -60,35 +60,6 @@ bool has_content(const std::vector<AddedToken>& tokens, std::string_view content
   return std::ranges::find(tokens, content, &AddedToken::content) != tokens.end();
 }
 
-// -1 for a character that is not a digit.
-constexpr auto kBase64Values = [] {
-  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  std::array<int, 256> values{};
-  values.fill(-1);
-  for (int value = 0; const char digit : kDigits) values[static_cast<uint8_t>(digit)] = value++;
-  return values;
-}();
-
-// Empty if `text` is not padded base64.
-std::string decode_base64(std::string_view text) {
-  if (text.size() % 4 != 0) return {};
-  for (int padding = 0; padding < 2 && text.ends_with('='); ++padding) text.remove_suffix(1);
-  std::string bytes;
-  uint32_t bits = 0;
-  int unused = 0;
-  for (const char digit : text) {
-    const int value = kBase64Values[static_cast<uint8_t>(digit)];
-    if (value < 0) return {};
-    bits = (bits << 6) | static_cast<uint32_t>(value);
-    unused += 6;
-    if (unused >= 8) {
-      unused -= 8;
-      bytes += static_cast<char>(bits >> unused);
-    }
-  }
-  return bytes;
-}
-
 struct RankedToken {
   std::string bytes;
   uint64_t rank = 0;
@@ -102,14 +73,6 @@ std::optional<RankedToken> parse_line(std::string_view line) {
   const auto [parsed_to, error] = std::from_chars(line.data() + space + 1, end, token.rank);
   if (token.bytes.empty() || error != std::errc() || parsed_to != end) return std::nullopt;
   return token;
-}
-
-// Windows line ends come from a checkout with core.autocrlf.
-std::string_view take_line(std::string_view& text) {
-  std::string_view line = text.substr(0, text.find('\n'));
-  text.remove_prefix(std::min(line.size() + 1, text.size()));
-  if (line.ends_with('\r')) line.remove_suffix(1);
-  return line;
 }
 
 std::deque<VocabEntry> read_ranks(const std::filesystem::path& path) {
@@ -147,18 +110,18 @@ std::deque<VocabEntry> read_ranks(const std::filesystem::path& path) {
 TokenizerFile read_tiktoken_file(const std::filesystem::path& folder) {
   const std::filesystem::path path = folder / tiktoken::kFileName;
   const Field root = Field::parse(stages(), path);
-  return {.root = root, .vocab_field = root, .vocab = read_ranks(path), .merges = std::nullopt};
+  return {.root = root, .vocab_field = root, .vocab = read_ranks(path), .scores = {}, .merges = std::nullopt};
 }
 
 TokenizerConfig read_tiktoken_config(const std::filesystem::path& folder) {
   // Another class would put other special tokens after the same ranks.
   constexpr std::string_view kClass = "Phi3SmallTokenizer";
-  const Field settings = Field::read_optional(folder / "tokenizer_config.json");
-  if (const Field name = settings["tokenizer_class"]; name.string_or(kClass) != kClass) {
+  const TokenizerClass named_class(folder);
+  if (const Field name = named_class.config["tokenizer_class"]; name.string_or(kClass) != kClass) {
     name.unsupported(fmt::format("{}, where there is no tokenizer.json", kClass));
   }
 
-  const TokenizerConfig named = read_tokenizer_config(folder, Field::parse("[]", folder));
+  const TokenizerConfig named = read_tokenizer_config(folder, named_class, Field::parse("[]", folder));
   TokenizerConfig config;
   config.added_tokens = special_tokens();
   for (const AddedToken& token : named.added_tokens) {

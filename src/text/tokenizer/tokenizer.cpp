@@ -25,6 +25,17 @@ void warn_if_overruled(std::string_view key, std::optional<bool> wanted, bool do
       key, !done, done ? "that token" : "none");
 }
 
+TokenizerFile read_model(const std::filesystem::path& folder, const TokenizerClass& named) {
+  std::error_code ignored;
+  const auto has = [&](const char* name) { return exists(symlink_status(folder / name, ignored)); };
+  if (named.is_bert() && !has("tokenizer.json") && has("vocab.txt")) {
+    return read_word_list(folder / "vocab.txt", named.token("unk_token"));
+  }
+  TokenizerFile file = read_tokenizer_file(folder / "tokenizer.json");
+  if (file.kind == ModelKind::kBpe) Bpe::check_supported(file.root["model"]);
+  return file;
+}
+
 const PostProcessor::Pair& pair_of(const PostProcessor& processor) {
   if (processor.pair) return *processor.pair;
   throw RequestError("input",
@@ -34,18 +45,25 @@ const PostProcessor::Pair& pair_of(const PostProcessor& processor) {
 
 }  // namespace
 
-Tokenizer::Pipeline::Pipeline(TokenizerFile file, const TokenizerConfig& config)
-    : normalizer(file.root["normalizer"]),
-      pre_tokenizer(file.root["pre_tokenizer"]),
+Tokenizer::Pipeline::Pipeline(TokenizerFile file, const Stages& stages, const TokenizerConfig& config)
+    : normalizer(stages.normalizer),
+      pre_tokenizer(stages.pre_tokenizer),
       vocabulary(std::move(file.vocab), file.vocab_field),
       added(config.added_tokens, vocabulary, normalizer),
-      bpe(file.root["model"], vocabulary, file.merges, pre_tokenizer.is_byte_level()),
-      post_processor(read_post_processor(file.root["post_processor"], size())),
-      decoder(file.root["decoder"]) {
+      model(make_model(file)),
+      post_processor(read_post_processor(stages.post_processor, size())),
+      decoder(stages.decoder) {
   for (const std::string& token : config.end_tokens) {
     const std::optional<TokenId> end = id(token);
     if (end && std::ranges::count(end_ids, *end) == 0) end_ids.push_back(*end);
   }
+}
+
+Tokenizer::Pipeline::Model Tokenizer::Pipeline::make_model(TokenizerFile& file) const {
+  const Field settings = file.root["model"];
+  if (file.kind == ModelKind::kWordPiece) return WordPiece(settings, vocabulary);
+  if (file.kind == ModelKind::kUnigram) return Unigram(settings, vocabulary, std::move(file.scores));
+  return Bpe(settings, vocabulary, file.merges, pre_tokenizer.is_byte_level());
 }
 
 std::optional<std::string_view> Tokenizer::Pipeline::name(TokenId id) const {
@@ -71,13 +89,16 @@ void Tokenizer::Pipeline::split_at_added_tokens(std::string_view text, std::vect
 Tokenizer::Tokenizer(const std::filesystem::path& folder) {
   if (tiktoken::is_used_by(folder)) {
     const TokenizerConfig config = read_tiktoken_config(folder);
-    pipeline_ = std::make_unique<const Pipeline>(read_tiktoken_file(folder), config);
+    TokenizerFile file = read_tiktoken_file(folder);
+    const Stages stages(file.root);
+    pipeline_ = std::make_unique<const Pipeline>(std::move(file), stages, config);
     return;
   }
-  TokenizerFile file = read_tokenizer_file(folder / "tokenizer.json");
-  Bpe::check_supported(file.root["model"]);
-  const TokenizerConfig config = read_tokenizer_config(folder, file.root["added_tokens"]);
-  pipeline_ = std::make_unique<const Pipeline>(std::move(file), config);
+  const TokenizerClass named(folder);
+  TokenizerFile file = read_model(folder, named);
+  const TokenizerConfig config = read_tokenizer_config(folder, named, file.root["added_tokens"]);
+  const Stages stages = choose_stages(folder, file, named);
+  pipeline_ = std::make_unique<const Pipeline>(std::move(file), stages, config);
   warn_if_overruled("add_bos_token", config.add_bos_token, !pipeline_->post_processor.before.empty());
   warn_if_overruled("add_eos_token", config.add_eos_token, !pipeline_->post_processor.after.empty());
 }
@@ -93,9 +114,12 @@ std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_t
   std::vector<TokenId> ids;
   if (add_special_tokens) ids = stages.post_processor.before;
 
-  Bpe::Scratch scratch;
-  const PreTokenizer::Sink encode_words =
-      stages.pre_tokenizer.feeding([&](Piece word) { stages.bpe.encode(word.text, scratch, ids); });
+  const auto encoder_of = [&]<typename Model>(const Model& model) -> PreTokenizer::Sink {
+    return [&, scratch = typename Model::Scratch()](Piece word) mutable {
+      model.encode(word.text, scratch, ids);
+    };
+  };
+  const PreTokenizer::Sink encode_words = stages.pre_tokenizer.feeding(std::visit(encoder_of, stages.model));
   const PreTokenizer::Sink encode_unmarked = [&](Piece plain) {
     if (plain.text.find(Shield::kMark) == std::string_view::npos) return encode_words(plain);
     const std::string unmarked = Shield::without_marks(std::string(plain.text));

@@ -26,7 +26,8 @@ struct JoinedIds {
 // A model's tokenizer. Immutable, so any number of threads may share one.
 class Tokenizer {
  public:
-  // Reads tokenizer.json or else cl100k_base.tiktoken, and the settings beside it. Throws ModelError.
+  // Reads tokenizer.json, or else vocab.txt or cl100k_base.tiktoken, and the settings beside it. Throws
+  // ModelError.
   explicit Tokenizer(const std::filesystem::path& folder);
   ~Tokenizer();
 

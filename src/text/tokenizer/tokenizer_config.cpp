@@ -26,12 +26,16 @@ struct Settings {
 };
 
 // Special tokens that have a role, such as eos_token or a model's own image_token.
-std::vector<AddedToken> named_tokens(const Settings& settings) {
+std::vector<AddedToken> named_tokens(const Settings& settings, const TokenizerClass& named_class) {
   std::vector<AddedToken> tokens;
   const auto add = [&](const Field& field) {
     if (field.present()) tokens.push_back(AddedToken::read(field, true));
   };
-  for (const std::string_view role : kRoles) add(settings[role]);
+  // A decoder's default end token is not added: a vocabulary that lacks it has no use for it.
+  const bool has_defaults = named_class.family != TokenizerClass::Family::kOther;
+  for (const std::string_view role : kRoles) {
+    add(has_defaults && !settings.has(role) ? named_class.default_tokens[role] : settings[role]);
+  }
   for (const auto& [key, field] : settings.config.members()) {
     if (key.ends_with("_token") && field.is_string() && std::ranges::count(kRoles, key) == 0) add(field);
   }
@@ -75,31 +79,21 @@ std::map<int64_t, AddedToken> read_added_tokens_file(const Field& file, const st
   return tokens;
 }
 
-// The default of the class that AutoTokenizer picks. GPT-2's own files name neither a class nor a token.
-std::optional<std::string> default_eos_token(const Field& config, const std::filesystem::path& folder) {
-  std::string family = config["tokenizer_class"].string_or("");
-  if (family.empty()) family = Field::read_optional(folder / "config.json")["model_type"].string_or("");
-  for (const char* name : {"GPT2", "gpt2", "Qwen", "qwen"}) {
-    if (family.starts_with(name)) return "<|endoftext|>";
-  }
-  if (family.starts_with("Llama") || family == "llama") return "</s>";
-  return std::nullopt;
-}
-
 std::optional<bool> optional_flag(const Field& field) {
   return field.present() ? std::optional(field.boolean_or(false)) : std::nullopt;
 }
 
 }  // namespace
 
-TokenizerConfig read_tokenizer_config(const std::filesystem::path& folder, const Field& listed) {
-  Settings settings{Field::read_optional(folder / "tokenizer_config.json"), std::nullopt};
+TokenizerConfig read_tokenizer_config(const std::filesystem::path& folder, const TokenizerClass& named_class,
+                                      const Field& listed) {
+  Settings settings{named_class.config, std::nullopt};
   if (const Field split = settings["split_special_tokens"]; split.boolean_or(false))
     split.unsupported("false");
   // added_tokens_decoder took the place of special_tokens_map.json and added_tokens.json.
   const Field decoder = settings["added_tokens_decoder"];
   if (!decoder.present()) settings.overrides = Field::read_optional(folder / "special_tokens_map.json");
-  const std::vector<AddedToken> named = named_tokens(settings);
+  const std::vector<AddedToken> named = named_tokens(settings, named_class);
   std::vector<AddedToken> specials = named;
   for (AddedToken& token : extra_tokens(settings)) specials.push_back(std::move(token));
 
@@ -127,11 +121,9 @@ TokenizerConfig read_tokenizer_config(const std::filesystem::path& folder, const
     if (!contents.contains(token.content)) add(token);
   }
 
-  if (!settings.has("eos_token")) {
-    if (const auto eos = default_eos_token(settings.config, folder)) result.end_tokens.push_back(*eos);
-  } else if (const Field eos = settings["eos_token"]; eos.present()) {
-    result.end_tokens.push_back(AddedToken::read(eos, true).content);
-  }
+  const Field eos =
+      settings.has("eos_token") ? settings["eos_token"] : named_class.default_tokens["eos_token"];
+  if (eos.present()) result.end_tokens.push_back(AddedToken::read(eos, true).content);
   result.add_bos_token = optional_flag(settings["add_bos_token"]);
   result.add_eos_token = optional_flag(settings["add_eos_token"]);
   return result;

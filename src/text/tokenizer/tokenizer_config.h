@@ -7,6 +7,7 @@
 
 #include "text/tokenizer/added_token.h"
 #include "text/tokenizer/field.h"
+#include "text/tokenizer/tokenizer_class.h"
 
 namespace tenon::tokenization {
 
@@ -22,6 +23,7 @@ struct TokenizerConfig {
 };
 
 // `listed` is the added_tokens of tokenizer.json. Throws ModelError.
-TokenizerConfig read_tokenizer_config(const std::filesystem::path& folder, const Field& listed);
+TokenizerConfig read_tokenizer_config(const std::filesystem::path& folder, const TokenizerClass& named_class,
+                                      const Field& listed);
 
 }  // namespace tenon::tokenization

@@ -7,22 +7,6 @@
 #include <cstdint>
 
 namespace tenon::tokenization {
-namespace {
-
-bool is_continuation(char byte) { return (static_cast<uint8_t>(byte) & 0xC0) == 0x80; }
-
-bool within(char32_t code, char32_t first, char32_t last) { return code >= first && code <= last; }
-
-}  // namespace
-
-Character first_character(std::string_view text) {
-  const auto lead = static_cast<uint8_t>(text.front());
-  if (lead < 0x80) return {lead, 1};
-  const auto size = static_cast<size_t>(std::countl_one(lead));
-  char32_t code = lead & (0x7FU >> size);
-  for (size_t i = 1; i < size; ++i) code = (code << 6) | (static_cast<uint8_t>(text[i]) & 0x3FU);
-  return {code, size};
-}
 
 Character last_character(std::string_view text) {
   size_t start = text.size() - 1;
@@ -31,6 +15,7 @@ Character last_character(std::string_view text) {
 }
 
 void append_character(char32_t code, std::string& out) {
+  if (code < 0x80) return out.push_back(static_cast<char>(code));
   std::array<utf8proc_uint8_t, 4> bytes{};
   const auto size = utf8proc_encode_char(static_cast<utf8proc_int32_t>(code), bytes.data());
   out.append(reinterpret_cast<const char*>(bytes.data()), size);
@@ -64,9 +49,22 @@ size_t valid_prefix_size(std::string_view bytes) {
 }
 
 bool is_white_space(char32_t code) {
+  if (code <= 0x85) return code == ' ' || within(code, '\t', '\r') || code == 0x85;
   const auto category = utf8proc_category(static_cast<utf8proc_int32_t>(code));
-  return within(code, '\t', '\r') || code == 0x85 || category == UTF8PROC_CATEGORY_ZS ||
-         category == UTF8PROC_CATEGORY_ZL || category == UTF8PROC_CATEGORY_ZP;
+  return category == UTF8PROC_CATEGORY_ZS || category == UTF8PROC_CATEGORY_ZL ||
+         category == UTF8PROC_CATEGORY_ZP;
+}
+
+std::string_view without_leading_space(std::string_view text) {
+  while (!text.empty() && is_white_space(first_character(text).code))
+    text.remove_prefix(first_character(text).size);
+  return text;
+}
+
+std::string_view without_trailing_space(std::string_view text) {
+  while (!text.empty() && is_white_space(last_character(text).code))
+    text.remove_suffix(last_character(text).size);
+  return text;
 }
 
 bool is_word_character(char32_t code) {

@@ -1,6 +1,7 @@
 #include "text/tokenizer/vocabulary.h"
 
 #include <fmt/core.h>
+#include <algorithm>
 
 namespace tenon::tokenization {
 namespace {
@@ -25,7 +26,9 @@ Vocabulary::Vocabulary(std::deque<VocabEntry> entries, const Field& field) : ent
           fmt::format("gives the id {} to both {} and {}", entry.id, quote(other->name), quote(entry.name)));
     }
     by_id_[entry.id] = &entry;
-    if (!by_name_.emplace(entry.name, static_cast<TokenId>(entry.id)).second) {
+    longest_name_ = std::max(longest_name_, entry.name.size());
+    if (!by_name_.insert_or_assign(std::string_view(entry.name), static_cast<TokenId>(entry.id)).second &&
+        !field.is_array()) {
       field.fail(fmt::format("lists {} twice", quote(entry.name)));
     }
   }
@@ -34,6 +37,12 @@ Vocabulary::Vocabulary(std::deque<VocabEntry> entries, const Field& field) : ent
 std::optional<TokenId> Vocabulary::find(std::string_view name) const {
   const auto found = by_name_.find(name);
   return found == by_name_.end() ? std::nullopt : std::optional(found->second);
+}
+
+ByteIds Vocabulary::byte_ids() const {
+  ByteIds ids;
+  for (size_t byte = 0; byte < ids.size(); ++byte) ids[byte] = find(fmt::format("<0x{:02X}>", byte));
+  return ids;
 }
 
 std::optional<std::string_view> Vocabulary::name(TokenId id) const {

@@ -46,14 +46,16 @@ def assert_refused(folder, file, cause):
 
 BYTE_LEVEL = {"type": "ByteLevel"}
 ROBERTA = {"type": "RobertaProcessing", "cls": ["<s>", 1], "sep": ["</s>", 2]}
+WORD_PIECE = {"vocab": {"a": 0}, "continuing_subword_prefix": "##", "max_input_chars_per_word": 9}
 BAD_SPECS = [
     (["model"], MISSING, "model.type is missing"),
-    (
-        ["model"],
-        {"type": "Unigram", "vocab": [["a", -1.5]]},
-        'model.type is "Unigram", which is not supported',
-    ),
-    (["model", "type"], "WordPiece", '"WordPiece", which is not supported'),
+    (["model", "type"], "WordLevel", '"WordLevel", which is not supported'),
+    (["model", "type"], "Unigram", "model.vocab must list tokens with their scores"),
+    (["model"], {"vocab": [["a", -1.5], ["b"]]}, "model.vocab[1] must be a token and its score"),
+    (["model"], {"vocab": [["a", -1.5, 2]]}, "model.vocab[0] must be a token and its score"),
+    (["model"], {"vocab": [["a", -1.5]], "unk_id": 1}, "model.unk_id must be"),
+    (["model"], WORD_PIECE | {"unk_token": "?"}, 'model.unk_token is "?", which is not in the vocabulary'),
+    (["normalizer"], {"type": "Precompiled", "precompiled_charsmap": "CAAAAAAA"}, "SentencePiece's rules"),
     (["model", "dropout"], 0.1, "model.dropout is 0.1"),
     (["model", "end_of_word_suffix"], "</w>", 'model.end_of_word_suffix is "</w>"'),
     (["model", "continuing_subword_prefix"], "##", "model.continuing_subword_prefix"),
@@ -68,8 +70,8 @@ BAD_SPECS = [
     (["model", "merges"], ["a b", "a b c"], "model.merges[1] must be two tokens"),
     (["model", "merges"], [["a", "b"], ["a"]], "model.merges[1] must be two tokens"),
     (["added_tokens", 1, "content"], MISSING, "added_tokens[1].content is missing"),
-    (["normalizer", "normalizers", 1, "type"], "Precompiled", 'normalizers[1].type is "Precompiled"'),
-    (["pre_tokenizer"], {"type": "BertPreTokenizer"}, '"BertPreTokenizer", which is not supported'),
+    (["normalizer", "normalizers", 1, "type"], "ByteLevel", 'normalizers[1].type is "ByteLevel"'),
+    (["pre_tokenizer"], {"type": "UnicodeScripts"}, '"UnicodeScripts", which is not supported'),
     (["pre_tokenizer"], {"type": "Metaspace", "replacement": ""}, "replacement must be one character"),
     (["pre_tokenizer"], {"type": "Sequence", "pretokenizers": [BYTE_LEVEL] * 2}, "a second ByteLevel"),
     (["pre_tokenizer"], {"type": "Sequence", "pretokenizers": [split_on("a")] * 99}, "more than 32 steps"),

@@ -18,6 +18,16 @@ Json or_null(std::optional<TokenId> id) { return id ? Json(*id) : Json(); }
 
 Json answer(const Tokenizer& tokenizer, const Json& request) {
   const bool add_special_tokens = request.value("add_special_tokens", true);
+  if (request.contains("pair")) {
+    const auto ids_of = [&](int text) {
+      return tokenizer.encode(request["pair"][text].get<std::string>(), false);
+    };
+    const JoinedIds joined =
+        request["pair"].size() == 1 ? tokenizer.join(ids_of(0)) : tokenizer.join(ids_of(0), ids_of(1));
+    return {{"ids", joined.ids},
+            {"second_segment", joined.second_segment},
+            {"special", tokenizer.special_token_count(request["pair"].size() == 2)}};
+  }
   if (request.contains("text"))
     return tokenizer.encode(request["text"].get<std::string>(), add_special_tokens);
   if (request.contains("bytes")) {
