@@ -11,6 +11,8 @@
 
 namespace tenon {
 
+struct AdapterWeights;
+
 // How far a rank has come.
 struct RankProgress {
   uint64_t ops_done = 0;
@@ -41,6 +43,9 @@ class Backend : public WeightSink {
   // Puts an encoder's output in the encoder cache. Any thread may call it, even during a step that reads
   // other blocks.
   virtual void store_features(FeatureBlocks blocks, RowsView features) = 0;
+
+  // Puts an adapter in a slot. Any thread may call it, even during a step that reads other slots.
+  virtual void store_adapter(int slot, const AdapterWeights& weights) = 0;
 
   // Runs the program's body.
   virtual void run_body(const Step& step) = 0;

@@ -6,14 +6,24 @@
 #include <string_view>
 #include <tuple>
 #include <vector>
+#include "checkpoint/weight_source.h"
 
 namespace tenon {
 
-// A LoRA adapter's matrices, row-major and in the model's dtype.
-struct AdapterWeights {
+// One of a model's linear layers or tables, which a LoRA adapter may change.
+struct AdaptableLayer {
   // Names the vocabulary's product, whose weight may be the embedding's too.
   static constexpr std::string_view kHead = "lm_head";
 
+  std::string name;
+  StoredTensor weight;
+  int inputs = 0;  // of a table, its entries
+  int outputs = 0;
+  bool is_table = false;
+};
+
+// An adapter's matrices, row-major and in the model's dtype.
+struct AdapterWeights {
   struct Factors {
     int rank = 0;
     std::vector<std::byte> down;  // [rank][inputs], or for a table [entries][rank]
@@ -22,9 +32,7 @@ struct AdapterWeights {
     static auto fields(auto& self) { return std::tie(self.rank, self.down, self.up); }
   };
 
-  std::map<std::string, Factors> layers;  // as the model names them
-
-  static auto fields(auto& self) { return std::tie(self.layers); }
+  std::map<std::string, Factors> layers;  // by AdaptableLayer::name
 };
 
 }  // namespace tenon

@@ -38,6 +38,7 @@ std::set<fs::path> shards_of(const fs::path& index_path) {
 }
 
 std::set<fs::path> weight_files(const fs::path& folder) {
+  if (folder.extension() == ".safetensors" && !fs::is_directory(folder)) return {folder};
   // A broken link counts as present, so that the error names it.
   if (const std::optional<std::string> name = main_weights_file(files_in(folder)))
     return name->ends_with(".json") ? shards_of(folder / *name) : std::set{folder / *name};

@@ -43,7 +43,7 @@ struct FileTensor {
 // The safetensors files of a model's folder: model.safetensors, or the shards that an index names.
 class Safetensors final : public WeightSource {
  public:
-  // Reads and checks every header. Throws ModelError.
+  // Reads and checks every header. `folder` may also be one such file. Throws ModelError.
   explicit Safetensors(const std::filesystem::path& folder, std::vector<Alias> aliases = {},
                        std::span<const StackedTensor> stacked = {});
 

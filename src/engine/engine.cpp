@@ -4,8 +4,11 @@
 #include <mutex>
 #include <thread>
 
+#include <ranges>
+#include "backend/adapter_slots.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "engine/adapter.h"
 #include "engine/check_request.h"
 #include "engine/open_requests.h"
 #include "engine/runner.h"
@@ -57,6 +60,22 @@ const cpu::Kernels& checked_kernels(const Plan& plan, const EngineOptions& optio
   return kernels;
 }
 
+// Its arguments must outlive it.
+AdapterBase base_for_adapters(const std::filesystem::path& folder, const EngineOptions& options,
+                              const Model& model, const Plan& plan) {
+  if (!options.lora.enabled) return {};
+  std::map<std::string, AdaptableLayer> layers;
+  for (const Plan::Rank& rank : plan.ranks) add_adaptable_layers(rank.program, layers);
+  AdapterBase base{
+      .aliases = model.aliases, .dtype = plan.bounds.weight_type, .most_rank = options.lora.max_lora_rank};
+  std::ranges::move(layers | std::views::values, std::back_inserter(base.layers));
+  if (options.load_format != LoadFormat::kDummy)
+    base.open_weights = [folder, &options, &model, &plan] {
+      return open_weights(folder, options, model, plan);
+    };
+  return base;
+}
+
 // Null for an engine that has all of its ranks in this process.
 Job* job_of(const EngineOptions& options) { return options.hosts.size() > 1 ? Job::current() : nullptr; }
 
@@ -72,6 +91,8 @@ class Engine::Core {
         draft_(read_draft(options)),
         plan_(make_plan(model_, options, this_host(), draft_)),
         limits_(limits_of(model_, plan_, options)),
+        adapter_base_(base_for_adapters(folder, options_, model_, plan_)),
+        adapter_cache_(std::make_shared<AdapterCache>(options.lora.cached())),
         kernels_(checked_kernels(plan_, options)),
         runner_(make_runner(folder, hooks.on_loading)),
         watchdog_(
@@ -88,11 +109,15 @@ class Engine::Core {
   const EngineLimits& limits() const { return limits_; }
 
   std::shared_ptr<const Adapter> load_adapter(const std::filesystem::path& folder) const {
-    throw UsageError("the adapter in {} needs --enable-lora", folder.string());
+    if (!options_.lora.enabled) throw UsageError("the adapter in {} needs --enable-lora", folder.string());
+    return Adapter::load(folder, adapter_base_, adapter_cache_);
   }
 
   std::vector<RequestId> submit(std::vector<Request> requests) {
-    for (const Request& request : requests) check_request(request, limits_);
+    for (const Request& request : requests) {
+      TENON_ASSERT(!request.adapter || request.adapter->is_kept_in(*adapter_cache_));
+      check_request(request, limits_);
+    }
     std::vector<RequestId> ids;
     post([&](Mail& mail) {
       for (Request& request : requests) {
@@ -273,6 +298,8 @@ class Engine::Core {
   const std::optional<Model> draft_;
   Plan plan_;  // its report gains the kernels, before any other thread runs
   const EngineLimits limits_;
+  const AdapterBase adapter_base_;
+  const std::shared_ptr<AdapterCache> adapter_cache_;
   const cpu::Kernels& kernels_;
   Runner runner_;
   Watchdog watchdog_;

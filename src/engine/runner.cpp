@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "base/random.h"
+#include "engine/adapter.h"
 #include "engine/schedule/piece_uses.h"
 #include "graph/description.h"
 
@@ -81,13 +82,15 @@ Runner::Runner(const Model& model, const Plan& plan, const EngineOptions& option
                              options.enable_prefix_caching,
                              {plan.bounds.feature_blocks, plan.bounds.feature_block_rows, plan.pages,
                               plan.bounds.overrun > 0},
-                             plan.bounds.state_blocks},
+                             plan.bounds.state_blocks,
+                             plan.bounds.adapter_slots},
                   .chunked_prefill = options.enable_chunked_prefill,
                   .stages = plan.stages(),
                   .positions_per_token = positions_per_token(plan),
                   .short_rope_length = model.short_rope_length.value_or(std::numeric_limits<int>::max())}),
       masks_(std::max(2, plan.sampling_rank().layout.sampler_threads / 2), hooks_.wake) {
   if (plan.media) media_.emplace(*model.encoder, plan, options.media_pool_bytes, *ranks_, hooks_.wake);
+  if (plan.bounds.adapter_slots > 0) adapters_.emplace(*ranks_, hooks_.wake);
   if (options.speculation.method != SpeculationOptions::Method::kOff) {
     speculator_.emplace(plan, options.speculation, model.vocab_size, *ranks_, std::move(draft), kernels);
   }
@@ -109,7 +112,8 @@ void Runner::report() const {
                  .computed_tokens = computed_tokens_,
                  .encoded_pieces = encoded_pieces_,
                  .media_held = scheduler_.media_held(),
-                 .speculation = speculator_ ? speculator_->stats() : SpeculationStats()});
+                 .speculation = speculator_ ? speculator_->stats() : SpeculationStats(),
+                 .adapter_fills = adapter_fills_});
 }
 
 std::vector<RankProgress> Runner::progress() const {
@@ -130,9 +134,19 @@ void Runner::add(RequestId id, Request request) {
                     .siblings = request.siblings,
                     .may_resample = request.mask != nullptr};
   if (media_) sequence.pieces = piece_uses(request.media, *model_.encoder, sequence.root);
-  Active& active = active_[id] = Active{
-      std::move(request.params),     std::move(request.sink),      seed, length, std::move(request.media),
-      std::move(request.constraint), std::move(request.may_resume)};
+  // After the pieces are named, since no adapter changes what the encoder makes of them.
+  if (request.adapter) {
+    sequence.adapter = request.adapter->digest();
+    sequence.root = digest_of({bytes_of(sequence.root), "adapter", bytes_of(request.adapter->digest())});
+  }
+  Active& active = active_[id] = Active{std::move(request.params),
+                                        std::move(request.sink),
+                                        seed,
+                                        length,
+                                        std::move(request.media),
+                                        std::move(request.constraint),
+                                        std::move(request.may_resume),
+                                        std::move(request.adapter)};
   scheduler_.add(std::move(sequence));
   if (speculator_) speculator_->add(scheduler_.sequence(id), active.params, seed);
   if (!request.mask) return;
@@ -173,6 +187,7 @@ bool Runner::step() {
     if (const auto found = active_.find(id); found != active_.end() && !found->second.masking->is_busy)
       scheduler_.hold(id, false);
   }
+  if (adapters_) take_filled_slots();
   if (!media_ || take_turn_to_encode()) fill_pipeline();
   if (outstanding_.empty()) {
     encoder_lead_ = {};
@@ -231,6 +246,16 @@ void Runner::take_answers() {
   }
 }
 
+void Runner::take_filled_slots() {
+  for (const auto& [slot, failure] : adapters_->take_answers()) {
+    adapter_fills_ += failure.empty() ? 1 : 0;
+    if (const std::optional<RequestId> id = scheduler_.slots().answer(slot, failure.empty())) {
+      log::error("{}", failure);
+      finish(*id, {.finish = FinishReason::kError, .error = failure});
+    }
+  }
+}
+
 void Runner::fill_pipeline() {
   while (std::ssize(outstanding_) < plan_.stages() && start_step()) {
   }
@@ -253,6 +278,8 @@ void Runner::fill_pipeline() {
 bool Runner::start_step() {
   if (speculator_ && !speculator_->draft(scheduler_, outstanding_.empty())) return false;
   ScheduledStep next = scheduler_.schedule();
+  for (const auto [slot, id] : scheduler_.slots().take_orders())
+    adapters_->order(slot, active_.at(id).adapter);
   waits_for_encoder_ = next.waits_for_encoder;
   if (next.step.empty()) return false;
   for (const RequestId id : next.newcomers) active_.at(id).started = std::chrono::steady_clock::now();

@@ -4,6 +4,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "engine/adapter_queue.h"
 #include "engine/engine.h"
 #include "engine/mask_queue.h"
 #include "engine/media_queue.h"
@@ -52,6 +53,7 @@ class Runner {
     std::vector<PlacedMedia> media;
     Constraint constraint;
     std::function<bool()> may_resume;
+    std::shared_ptr<const Adapter> adapter;
     std::shared_ptr<MaskQueue::Job> masking;  // null without a mask
     int masked_tokens = 0;                    // those of its output that the mask has
     std::optional<std::chrono::steady_clock::time_point> started;
@@ -69,6 +71,7 @@ class Runner {
   bool take_turn_to_encode();
   void send_orders();
   void take_answers();
+  void take_filled_slots();
   void fill_pipeline();
   bool start_step();
   void add_samples(ScheduledStep& scheduled);
@@ -92,6 +95,7 @@ class Runner {
   Scheduler scheduler_;
   std::optional<Speculator> speculator_;
   std::optional<MediaQueue> media_;
+  std::optional<AdapterQueue> adapters_;
   bool waits_for_encoder_ = false;  // as the latest step did
   // How much longer than the steps the encoder's slices have lately had the ranks.
   std::chrono::steady_clock::duration encoder_lead_{};
@@ -100,6 +104,7 @@ class Runner {
   uint64_t steps_ = 0;
   uint64_t computed_tokens_ = 0;
   uint64_t encoded_pieces_ = 0;
+  uint64_t adapter_fills_ = 0;
 
   // For each logit row of the current step.
   std::vector<TokenId> tokens_;  // kNone after a rejected draft token, or if its mask was late

@@ -173,6 +173,34 @@ class Advisor {
     return if_it_fits(options, {{"--mm-encoder-tp-mode", "weights"}, "one encoder split among the ranks"});
   }
 
+  Advice fewer_adapters() const {
+    EngineOptions options = options_;
+    for (int& slots = options.lora.max_loras; options.lora.enabled && (slots /= 2) > 0;) {
+      if (Advice advice =
+              if_it_fits(options, {{"--max-loras", std::to_string(slots)}, "fewer adapters at once"}))
+        return advice;
+    }
+    return std::nullopt;
+  }
+
+  Advice smaller_adapter_cache() const {
+    if (!options_.lora.enabled || options_.lora.cached() == 1) return std::nullopt;
+    EngineOptions options = options_;
+    options.lora.max_cpu_loras = 1;
+    return if_it_fits(options,
+                      {{"--max-cpu-loras", "1"}, "adapters that are read again when they are needed"});
+  }
+
+  Advice lower_adapter_rank() const {
+    EngineOptions options = options_;
+    for (int& rank = options.lora.max_lora_rank; options.lora.enabled && (rank /= 2) >= kRankGroup;) {
+      if (Advice advice =
+              if_it_fits(options, {{"--max-lora-rank", std::to_string(rank)}, "smaller adapters"}))
+        return advice;
+    }
+    return std::nullopt;
+  }
+
   Advice no_draft() const {
     const bool has_head = options_.speculation.uses_head();
     if (planner_.draft() == nullptr && !has_head) return std::nullopt;
@@ -293,6 +321,9 @@ std::vector<Suggestion> suggest(const Planner& planner, const Attempt& attempt) 
   offer(advisor.smaller_encoder_cache());
   offer(advisor.split_encoder());
   offer(advisor.no_draft());
+  offer(advisor.fewer_adapters());
+  offer(advisor.smaller_adapter_cache());
+  offer(advisor.lower_adapter_rank());
   if (suggestions.size() == on_other_devices) offer(advisor.higher_and_shorter());
   // These come last, since they change the model's answers.
   offer(advisor.narrower_cache());

@@ -89,6 +89,14 @@ void check_media(const EngineOptions& options, const Model& model) {
   }
 }
 
+void check_lora(const LoraOptions& lora) {
+  constexpr int kMaxAdapters = 1 << 16;
+  if (!lora.enabled) return;
+  check_range("--max-loras", lora.max_loras, 1, kMaxAdapters);
+  check_range("--max-lora-rank", lora.max_lora_rank, 1, LoraOptions::kMostRank);
+  check_range("--max-cpu-loras", lora.max_cpu_loras, 1, kMaxAdapters);
+}
+
 void check_quantization(std::string_view flag, Quantization asked, Quantization stored) {
   if (asked == Quantization::kOff || asked == stored) return;
   if (stored != Quantization::kOff) {
@@ -108,6 +116,7 @@ void check_quantization(std::string_view flag, Quantization asked, Quantization 
 void check_options(const EngineOptions& options, const Model& model, const std::optional<Model>& draft) {
   check_quantization("--quantization", options.quantization, model.quantization);
   check_speculation(options, model, draft);
+  check_lora(options.lora);
   if (draft) {
     check_quantization("--speculative-config.quantization", options.speculation.quantization,
                        draft->quantization);

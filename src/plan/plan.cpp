@@ -48,14 +48,15 @@ std::vector<PlanReport::Rank> report_ranks(const Planner& planner, const Attempt
                      .stage = program.seat.stage,
                      .threads = rank.device.kind == Device::kCpu ? rank.threads : 0,
                      .budget_bytes = rank.budget_bytes,
-                     .weights_bytes = layout.weights_bytes,
+                     .weights_bytes = layout.weights_bytes + layout.adapter_bytes(),
                      .kv_cache_bytes = layout.cache_bytes,
                      .activation_bytes = layout.arena_bytes + layout.recent_hidden_bytes,
                      .encoder_cache_bytes = layout.encoder_cache_bytes,
                      .reserve_bytes = rank.reserve_bytes,
                      .total_bytes = rank.total_bytes(),
                      .live_activation_bytes = layout.live_bytes + layout.recent_hidden_bytes,
-                     .kv_bytes_per_token = token_bytes(layout)});
+                     .kv_bytes_per_token = token_bytes(layout),
+                     .adapter_bytes = layout.adapter_bytes()});
     if (rank.draft) add_draft(*rank.draft, ranks.back());
   }
   const std::vector<Range> shares = ranks_by_process(planner.options());
@@ -132,6 +133,12 @@ std::optional<PlanReport::State> report_state(const Attempt& attempt) {
   return state;
 }
 
+std::optional<PlanReport::Lora> report_lora(const LoraOptions& options, const Attempt& attempt) {
+  if (!options.enabled) return std::nullopt;
+  return PlanReport::Lora{options.max_loras, options.max_lora_rank, options.cached(),
+                          attempt.adapter_host_bytes};
+}
+
 bool has_fp8_inputs(const Planner& planner, const Attempt& attempt) {
   for (size_t rank = 0; rank < attempt.ranks.size(); ++rank) {
     const Program& program = planner.programs()[rank];
@@ -185,7 +192,8 @@ PlanReport report_on(const Planner& planner, const Attempt& attempt) {
           .network = network_of(planner.programs(), bounds, planner.options()),
           .speculation = report_speculation(planner, attempt),
           .fp8_inputs = has_fp8_inputs(planner, attempt),
-          .state = report_state(attempt)};
+          .state = report_state(attempt),
+          .lora = report_lora(planner.options().lora, attempt)};
 }
 
 std::shared_ptr<const Plan> plan_of_draft(const Planner& draft, const Attempt& attempt) {

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "backend/adapter_slots.h"
 #include "backend/gpu/sizing.h"
 #include "base/bytes.h"
 #include "checkpoint/quantized/column_cache.h"
@@ -90,6 +91,18 @@ std::string problem_with_types(const Bounds& bounds, const EngineOptions& option
       name_of(bounds.cache_type), name_of(bounds.weight_type));
 }
 
+// Beside those that are cached, one may be on its way to a slot. In a job it is also sent, received and
+// unpacked.
+uint64_t adapter_host_bytes(std::span<const Program> programs, const EngineOptions& options, DType type) {
+  if (!options.lora.enabled) return 0;
+  std::map<std::string, AdaptableLayer> layers;
+  for (const Program& program : programs) add_adaptable_layers(program, layers);
+  uint64_t elements = 0;
+  for (const auto& [name, layer] : layers) elements += layer.inputs + layer.outputs;
+  const int copies = options.lora.cached() + (options.hosts.size() > 1 ? 2 : 1);
+  return size_of(type) * elements * options.lora.max_lora_rank * copies;
+}
+
 Bounds on_device(Bounds bounds, Device device) {
   bounds.fp8_inputs &= device == Device::kCuda;
   bounds.activation_type = device == Device::kCpu ? DType::kF32 : bounds.weight_type;
@@ -146,6 +159,10 @@ Bounds Planner::bounds(int length, const std::optional<MediaRules>& media) const
   bounds.state_blocks = state_blocks(*programs_, bounds);
   // A step may stop at any of its draft tokens, or be asked for its first row again.
   if (options_.speculation.uses_head()) bounds.recent_hidden = options_.speculation.tokens + 2;
+  if (options_.lora.enabled) {
+    bounds.adapter_slots = options_.lora.max_loras;
+    bounds.adapter_rank = round_up(options_.lora.max_lora_rank, kRankGroup);
+  }
   // A draft model's cache follows the first group's table, which must then keep every block.
   if (draft_) bounds.cache_groups.front().window = 0;
   if (media) {
@@ -195,6 +212,8 @@ Attempt Planner::without_cache(int length, int pass_rows) const {
     if (device.kind == Device::kCpu) continue;
     attempt.host_bytes += kDriverHostBytes + gpu::host_bytes(program, attempt.ranks.back().layout);
   }
+  attempt.adapter_host_bytes = adapter_host_bytes(*programs_, options_, attempt.bounds.weight_type);
+  attempt.host_bytes += attempt.adapter_host_bytes;
   // The pool is idle while weights load, so transposing them takes its place.
   const bool transposes = model_->quantization == Quantization::kAwq ||
                           model_->quantization == Quantization::kGptq ||

@@ -30,8 +30,9 @@ struct Attempt {
   std::vector<Rank> ranks;
   std::optional<MediaRules> media;
   uint64_t host_bytes = 0;
-  int blocks = 0;  // of the pool
-  int pages = 0;   // of the cross cache
+  uint64_t adapter_host_bytes = 0;  // a part of that
+  int blocks = 0;                   // of the pool
+  int pages = 0;                    // of the cross cache
   int usable_blocks = 0;
   int64_t cache_tokens = 0;  // if it does not fit, how many there is room for
   std::string problem;       // a sentence; empty if it fits

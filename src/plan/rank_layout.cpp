@@ -5,6 +5,7 @@
 
 #include <array>
 #include <numeric>
+#include "backend/adapter_slots.h"
 #include "backend/gpu/fusion.h"
 #include "backend/gpu/sizing.h"
 #include "backend/host/sizing.h"
@@ -25,11 +26,12 @@ struct Sizing {
   decltype(&host::weight_bytes) weight_bytes;
   decltype(&host::scratch_bytes) scratch_bytes;
   decltype(&host::page_geometry) page_geometry;
+  decltype(&host::adapter_scratch_bytes) adapter_scratch_bytes;
 };
-constexpr Sizing kCpuSizing{host::kAlignment, host::row_stride, host::weight_bytes, host::scratch_bytes,
-                            host::page_geometry};
-constexpr Sizing kGpuSizing{gpu::kAlignment, gpu::row_stride, gpu::weight_bytes, gpu::scratch_bytes,
-                            gpu::page_geometry};
+constexpr Sizing kCpuSizing{host::kAlignment,    host::row_stride,    host::weight_bytes,
+                            host::scratch_bytes, host::page_geometry, host::adapter_scratch_bytes};
+constexpr Sizing kGpuSizing{gpu::kAlignment,    gpu::row_stride,    gpu::weight_bytes,
+                            gpu::scratch_bytes, gpu::page_geometry, gpu::adapter_scratch_bytes};
 
 // The sampler counts as one more op after a head.
 std::vector<Lifetime> tensor_lifetimes(const Program& program, const RankLayout& layout) {
@@ -116,6 +118,10 @@ void lay_out_arena(const Program& program, bool on_gpu, RankLayout& layout) {
     const int first = gpu::gets_fp8_from_norm(program, index, bounds) ? index - 1 : index;
     lifetimes.push_back({sizing.scratch_bytes(program, op, bounds),
                          describe(program, op).constants.empty() ? Range{first, index + 1} : always});
+    if (!layout.adapts(index)) continue;
+    size_t& bytes = lifetimes.back().bytes;
+    layout.adapted[index].scratch = round_up(bytes, sizing.alignment);
+    bytes = layout.adapted[index].scratch + sizing.adapter_scratch_bytes(program, op, bounds);
   }
   const size_t first_page = lifetimes.size();
   std::ranges::copy(page_lifetimes(program, layout), std::back_inserter(lifetimes));
@@ -140,6 +146,7 @@ void lay_out_arena(const Program& program, bool on_gpu, RankLayout& layout) {
   for (size_t i = 0; i < program.tensors.size(); ++i) layout.tensors[i].offset = arena.offsets[i];
   const auto scratch = std::span(arena.offsets).subspan(program.tensors.size(), program.ops.size());
   layout.scratch.assign(scratch.begin(), scratch.end());
+  for (size_t i = 0; i < layout.adapted.size(); ++i) layout.adapted[i].scratch += scratch[i];
   for (size_t i = 0; i < layout.caches.size(); ++i) layout.caches[i].offset = arena.offsets[first_page + i];
   layout.tables_offset = arena.offsets[tables];
   layout.counters_offset = arena.offsets[counters];
@@ -219,6 +226,7 @@ RankLayout lay_out_rank(const Program& program, const Bounds& bounds, Device dev
   if (program.logits != kNone) layout.sampler_threads = std::min(threads, bounds.logit_rows);
   layout.staging_bytes = round_up(host::staging_bytes(program), 2 * host::kAlignment);
   layout.staging_threads = std::min(threads, kMaxStagingThreads);
+  lay_out_adapters(program, layout);
   lay_out_arena(program, on_gpu, layout);
   if (!on_gpu) stage_in_arena(layout);
   layout.hidden_row_bytes = size_of(bounds.activation_type) * sizing.row_stride(program.hidden_width);

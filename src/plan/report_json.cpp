@@ -24,6 +24,7 @@ Json json_of(const PlanReport::Rank& rank) {
   json["kv_bytes_per_token"] = rank.kv_bytes_per_token;
   json["process"] = rank.process;
   json["draft_bytes"] = rank.draft_bytes;
+  json["adapter_bytes"] = rank.adapter_bytes;
   return json;
 }
 
@@ -71,6 +72,15 @@ Json json_of(const PlanReport::Speculation& speculation) {
   json["method"] = speculation.method;
   json["num_speculative_tokens"] = speculation.tokens;
   json["draft"] = speculation.weights_bytes > 0 ? draft : Json();
+  return json;
+}
+
+Json json_of(const PlanReport::Lora& lora) {
+  Json json;
+  json["max_loras"] = lora.max_loras;
+  json["max_lora_rank"] = lora.max_lora_rank;
+  json["max_cpu_loras"] = lora.max_cpu_loras;
+  json["host_bytes"] = lora.host_bytes;
   return json;
 }
 
@@ -123,6 +133,7 @@ std::string plan_as_json(const PlanReport& report) {
   json["ranks"] = json_of(report.ranks);
   json["media"] = report.media ? json_of(*report.media) : Json();
   json["speculation"] = report.speculation ? json_of(*report.speculation) : Json();
+  json["lora"] = report.lora ? json_of(*report.lora) : Json();
   json["traffic_per_token"] = json_of(report.traffic);
   json["hosts"] = report.hosts;
   json["network_per_token"] = report.network ? json_of(*report.network) : Json();

@@ -285,6 +285,13 @@ std::string speculation_in_words(const PlanReport& report) {
       size_of(speculation.activation_bytes));
 }
 
+std::string adapters_in_words(const PlanReport& report, const PlanReport::Lora& lora) {
+  return fmt::format("{} of rank up to {}, in up to {} of a rank's weights; the host keeps {} in {}",
+                     counted(lora.max_loras, "slot"), lora.max_lora_rank,
+                     size_of(std::ranges::max(report.ranks, {}, &Rank::adapter_bytes).adapter_bytes),
+                     counted(lora.max_cpu_loras, "adapter"), size_of(lora.host_bytes));
+}
+
 std::string traffic_in_words(const PlanReport& report) {
   const PlanReport::Traffic& traffic = report.traffic;
   std::string bytes = fmt::format("{} a token between ranks", size_of(traffic.bytes));
@@ -319,6 +326,7 @@ std::string facts(const PlanReport& report) {
   }
   text += paragraph("  Steps", kIndent, "up to " + counted(report.max_num_batched_tokens, "token"));
   if (report.speculation) text += paragraph("  Drafts", kIndent, speculation_in_words(report));
+  if (report.lora) text += paragraph("  Adapters", kIndent, adapters_in_words(report, *report.lora));
   text += paragraph("  Host", kIndent, fmt::format("up to {} outside the ranks", size_of(report.host_bytes)));
   if (report.traffic.bytes > 0) text += paragraph("  Traffic", kIndent, traffic_in_words(report));
   if (report.network) text += paragraph("  Network", kIndent, network_in_words(*report.network));

@@ -89,6 +89,7 @@ Model with_draft_head(Model model, const std::filesystem::path& folder, const En
 EngineOptions options_of_draft(EngineOptions options) {
   options.quantization = options.speculation.quantization;
   options.speculation = {};
+  options.lora = {};
   options.kernel_tuning_seconds *= kDraftShareOfTuning;
   options.tensor_parallel_size = 1;
   options.pipeline_parallel_size = 1;

@@ -21,10 +21,11 @@ namespace {
 // above.
 constexpr double kAllowedError = 16;
 
-std::vector<float> logits_of(Ranks& ranks) {
+std::vector<float> logits_of(Ranks& ranks, const Plan& plan) {
   std::vector<float> all;
-  run_tiny_model(ranks,
-                 [&](std::span<const float> logits) { all.insert(all.end(), logits.begin(), logits.end()); });
+  run_tiny_model(
+      ranks, [&](std::span<const float> logits) { all.insert(all.end(), logits.begin(), logits.end()); },
+      &plan);
   return all;
 }
 
@@ -59,11 +60,11 @@ bool samples_like_host(Ranks& ranks, const cpu::Kernels& kernels) {
 
 // Relative to the size of the reference's logits.
 double error_of(Ranks& ranks, const EngineOptions& gpus, const WeightFormat& format, bool is_recurrent) {
-  const std::vector<float> found = logits_of(ranks);
-  const Plan on_cpu =
-      plan_tiny_model({.dtype = gpus.dtype, .kv_cache_dtype = gpus.kv_cache_dtype}, format, is_recurrent);
+  const Plan on_cpu = plan_tiny_model(
+      {.dtype = gpus.dtype, .kv_cache_dtype = gpus.kv_cache_dtype, .lora = gpus.lora}, format, is_recurrent);
   HostRanks reference(on_cpu, DummyWeights(0), nullptr);
-  const std::vector<float> expected = logits_of(reference);
+  const std::vector<float> expected = logits_of(reference, on_cpu);
+  const std::vector<float> found = logits_of(ranks, on_cpu);
 
   double error = 0;
   double size = 0;
@@ -99,6 +100,7 @@ void check_gpus(const Plan& plan, const EngineOptions& options, const cpu::Kerne
                               .enforce_eager = options.enforce_eager,
                               .kernel_tuning_seconds = 0,
                               .device_memory = {kGiB},
+                              .lora = {options.lora.enabled},
                               .tensor_parallel_size = static_cast<int>(gpus.size())};
   const bool is_recurrent = plan.bounds.state_blocks > 0;
   for (const WeightFormat& format : kinds_of_format(plan)) {

@@ -118,20 +118,24 @@ void GpuRanks::capture_graphs() {
   };
   for (const bool media : {false, true}) {
     if (media && !writer_.has_cross_attention()) continue;
-    for (const int rows : decode_buckets_) capture({rows, media, false});
-    for (const int rows : mixed_buckets_) capture({rows, media, true});
+    for (const bool adapters : {false, true}) {
+      if (adapters && bounds.adapter_slots == 0) continue;
+      for (const int rows : decode_buckets_) capture({rows, media, false, false, adapters});
+      for (const int rows : mixed_buckets_) capture({rows, media, true, false, adapters});
+    }
   }
   if (bounds.recent_hidden == 0) return;
   for (const int rows : decode_buckets_) capture({.rows = rows, .drafts = true});
 }
 
 gpu::Bucket GpuRanks::bucket_of(const Step& step) const {
-  if (step.fill.page != kNone) return {};
+  const bool adapters = step.has_adapters();
+  if (step.fill.page != kNone) return {.adapters = adapters};
   const bool mixed = step.rows.size() != step.logit_rows.size() || !gpu::has_lone_rows(step, plan_.bounds);
   const std::vector<int>& buckets = mixed ? mixed_buckets_ : decode_buckets_;
   const auto rows = std::ranges::lower_bound(buckets, std::ssize(step.rows));
-  if (rows == buckets.end() || (mixed && step.drafts)) return {.drafts = step.drafts};
-  return {*rows, !step.masks.empty(), mixed, step.drafts};
+  if (rows == buckets.end() || (mixed && step.drafts)) return {.drafts = step.drafts, .adapters = adapters};
+  return {*rows, !step.masks.empty(), mixed, step.drafts, adapters};
 }
 
 void GpuRanks::start(const Step& step) {
@@ -210,6 +214,12 @@ void GpuRanks::fetch_logits(const Step& step, Range chunk, const UseLogits& use)
 
 void GpuRanks::store_features(FeatureBlocks blocks, RowsView features) const {
   for (const gpu::Rank* rank : feature_readers_) rank->store_features(blocks, features);
+}
+
+void GpuRanks::store_adapter(int slot, const AdapterWeights& weights) {
+  for (const gpu::Stage& stage : stages_) {
+    for (const gpu::Rank& rank : stage.ranks()) rank.store_adapter(slot, weights);
+  }
 }
 
 void GpuRanks::encode(std::span<const EncoderPass> passes, const Stage::UseFeatures& use) {

@@ -80,6 +80,10 @@ bool HostRanks::encode_slice(std::span<const EncoderPass> passes) {
   return encoding_stage().encode_slice(passes, store);
 }
 
+void HostRanks::store_adapter(int slot, const AdapterWeights& weights) {
+  for (Stage& stage : stages_) stage.store_adapter(slot, weights);
+}
+
 std::vector<RankProgress> HostRanks::progress() const {
   std::vector<RankProgress> ranks;
   for (const Stage& stage : stages_) stage.append_progress(ranks);

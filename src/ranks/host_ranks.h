@@ -28,6 +28,7 @@ class HostRanks final : public Ranks {
   bool encodes_in_slices() const override { return !encoder_; }
   bool encode_slice(std::span<const EncoderPass> passes) override;
   void drop_slices() override { encoding_stage().rewind_encoder(); }
+  void store_adapter(int slot, const AdapterWeights& weights) override;
   std::vector<RankProgress> progress() const override;
   SamplerRoom sampler_room() override;
 

@@ -67,6 +67,9 @@ class Ranks {
   // Gives up the passes whose slices are under way.
   virtual void drop_slices() {}
 
+  // Puts an adapter in a slot of every rank. Another thread may do this while steps use the other slots.
+  virtual void store_adapter(int /*slot*/, const AdapterWeights& /*weights*/) {}
+
   // For each of the plan's ranks. Any thread may ask.
   virtual std::vector<RankProgress> progress() const = 0;
 

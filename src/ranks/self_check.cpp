@@ -4,10 +4,12 @@
 #include <bit>
 #include <numeric>
 
+#include "backend/adapter_slots.h"
 #include "backend/host/sizing.h"
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/log.h"
+#include "base/random.h"
 #include "checkpoint/dummy_weights.h"
 #include "nn/attention.h"
 #include "nn/delta_rule.h"
@@ -63,14 +65,40 @@ Tensor tiny_forward(const Scope& root, bool is_recurrent) {
   return logits(tokens, logit_rows(root, out));
 }
 
+// It has ranks of one group and of two, and leaves a part of some products alone.
+AdapterWeights tiny_adapter(const Plan& plan) {
+  const DType type = plan.bounds.weight_type;
+  uint64_t drawn = 0;
+  const auto random_matrix = [&](int elements) {
+    std::vector<std::byte> matrix(size_of(type) * elements);
+    for (int i = 0; i < elements; ++i)
+      store_element(type, matrix.data(), i,
+                    static_cast<float>(random_at(0, drawn++) % 1024) / 8192 - 0.0625F);
+    return matrix;
+  };
+  std::map<std::string, AdaptableLayer> layers;
+  for (const Plan::Rank& rank : plan.ranks) add_adaptable_layers(rank.program, layers);
+  AdapterWeights weights;
+  for (const auto& [name, layer] : layers) {
+    if (name.ends_with("k_proj") || name == "router" || name == "topics") continue;
+    const int rank = weights.layers.size() % 2 == 0 ? 3 : 10;
+    weights.layers[name] = {rank, random_matrix(rank * layer.inputs), random_matrix(rank * layer.outputs)};
+  }
+  return weights;
+}
+
 std::vector<uint32_t> logit_bits(const Plan& plan, const cpu::Kernels* kernels) {
   HostRanks ranks(plan, DummyWeights(0), kernels);
   std::vector<uint32_t> bits;
-  run_tiny_model(ranks, [&](std::span<const float> logits) {
-    for (const float logit : logits) bits.push_back(std::bit_cast<uint32_t>(logit));
-    bits.push_back(static_cast<uint32_t>(
-        kernels != nullptr ? kernels->argmax(logits) : std::ranges::max_element(logits) - logits.begin()));
-  });
+  run_tiny_model(
+      ranks,
+      [&](std::span<const float> logits) {
+        for (const float logit : logits) bits.push_back(std::bit_cast<uint32_t>(logit));
+        bits.push_back(static_cast<uint32_t>(kernels != nullptr
+                                                 ? kernels->argmax(logits)
+                                                 : std::ranges::max_element(logits) - logits.begin()));
+      },
+      &plan);
   return bits;
 }
 
@@ -122,15 +150,20 @@ Step tiny_step(Range positions) {
   return step;
 }
 
-void run_tiny_model(Ranks& ranks, const std::function<void(std::span<const float> logits)>& use) {
-  int position = 0;
-  for (const int rows : kStepRows) {
-    const Step step = tiny_step({position, position + rows});
-    position += rows;
-    ranks.start(step);
-    ranks.finish([&](RowsView chunk, Range /*rows*/) {
-      for (int row = 0; row < chunk.rows; ++row) use(chunk[row]);
-    });
+void run_tiny_model(Ranks& ranks, const std::function<void(std::span<const float> logits)>& use,
+                    const Plan* adapted) {
+  for (int slot = kNone; slot < (adapted != nullptr ? adapted->bounds.adapter_slots : 0); ++slot) {
+    if (slot != kNone) ranks.store_adapter(slot, tiny_adapter(*adapted));
+    int position = 0;
+    for (const int rows : kStepRows) {
+      Step step = tiny_step({position, position + rows});
+      step.sequences.front().adapter = slot;
+      position += rows;
+      ranks.start(step);
+      ranks.finish([&](RowsView chunk, Range /*rows*/) {
+        for (int row = 0; row < chunk.rows; ++row) use(chunk[row]);
+      });
+    }
   }
 }
 
@@ -141,8 +174,9 @@ bool matches_reference(const cpu::Kernels& kernels, const Bounds& bounds, const 
     exact.weight_type = DType::kF32;
     if (!matches_reference(kernels, exact, format)) return false;
   }
-  const Plan plan = plan_tiny_model({.dtype = bounds.weight_type, .kv_cache_dtype = bounds.cache_type},
-                                    format, bounds.state_blocks > 0);
+  const Plan plan = plan_tiny_model(
+      {.dtype = bounds.weight_type, .kv_cache_dtype = bounds.cache_type, .lora = {bounds.adapter_slots > 0}},
+      format, bounds.state_blocks > 0);
   return logit_bits(plan, &kernels) == logit_bits(plan, nullptr);
 }
 

@@ -13,7 +13,9 @@ std::vector<WeightFormat> kinds_of_format(const Plan& plan);
 Plan plan_tiny_model(EngineOptions options, const WeightFormat& format = {}, bool is_recurrent = false);
 // Its step for some positions of one sequence, with logits for each.
 Step tiny_step(Range positions);
-void run_tiny_model(Ranks& ranks, const std::function<void(std::span<const float> logits)>& use);
+// If `adapted`, which is the ranks' plan, has a slot, they then do it again with an adapter.
+void run_tiny_model(Ranks& ranks, const std::function<void(std::span<const float> logits)>& use,
+                    const Plan* adapted = nullptr);
 
 // Whether `kernels` give the reference's bits on a tiny model with these types.
 bool matches_reference(const cpu::Kernels& kernels, const Bounds& bounds, const WeightFormat& format = {});

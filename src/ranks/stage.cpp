@@ -69,6 +69,10 @@ void Stage::store_features(FeatureBlocks blocks, RowsView features) {
   for (const std::unique_ptr<Backend>& backend : backends_) backend->store_features(blocks, features);
 }
 
+void Stage::store_adapter(int slot, const AdapterWeights& weights) {
+  for (const std::unique_ptr<Backend>& backend : backends_) backend->store_adapter(slot, weights);
+}
+
 void Stage::run_body(const Step& step) {
   const std::lock_guard lock(turn_);
   place_caller();

@@ -40,6 +40,7 @@ class Stage {
     for (EncoderCursor& cursor : cursors_) cursor.rewind();
   }
   void store_features(FeatureBlocks blocks, RowsView features);
+  void store_adapter(int slot, const AdapterWeights& weights);
 
   void run_body(const Step& step);
   RowsView run_head(const Step& step, Range chunk);

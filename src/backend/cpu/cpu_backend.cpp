@@ -1,6 +1,7 @@
 #include "backend/cpu/cpu_backend.h"
 
 #include <cstring>
+#include <numeric>
 #include "backend/cpu/panels.h"
 #include "backend/cpu/quantized_panels.h"
 
@@ -76,12 +77,41 @@ void CpuBackend::prepare_inputs(const LinearOperands& operands) {
   }
 }
 
+// Rows that share an adapter read its `down` together, wherever they are in the step.
+void CpuBackend::prepare_with_adapters(const LinearOperands& operands) {
+  const int* slots = operands.adapters.slots;
+  by_slot_.resize(operands.out.rows);
+  std::iota(by_slot_.begin(), by_slot_.end(), 0);
+  std::ranges::sort(by_slot_, {}, [slots](int row) { return std::pair(slots[row], row); });
+  slot_tiles_.clear();
+  for (int i = 0; i < operands.out.rows; ++i) {
+    if (i == 0 || slot_tiles_.back().size() == cpu::kTileRows || slots[by_slot_[i]] != slots[by_slot_[i - 1]])
+      slot_tiles_.push_back({i, i});
+    ++slot_tiles_.back().end;
+  }
+  pool_.run(static_cast<int>(slot_tiles_.size()), [&](int task, int /*thread*/) {
+    const std::span rows = std::span(by_slot_).subspan(slot_tiles_[task].begin, slot_tiles_[task].size());
+    for (const int row : rows) {
+      if (host::rounds_inputs({}, operands.adapters.type)) kernels_.round_inputs(operands, {row, row + 1});
+      if (operands.weight.format.has_integer_products()) kernels_.quantize_inputs(operands, {row, row + 1});
+    }
+    kernels_.adapt_down(operands, rows);
+  });
+}
+
 void CpuBackend::linear(const LinearOperands& operands) {
-  const int parts = operands.weight.rounds_inputs() ? ceil_div(operands.out.rows, host::kMostRoundedRows) : 1;
+  const bool is_adapted = operands.adapters.slots != nullptr;
+  const int parts =
+      is_adapted || operands.weight.rounds_inputs() ? ceil_div(operands.out.rows, host::kMostRoundedRows) : 1;
   for (int part = 0; part < parts; ++part) {
     LinearOperands some = operands.slice(share_of(operands.out.rows, parts, part));
     some.rounded = operands.rounded;
-    prepare_inputs(some);
+    if (is_adapted) {
+      some.adapt = kernels_.adapt_up;
+      prepare_with_adapters(some);
+    } else {
+      prepare_inputs(some);
+    }
     const cpu::ProductTasks tasks(kernels_, some, pool_.size());
     pool_.run(tasks.size(), [&](int task, int /*thread*/) { tasks.run(task); });
   }

@@ -33,6 +33,7 @@ class CpuBackend final : public HostBackend {
   template <typename Function>
   void for_row_ranges(int rows, int least_rows, const Function& function);
   void prepare_inputs(const LinearOperands& operands);
+  void prepare_with_adapters(const LinearOperands& operands);
   void group_inputs(const ExpertOperands& operands);
 
   const cpu::Kernels& kernels_;
@@ -41,6 +42,9 @@ class CpuBackend final : public HostBackend {
   // For each expert that has rows: its product, and where its tasks end.
   std::vector<cpu::ProductTasks> products_;
   std::vector<int> task_ends_;
+  // An adapted product's rows in the order of their slots, and tiles of those.
+  std::vector<int> by_slot_;
+  std::vector<Range> slot_tiles_;
 };
 
 }  // namespace tenon

@@ -46,6 +46,7 @@ namespace {
 #include "backend/cpu/simd/linear.inl"
 #include "backend/cpu/simd/quantize_inputs.inl"
 
+#include "backend/cpu/simd/adapters.inl"
 #include "backend/cpu/simd/quantized_linear.inl"
 
 #include "backend/cpu/simd/widened_linear.inl"
@@ -63,6 +64,8 @@ constexpr Kernels kKernels{
     .linear = linear<kPairs>,
     .quantize_inputs = quantize_inputs,
     .quantized_linear = quantized_linear<kNativeDot>,
+    .adapt_down = adapt_down<kPairs>,
+    .adapt_up = adapt_up<kPairs>,
     .norm = norm,
     .elementwise = elementwise,
     .mix_experts = mix_experts,

@@ -50,6 +50,12 @@ struct Kernels {
   // For quantized weights. Integers need the first to have filled LinearOperands::blocks.
   void (*quantize_inputs)(const LinearOperands&, Range rows) = nullptr;
   void (*quantized_linear)(const LinearOperands&, const LinearTask&) = nullptr;
+
+  // Adapters. The first fills AdapterOperands::low for up to a tile of rows that have the same slot or none,
+  // once their inputs are rounded. The second is for LinearOperands::adapt.
+  void (*adapt_down)(const LinearOperands&, std::span<const int> rows) = nullptr;
+  decltype(LinearOperands::adapt) adapt_up = nullptr;
+
   void (*norm)(const NormOperands&, Range rows) = nullptr;
   void (*elementwise)(const ElementwiseOperands&, Range rows) = nullptr;
   void (*mix_experts)(const MixOperands&, Range rows) = nullptr;

@@ -42,6 +42,7 @@ Status prepare_rows();
 Status prepare_routing();
 Status prepare_delta_rule();
 Status prepare_moves();
+Status prepare_adapters();
 Status prepare_sample();
 Status prepare_checks();
 

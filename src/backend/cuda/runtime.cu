@@ -55,12 +55,12 @@ class VendorRuntime final : public Runtime {
                   "FuncSetAttribute");
       }
     }
-    prepared_[device] =
-        succeeded(first_failure({prepare_linear(target), prepare_quantized_linear(target),
-                                 card.has_fp8 ? prepare_fp8_linear(target) : kSuccess,
-                                 prepare_attention(target), prepare_rows(), prepare_routing(),
-                                 prepare_delta_rule(), prepare_moves(), prepare_sample(), prepare_checks()}),
-                  "FuncSetAttribute");
+    prepared_[device] = succeeded(
+        first_failure({prepare_linear(target), prepare_quantized_linear(target),
+                       card.has_fp8 ? prepare_fp8_linear(target) : kSuccess, prepare_attention(target),
+                       prepare_rows(), prepare_routing(), prepare_delta_rule(), prepare_moves(),
+                       prepare_adapters(), prepare_sample(), prepare_checks()}),
+        "FuncSetAttribute");
   }
 
   Variants variants(int device, const Linear& op) override { return variants_of(targets_[device], op); }

@@ -4,6 +4,7 @@
 #include <bit>
 #include <limits>
 
+#include "backend/adapter_slots.h"
 #include "backend/gpu/fusion.h"
 #include "backend/gpu/sizing.h"
 #include "base/bytes.h"
@@ -203,6 +204,30 @@ void Rank::store_features(FeatureBlocks blocks, RowsView features) const {
   feed_.finish();
 }
 
+void Rank::store_adapter(int slot, const AdapterWeights& weights) const {
+  const auto send = [&](size_t offset, std::span<const std::byte> bytes) {
+    feed_.transfer(memory_ + layout_.slot_offset(slot) + offset, bytes.data(), bytes.size());
+    feed_.finish();
+  };
+  const std::vector<AdapterEntry> entries =
+      fill_slot(program_, layout_, weights, kRankGroup,
+                [&](const SlotMatrix& matrix) { send(matrix.offset, matrix.rows); });
+  send(0, std::as_bytes(std::span(entries)));
+}
+
+Adapters Rank::adapters(int op, TensorId out, int first_row) const {
+  const tenon::Rows kind = program_.tensors[out].rows;
+  const int* slots = kind == tenon::Rows::kLogits      ? table(tables_->logit_slots) + chunk_.begin
+                     : kind == tenon::Rows::kWithMedia ? table(tables_->media_slots)
+                                                       : table(tables_->slots);
+  return {slots + first_row,
+          memory_ + layout_.slot_offset(0),
+          static_cast<int64_t>(layout_.slot_bytes),
+          op,
+          layout_.adapted[op].parts,
+          layout_.bounds.adapter_rank};
+}
+
 void Rank::queue(int op) const {
   std::visit(
       [&]<typename Specific>(const Specific& specific) {
@@ -215,14 +240,23 @@ void Rank::queue(int op) const {
       program_.ops[op]);
 }
 
-void Rank::queue(const op::Embed& op, int /*index*/) const {
+void Rank::queue(const op::Embed& op, int index) const {
   // A replica of an encoder has the whole table, whatever its seat.
   const Range own = op.entries[op.entries.size() == 1 ? 0 : program_.seat.rank];
   const FloatRows features = op.key == op::Embed::Key::kToken ? cached_features(0) : FloatRows{};
-  compute_.launch(Embed{
-      type_, keys_of(op), live_rows(op.out), matrix(op.table), own.begin, own.end,
-      op.scale_in(layout_.bounds.weight_type), features, tensor(op.out),
-      op.factors != kNone ? reinterpret_cast<const float*>(table(tables_->lists[op.factors])) : nullptr});
+  const Embed operands{
+      type_,
+      keys_of(op),
+      live_rows(op.out),
+      matrix(op.table),
+      own.begin,
+      own.end,
+      op.scale_in(layout_.bounds.weight_type),
+      features,
+      tensor(op.out),
+      op.factors != kNone ? reinterpret_cast<const float*>(table(tables_->lists[op.factors])) : nullptr};
+  compute_.launch(operands);
+  if (is_adapted(index)) compute_.launch(AdaptEmbed{adapters(index, op.out, 0), operands});
 }
 
 void Rank::queue(const op::AddFeatures& op, int /*index*/) const {
@@ -348,8 +382,37 @@ void Rank::queue_in_order(Linear operands, WeightId weight, int op) const {
 
 void Rank::queue(const op::Linear& op, int index) const { queue_product(index, {0, live_rows(op.out)}); }
 
+// The product leaves its bare sums, so that every kernel for it serves, and a row without an adapter keeps
+// its bits.
+void Rank::queue_adapted(int index, Range rows) const {
+  const auto& op = std::get<op::Linear>(program_.ops[index]);
+  const Adapters own = adapters(index, op.out, rows.begin);
+  const Rows low{reinterpret_cast<Half*>(arena_ + layout_.adapted[index].scratch),
+                 AdapterParts::kMost * own.most_rank};
+  Linear bare = product(index, rows);
+  compute_.launch(AdaptDown{type_, own, bare.in, bare.rows, bare.weight.inputs, low});
+
+  Linear rest = bare;
+  rest.fp8 = {};
+  rest.channel_scales = nullptr;
+  bare.gated = false;
+  bare.bias = nullptr;
+  bare.activation = Activation::kIdentity;
+  bare.scale = 1;
+  bare.residual = bare.out = {};
+  if (bare.logits.data == nullptr)
+    bare.logits = {reinterpret_cast<float*>(low.row(bare.rows)), bare.weight.channels};
+  queue_in_order(bare, op.weight, index);
+  compute_.launch(AdaptUp{own, low, bare.logits, rest});
+}
+
 void Rank::queue_product(int op, Range rows) const {
-  queue_in_order(product(op, rows), std::get<op::Linear>(program_.ops[op]).weight, op);
+  if (!is_adapted(op)) {
+    queue_in_order(product(op, rows), std::get<op::Linear>(program_.ops[op]).weight, op);
+    return;
+  }
+  const int parts = ceil_div(rows.size(), kMostAdaptedRows);
+  for (int part = 0; part < parts; ++part) queue_adapted(op, share_of(rows.size(), parts, part) + rows.begin);
 }
 
 Route Rank::route(int index, int tokens) const {

@@ -6,6 +6,7 @@
 #include "backend/gpu/resources.h"
 #include "backend/gpu/tables.h"
 #include "base/view.h"
+#include "checkpoint/adapter_weights.h"
 
 namespace tenon::gpu {
 
@@ -79,6 +80,9 @@ class Rank {
   void fetch_features(FeatureBlocks blocks, const Rank& encoder, Range rows) const;
   void finish_fetching() const { feed_.finish(); }
 
+  // Any thread may call it, even during a step that reads other slots. Blocks.
+  void store_adapter(int slot, const AdapterWeights& weights) const;
+
   Program::Pass pass() const { return program_.pass(tables_->bucket.drafts); }
   int live_rows(TensorId id) const;
   int step_rows() const { return tables_->step_rows; }
@@ -122,6 +126,9 @@ class Rank {
   int* counters() const { return reinterpret_cast<int*>(arena_ + layout_.counters_offset); }
   Linear product_of(const OneOf<op::Linear, op::ExpertLinear> auto& op, Range rows) const;
   void queue_in_order(Linear operands, WeightId weight, int op) const;
+  bool is_adapted(int op) const { return tables_->bucket.adapters && layout_.adapts(op); }
+  Adapters adapters(int op, TensorId out, int first_row) const;
+  void queue_adapted(int index, Range rows) const;
   Fp8Rows fp8_rows(int op, int first_row) const;
   CacheWrite cache_write(int index) const;
   bool writes_cache(int op) const;
@@ -138,7 +145,7 @@ class Rank {
   Pinned timed_out_;
   Lane compute_;
   Lane side_;
-  Lane feed_;  // of the encoder cache
+  Lane feed_;  // of the encoder cache and the adapters' slots
 
   const Tables* tables_ = nullptr;
   Range chunk_;

@@ -9,7 +9,7 @@
 namespace tenon::gpu {
 
 // Raised with every change to this file or to operands.h.
-constexpr int kInterfaceVersion = 9;
+constexpr int kInterfaceVersion = 10;
 
 // The first with tensor cores that ldmatrix can feed.
 constexpr int kLeastCapability = 75;
@@ -65,7 +65,7 @@ struct Variants {
 #define TENON_GPU_OPS(X) \
   X(Linear) X(Norm) X(Elementwise) X(PoolRows) X(Embed) X(Add) X(Pick) X(Reorder) X(Convert) X(RopeAngles) \
   X(Route) X(MixExperts) X(CacheWrite) X(Attention) X(AdjustLogits) X(Sample) X(CarryTokens) X(Copy) \
-  X(DeltaRule) X(AddFeatures) X(SpreadLogits) X(Noise) X(Digest)
+  X(DeltaRule) X(AddFeatures) X(SpreadLogits) X(Noise) X(Digest) X(AdaptDown) X(AdaptUp) X(AdaptEmbed)
 // clang-format on
 
 // Refers to the operands of any of them.

@@ -111,6 +111,15 @@ size_t scratch_bytes(const Program& program, const Op& op, const Bounds& bounds)
   return std::visit(Scratch{program, bounds, static_cast<int>(&op - program.ops.data())}, op);
 }
 
+size_t adapter_scratch_bytes(const Program& program, const Op& op, const Bounds& bounds) {
+  const auto* linear = std::get_if<op::Linear>(&op);
+  if (linear == nullptr) return 0;
+  const TensorShape out = program.tensors[linear->out];
+  const int sums = out.element == Element::kFloat ? 0 : program.weights[linear->weight].padded_channels();
+  return (sizeof(Half) * AdapterParts::kMost * bounds.adapter_rank + sizeof(float) * sums) *
+         std::min(kMostAdaptedRows, bounds.rows(out.rows));
+}
+
 size_t block_alignment(const PageGeometry& page) {
   const Cache cache{.padded_size = page.shape.head_size,
                     .code = is_scaled(page.type) ? Code::kInt8 : Code::kPlain};
@@ -146,7 +155,9 @@ size_t step_table_bytes(const Bounds& bounds) {
   // Two keys, its positions, an image's end, a logit row and two lists; and the pages that it sees.
   const size_t groups = bounds.cache_groups.size();
   const size_t row = (7 + kRopeAxes) * sizeof(int) + groups * sizeof(CachePlace) + sizeof(DeviceSample) +
-                     sizeof(VisiblePage) * bounds.items + (bounds.recent_hidden > 0 ? sizeof(HiddenLink) : 0);
+                     sizeof(VisiblePage) * bounds.items +
+                     (bounds.recent_hidden > 0 ? sizeof(HiddenLink) : 0) +
+                     (bounds.adapter_slots > 0 ? 3 * sizeof(int) : 0);
   // Beyond sequence_blocks(), a sequence may list the blocks of its snapshots.
   const size_t states = bounds.state_blocks == 0 ? 0
                                                  : (sizeof(int) + sizeof(StateRun)) * bounds.tokens +

@@ -35,6 +35,10 @@ size_t block_alignment(const PageGeometry& page);
 int spread_slots(CacheKind group, const Bounds& bounds);
 // `op` is one of the program's own.
 size_t scratch_bytes(const Program& program, const Op& op, const Bounds& bounds);
+// With adapters a product takes this many rows at a time. They need room for what `down` gives, and then for
+// their sums, unless the outputs are floats.
+constexpr int kMostAdaptedRows = 1024;
+size_t adapter_scratch_bytes(const Program& program, const Op& op, const Bounds& bounds);
 // In the scratch of a product with FP8 inputs, the rows' codes follow their scales.
 size_t fp8_codes_offset(int rows);
 

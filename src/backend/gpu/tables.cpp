@@ -201,6 +201,13 @@ Tables TableWriter::write(const Step& step, Bucket bucket, std::span<std::byte> 
     const bool padded = bucket.media && list == kRowsWithMedia;
     tables.lists[list] = packer.put<int>(step.lists[list], padded ? bucket.rows : 0, kNone);
   }
+  if (bucket.adapters) {
+    const auto slots_of = transform([&](int row) { return step.adapter_of(row); });
+    tables.slots = packer.put<int>(std::views::iota(0, tables.step_rows) | slots_of, bucket.rows, kNone);
+    tables.logit_slots = packer.put<int>(step.logit_rows | slots_of, bucket.rows, kNone);
+    tables.media_slots =
+        packer.put<int>(step.lists[kRowsWithMedia] | slots_of, tables.lists[kRowsWithMedia].count, kNone);
+  }
   tables.inputs = packer.put<float>(step.inputs);
 
   const int lanes = std::clamp(kBlocksToFill * multiprocessors_ / most_heads_, kLeastLanes, kMostLanes);

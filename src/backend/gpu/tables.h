@@ -13,10 +13,11 @@ namespace tenon::gpu {
 // The shape of the steps that one graph replays: this many rows, of which the last may be padding. Unless it
 // is mixed, each is a lone row, and has logits.
 struct Bucket {
-  int rows = 0;         // none for a step that is no graph's
-  bool media = false;   // whether any of them has cross-attention
-  bool mixed = false;   // with prompt chunks or draft tokens
-  bool drafts = false;  // as Step::drafts, with or without a graph
+  int rows = 0;           // none for a step that is no graph's
+  bool media = false;     // whether any of them has cross-attention
+  bool mixed = false;     // with prompt chunks or draft tokens
+  bool drafts = false;    // as Step::drafts, with or without a graph
+  bool adapters = false;  // whether any row has one, likewise
 
   // The logit rows of a mixed step may be few or none, so its head is left out of the graph.
   bool has_head() const { return rows > 0 && !mixed; }
@@ -58,6 +59,10 @@ struct Tables {
   Section<int> hidden_keep;
   Section<int> logit_rows;
   Section<DeviceSample> samples;
+  // With adapters: the slot of each row, of each logit row, and of each row with media.
+  Section<int> slots;
+  Section<int> logit_slots;
+  Section<int> media_slots;
   std::array<Section<int>, kMaxLists> lists;
   Section<float> inputs;
   std::vector<Tasks> attention;

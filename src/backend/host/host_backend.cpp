@@ -7,6 +7,7 @@
 
 #include <bit>
 #include <functional>
+#include "backend/adapter_slots.h"
 #include "backend/host/sizing.h"
 #include "base/error.h"
 
@@ -26,7 +27,8 @@ HostBackend::HostBackend(const Program& program, const RankLayout& layout, Commu
       communicator_(communicator),
       memory_(layout.total_bytes()),
       arena_(memory_.data() + layout.weights_bytes),
-      owners_(std::max({layout.bounds.tokens, layout.bounds.encoder.inputs, layout.bounds.encoder.hidden})) {}
+      owners_(std::max({layout.bounds.tokens, layout.bounds.encoder.inputs, layout.bounds.encoder.hidden})),
+      slots_(layout.bounds.tokens) {}
 
 int HostBackend::live_rows(Rows kind) const {
   switch (kind) {
@@ -86,6 +88,44 @@ LinearOperands HostBackend::product(TensorId in, WeightId weight, WeightId bias,
           .rounded = {reinterpret_cast<float*>(scratch()), tensor(in).stride, 0, stored.inputs}};
 }
 
+int HostBackend::slot_of(Rows kind, int row) const {
+  if (kind == Rows::kLogits) return step_->adapter_of(step_->logit_rows[chunk_.begin + row]);
+  return step_->adapter_of(kind == Rows::kWithMedia ? step_->lists[kRowsWithMedia][row] : row);
+}
+
+// Those of the current op.
+AdapterOperands HostBackend::adapters(TensorId out) {
+  if (!has_adapters_ || !layout_.adapts(op_index_)) return {};
+  const Rows kind = program_.tensors[out].rows;
+  const int rank = layout_.bounds.adapter_rank;
+  const auto [parts, offset] = layout_.adapted[op_index_];
+  AdapterOperands operands{
+      .memory = memory_.data() + layout_.slot_offset(0),
+      .slot_bytes = layout_.slot_bytes,
+      .op = op_index_,
+      .parts = parts,
+      .type = layout_.bounds.weight_type,
+      .low = {reinterpret_cast<float*>(arena_ + offset), static_cast<size_t>(host::low_floats(rank)),
+              std::min(host::kMostRoundedRows, layout_.bounds.rows(kind))}};
+  for (int row = 0; row < live_rows(kind); ++row) {
+    slots_[row] = slot_of(kind, row);
+    if (operands.changes(slots_[row])) operands.slots = slots_.data();
+  }
+  return operands;
+}
+
+// The entry's row of `down` is what a product's `down` would give.
+void HostBackend::adapt_entry(const AdapterOperands& adapters, int slot, int entry, RowsView row) {
+  const int rank = adapters.entry(slot).rank;
+  const RowsView low{adapters.low.data, 0, 1, rank};
+  unpack(adapters.down(slot, entry + 1, rank), entry, low.data);
+  linear({.in = low,
+          .weight = adapters.up(slot, row.width),
+          .residual = row,
+          .out = row,
+          .rounded = {low.data + round_up(rank, kPanel), 0, 1, rank}});
+}
+
 CacheView HostBackend::cache(CacheId id) const {
   const auto& [offset, page, blocks, shared_block_bytes] = layout_.caches[id];
   const size_t base =
@@ -128,6 +168,16 @@ void HostBackend::store_features(FeatureBlocks blocks, RowsView features) {
   });
 }
 
+void HostBackend::store_adapter(int slot, const AdapterWeights& weights) {
+  std::byte* memory = memory_.data() + layout_.slot_offset(slot);
+  const std::vector<AdapterEntry> entries =
+      fill_slot(program_, layout_, weights, 1, [&](const SlotMatrix& matrix) {
+        pack({memory + matrix.offset, layout_.bounds.weight_type, matrix.channels, matrix.inputs},
+             {0, matrix.channels}, matrix.rows.data());
+      });
+  std::ranges::copy(std::as_bytes(std::span(entries)), memory);
+}
+
 void HostBackend::run_body(const Step& step) {
   TENON_ASSERT(std::ssize(step.rows) <= layout_.bounds.tokens);
   replay(step, program_.pass(step.drafts).body);
@@ -143,6 +193,7 @@ RowsView HostBackend::run_head(const Step& step, Range chunk) {
 
 void HostBackend::replay(const Step& step, Range ops) {
   step_ = &step;
+  has_adapters_ = step.has_adapters();
   uint64_t done = ops_done_.load(std::memory_order_relaxed);
   for (int index = ops.begin; index < ops.end; ++index) {
     op_index_.store(index, std::memory_order_relaxed);
@@ -165,6 +216,7 @@ void HostBackend::run(const op::Embed& op) {
   const bool alone = op.entries.size() == 1;
   const int rank = alone ? 0 : program_.seat.rank;
   const float scale = op.scale_in(layout_.bounds.weight_type);
+  const AdapterOperands adapted = adapters(op.out);
   for (int row = 0; row < out.rows; ++row) {
     const int key = key_of(op, row);
     owners_[row] = Communicator::kEveryRank;
@@ -174,6 +226,8 @@ void HostBackend::run(const op::Embed& op) {
       owners_[row] = static_cast<int>(owner - op.entries.begin());
       if (owners_[row] != rank) continue;
       unpack(matrix(op.table), key - owner->begin, out.row(row));
+      if (adapted.slots != nullptr && adapted.changes(adapted.slots[row]))
+        adapt_entry(adapted, adapted.slots[row], key - owner->begin, out.slice({row, row + 1}));
       const float factor =
           op.factors == kNone ? scale : scale * std::bit_cast<float>(step_->lists[op.factors][row]);
       for (float& x : out[row]) x *= factor;
@@ -281,6 +335,9 @@ void HostBackend::run(const op::Linear& op) {
   operands.limit = op.limit;
   operands.scale = op.scale;
   operands.residual = tensor(op.residual).from_column(op.residual_column);
+  operands.adapters = adapters(op.out);
+  if (const RowsView low = operands.adapters.low; low.data != nullptr && !operands.weight.rounds_inputs())
+    operands.rounded.data = low.row(low.rows);
   if (is_encoding()) {
     for (RowsView* view : {&operands.in, &operands.residual, &operands.out}) {
       if (view->data != nullptr) *view = view->slice(band_);

@@ -21,6 +21,7 @@ class HostBackend : public Backend {
   void store_weight(WeightId weight, Range channels, const std::byte* rows) final;
   RowsView run_encoder(const Step& pass, int op, Range band) final;
   void store_features(FeatureBlocks blocks, RowsView features) final;
+  void store_adapter(int slot, const AdapterWeights& weights) final;
   void run_body(const Step& step) final;
   RowsView run_head(const Step& step, Range chunk) final;
   RankProgress progress() const final {
@@ -76,6 +77,9 @@ class HostBackend : public Backend {
   float* vector(WeightId id) const;
   RoutesView routes(const op::Routes& tensors) const;
   LinearOperands product(TensorId in, WeightId weight, WeightId bias, TensorId out) const;
+  int slot_of(Rows kind, int row) const;
+  AdapterOperands adapters(TensorId out);
+  void adapt_entry(const AdapterOperands& adapters, int slot, int entry, RowsView row);
   bool is_encoding() const { return op_index_ < program_.body_begin; }
   std::byte* scratch() const { return arena_ + layout_.scratch[op_index_]; }
   CacheView cache(CacheId id) const;
@@ -88,9 +92,11 @@ class HostBackend : public Backend {
   Region memory_;
   std::byte* arena_;
   std::vector<int> owners_;
+  std::vector<int> slots_;  // of the current op's rows
 
   // Where the replay stands.
   const Step* step_ = nullptr;
+  bool has_adapters_ = false;
   Range chunk_;
   Range band_;  // of an encoder's op
   std::atomic<int> op_index_ = kNone;

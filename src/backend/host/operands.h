@@ -70,6 +70,31 @@ struct NormOperands {
   float scale = 1;
 };
 
+// The adapters of one op's rows; see backend/adapter_rules.h.
+struct AdapterOperands {
+  const int* slots = nullptr;  // of each row, or kNone; null if no row is adapted
+  std::byte* memory = nullptr;
+  size_t slot_bytes = 0;
+  int op = 0;
+  AdapterParts parts;
+  DType type = DType::kF32;
+  RowsView low;  // scratch, for what `down` gives
+
+  const AdapterEntry& entry(int slot) const {
+    return reinterpret_cast<const AdapterEntry*>(memory + slot_bytes * slot)[op];
+  }
+
+  bool changes(int slot) const { return slot != kNone && entry(slot).rank > 0; }
+
+  MatrixView down(int slot, int channels, int inputs) const {
+    return {memory + slot_bytes * slot + entry(slot).down, type, round_up(channels, kPanel), inputs};
+  }
+
+  MatrixView up(int slot, int channels) const {
+    return {memory + slot_bytes * slot + entry(slot).up, type, round_up(channels, kPanel), entry(slot).rank};
+  }
+};
+
 struct LinearOperands {
   RowsView in;
   MatrixView weight;
@@ -83,7 +108,10 @@ struct LinearOperands {
   numeric::InputBlock* blocks = nullptr;  // scratch, for a weight of integers
   float scale = 1;
   const float* channel_scales = nullptr;
-  RowsView rounded;  // scratch, for a weight that rounds its inputs
+  RowsView rounded;  // scratch, for a weight or adapters that round their inputs
+  AdapterOperands adapters;
+  // With adapters, the kernel that applies the channels' scales to one panel's sums, and adds their part.
+  void (*adapt)(const LinearOperands&, float* sums, size_t stride, Range rows, int panel) = nullptr;
 
   numeric::InputBlock* blocks_of(int row) const {
     return blocks + static_cast<size_t>(row) * ceil_div(in.width, kQuantBlock);
@@ -96,6 +124,7 @@ struct LinearOperands {
       if (view->data != nullptr) *view = view->slice(rows);
     }
     some.blocks = blocks_of(rows.begin);
+    if (adapters.slots != nullptr) some.adapters.slots += rows.begin;
     return some;
   }
 };

@@ -55,6 +55,39 @@ float bf16_dot(std::span<const float> x, const std::byte* weights) {
   return sum;
 }
 
+// With one channel of a matrix that is not quantized.
+float plain_dot(std::span<const float> x, const MatrixView& matrix, int channel) {
+  const std::byte* row = matrix.data + matrix.panel_bytes() / kPanel * channel;
+  return matrix.rounds_inputs() ? bf16_dot(x, row) : dot(x, matrix.type, row);
+}
+
+// What one row's adapter adds to a product; see backend/adapter_rules.h.
+class RowAdapter {
+ public:
+  RowAdapter(const LinearOperands& operands, int row) : parts_(operands.adapters.parts) {
+    const AdapterOperands& adapters = operands.adapters;
+    if (adapters.slots == nullptr || !adapters.changes(adapters.slots[row])) return;
+    const int slot = adapters.slots[row];
+    entry_ = adapters.entry(slot);
+    up_ = adapters.up(slot, operands.weight.channels);
+    const MatrixView down = adapters.down(slot, entry_.channels_before(), operands.in.width);
+    for (int channel = 0; channel < entry_.channels_before(); ++channel)
+      low_.push_back(plain_dot(operands.in[row], down, channel));
+  }
+
+  float add_to(float sum, int channel) const {
+    const int part = parts_.of(channel);
+    if (!entry_.has(part)) return sum;
+    return sum + plain_dot(std::span(low_).subspan(entry_.channels_before(part), entry_.rank), up_, channel);
+  }
+
+ private:
+  AdapterParts parts_;
+  AdapterEntry entry_;
+  MatrixView up_;
+  std::vector<float> low_;
+};
+
 void rotate(std::span<float> head, std::span<const float> angles) {
   const size_t pairs = angles.size() / 2;
   for (size_t i = 0; i < pairs; ++i) {
@@ -266,13 +299,13 @@ void ReferenceBackend::linear(const LinearOperands& operands) {
     const std::span<const float> in = operands.in[row];
     const auto blocks = weight.format.has_integer_products() ? reference::quantize_inputs(in, operands.order)
                                                              : std::vector<numeric::InputBlock>();
+    const RowAdapter adapter(operands, row);
     const auto product = [&](int channel) {
-      const std::byte* plain = weight.data + weight.panel_bytes() / kPanel * channel;
       float sum = weight.format.has_integer_products() ? reference::integer_dot(blocks, weight, channel)
                   : weight.format.is_quantized()       ? reference::fp8_dot(in, weight, channel)
-                  : weight.rounds_inputs()             ? bf16_dot(in, plain)
-                                                       : dot(in, weight.type, plain);
+                                                       : plain_dot(in, weight, channel);
       if (operands.channel_scales != nullptr) sum *= operands.channel_scales[channel];
+      sum = adapter.add_to(sum, channel);
       return operands.bias != nullptr ? sum + operands.bias[channel] : sum;
     };
     for (int i = 0; i < operands.out.width; ++i) {

@@ -30,6 +30,8 @@ struct Line {
     kPieces,
     kFeatures,
     kEncoded,
+    kAdapters,
+    kAdapted,
     kCount,
   };
 

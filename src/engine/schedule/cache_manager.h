@@ -14,6 +14,11 @@ class CacheManager {
   CacheManager(const CacheManager&) = delete;
   CacheManager& operator=(const CacheManager&) = delete;
 
+  // Whether a sequence whose turn has come may start. If not, it waits aside, where it holds nobody up, until
+  // recall() adds it to a list.
+  virtual bool lets_start(Sequence& /*sequence*/) { return true; }
+  virtual void recall(std::vector<Sequence*>& /*sequences*/) {}
+
   // Up to `limit`. The blocks that the sequence has computed itself always count.
   virtual int longest_hit(Sequence& /*sequence*/, int limit) const { return limit; }
   // Whether the sequence could go on from `hit`. It takes what that needs of the pool off `free_blocks`.

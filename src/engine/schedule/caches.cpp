@@ -25,6 +25,9 @@ Caches::Caches(const CacheConfig& config, int token_budget) : config_(config), p
   if (config.state_blocks > 0)
     managers_.push_back(
         std::make_unique<StateCache>(pool_, config.state_blocks, config.block_size, config.prefix_caching));
+  auto slots = std::make_unique<SlotManager>(config.adapter_slots);
+  slots_ = slots.get();
+  managers_.push_back(std::move(slots));
   auto media = std::make_unique<MediaCache>(config.media);
   media_ = media.get();
   managers_.push_back(std::move(media));
@@ -33,6 +36,7 @@ Caches::Caches(const CacheConfig& config, int token_budget) : config_(config), p
 void Caches::add(Sequence& sequence) const {
   sequence.tables.resize(config_.groups.size());
   sequence.prompt_tokens = sequence.known();
+  slots_->add(sequence);
 }
 
 // A window that has a long hit may lack a shorter one, so each is asked again when another shortens it.
@@ -67,6 +71,16 @@ bool Caches::grow(Sequence& sequence, int tokens, int spared) {
   if (lacking + spared > pool_.free_count()) return false;
   for (const auto& manager : managers_) manager->grow(sequence, tokens);
   return true;
+}
+
+bool Caches::lets_start(Sequence& sequence) {
+  return std::ranges::all_of(managers_, [&](const auto& manager) { return manager->lets_start(sequence); });
+}
+
+std::vector<Sequence*> Caches::recall() {
+  std::vector<Sequence*> sequences;
+  for (const auto& manager : managers_) manager->recall(sequences);
+  return sequences;
 }
 
 void Caches::advance(Sequence& sequence) {

@@ -5,6 +5,7 @@
 #include "engine/schedule/block_pool.h"
 #include "engine/schedule/cache_manager.h"
 #include "engine/schedule/media_cache.h"
+#include "engine/schedule/slot_manager.h"
 
 namespace tenon {
 
@@ -15,6 +16,7 @@ struct CacheConfig {
   bool prefix_caching = true;
   MediaCacheConfig media;
   int state_blocks = 0;  // for one recurrent state; none without such layers
+  int adapter_slots = 0;
 };
 
 // All of a model's caches, as one. The groups draw on one pool of blocks, so that neither long sequences nor
@@ -34,6 +36,8 @@ class Caches {
   bool grow(Sequence& sequence, int tokens, int spared = 0);
 
   // See CacheManager for these.
+  bool lets_start(Sequence& sequence);
+  std::vector<Sequence*> recall();
   void advance(Sequence& sequence);
   int reach(Sequence& sequence, int wanted, int limit, ScheduledStep& scheduled);
   void attach(Sequence& sequence, Range positions, ScheduledStep& scheduled);
@@ -44,11 +48,13 @@ class Caches {
 
   const BlockPool& pool() const { return pool_; }
   MediaCache& media() const { return *media_; }
+  SlotManager& slots() const { return *slots_; }
 
  private:
   CacheConfig config_;
   BlockPool pool_;
   std::vector<std::unique_ptr<CacheManager>> managers_;
+  SlotManager* slots_;
   MediaCache* media_;  // the last of them
 };
 

@@ -65,6 +65,7 @@ void Scheduler::remove(RequestId id) {
   if (running_.erase(sequence.order()) > 0) waiting_.count_running(sequence, -1);
   waiting_.remove(sequence);
   paused_.erase(id);
+  aside_.erase(id);
   sequence.removed = true;
   drop_if_idle(sequence);
 }
@@ -111,6 +112,10 @@ void Scheduler::fill(ScheduledStep& scheduled) {
   free_places(filling);
 
   for (Sequence* sequence : running_sequences()) caches_.advance(*sequence);
+  for (Sequence* sequence : caches_.recall()) {
+    aside_.erase(sequence->id);
+    enqueue(*sequence);
+  }
   const uint64_t preemptions_before = preemptions_;
   for (auto next = running_.begin(); next != running_.end(); ++next) {
     const Sequence::Order order = next->first;
@@ -219,6 +224,7 @@ void Scheduler::take_prompts(int64_t priority, std::vector<Sequence*> prompts, F
   for (Sequence* sequence : prompts) take_prompt(*sequence, filling.budget, filling);
   while (filling.budget > 0 && has_newcomer(priority, filling)) {
     Sequence& sequence = waiting_.next();
+    if (steps_aside(sequence)) continue;
     if (!admit(sequence, filling.budget)) return waiting_.keep_turn(sequence);
     take_prompt(sequence, filling.budget, filling);
   }
@@ -236,6 +242,7 @@ void Scheduler::take_small_prompts(int64_t priority, std::vector<Sequence*>& pro
     const int most = running != prompts.end() ? std::min(small, work_left(**running) - 1) : small;
     Sequence* newcomer = admits && has_newcomer(priority, filling) ? waiting_.smallest() : nullptr;
     if (newcomer != nullptr && waiting_.work_of(*newcomer) <= most) {
+      if (steps_aside(*newcomer)) continue;
       Sequence& next = waiting_.next();
       admits = (newcomer == &next || next.passed < kMostPasses) && admit(*newcomer, offered);
       if (!admits) continue;
@@ -275,6 +282,13 @@ bool Scheduler::grow_or_preempt(Sequence& sequence) {
     ++preemptions_;
     if (&victim == &sequence) return false;
   }
+  return true;
+}
+
+bool Scheduler::steps_aside(Sequence& sequence) {
+  if (caches_.lets_start(sequence)) return false;
+  waiting_.remove(sequence);
+  aside_.insert(sequence.id);
   return true;
 }
 

@@ -62,10 +62,13 @@ class Scheduler {
   // Ends a job. If its slot was not filled, returns the sequences that needed it, which must be removed.
   std::vector<RequestId> answer(BlockId slot, bool filled);
 
+  // Whoever fills the adapters' slots takes its orders there after each schedule(), and answers them.
+  SlotManager& slots() { return caches_.slots(); }
+
   const Sequence& sequence(RequestId id) const { return sequences_.at(id); }
   auto running_sequences() const { return std::views::values(running_); }
   int running() const { return static_cast<int>(running_.size()); }
-  int waiting() const { return waiting_.size() + static_cast<int>(paused_.size()); }
+  int waiting() const { return waiting_.size() + static_cast<int>(paused_.size() + aside_.size()); }
   uint64_t preemptions() const { return preemptions_; }
   const BlockPool& pool() const { return caches_.pool(); }
   int media_held() const { return caches_.media().held(); }
@@ -94,6 +97,7 @@ class Scheduler {
   bool grow_or_preempt(Sequence& sequence);
   void enqueue(Sequence& sequence);
   void requeue(Sequence& sequence);
+  bool steps_aside(Sequence& sequence);
   bool admit(Sequence& sequence, int budget);
   void catch_up(Sequence& sequence);
   int take(Sequence& sequence, int budget, ScheduledStep& scheduled);
@@ -110,6 +114,7 @@ class Scheduler {
   boost::container::flat_map<Sequence::Order, Sequence*> running_;
   WaitingLine waiting_;
   std::set<RequestId> paused_;
+  std::set<RequestId> aside_;  // see CacheManager::lets_start
   uint64_t preemptions_ = 0;
 };
 

@@ -51,6 +51,9 @@ struct Sequence {
   std::vector<PieceUse> pieces;  // in the order of the prompt
   Siblings siblings;
 
+  std::optional<Digest> adapter;
+
+  int slot = kNone;        // its adapter's, while it runs
   int scheduled = 0;       // tokens in the cache, or in a step that is under way
   int unverified = 0;      // how many of its last tokens the model has yet to confirm
   int in_draft_cache = 0;  // tokens in a draft model's cache, which has the first group's blocks

@@ -64,6 +64,10 @@ class CpuPart final : public Part {
   void store_features(FeatureBlocks blocks, RowsView features) override {
     stage_.store_features(blocks, features);
   }
+  void store_adapter(int slot, const AdapterWeights& weights) override {
+    stage_.store_adapter(slot, weights);
+  }
+
   void append_progress(std::vector<RankProgress>& ranks) const override { stage_.append_progress(ranks); }
 
  private:

@@ -69,6 +69,10 @@ class GpuPart final : public Part {
   void store_features(FeatureBlocks blocks, RowsView features) override {
     ranks_.store_features(blocks, features);
   }
+  void store_adapter(int slot, const AdapterWeights& weights) override {
+    ranks_.store_adapter(slot, weights);
+  }
+
   void append_progress(std::vector<RankProgress>& ranks) const override {
     std::ranges::copy(ranks_.progress(), std::back_inserter(ranks));
   }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/host/sizing.h"
+#include "checkpoint/adapter_weights.h"
 #include "ranks/job/orders.h"
 
 namespace tenon {
@@ -94,6 +95,21 @@ void JobRanks::encode(std::span<const EncoderPass> passes) {
   }
   for (Errand& errand : errands) links_.complete(errand.send, errand.process, Waiting::kForResult);
   for (const Errand& errand : errands) links_.take({errand.process, kEncoded}, Waiting::kForResult);
+}
+
+void JobRanks::store_adapter(int slot, const AdapterWeights& weights) {
+  const auto tell_all = [&](const wire::Bytes& bytes) {
+    for (int process = 0; process < map_.processes(); ++process)
+      links_.give({process, kAdapters}, bytes, Waiting::kForResult);
+  };
+  tell_all(wire::pack(AdapterOrder{slot, static_cast<int>(weights.layers.size())}));
+  for (const auto& [name, factors] : weights.layers) {
+    wire::Bytes layer = wire::pack(name);
+    wire::write(layer, factors);
+    tell_all(layer);
+  }
+  for (int process = 0; process < map_.processes(); ++process)
+    links_.take({process, kAdapted}, Waiting::kForResult);
 }
 
 std::vector<RankProgress> JobRanks::progress() const {

@@ -24,6 +24,7 @@ class JobRanks final : public Ranks {
   void start(const Step& step) override;
   std::span<const Sampled> finish(const UseLogits& use) override;
   void encode(std::span<const EncoderPass> passes) override;
+  void store_adapter(int slot, const AdapterWeights& weights) override;
   std::vector<RankProgress> progress() const override;
   SamplerRoom sampler_room() override { return sampler_room_.room(); }
 

@@ -25,6 +25,13 @@ struct PieceOrder {
   static auto fields(auto& self) { return std::tie(self.blocks, self.passes); }
 };
 
+// On Topic::kAdapters, and answered on Topic::kAdapted. Each layer's name and factors follow in a message of
+// their own, since all of them together could be too long for one.
+struct AdapterOrder {
+  int slot = 0;
+  int layers = 0;
+};
+
 // In each heartbeat. Unlike RankProgress it has no padding, whose bytes could pass for a move.
 struct RankReport {
   uint64_t ops_done = 0;

@@ -24,6 +24,7 @@ class Part {
   // too, perhaps on several threads at once.
   virtual void encode(std::span<const EncoderPass> passes, const UseFeatures& use) = 0;
   virtual void store_features(FeatureBlocks blocks, RowsView features) = 0;
+  virtual void store_adapter(int slot, const AdapterWeights& weights) = 0;
 
   virtual void append_progress(std::vector<RankProgress>& ranks) const = 0;
   virtual std::vector<KernelReport> kernel_reports() const { return {}; }

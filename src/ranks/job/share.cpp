@@ -6,6 +6,7 @@
 #include <future>
 #include <ranges>
 
+#include "checkpoint/adapter_weights.h"
 #include "ranks/job/orders.h"
 
 namespace tenon {
@@ -15,7 +16,9 @@ using enum Line::Topic;
 template <typename Obey>
 void Share::start_worker(Line orders, Obey obey) {
   workers_.emplace_back([this, orders, obey](const std::stop_token& stop) {
-    const std::string name = orders.topic == kSteps ? fmt::format("stage {}", orders.stage) : "media";
+    const std::string name = orders.topic == kSteps    ? fmt::format("stage {}", orders.stage)
+                             : orders.topic == kPieces ? "media"
+                                                       : "adapters";
     ::pthread_setname_np(::pthread_self(), name.c_str());
     try {
       while (const std::optional<wire::Bytes> order = links_.take_order(orders, stop)) {
@@ -52,6 +55,8 @@ Share::Share(Job& job, const PartSite& site) : job_(job), links_(job.links()), m
                  [this, index = stage](const wire::Bytes& order) { run_step(index, order); });
   }
   if (plan.media) start_worker({0, kPieces}, [this](const wire::Bytes& order) { encode(order); });
+  if (plan.bounds.adapter_slots > 0)
+    start_worker({0, kAdapters}, [this](const wire::Bytes& order) { store_adapter(order); });
 }
 
 std::vector<RankProgress> Share::progress() const {
@@ -76,6 +81,19 @@ void Share::run_step(int stage, std::span<const std::byte> order) {
   });
   links_.give(results, wire::pack(StepResult{.sampled = {sampled.begin(), sampled.end()}}),
               Waiting::kForPeer);
+}
+
+void Share::store_adapter(std::span<const std::byte> order) {
+  const auto [slot, layers] = wire::unpack<AdapterOrder>(order);
+  AdapterWeights weights;
+  for (int layer = 0; layer < layers; ++layer) {
+    const wire::Bytes message = links_.take({0, kAdapters}, Waiting::kForPeer);
+    std::span<const std::byte> rest = message;
+    const auto name = wire::read<std::string>(rest);
+    weights.layers[name] = wire::read<AdapterWeights::Factors>(rest);
+  }
+  for (const auto& [stage, part] : parts_) part->store_adapter(slot, weights);
+  links_.give({0, kAdapted}, {}, Waiting::kForPeer);
 }
 
 // Whether this process owes another the output of a piece that it computes.

@@ -24,6 +24,7 @@ class Share {
   void start_worker(Line orders, Obey obey);
   void run_step(int stage, std::span<const std::byte> order);
   void encode(std::span<const std::byte> order);
+  void store_adapter(std::span<const std::byte> order);
   bool has_readers_elsewhere(int pass) const;
   bool is_sent(int pass, int process) const;
   void store_features(FeatureBlocks blocks, std::span<float> features, int except_stage = kNone);

@@ -22,14 +22,15 @@ int tile_panels(int rows) { return prefers_few_streams() ? few_panels(rows) : ma
 // How far a lone tile prefetches ahead of itself, in each of its panels.
 constexpr size_t stream_ahead(int panels) { return kFetchesFar ? 8192 / panels : 256; }
 
-void finish_gated(const LinearOperands& operands, const float* sums, size_t stride, Range rows, int panel) {
+void finish_gated(const LinearOperands& operands, const float* scales, const float* sums, size_t stride,
+                  Range rows, int panel) {
   constexpr hn::CappedTag<float, kGateGroup> kGroup;
   const float* bias = operands.bias != nullptr ? operands.bias + panel * kPanel : nullptr;
   for (int row = rows.begin; row < rows.end; ++row, sums += stride) {
     for (size_t i = 0; i < kGateGroup; i += hn::MaxLanes(kGroup)) {
       auto gate = hn::LoadU(kGroup, sums + i);
       auto up = hn::LoadU(kGroup, sums + kGateGroup + i);
-      if (const float* scales = operands.channel_scales; scales != nullptr) {
+      if (scales != nullptr) {
         gate = hn::Mul(gate, hn::LoadU(kGroup, scales + panel * kPanel + i));
         up = hn::Mul(up, hn::LoadU(kGroup, scales + panel * kPanel + kGateGroup + i));
       }
@@ -48,12 +49,13 @@ void finish_gated(const LinearOperands& operands, const float* sums, size_t stri
   }
 }
 
-void finish_plain(const LinearOperands& operands, const float* sums, size_t stride, Range rows, int panel) {
+void finish_plain(const LinearOperands& operands, const float* scales, const float* sums, size_t stride,
+                  Range rows, int panel) {
   for (int row = rows.begin; row < rows.end; ++row, sums += stride) {
     for (int i = 0; i < kPanel; i += kWidth) {
       const int channel = panel * kPanel + i;
       Vector y = load(sums + i);
-      if (operands.channel_scales != nullptr) y = hn::Mul(y, load(operands.channel_scales + channel));
+      if (scales != nullptr) y = hn::Mul(y, load(scales + channel));
       if (operands.bias != nullptr) y = hn::Add(y, load(operands.bias + channel));
       y = hn::Mul(activate(kFloats, operands.activation, y), splat(operands.scale));
       if (operands.residual.data != nullptr) y = hn::Add(y, load(operands.residual.row(row) + channel));
@@ -62,9 +64,13 @@ void finish_plain(const LinearOperands& operands, const float* sums, size_t stri
   }
 }
 
-HWY_INLINE void finish(const LinearOperands& operands, const float* sums, size_t stride, Range rows,
-                       int panel) {
-  (operands.gated ? finish_gated : finish_plain)(operands, sums, stride, rows, panel);
+HWY_INLINE void finish(const LinearOperands& operands, float* sums, size_t stride, Range rows, int panel) {
+  const float* scales = operands.channel_scales;
+  if (operands.adapt != nullptr) {
+    operands.adapt(operands, sums, stride, rows, panel);
+    scales = nullptr;
+  }
+  (operands.gated ? finish_gated : finish_plain)(operands, scales, sums, stride, rows, panel);
 }
 
 // A tile's rows lie far apart, and no hardware prefetcher follows them.
@@ -160,26 +166,27 @@ void run_tiles(const LinearTiles& by_rows, const LinearOperands& operands, const
 }
 
 template <Pairs kPairs>
-void round_inputs(const LinearOperands& operands, Range rows) {
+HWY_INLINE void round_row(const float* from, int width, float* to) {
   constexpr hn::RebindToUnsigned<Floats> kWords;
   constexpr hn::Rebind<uint16_t, Floats> kShorts;
   const auto least = hn::Set(kInts, int32_t{numeric::kLeastBf16Factor} << 16);
-  const int width = operands.in.width;
-  for (int row = rows.begin; row < rows.end; ++row) {
-    const float* from = operands.in.row(row);
-    float* to = operands.rounded.row(row);
-    for (int i = 0; i < width; i += kWidth) {
-      Vector x =
-          keep_first(width - i, hn::BitCast(kFloats, round_to_bf16(kWords, from + i)), hn::Zero(kFloats));
-      x = hn::IfThenZeroElse(hn::RebindMask(kFloats, hn::Lt(hn::BitCast(kInts, hn::Abs(x)), least)), x);
-      if constexpr (kPairs == Pairs::kNative) {
-        hn::StoreU(hn::DemoteTo(kShorts, hn::BitCast(kInts, hn::ShiftRight<16>(hn::BitCast(kWords, x)))),
-                   kShorts, reinterpret_cast<uint16_t*>(to) + i);
-      } else {
-        store(hn::Shuffle2301(x), to + i);
-      }
+  for (int i = 0; i < width; i += kWidth) {
+    Vector x =
+        keep_first(width - i, hn::BitCast(kFloats, round_to_bf16(kWords, from + i)), hn::Zero(kFloats));
+    x = hn::IfThenZeroElse(hn::RebindMask(kFloats, hn::Lt(hn::BitCast(kInts, hn::Abs(x)), least)), x);
+    if constexpr (kPairs == Pairs::kNative) {
+      hn::StoreU(hn::DemoteTo(kShorts, hn::BitCast(kInts, hn::ShiftRight<16>(hn::BitCast(kWords, x)))),
+                 kShorts, reinterpret_cast<uint16_t*>(to) + i);
+    } else {
+      store(hn::Shuffle2301(x), to + i);
     }
   }
+}
+
+template <Pairs kPairs>
+void round_inputs(const LinearOperands& operands, Range rows) {
+  for (int row = rows.begin; row < rows.end; ++row)
+    round_row<kPairs>(operands.in.row(row), operands.in.width, operands.rounded.row(row));
 }
 
 template <Pairs kPairs>

@@ -174,6 +174,14 @@ Status enqueue(const Queue& queue, const Linear& operands) {
     if (const Status status = gpu::enqueue(queue, gather); status != kSuccess) return status;
     op.in = gather.out;
   }
+  // Adapters take the sums of a product whose variant was chosen with its epilogue, and tiles cannot give
+  // those.
+  if (!Launch(op, op.variant).is_possible()) {
+    Variants others;
+    add_variants(others, op);
+    const auto has_fewer_rows = [](const Variant& a, const Variant& b) { return a.most_rows < b.most_rows; };
+    op.variant = std::max_element(others.begin(), others.end(), has_fewer_rows)->id;
+  }
   return Launch(op, op.variant).enqueue(queue);
 }
 

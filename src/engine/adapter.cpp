@@ -1,0 +1,48 @@
+#include "engine/adapter.h"
+
+#include <span>
+#include "base/error.h"
+
+namespace tenon {
+
+namespace {
+
+std::string_view text_of(std::span<const std::byte> bytes) {
+  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
+}
+
+}  // namespace
+
+std::shared_ptr<const Adapter> Adapter::load(const std::filesystem::path& folder, const AdapterBase& base,
+                                             std::shared_ptr<AdapterCache> cache) {
+  try {
+    const std::shared_ptr<Adapter> adapter(new Adapter(AdapterFile(folder, base), std::move(cache)));
+    adapter->with_weights([&digest = adapter->digest_](const AdapterWeights& weights) {
+      for (const auto& [name, factors] : weights.layers)
+        digest = digest_of({bytes_of(digest), name, text_of(factors.down), text_of(factors.up)});
+    });
+    return adapter;
+  } catch (const UsageError&) {
+    throw;
+  } catch (const Error& error) {
+    throw ModelError("{}", error.what());
+  }
+}
+
+void Adapter::with_weights(const std::function<void(const AdapterWeights&)>& use) const {
+  const std::scoped_lock lock(cache_->mutex);
+  std::list<std::weak_ptr<const Adapter>>& kept = cache_->kept;
+  kept.remove_if([this](const std::weak_ptr<const Adapter>& other) {
+    return other.expired() || other.lock().get() == this;
+  });
+  if (!weights_) {
+    for (; std::ssize(kept) >= cache_->capacity; kept.pop_front()) {
+      if (const std::shared_ptr<const Adapter> oldest = kept.front().lock()) oldest->weights_.reset();
+    }
+    weights_ = file_.read();
+  }
+  kept.push_back(weak_from_this());
+  use(*weights_);
+}
+
+}  // namespace tenon
