@@ -23,12 +23,20 @@ TENON_PORTABLE inline float gelu(float x) {
   return x * (x < 0 ? tail : 1 - tail);
 }
 
+// cap * tanh(x / cap)
+TENON_PORTABLE inline float soft_cap(float x, float cap) {
+  const float growth = numeric::exp(at_most(x * (2 / cap), kExpHighest));
+  return cap * ((growth - 1) / (growth + 1));
+}
+
 TENON_PORTABLE inline float activate(Activation activation, float x) {
   switch (activation) {
     case Activation::kSilu:
       return times_sigmoid(x, x);
     case Activation::kSigmoid:
       return times_sigmoid(1, x);
+    case Activation::kTanh:
+      return soft_cap(x, 1);
     case Activation::kGeluTanh:
       return times_sigmoid(x, x * fmaf(x * x, kGeluCubic, kGeluLinear));
     case Activation::kQuickGelu:
@@ -42,12 +50,6 @@ TENON_PORTABLE inline float activate(Activation activation, float x) {
       break;
   }
   return x;
-}
-
-// cap * tanh(x / cap)
-TENON_PORTABLE inline float soft_cap(float x, float cap) {
-  const float growth = numeric::exp(at_most(x * (2 / cap), kExpHighest));
-  return cap * ((growth - 1) / (growth + 1));
 }
 
 TENON_PORTABLE inline float clamp(float x, float low, float high) { return at_most(x < low ? low : x, high); }

@@ -39,13 +39,14 @@ struct Bounds {
 
   int experts_per_token = 0;
   std::vector<CacheGroup> cache_groups{CacheGroup{}};
-  // A step that enters an image whose tokens see one another takes all of it, and so may overrun its budget.
+  // A step that enters a text or an image that cannot be cut takes all of it, and so may overrun its budget.
   int overrun = 0;
   int state_blocks = 0;  // of the pool, for one sequence's recurrent state
   int logged_rows = 0;   // see StateUse
 
   // With a draft head: how many of each running sequence's latest hidden states are kept.
   int recent_hidden = 0;
+  bool pools = false;  // whether its steps give pooled rows in place of logits
 
   int adapter_slots = 0;
   int adapter_rank = 0;  // the greatest, in whole kRankGroups
@@ -60,6 +61,14 @@ struct Bounds {
     for (const CacheGroup& group : cache_groups) blocks += most_blocks(group);
     return blocks;
   }
+
+  // Whether a layer's keys and values last only until its attention has run.
+  bool is_in_arena(const CacheShape& shape) const {
+    return shape.kind == CacheKind::kEncoder ||
+           (shape.kind == CacheKind::kSelf && cache_groups[shape.group].transient);
+  }
+  // Of a transient group, in one step.
+  int step_blocks() const { return tokens / block_size + sequences; }
 
   int rows(Rows kind) const {
     switch (kind) {
@@ -183,14 +192,20 @@ struct RankLayout {
   size_t adapter_bytes() const { return slot_bytes * bounds.adapter_slots; }
   size_t slot_offset(int slot) const { return total_bytes() - adapter_bytes() + slot_bytes * slot; }
 
+  // From the start of the arena.
+  size_t cache_offset() const { return arena_bytes + encoder_cache_bytes; }
+  size_t offset_of(const CachePlace& place) const {
+    return (bounds.is_in_arena(place.page.shape) ? 0 : cache_offset()) + place.offset;
+  }
+
   StateView state(StateId id, std::byte* arena) const {
     StateView view = states[id];
-    view.pool = reinterpret_cast<float*>(arena + arena_bytes + encoder_cache_bytes);
+    view.pool = reinterpret_cast<float*>(arena + cache_offset());
     return view;
   }
+
   size_t total_bytes() const {
-    return weights_bytes + arena_bytes + encoder_cache_bytes + cache_bytes + recent_hidden_bytes +
-           adapter_bytes();
+    return weights_bytes + cache_offset() + cache_bytes + recent_hidden_bytes + adapter_bytes();
   }
 };
 

@@ -100,13 +100,16 @@ Json parse_json(std::string_view text, std::string_view what) {
   return root;
 }
 
-Json read_json_file(const std::filesystem::path& path) {
-  Json value;
+Json read_json_value(const std::filesystem::path& path) {
   try {
-    value = parse_json(read_file(path), path.string());
+    return parse_json(read_file(path), path.string());
   } catch (const Error& error) {
     throw ModelError("{}", error.what());
   }
+}
+
+Json read_json_file(const std::filesystem::path& path) {
+  Json value = read_json_value(path);
   if (!value.is_object()) throw ModelError("{} must hold a JSON object", path.string());
   return value;
 }

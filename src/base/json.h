@@ -33,7 +33,8 @@ class JsonError : public Error {
 // `what`, on bad syntax or nesting past kMaxJsonDepth.
 Json parse_json(std::string_view text, std::string_view what);
 
-// One of a model's files, which must hold an object. Throws ModelError.
+// One of a model's files. Both throw ModelError, and the second also if it holds no object.
+Json read_json_value(const std::filesystem::path& path);
 Json read_json_file(const std::filesystem::path& path);
 
 }  // namespace tenon

@@ -12,7 +12,6 @@ namespace {
 
 constexpr int kMaxCount = 1 << 24;
 constexpr size_t kMaxQuotedValue = 80;
-constexpr const char* kInConfig = "config.json: ";
 
 template <typename Test>
 bool is_list_of(const Json* value, const Test& test) {
@@ -47,15 +46,19 @@ Config Config::read(const std::filesystem::path& folder, std::string_view overri
         values["text_config"][key] = value;
     }
   }
-  return {std::make_shared<const Json>(std::move(values)), kInConfig};
+  return of_file(std::move(values), "config.json");
 }
 
 Config Config::parse(std::string_view text) {
-  return {std::make_shared<const Json>(parse_json(text, "config.json")), kInConfig};
+  return of_file(parse_json(text, "config.json"), "config.json");
+}
+
+Config Config::of_file(Json values, const std::string& file) {
+  return {std::make_shared<const Json>(std::move(values)), file + ": "};
 }
 
 Config Config::read_other(const std::filesystem::path& file) {
-  return {std::make_shared<const Json>(read_json_file(file)), file.string() + ": "};
+  return of_file(read_json_file(file), file.string());
 }
 
 const Json* Config::find(const std::string& key) const { return find_member(*values_, key); }

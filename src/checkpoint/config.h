@@ -23,6 +23,7 @@ class Config {
   static Config parse(std::string_view text);
   // Another file of settings, which its errors then name.
   static Config read_other(const std::filesystem::path& file);
+  static Config of_file(Json values, const std::string& file);
 
   bool has(const std::string& key) const { return find(key) != nullptr; }
   bool is_null(const std::string& key) const;
@@ -48,7 +49,7 @@ class Config {
   // A copy in which `key` has this value, as it has in text_config too if that is there.
   Config with_flag(const std::string& key, bool value) const;
 
-  // Throws "config.json: KEY is VALUE, but `reason`".
+  // Throws "FILE: KEY is VALUE, but `reason`".
   [[noreturn]] void reject(const std::string& key, std::string_view reason) const;
 
  private:

@@ -179,6 +179,13 @@ void Safetensors::add_file(const fs::path& path) {
 }
 
 const FileTensor* Safetensors::search(const std::string& name) const {
+  // The first BERT checkpoints have TensorFlow's names for a norm's vectors.
+  for (const auto& [ending, old] :
+       {std::pair<std::string_view, const char*>("LayerNorm.weight", "LayerNorm.gamma"),
+        {"LayerNorm.bias", "LayerNorm.beta"}}) {
+    if (!name.ends_with(ending)) continue;
+    if (const FileTensor* found = search(name.substr(0, name.size() - ending.size()) + old)) return found;
+  }
   auto found = entries_.find(name);
   for (const auto& [prefix, stored] : aliases_) {
     if (found != entries_.end() || !name.starts_with(prefix)) continue;

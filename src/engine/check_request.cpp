@@ -30,7 +30,7 @@ void check_tokens(std::span<const TokenId> tokens, const char* field, const Engi
 void check_prompt(const Request& request, const EngineLimits& limits) {
   if (request.prompt.empty())
     throw RequestError("prompt", "the prompt is empty: it needs at least one token");
-  const bool generates = request.params.max_tokens > 0;
+  const bool generates = !request.pooling && request.params.max_tokens > 0;
   if (std::ssize(request.prompt) + (generates ? 1 : 0) > limits.max_model_len) {
     throw RequestError("prompt", "the prompt has {} tokens, and this model's maximum context length is {}{}",
                        request.prompt.size(), limits.max_model_len, generates ? ", output included" : "");
@@ -122,6 +122,11 @@ void check_allowed(const SamplingParams& params, const EngineLimits& limits) {
 
 void check_request(const Request& request, const EngineLimits& limits) {
   const SamplingParams& params = request.params;
+  if (request.pooling.has_value() != limits.pooling.has_value()) {
+    throw RequestError("model", "{}",
+                       limits.pooling ? "this model pools, and generates no text"
+                                      : "this model generates text; to pool, start it with --runner pooling");
+  }
   check_prompt(request, limits);
   check_ranges(params);
   check_logprobs(params.logprobs, "logprobs", limits);

@@ -40,6 +40,12 @@ int max_videos(const Model& model, const EngineOptions& options) {
   return stated == options.limit_mm_per_prompt.end() ? kUsualVideos : stated->second;
 }
 
+std::optional<Pooling> planned_pooling(const Model& model, const Plan& plan) {
+  std::optional<Pooling> pooling = model.pooling;
+  if (pooling) pooling->width = plan.report.pooling->width;
+  return pooling;
+}
+
 EngineLimits limits_of(const Model& model, const Plan& plan, const EngineOptions& options) {
   return {.vocab_size = model.vocab_size,
           .max_model_len = plan.bounds.max_length,
@@ -50,7 +56,8 @@ EngineLimits limits_of(const Model& model, const Plan& plan, const EngineOptions
           .media = planned_spec(model, plan),
           .max_media_items = plan.report.media ? plan.report.media->items_per_prompt : 0,
           .max_videos = max_videos(model, options),
-          .max_decoding_bytes = options.media_pool_bytes};
+          .max_decoding_bytes = options.media_pool_bytes,
+          .pooling = planned_pooling(model, plan)};
 }
 
 // The CPU's, which beside GPUs still sample some rows.

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "engine/request.h"
+#include "models/pooling.h"
 #include "models/task.h"
 #include "plan/options.h"
 #include "plan/report.h"
@@ -28,6 +29,7 @@ struct EngineLimits {
   int max_media_items = 0;         // images or clips in a prompt
   int max_videos = 0;
   uint64_t max_decoding_bytes = 0;
+  std::optional<Pooling> pooling;  // under Task::kPool
 };
 
 struct SpeculationStats {

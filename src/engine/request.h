@@ -38,6 +38,8 @@ struct RequestUpdate {
   std::optional<FinishReason> finish;
   std::string error;
   std::optional<std::chrono::steady_clock::time_point> started;  // when it was first in a step
+  // Of a request that pools, whose one update has kStop unless it failed: rows of Pooling::width.
+  std::vector<float> pooled;
 };
 
 enum class Flow { kContinue, kStop, kPause };
@@ -76,6 +78,11 @@ struct Siblings {
   int after = 0;
 };
 
+struct PoolingParams {
+  bool per_token = false;             // a row for each token, and not one for them all
+  std::optional<int> second_segment;  // of a pair of texts: where segment id 1 begins
+};
+
 struct Request {
   std::vector<TokenId> prompt;
   SamplingParams params;
@@ -90,6 +97,7 @@ struct Request {
   // For a sink that pauses. After Engine::resume() it is asked, on the engine's thread.
   std::function<bool()> may_resume;
   std::shared_ptr<const Adapter> adapter;  // from Engine::load_adapter(); null for the model as it is
+  std::optional<PoolingParams> pooling;    // if the model pools; `params` then counts for nothing
 };
 
 }  // namespace tenon

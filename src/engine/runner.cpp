@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "base/random.h"
 #include "engine/adapter.h"
+#include "engine/pooling_steps.h"
 #include "engine/schedule/piece_uses.h"
 #include "graph/description.h"
 
@@ -49,6 +50,26 @@ int positions_per_token(const Plan& plan) {
   return for_position > 0 ? static_cast<int>(std::max(for_token / for_position, kLeastPositions)) : 0;
 }
 
+SchedulerConfig scheduler_config(const Model& model, const Plan& plan, const EngineOptions& options) {
+  const Bounds& bounds = plan.bounds;
+  const bool whole_texts = model.pooling && model.pooling->takes_whole_texts;
+  return {.token_budget = bounds.token_budget(),
+          .max_sequences = options.max_num_seqs,
+          .caches = {bounds.block_size,
+                     plan.blocks,
+                     bounds.cache_groups,
+                     options.enable_prefix_caching && !whole_texts,
+                     {bounds.feature_blocks, bounds.feature_block_rows, plan.pages,
+                      plan.media && model.encoder->is_seen_whole},
+                     bounds.state_blocks,
+                     bounds.adapter_slots,
+                     whole_texts},
+          .chunked_prefill = options.enable_chunked_prefill || whole_texts,
+          .stages = plan.stages(),
+          .positions_per_token = positions_per_token(plan),
+          .short_rope_length = model.short_rope_length.value_or(std::numeric_limits<int>::max())};
+}
+
 uint64_t seed_from_system() {
   std::random_device device;
   return std::uniform_int_distribution<uint64_t>()(device);
@@ -57,7 +78,8 @@ uint64_t seed_from_system() {
 RequestUpdate ending_for_overflow(const Bounds& bounds) {
   const bool has_float16 = bounds.activation_type == DType::kF16 || bounds.cache_type == DType::kF16;
   const std::string message = fmt::format(
-      "the model's logits are not finite numbers; its weights may be damaged{}",
+      "the model's {} are not finite numbers; its weights may be damaged{}",
+      bounds.pools ? "outputs" : "logits",
       has_float16 ? ", or it has overflowed float16, and needs --dtype bfloat16 (on a CPU, or from sm_80 on)"
                   : "");
   log::error("{}", message);
@@ -74,20 +96,7 @@ Runner::Runner(const Model& model, const Plan& plan, const EngineOptions& option
       seed_(options.seed ? *options.seed : seed_from_system()),
       hooks_(std::move(hooks)),
       ranks_(std::move(ranks)),
-      scheduler_({.token_budget = plan.bounds.token_budget(),
-                  .max_sequences = options.max_num_seqs,
-                  .caches = {plan.bounds.block_size,
-                             plan.blocks,
-                             plan.bounds.cache_groups,
-                             options.enable_prefix_caching,
-                             {plan.bounds.feature_blocks, plan.bounds.feature_block_rows, plan.pages,
-                              plan.bounds.overrun > 0},
-                             plan.bounds.state_blocks,
-                             plan.bounds.adapter_slots},
-                  .chunked_prefill = options.enable_chunked_prefill,
-                  .stages = plan.stages(),
-                  .positions_per_token = positions_per_token(plan),
-                  .short_rope_length = model.short_rope_length.value_or(std::numeric_limits<int>::max())}),
+      scheduler_(scheduler_config(model, plan, options)),
       masks_(std::max(2, plan.sampling_rank().layout.sampler_threads / 2), hooks_.wake) {
   if (plan.media) media_.emplace(*model.encoder, plan, options.media_pool_bytes, *ranks_, hooks_.wake);
   if (plan.bounds.adapter_slots > 0) adapters_.emplace(*ranks_, hooks_.wake);
@@ -124,7 +133,9 @@ std::vector<RankProgress> Runner::progress() const {
 
 void Runner::add(RequestId id, Request request) {
   const auto length = static_cast<int>(request.prompt.size());
-  const int scored = request.params.prompt_logprobs ? length - 1 : 0;
+  const bool wants_all_rows =
+      request.pooling ? request.pooling->per_token : request.params.prompt_logprobs.has_value();
+  const int scored = wants_all_rows ? length - 1 : 0;
   const uint64_t seed = request.params.seed.value_or(random_at(seed_, id));
   Sequence sequence{.id = id,
                     .priority = request.priority,
@@ -147,6 +158,7 @@ void Runner::add(RequestId id, Request request) {
                                         std::move(request.constraint),
                                         std::move(request.may_resume),
                                         std::move(request.adapter)};
+  active.pooling = request.pooling;
   scheduler_.add(std::move(sequence));
   if (speculator_) speculator_->add(scheduler_.sequence(id), active.params, seed);
   if (!request.mask) return;
@@ -284,7 +296,12 @@ bool Runner::start_step() {
   if (next.step.empty()) return false;
   for (const RequestId id : next.newcomers) active_.at(id).started = std::chrono::steady_clock::now();
   if (speculator_) speculator_->prepare(next, scheduler_);
-  if (ranks_->samples_on_device()) add_samples(next);
+  if (model_.pooling) {
+    for (int index = 0; index < std::ssize(next.requests); ++index)
+      list_pooling_inputs(*model_.pooling, *active_.at(next.requests[index]).pooling, index, next.step);
+  } else if (ranks_->samples_on_device()) {
+    add_samples(next);
+  }
   ranks_->start(outstanding_.emplace_back(std::move(next)).step);
   return true;
 }
@@ -327,8 +344,9 @@ void Runner::complete_oldest() {
   tokens_.assign(scheduled.logits.size(), 0);
   overflowed_.assign(scheduled.logits.size(), 0);
   logprobs_.assign(scheduled.logits.size(), {});
-  take_samples(scheduled.step,
-               ranks_->finish([&](RowsView logits, Range chunk) { use_logits(scheduled, logits, chunk); }));
+  take_samples(scheduled.step, ranks_->finish([&](RowsView rows, Range chunk) {
+    model_.pooling ? keep_pooled(scheduled, rows, chunk) : use_logits(scheduled, rows, chunk);
+  }));
   if (speculator_) {
     for (int row = 1; row < std::ssize(tokens_); ++row) {
       if (scheduled.is_draft_token(row) && scheduled.input_of(row) != tokens_[row - 1]) tokens_[row] = kNone;
@@ -346,6 +364,11 @@ void Runner::complete_oldest() {
     if (found == active_.end() || (use.samples && tokens_[row] == kNone)) continue;
     if (overflowed_[row] != 0) {
       finish(use.id, ending_for_overflow(plan_.bounds));
+    } else if (model_.pooling) {
+      if (use.samples)
+        finish(use.id, {.cached_tokens = scheduler_.sequence(use.id).cached_tokens,
+                        .finish = FinishReason::kStop,
+                        .pooled = std::move(found->second.pooled)});
     } else if (use.samples) {
       deliver(use, tokens_[row], std::move(logprobs_[row]));
     } else {
@@ -374,6 +397,17 @@ void Runner::use_logits(const ScheduledStep& scheduled, RowsView logits, Range c
       }
     }
   });
+}
+
+void Runner::keep_pooled(const ScheduledStep& scheduled, RowsView pooled, Range chunk) {
+  for (int row = chunk.begin; row < chunk.end; ++row) {
+    const auto found = active_.find(scheduled.logits[row].id);
+    if (found == active_.end()) continue;  // cancelled while its step was under way
+    Active& active = found->second;
+    if (active.pooling->per_token && !model_.pooling->subtracts_first_label)
+      active.pooled.reserve(static_cast<size_t>(active.prompt_length) * pooled.width);
+    overflowed_[row] = append_pooled(*model_.pooling, pooled[row - chunk.begin], active.pooled) ? 0 : 1;
+  }
 }
 
 void Runner::use_row(const ScheduledStep& scheduled, int row, std::span<const float> logits,

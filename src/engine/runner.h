@@ -59,6 +59,8 @@ class Runner {
     std::optional<std::chrono::steady_clock::time_point> started;
     std::vector<PositionLogprobs> prompt_logprobs;
     DeviceSampling device_sampling;
+    std::optional<PoolingParams> pooling;
+    std::vector<float> pooled;
 
     SampleInputs inputs_after(std::span<const TokenId> known) const {
       return {params, seed, known, static_cast<size_t>(prompt_length), constraint ? &constraint : nullptr};
@@ -79,6 +81,7 @@ class Runner {
   void complete_oldest();
   void take_samples(const Step& step, std::span<const Sampled> sampled);
   void use_logits(const ScheduledStep& scheduled, RowsView logits, Range chunk);
+  void keep_pooled(const ScheduledStep& scheduled, RowsView pooled, Range chunk);
   void use_row(const ScheduledStep& scheduled, int row, std::span<const float> logits, Sampler& sampler);
   void deliver(const ScheduledStep::LogitUse& use, TokenId token, PositionLogprobs logprobs);
   Active remove(RequestId id);

@@ -12,6 +12,7 @@ enum class Activation : uint8_t {
   kQuickGelu,
   kRelu,
   kSigmoid,
+  kTanh,
   kGegelu,  // gated only: g * sigmoid(1.702 g) * (up + 1), once g is capped and up clamped at a limit
 };
 

@@ -73,12 +73,9 @@ Tensor Builder::next_stage(Tensor x) {
   return received;
 }
 
-Tensor Builder::begin_head(Tensor hidden) {
+void Builder::begin_head() {
   TENON_ASSERT(stage_ + 1 == seat().stages);
   (in_draft_ ? program_.draft_head_begin : program_.head_begin) = static_cast<int>(program_.ops.size());
-  const Tensor selected = tensor(Rows::kLogits, hidden.width);
-  record(op::SelectLogitRows{hidden.id, selected.id});
-  return selected;
 }
 
 void Builder::begin_draft() {

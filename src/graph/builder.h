@@ -38,8 +38,9 @@ class Builder {
 
   // What follows belongs to the next stage, to which `x` is sent.
   Tensor next_stage(Tensor x);
-  // Ends the body. Gives the rows of `hidden` whose logits are wanted.
-  Tensor begin_head(Tensor hidden);
+  // Ends the body.
+  void begin_head();
+
   // What follows is the draft head's pass, which has a body and a head of its own.
   void begin_draft();
   void end_draft(Tensor logits);

@@ -20,6 +20,9 @@ struct CacheGroup {
   int window = 0;  // how many positions a query sees; 0 for all
   // Kernels read whole segments of positions, so a window keeps the one in which it begins.
   int segment = 128;
+  // A text encoder's keys and values last for one layer. They lie in the arena, and each step numbers its
+  // own blocks, so the group takes none of the pool.
+  bool transient = false;
 
   // The first block that a query at `position` reads.
   int first_block(int position, int block_size) const {
@@ -27,6 +30,7 @@ struct CacheGroup {
   }
   // The most that a sequence of `length` holds, if a step takes up to `tokens` of it.
   int most_blocks(int length, int tokens, int block_size) const {
+    if (transient) return 0;
     const int whole = ceil_div(length, block_size);
     return window == 0 ? whole : std::min(whole, ceil_div(window + segment + tokens, block_size) + 1);
   }

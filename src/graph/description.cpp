@@ -75,6 +75,7 @@ struct Describer {
   OpDescription operator()(const op::SelectLogitRows& op) const {
     return {"SelectLogitRows", {op.in, op.out}};
   }
+  OpDescription operator()(const op::PoolTokens& op) const { return {"PoolTokens", {op.in, op.out}}; }
   OpDescription operator()(const op::AdjustLogits& op) const {
     return {.name = "AdjustLogits", .tensors = {op.logits}, .constants = std::as_bytes(std::span(op.banned))};
   }

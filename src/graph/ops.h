@@ -10,6 +10,7 @@
 #include "base/dtype.h"
 #include "base/range.h"
 #include "graph/activation.h"
+#include "graph/pool_method.h"
 #include "graph/routing.h"
 #include "graph/step.h"
 #include "graph/weights.h"
@@ -236,10 +237,11 @@ struct Attention {
   Blocksparse sparse;
   int first_head = 0;  // this rank's first query head in the whole model
   TensorId out = kNone;
-  bool sees_whole_images = false;  // up to StepRow::image_end
-  float soft_cap = 0;              // if not 0, a score becomes soft_cap * tanh(score / soft_cap)
-  WeightId sinks = kNone;          // for each query head, one more score, which has no value
-  int first_position = 0;          // no query sees those before it
+  bool bidirectional = false;  // a query also sees the later positions before StepRow::span_end
+  float soft_cap = 0;          // if not 0, a score becomes soft_cap * tanh(score / soft_cap)
+  WeightId sinks = kNone;      // for each query head, one more score, which has no value
+  int first_position = 0;      // no query sees those before it
+  int lookahead = 0;           // if not 0, the most later positions that a query sees
 };
 
 // A recurrent layer: a causal convolution with SiLU, the gated delta rule a token at a time, and then for
@@ -266,6 +268,13 @@ struct Gather {
 // Picks the current chunk of the step's logit rows.
 struct SelectLogitRows {
   TensorId in = kNone;
+  TensorId out = kNone;
+};
+
+// Makes a row of each run of rows that ends in one of the current chunk's logit rows; see kPooledFrom.
+struct PoolTokens {
+  TensorId in = kNone;
+  PoolMethod method = PoolMethod::kMean;
   TensorId out = kNone;
 };
 
@@ -311,8 +320,8 @@ struct Receive {
 using Op = std::variant<op::Embed, op::Add, op::AddFeatures, op::Elementwise, op::PoolRows, op::Pick,
                         op::LoadInputs, op::LoadFeatures, op::Norm, op::Linear, op::Route, op::ExpertLinear,
                         op::MixExperts, op::RopeAngles, op::CacheWrite, op::Attention, op::DeltaRule,
-                        op::Gather, op::SelectLogitRows, op::AdjustLogits, op::SpreadLogits, op::RecallHidden,
-                        op::KeepHidden, op::Send, op::Receive>;
+                        op::Gather, op::SelectLogitRows, op::PoolTokens, op::AdjustLogits, op::SpreadLogits,
+                        op::RecallHidden, op::KeepHidden, op::Send, op::Receive>;
 
 // For one overload that serves several ops. Visitors have no catch-all, so a new op cannot be passed over.
 template <typename Specific, typename... Listed>

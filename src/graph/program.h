@@ -56,7 +56,7 @@ struct Program {
   int head_begin = 0;
   TensorId features = kNone;    // the encoder's output
   bool reads_features = false;  // whether the body needs an encoder cache
-  TensorId logits = kNone;      // on the last stage's first rank only
+  TensorId logits = kNone;      // or pooled rows; on the last stage's first rank only
   int experts_per_token = 0;
   // With a draft head, the last stage has a second body and head after those, for the steps that draft.
   int draft_begin = 0;

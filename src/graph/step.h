@@ -24,9 +24,14 @@ struct StepRow {
   TokenId token = 0;  // or embedded_row(i), or sampled_token(i)
   int position = 0;
   int sequence = 0;
-  int is_long = 0;    // 1 if its sequence has outgrown the short rotary factors
-  int image_end = 0;  // in an image whose tokens see one another, the position after its last
+  int is_long = 0;   // 1 if its sequence has outgrown the short rotary factors
+  int span_end = 0;  // in a text or an image whose tokens see one another, the position after its last
   std::array<int, kRopeAxes> rope_shift{};  // each of its rotary positions, less `position`
+
+  // The position after the last that it sees in bidirectional attention; see op::Attention.
+  int visible_end(int lookahead) const {
+    return std::max(position + 1, lookahead == 0 ? span_end : std::min(span_end, position + 1 + lookahead));
+  }
 
   bool operator==(const StepRow&) const = default;
 };
@@ -97,8 +102,12 @@ struct HiddenLink {
 // Names one of a step's lists of rows or of table entries, in which kNone stands for zeros.
 using ListId = int;
 constexpr int kMaxLists = 10;
-// A decoder's one. An encoder numbers its own.
+// Those of a step. An image or audio encoder numbers its own.
 constexpr ListId kRowsWithMedia = 0;  // those that see a cross page; AttentionMask::rows counts these
+// A model that pools has these too.
+constexpr ListId kPooledFrom = 1;   // for each logit row, the first of the rows that end with it
+constexpr ListId kSegmentIds = 2;   // for each row, 1 in the second text of a pair, and otherwise 0
+constexpr ListId kPositionIds = 3;  // for each row, its entry in a table of positions
 
 // All that the ranks need to run one step of the decoder, or one pass of the encoder. It holds no pointers,
 // so it can be sent anywhere.

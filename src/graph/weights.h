@@ -40,7 +40,7 @@ struct Weight {
     kVocabulary,  // a table of tokens, or the head
     kTable,       // any other table
     kRouter,
-    kGate,  // a few channels that scale many others
+    kGate,  // a few channels that scale many others, or a layer after pooling
   };
 
   Kind kind = Kind::kMatrix;

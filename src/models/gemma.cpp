@@ -4,6 +4,7 @@
 #include "models/architectures.h"
 #include "models/settings.h"
 #include "nn/cache_groups.h"
+#include "nn/heads.h"
 #include "nn/layers.h"
 
 namespace tenon {
@@ -34,9 +35,19 @@ Tensor forward(const Scope& root, const GemmaConfig& config) {
   return gemma_logits(root, x, config);
 }
 
+// EmbeddingGemma, whose window is shared between the two sides.
+void see_both_ways(GemmaConfig& gemma, Model& model) {
+  for (AttentionConfig& layer : gemma.layers) {
+    layer.bidirectional = layer.window != 1;
+    layer.lookahead = layer.window / 2;
+    layer.window = layer.window > 0 ? layer.lookahead + 1 : 0;
+    layer.cache_group = 0;
+  }
+  model.cache_groups = {{.transient = true}};
+  model.text_encoder.emplace();
+}
+
 Model gemma_model(const Config& config, GemmaConfig gemma) {
-  if (config.flag("use_bidirectional_attention", false))
-    config.reject("use_bidirectional_attention", "only causal models are supported");
   gemma.norm_offset = 1;
   for (AttentionConfig& layer : gemma.layers) {
     layer.scale = static_cast<float>(1 / std::sqrt(config.positive("query_pre_attn_scalar", 256)));
@@ -46,6 +57,7 @@ Model gemma_model(const Config& config, GemmaConfig gemma) {
               .max_length = gemma.max_length,
               .ties_embeddings = gemma.tied_embeddings,
               .cache_groups = assign_cache_groups(gemma.layers)};
+  if (config.flag("use_bidirectional_attention", false)) see_both_ways(gemma, model);
   model.forward = [gemma = std::move(gemma)](const Scope& root) { return forward(root, gemma); };
   return model;
 }
@@ -95,13 +107,17 @@ Tensor gemma_embeddings(const Scope& root, const GemmaConfig& config) {
 }
 
 Tensor gemma_logits(const Scope& root, Tensor x, const GemmaConfig& config) {
-  x = gemma_norm(root / "model" / "norm", logit_rows(root, x), config).value();
+  const auto norm = [&](Tensor y) { return gemma_norm(root / "model" / "norm", y, config).value(); };
   const Table head{root / "lm_head", config.vocab_size, config.width};
-  return adjust_logits(root, logits(config.tied_embeddings ? token_table(root, config) : head, x), 1, {},
-                       config.logit_cap);
+  return language_head(root, x,
+                       {.final_norm = norm,
+                        .vocabulary = config.tied_embeddings ? token_table(root, config) : head,
+                        .soft_cap = config.logit_cap});
 }
 
 Model read_gemma2(const Config& config) {
+  if (config.flag("use_bidirectional_attention", false))
+    config.reject("use_bidirectional_attention", "Gemma 2 runs only with causal attention");
   GemmaConfig gemma = read_gemma_config(
       config, {.vocab_size = 256000, .max_positions = 8192, .full_every = 2, .logit_cap = 30});
   const RopeSettings rope = read_rope(config, gemma.layers.front().head_size, gemma.max_length);
@@ -123,7 +139,7 @@ Model read_gemma3_text(const Config& config) {
   gemma.window_rope = read_gemma_rope(config, true, gemma.layers.front().head_size);
   for (AttentionConfig& layer : gemma.layers) {
     layer.head_norm_epsilon = gemma.norm_epsilon;
-    layer.sees_whole_images = true;
+    layer.bidirectional = true;
   }
   return gemma_model(config, std::move(gemma));
 }

@@ -145,8 +145,8 @@ AttentionConfig read_global_heads(const Config& config, const GemmaConfig& gemma
 }
 
 void read_attention(const Config& config, GemmaConfig& gemma) {
-  const std::string bidirectional = config.text("use_bidirectional_attention", "");
-  if (!bidirectional.empty() && bidirectional != "vision")
+  const std::string both_ways = config.text("use_bidirectional_attention", "");
+  if (!both_ways.empty() && both_ways != "vision")
     config.reject("use_bidirectional_attention", "only causal models are supported");
   if (read_window(config) == 0) config.reject("sliding_window", "it must be a number");
   gemma.layers.back().window = 0;
@@ -158,7 +158,7 @@ void read_attention(const Config& config, GemmaConfig& gemma) {
     layer.scale = 1;
     layer.head_norm_epsilon = gemma.norm_epsilon;
     layer.norms_values = true;
-    layer.sees_whole_images = layer.window > 0 && !bidirectional.empty();
+    layer.bidirectional = layer.window > 0 && !both_ways.empty();
   }
 }
 

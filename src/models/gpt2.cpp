@@ -7,6 +7,7 @@
 #include "models/settings.h"
 #include "nn/attention.h"
 #include "nn/embedding.h"
+#include "nn/heads.h"
 #include "nn/layers.h"
 #include "nn/mlp.h"
 #include "nn/norm.h"
@@ -61,8 +62,8 @@ Tensor forward(const Scope& root, const Gpt2Config& config) {
   x = through_layers(model / "h", config.layers, x, [&](const Scope& layer, int depth, Tensor input) {
     return block(layer, config, depth, input);
   });
-  x = layer_norm(model / "ln_f", logit_rows(root, x), config.norm_epsilon);
-  return logits(config.tied_embeddings ? tokens : head, x);
+  const auto norm = [&](Tensor y) { return layer_norm(model / "ln_f", y, config.norm_epsilon); };
+  return language_head(root, x, {norm, config.tied_embeddings ? tokens : head});
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include "models/settings.h"
 #include "nn/cache_groups.h"
 #include "nn/embedding.h"
+#include "nn/heads.h"
 #include "nn/layers.h"
 #include "nn/norm.h"
 
@@ -32,8 +33,10 @@ Tensor forward(const Scope& root, const LlamaConfig& config) {
                      });
   const Table& vocabulary = config.tied_embeddings ? tokens : head;
   feed_draft_head({root, tokens, vocabulary, x, model / "norm", config.embedding_scale});
-  x = rms_norm(model / "norm", logit_rows(root, x), config.norm_epsilon, config.norm_offset);
-  return adjust_logits(root, logits(vocabulary, x), config.logit_scale);
+  const auto norm = [&](Tensor y) {
+    return rms_norm(model / "norm", y, config.norm_epsilon, config.norm_offset);
+  };
+  return language_head(root, x, {norm, vocabulary, config.logit_scale});
 }
 
 }  // namespace

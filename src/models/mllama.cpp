@@ -8,6 +8,7 @@
 #include "models/settings.h"
 #include "models/vision.h"
 #include "nn/embedding.h"
+#include "nn/heads.h"
 #include "nn/layers.h"
 #include "nn/norm.h"
 #include "nn/rows.h"
@@ -52,8 +53,8 @@ Tensor forward(const Scope& root, const MllamaConfig& config) {
                                   ? cross_layer(layer, llama, input)
                                   : llama_layer(layer, llama, index, angles, input);
                      });
-  x = rms_norm(model / "norm", logit_rows(root, x), llama.norm_epsilon);
-  return logits({root / "language_model" / "lm_head", llama.vocab_size, llama.width}, x);
+  const auto norm = [&](Tensor y) { return rms_norm(model / "norm", y, llama.norm_epsilon); };
+  return language_head(root, x, {norm, {root / "language_model" / "lm_head", llama.vocab_size, llama.width}});
 }
 
 }  // namespace

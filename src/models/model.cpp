@@ -45,7 +45,9 @@ void read_quantization(const Config& config, Model& model) {
 Model read_model(const Config& config) {
   const Architecture& architecture = architecture_of(config);
   Model model = architecture.read(config);
-  model.architecture = architecture.name;
+  model.architecture = architecture_name(config);
+  if (!model.text_encoder && !config.flag("is_causal", true))
+    config.reject("is_causal", "Tenon runs this architecture only with causal attention");
   model.dtype = dtype_of(config, model.dtype);
   read_quantization(config, model);
   return model;

@@ -5,8 +5,10 @@
 #include "base/dtype.h"
 #include "checkpoint/config.h"
 #include "media/spec.h"
+#include "models/pooling.h"
 #include "models/task.h"
 #include "nn/draft_head.h"
+#include "nn/heads.h"
 #include "nn/scope.h"
 
 namespace tenon {
@@ -26,6 +28,15 @@ struct Encoder {
   std::function<Step(Piece piece, std::span<const float> values)> arrange;
   // Whether a piece's tokens see one another, in the layers that allow it.
   bool is_seen_whole = false;
+};
+
+// What a model that sees a text both ways, and so can only pool, offers for that.
+struct TextEncoder {
+  int segments = 0;                      // the entries of its table of segment ids, if it has one
+  std::optional<TokenId> padding_token;  // see Pooling
+  // Its checkpoints' heads for so many labels: of a text, and of each token.
+  std::function<Pooler(int labels)> classifier;
+  std::function<Pooler(int labels)> token_classifier;
 };
 
 // Tensors that a checkpoint may leave to the model which its configuration names for a part.
@@ -64,6 +75,12 @@ struct Model {
   int trunk_layers = 0;
   std::optional<DraftHead> mtp;         // the one that its checkpoints hold
   std::optional<DraftHead> draft_head;  // the one that is to run
+
+  std::optional<TextEncoder> text_encoder;
+  // See with_pooling().
+  std::optional<Pooling> pooling;
+  std::optional<int> usual_length;          // if it is below max_length
+  std::vector<std::string> module_folders;  // within its own; the names of their tensors begin with theirs
 };
 
 // Throws ModelError if the architecture is unsupported or the configuration is wrong.

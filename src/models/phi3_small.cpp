@@ -6,6 +6,7 @@
 #include "models/rope_config.h"
 #include "models/settings.h"
 #include "nn/embedding.h"
+#include "nn/heads.h"
 #include "nn/layers.h"
 #include "nn/mlp.h"
 #include "nn/norm.h"
@@ -49,9 +50,9 @@ Tensor forward(const Scope& root, const Phi3SmallConfig& config) {
   x = through_layers(model / "layers", config.layers, x, [&](const Scope& layer, int index, Tensor input) {
     return decoder_layer(layer, config, index, angles, input);
   });
-  x = layer_norm(model / "final_layernorm", logit_rows(root, x), config.norm_epsilon);
-  x = logits(config.tied_embeddings ? tokens : head, x);
-  return adjust_logits(root, x, config.logit_scale, config.dummy_tokens);
+  const auto norm = [&](Tensor y) { return layer_norm(model / "final_layernorm", y, config.norm_epsilon); };
+  return language_head(
+      root, x, {norm, config.tied_embeddings ? tokens : head, config.logit_scale, config.dummy_tokens});
 }
 
 // An absent key has the published model's value, and a null turns its feature off.

@@ -1,7 +1,6 @@
-#include "models/qwen3_5.h"
-
 #include <algorithm>
 #include "models/architectures.h"
+#include "models/llama.h"
 #include "models/mtp.h"
 #include "models/qwen_vision.h"
 #include "models/settings.h"
@@ -11,6 +10,14 @@
 namespace tenon {
 
 namespace {
+
+// Qwen3-Next and Qwen3.5: recurrent layers, with a layer of gated attention after every few.
+struct QwenHybridConfig {
+  LlamaConfig llama;
+  std::vector<StackedTensor> stacked_tensors;
+};
+
+enum class QwenHybrid : uint8_t { kDense, kMoe, kNext };
 
 constexpr int kMostWidth = 1 << 18;
 
@@ -47,22 +54,6 @@ DeltaRuleConfig read_delta_rule(const Config& config) {
   return rule;
 }
 
-std::set<int> read_recurrent_layers(const Config& config, int layers) {
-  const std::vector<std::string> types = config.texts("layer_types");
-  const auto is_known = [](const std::string& type) {
-    return type == "full_attention" || type == "linear_attention";
-  };
-  if (!types.empty() && (std::ssize(types) < layers || !std::ranges::all_of(types, is_known)))
-    config.reject("layer_types", "it must give full_attention or linear_attention for each layer");
-  const int interval = config.count("full_attention_interval", 4);
-  std::set<int> recurrent;
-  for (int layer = 0; layer < layers; ++layer) {
-    if (types.empty() ? (layer + 1) % interval != 0 : types[layer] == "linear_attention")
-      recurrent.insert(layer);
-  }
-  return recurrent;
-}
-
 // Routed experts, and a shared one behind a gate.
 void add_experts(const Config& config, QwenHybrid kind, QwenHybridConfig& qwen) {
   const bool is_next = kind == QwenHybrid::kNext;
@@ -78,11 +69,31 @@ void add_experts(const Config& config, QwenHybrid kind, QwenHybridConfig& qwen) 
     if (!is_sparse(index)) return x + gated_mlp(mlp, h, dense);
     Projection always = gated_mlp(mlp / "shared_expert", h, shared);
     always.input =
-        times_sigmoid(mlp, always.input, gate_logits({{mlp / "shared_expert_gate", 1, {0, 1}}}, h));
+        times_sigmoid(mlp, always.input, small_linear({{mlp / "shared_expert_gate", 1, {0, 1}}}, h));
     x = x + always;
     return x + routed_mlps(mlp / "experts", h, route(mlp / "gate", h, {routing}), expert);
   };
   qwen.stacked_tensors = usual_stacks("mlp.experts", "mlp.experts", expert);
+}
+
+// `config` is the text model's.
+QwenHybridConfig read_qwen_hybrid_config(const Config& config, QwenHybrid kind) {
+  QwenHybridConfig qwen{read_llama_config(config, defaults_of(kind))};
+  LlamaConfig& llama = qwen.llama;
+  llama.norm_offset = llama.attention.head_norm_offset = 1;
+  llama.attention.head_norm_epsilon = llama.norm_epsilon;
+  llama.attention.qkv_style.bias = llama.attention.output_style.bias = config.flag("attention_bias", false);
+  llama.attention.gates_results = true;
+  if (!config.flag("attn_output_gate", true)) config.reject("attn_output_gate", "only true is supported");
+  const int interval = config.count("full_attention_interval", 4);
+  llama.recurrent_layers =
+      read_layers_of_type(config, static_cast<int>(llama.windows.size()), "linear_attention",
+                          [&](int layer) { return (layer + 1) % interval != 0; });
+  llama.delta_rule = read_delta_rule(config);
+  llama.delta_rule.norm_epsilon = llama.norm_epsilon;
+  llama.delta_rule.fused_by_group = kind == QwenHybrid::kNext;
+  if (kind != QwenHybrid::kDense) add_experts(config, kind, qwen);
+  return qwen;
 }
 
 Model read_text(const Config& config, QwenHybrid kind) {
@@ -111,22 +122,6 @@ Model read_multimodal(const Config& config, const std::string& text_type, QwenHy
 }
 
 }  // namespace
-
-QwenHybridConfig read_qwen_hybrid_config(const Config& config, QwenHybrid kind) {
-  QwenHybridConfig qwen{read_llama_config(config, defaults_of(kind))};
-  LlamaConfig& llama = qwen.llama;
-  llama.norm_offset = llama.attention.head_norm_offset = 1;
-  llama.attention.head_norm_epsilon = llama.norm_epsilon;
-  llama.attention.qkv_style.bias = llama.attention.output_style.bias = config.flag("attention_bias", false);
-  llama.attention.gates_results = true;
-  if (!config.flag("attn_output_gate", true)) config.reject("attn_output_gate", "only true is supported");
-  llama.recurrent_layers = read_recurrent_layers(config, static_cast<int>(llama.windows.size()));
-  llama.delta_rule = read_delta_rule(config);
-  llama.delta_rule.norm_epsilon = llama.norm_epsilon;
-  llama.delta_rule.fused_by_group = kind == QwenHybrid::kNext;
-  if (kind != QwenHybrid::kDense) add_experts(config, kind, qwen);
-  return qwen;
-}
 
 Model read_qwen3_next(const Config& config) { return read_text(config, QwenHybrid::kNext); }
 Model read_qwen3_5_text(const Config& config) { return read_text(config, QwenHybrid::kDense); }

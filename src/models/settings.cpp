@@ -52,18 +52,24 @@ int read_window(const Config& config, int fallback) {
   return config.is_null("sliding_window") ? 0 : config.count("sliding_window", fallback);
 }
 
+std::set<int> read_layers_of_type(const Config& config, int layers, const std::string& type,
+                                  const std::function<bool(int layer)>& has_type) {
+  const std::vector<std::string> types = config.texts("layer_types");
+  const auto is_known = [&](const std::string& given) { return given == "full_attention" || given == type; };
+  if (!types.empty() && (std::ssize(types) < layers || !std::ranges::all_of(types, is_known)))
+    config.reject("layer_types", fmt::format("it must give full_attention or {} for each layer", type));
+  std::set<int> found;
+  for (int layer = 0; layer < layers; ++layer) {
+    if (types.empty() ? has_type(layer) : types[layer] == type) found.insert(layer);
+  }
+  return found;
+}
+
 std::vector<int> read_layer_windows(const Config& config, int layers, int window,
                                     const std::function<bool(int layer)>& is_windowed) {
-  const std::vector<std::string> types = config.texts("layer_types");
-  const auto is_known = [](const std::string& type) {
-    return type == "full_attention" || type == "sliding_attention";
-  };
-  if (!types.empty() && (std::ssize(types) < layers || !std::ranges::all_of(types, is_known))) {
-    config.reject("layer_types", "it must give full_attention or sliding_attention for each layer");
-  }
   std::vector<int> windows(layers);
-  for (int i = 0; i < layers; ++i)
-    windows[i] = (types.empty() ? is_windowed(i) : types[i] == "sliding_attention") ? window : 0;
+  for (const int layer : read_layers_of_type(config, layers, "sliding_attention", is_windowed))
+    windows[layer] = window;
   return windows;
 }
 

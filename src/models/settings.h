@@ -3,6 +3,7 @@
 #include <string>
 
 #include <functional>
+#include <set>
 #include <vector>
 #include "checkpoint/config.h"
 #include "checkpoint/weight_source.h"
@@ -28,6 +29,11 @@ AttentionConfig read_equal_heads(const Config& config, const std::string& key, i
 
 // sliding_window, or 0 if it is null.
 int read_window(const Config& config, int fallback = 4096);
+// The layers that layer_types gives `type` and not full_attention, or without that key those that `has_type`
+// picks.
+std::set<int> read_layers_of_type(const Config& config, int layers, const std::string& type,
+                                  const std::function<bool(int layer)>& has_type);
+
 // For each layer, `window` if layer_types says so, or without that key if `is_windowed` does; and otherwise
 // 0.
 std::vector<int> read_layer_windows(const Config& config, int layers, int window,

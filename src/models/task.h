@@ -8,6 +8,7 @@ namespace tenon {
 enum class Task : uint8_t {
   kGenerate,    // continues a prompt, which may hold images or audio
   kTranscribe,  // turns exactly one clip into text
+  kPool,        // turns a prompt into a vector or scores
 };
 
 }  // namespace tenon

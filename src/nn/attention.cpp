@@ -38,10 +38,10 @@ std::vector<LinearSlice> qkv_slices(const Scope& scope, const AttentionConfig& c
   const Range kv = kv_heads * config.head_size;
   const Range queries = kv * (config.query_heads / config.kv_heads);
   if (!config.fused_qkv) {
-    return {
-        {scope / "q_proj", query_width, queries},
-        {.scope = scope / "k_proj", .outputs = kv_width, .channels = kv, .lacks_bias = config.keys_lack_bias},
-        {scope / "v_proj", kv_width, kv}};
+    const auto [query, key, value] = config.qkv_names;
+    return {{scope / query, query_width, queries},
+            {.scope = scope / key, .outputs = kv_width, .channels = kv, .lacks_bias = config.keys_lack_bias},
+            {scope / value, kv_width, kv}};
   }
   const Scope fused = scope / *config.fused_qkv;
   const int width = query_width + 2 * kv_width;
@@ -115,9 +115,9 @@ Tensor OwnHeads::attend(Tensor queries, Tensor x) const {
     const WeightSlice sinks{{(scope_ / "sinks").name(), {config_.query_heads}}, heads};
     builder.record(op::Attention{
         queries.id, cache_, heads.size(), config_.window, config_.sparse, heads.begin, part.id,
-        config_.sees_whole_images, config_.soft_cap,
+        config_.bidirectional, config_.soft_cap,
         config_.sinks ? builder.weight({.kind = Weight::Kind::kVector, .slices = {sinks}}) : kNone,
-        config_.first_position});
+        config_.first_position, config_.lookahead});
     if (config_.gates_results)
       part = times_sigmoid(scope_, part,
                            local_linear(gated_query_slices(scope_, config_, heads, 1), x, config_.qkv_style));

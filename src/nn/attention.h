@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include <array>
 #include "nn/linear.h"
 
 namespace tenon {
@@ -31,7 +32,7 @@ struct AttentionConfig {
   std::optional<float> head_norm_epsilon;
 
   // If set, the one layer that gives all queries, then all keys, then all values. Otherwise they come from
-  // q_proj, k_proj and v_proj.
+  // the layers that `qkv_names` names.
   std::optional<std::string> fused_qkv;
   // Whether that layer instead gives each KV head's queries, key and value together.
   bool fused_by_group = false;
@@ -45,12 +46,14 @@ struct AttentionConfig {
   bool norms_values = false;     // with the same epsilon, and no gain
   bool values_are_keys = false;  // there is no v_proj; see op::CacheWrite
   // See op::Attention.
-  bool sees_whole_images = false;
+  bool bidirectional = false;
   float soft_cap = 0;
   bool sinks = false;
   // Whether q_proj gives each head's query and then a gate, whose sigmoid multiplies the head's result.
   bool gates_results = false;
   int first_position = 0;
+  int lookahead = 0;
+  std::array<const char*, 3> qkv_names{"q_proj", "k_proj", "v_proj"};
 };
 
 // This rank's heads of one attention layer, and their cache.

@@ -83,17 +83,17 @@ void record_heads(const Scope& scope, Tensor x, const DeltaRuleConfig& config, R
     return builder.weight(
         {.kind = Weight::Kind::kVector, .slices = {{{(scope / name).name(), {config.value_heads}}, values}}});
   };
-  builder.record(
-      op::DeltaRule{.in = local_linear(input_slices(scope, config, own), x, {}).id,
-                    .gates = gate_logits(gate_slices(scope, config, own), x, Element::kFloat).id,
-                    .state = builder.state({own.keys.size(), values.size(), config.key_size,
-                                            config.value_size, config.taps, group, values.begin % group}),
-                    .convolution = convolution_taps(scope, config, own),
-                    .log_rates = of_own_heads("A_log"),
-                    .step_bias = of_own_heads("dt_bias"),
-                    .gain = replicated_vector(scope / "norm" / "weight", config.value_size),
-                    .epsilon = config.norm_epsilon,
-                    .out = out.id});
+  builder.record(op::DeltaRule{
+      .in = local_linear(input_slices(scope, config, own), x, {}).id,
+      .gates = small_linear(gate_slices(scope, config, own), x, {.element = Element::kFloat}).id,
+      .state = builder.state({own.keys.size(), values.size(), config.key_size, config.value_size, config.taps,
+                              group, values.begin % group}),
+      .convolution = convolution_taps(scope, config, own),
+      .log_rates = of_own_heads("A_log"),
+      .step_bias = of_own_heads("dt_bias"),
+      .gain = replicated_vector(scope / "norm" / "weight", config.value_size),
+      .epsilon = config.norm_epsilon,
+      .out = out.id});
 }
 
 }  // namespace

@@ -51,7 +51,13 @@ Tensor add_features(const Scope& scope, Tensor x, int column) {
   return out;
 }
 
-Tensor logit_rows(const Scope& scope, Tensor x) { return scope.builder().begin_head(x); }
+Tensor logit_rows(const Scope& scope, Tensor x) {
+  Builder& builder = scope.builder();
+  builder.begin_head();
+  const Tensor selected = builder.tensor(Rows::kLogits, x.width);
+  builder.record(op::SelectLogitRows{x.id, selected.id});
+  return selected;
+}
 
 Tensor logits(const Table& vocabulary, Tensor x) {
   const Scope& scope = vocabulary.scope;

@@ -26,14 +26,9 @@ Tensor expert_linear(const std::vector<LinearSlice>& slices, Tensor x, const Rou
 Routed route(const Scope& scope, Tensor x, const RouterConfig& config) {
   Builder& builder = scope.builder();
   const int experts = config.routing.experts;
-  LinearWeights router({{scope, experts, {0, experts}}}, x.width, {}, false);
-  router.matrix.role = Weight::Role::kRouter;
-  const Tensor logits = builder.tensor(x.rows, experts, Element::kFloat);
-  builder.record(op::Linear{.in = x.id,
-                            .weight = builder.weight(std::move(router.matrix)),
-                            .bias = config.bias ? builder.weight(std::move(router.bias)) : kNone,
-                            .out = logits.id});
-
+  const Tensor logits =
+      small_linear({{scope, experts, {0, experts}}}, x,
+                   {.role = Weight::Role::kRouter, .bias = config.bias, .element = Element::kFloat});
   const auto vector_at = [&](const std::optional<Scope>& name) {
     return name ? replicated_vector(*name, experts) : kNone;
   };

@@ -35,12 +35,16 @@ Tensor local_linear(const std::vector<LinearSlice>& slices, Tensor x, LinearStyl
   return out;
 }
 
-Tensor gate_logits(const std::vector<LinearSlice>& slices, Tensor x, Element element) {
+Tensor small_linear(const std::vector<LinearSlice>& slices, Tensor x, const SmallLinear& layer) {
   LinearWeights weights(slices, x.width, {}, false);
-  weights.matrix.role = Weight::Role::kGate;
+  weights.matrix.role = layer.role;
   Builder& builder = slices.front().scope.builder();
-  const Tensor out = builder.tensor(x.rows, weights.outputs(), element);
-  builder.record(op::Linear{.in = x.id, .weight = builder.weight(std::move(weights.matrix)), .out = out.id});
+  const Tensor out = builder.tensor(x.rows, weights.outputs(), layer.element);
+  builder.record(op::Linear{.in = x.id,
+                            .weight = builder.weight(std::move(weights.matrix)),
+                            .bias = layer.bias ? builder.weight(std::move(weights.bias)) : kNone,
+                            .activation = layer.activation,
+                            .out = out.id});
   return out;
 }
 

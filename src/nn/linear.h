@@ -45,8 +45,16 @@ struct LinearWeights {
 Tensor local_linear(const std::vector<LinearSlice>& slices, Tensor x, LinearStyle style,
                     const Epilogue& epilogue = {});
 
-// The same for the few channels of some gates, which are never held quantized.
-Tensor gate_logits(const std::vector<LinearSlice>& slices, Tensor x, Element element = Element::kActivation);
+// A product of few channels, on which much depends.
+struct SmallLinear {
+  Weight::Role role = Weight::Role::kGate;
+  bool bias = false;
+  Activation activation = Activation::kIdentity;
+  Element element = Element::kActivation;
+};
+
+// As local_linear, for a router, some gates or a classifier, which are never held quantized.
+Tensor small_linear(const std::vector<LinearSlice>& slices, Tensor x, const SmallLinear& layer = {});
 
 // A whole linear layer, whose ranks' parts are gathered.
 Tensor linear(const Scope& scope, Tensor x, int outputs, LinearStyle style, const Epilogue& epilogue = {});

@@ -9,7 +9,7 @@ std::vector<LinearSlice> gate_and_up(const Scope& scope, const GatedMlpConfig& c
   const Range own = own_channels(scope, width);
   switch (config.layout) {
     case GatedMlpConfig::Layout::kHalves:
-      return {{scope / "gate_up_proj", 2 * width, own}, {scope / "gate_up_proj", 2 * width, own + width}};
+      return {{scope / config.gate_up, 2 * width, own}, {scope / config.gate_up, 2 * width, own + width}};
     case GatedMlpConfig::Layout::kInterleaved:
       return {{scope / config.up, 2 * width, own, 2, 0}, {scope / config.up, 2 * width, own, 2, 1}};
     case GatedMlpConfig::Layout::kSeparate:

@@ -10,7 +10,7 @@ struct GatedMlpConfig {
   // Where a checkpoint keeps the gate and up layers.
   enum class Layout : uint8_t {
     kSeparate,     // gate and up
-    kHalves,       // gate_up_proj: all of the gate, then all of up
+    kHalves,       // gate_up: all of the gate, then all of up
     kInterleaved,  // up: a gate channel, an up channel, and so on
   };
 
@@ -22,6 +22,7 @@ struct GatedMlpConfig {
   std::string gate = "gate_proj";
   std::string up = "up_proj";
   std::string down = "down_proj";
+  std::string gate_up = "gate_up_proj";
 };
 
 // This rank's channels of the two.

@@ -35,8 +35,9 @@ Tensor rms_norm(const Scope& scope, Tensor x, float epsilon, float gain_offset) 
   return Normalized{scope, x, replicated_vector(scope / "weight", x.width, gain_offset), epsilon}.value();
 }
 
-Tensor layer_norm(const Scope& scope, Tensor x, float epsilon) {
-  const WeightId bias = replicated_vector(scope / "bias", x.width);
+Tensor layer_norm(const Scope& scope, Tensor x, float epsilon, bool has_bias) {
+  const WeightId bias =
+      has_bias ? replicated_vector(scope / "bias", x.width) : constant_vector(scope, x.width, 0);
   return record_norm(
       scope, x, {.gain = replicated_vector(scope / "weight", x.width), .bias = bias, .epsilon = epsilon});
 }

@@ -23,6 +23,6 @@ struct [[nodiscard]] Normalized {
 Tensor operator+(Tensor residual, const Normalized& normalized);
 
 Tensor rms_norm(const Scope& scope, Tensor x, float epsilon, float gain_offset = 0);
-Tensor layer_norm(const Scope& scope, Tensor x, float epsilon);
+Tensor layer_norm(const Scope& scope, Tensor x, float epsilon, bool has_bias = true);
 
 }  // namespace tenon

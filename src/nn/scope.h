@@ -11,6 +11,7 @@
 namespace tenon {
 
 struct DraftHead;
+struct Pooler;
 
 // What the layers share while one rank's program is recorded.
 struct Recording {
@@ -23,6 +24,7 @@ struct Recording {
   const DraftHead* draft_head = nullptr;
   std::vector<Tensor> taps;            // what through_layers has found for it
   std::function<Tensor()> draft_pass;  // which it has yet to record
+  const Pooler* pooler = nullptr;      // if the model pools
 };
 
 // A place in a model: the prefix of its weights' names, and the program being recorded.
@@ -42,7 +44,7 @@ class Scope {
   std::string name_;
 };
 
-// A model's pass from tokens to logits, or an encoder's from a piece's inputs to its features.
+// A model's pass from tokens to logits or pooled rows, or an encoder's from a piece's inputs to its features.
 using Forward = std::function<Tensor(const Scope& root)>;
 
 // How a model is spread over ranks, and the other choices that its programs depend on.

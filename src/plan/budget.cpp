@@ -121,6 +121,7 @@ struct Wish {
 
 Wish wish_of(const EngineOptions& options, const Attempt& attempt, const std::vector<Memory>& memories,
              const PageRule& rule) {
+  if (rule.one_sequence == 0) return {0};
   if (const auto blocks = options.num_gpu_blocks_override) {
     // The flag counts blocks of all the attention layers.
     return {std::min(kMaxBlocks,
@@ -217,8 +218,9 @@ void fit_cache(const EngineOptions& options, const Host& host, Attempt& attempt)
   // longest. One snapshot serves them all, and a part of a sequence still needs a whole state.
   const uint64_t fixed =
       usable < one_sequence ? attempt.bounds.least_state_blocks() : attempt.bounds.state_blocks;
-  attempt.cache_tokens = static_cast<int64_t>(left_of(usable, fixed) * round_up(length, options.block_size) /
-                                              (one_sequence - fixed));
+  if (one_sequence > 0)
+    attempt.cache_tokens = static_cast<int64_t>(
+        left_of(usable, fixed) * round_up(length, options.block_size) / (one_sequence - fixed));
   if (worst != nullptr) {
     attempt.problem =
         shortage_of(*worst, blocks > one_sequence ? wish.flag : length_flag, blocks, options, attempt);

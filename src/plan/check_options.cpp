@@ -115,6 +115,9 @@ void check_quantization(std::string_view flag, Quantization asked, Quantization 
 
 void check_options(const EngineOptions& options, const Model& model, const std::optional<Model>& draft) {
   check_quantization("--quantization", options.quantization, model.quantization);
+  if (model.pooling && options.speculation.method != SpeculationOptions::Method::kOff)
+    throw UsageError(
+        "--speculative-config is given, and this model pools, so there is nothing to draft; leave it out");
   check_speculation(options, model, draft);
   check_lora(options.lora);
   if (draft) {

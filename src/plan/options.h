@@ -10,6 +10,7 @@
 
 #include "base/dtype.h"
 #include "checkpoint/weight_format.h"
+#include "models/pooling.h"
 
 namespace tenon {
 
@@ -129,6 +130,8 @@ struct EngineOptions {
   std::optional<int> mm_max_pixels;
   // What images and clips may hold at once while they are decoded. It is part of the plan's host_bytes.
   uint64_t media_pool_bytes = uint64_t{768} << 20;
+
+  PoolingOptions pooling;
 };
 
 }  // namespace tenon

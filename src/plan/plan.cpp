@@ -139,6 +139,17 @@ std::optional<PlanReport::Lora> report_lora(const LoraOptions& options, const At
                           attempt.adapter_host_bytes};
 }
 
+std::optional<PlanReport::Pooled> report_pooling(const Planner& planner, const Attempt& attempt) {
+  const std::optional<Pooling>& pooling = planner.model().pooling;
+  if (!pooling) return std::nullopt;
+  const Program& last = *std::ranges::find_if(planner.programs(),
+                                              [](const Program& program) { return program.logits != kNone; });
+  return PlanReport::Pooled{.method = std::string(name_of(pooling->method)),
+                            .classifies = pooling->output == Pooling::Output::kClasses,
+                            .width = pooling->subtracts_first_label ? 1 : last.tensors[last.logits].width,
+                            .has_cache = attempt.bounds.sequence_blocks() > 0};
+}
+
 bool has_fp8_inputs(const Planner& planner, const Attempt& attempt) {
   for (size_t rank = 0; rank < attempt.ranks.size(); ++rank) {
     const Program& program = planner.programs()[rank];
@@ -152,6 +163,7 @@ bool has_fp8_inputs(const Planner& planner, const Attempt& attempt) {
 std::vector<std::string> notes_on(const Planner& planner, const Attempt& attempt) {
   const Bounds& bounds = attempt.bounds;
   std::vector<std::string> notes;
+  if (planner.model().pooling) notes = planner.model().pooling->notes;
   if (planner.options().device != Device::kCpu) {
     notes.emplace_back("The reserve, for the driver and graphs, is an estimate.");
   }
@@ -193,7 +205,8 @@ PlanReport report_on(const Planner& planner, const Attempt& attempt) {
           .speculation = report_speculation(planner, attempt),
           .fp8_inputs = has_fp8_inputs(planner, attempt),
           .state = report_state(attempt),
-          .lora = report_lora(planner.options().lora, attempt)};
+          .lora = report_lora(planner.options().lora, attempt),
+          .pooling = report_pooling(planner, attempt)};
 }
 
 std::shared_ptr<const Plan> plan_of_draft(const Planner& draft, const Attempt& attempt) {

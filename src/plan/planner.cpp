@@ -49,6 +49,8 @@ constexpr int kUsefulLength = 2048;
 
 const DeviceRules& rules_of(Device device) { return device == Device::kCpu ? kCpuRules : kGpuRules; }
 
+bool takes_whole_texts(const Model& model) { return model.pooling && model.pooling->takes_whole_texts; }
+
 bool wants_large_steps(const EngineOptions& options) {
   if (options.max_num_batched_tokens || !options.enable_chunked_prefill) return false;
   if (options.device != Device::kCuda || !options.gpus_have_fp8 || options.device_memory.empty())
@@ -139,8 +141,8 @@ Planner Planner::with(const EngineOptions& options) const {
 
 Bounds Planner::bounds(int length, const std::optional<MediaRules>& media) const {
   const DeviceRules& rules = rules_of(options_.device);
-  const int tokens =
-      options_.max_num_batched_tokens.value_or(options_.enable_chunked_prefill ? rules.token_budget : length);
+  const int tokens = options_.max_num_batched_tokens.value_or(
+      options_.enable_chunked_prefill || takes_whole_texts(*model_) ? rules.token_budget : length);
   const DType weight_type = options_.dtype.value_or(usual_type(model_->dtype, options_));
   Bounds bounds{.tokens = tokens,
                 .logit_rows = std::min(tokens, rules.logit_rows),
@@ -150,7 +152,8 @@ Bounds Planner::bounds(int length, const std::optional<MediaRules>& media) const
                 .cache_type = options_.kv_cache_dtype.value_or(weight_type),
                 .sequences = std::min(tokens, options_.max_num_seqs),
                 .fp8_inputs = options_.gpus_have_fp8,
-                .cache_groups = model_->cache_groups};
+                .cache_groups = model_->cache_groups,
+                .pools = model_->pooling.has_value()};
   for (const Program& program : *programs_)
     bounds.experts_per_token = std::max(bounds.experts_per_token, program.experts_per_token);
   // Draft tokens may be taken back, and so may the token before them, if its mask is late.
@@ -174,8 +177,9 @@ Bounds Planner::bounds(int length, const std::optional<MediaRules>& media) const
     bounds.feature_block_rows = media->block_rows;
     bounds.items = model_->encoder->cross_attended ? media->most_items : 0;
     if (model_->encoder->is_seen_whole) bounds.overrun = bounds.encoder.features - 1;
-    bounds.tokens += bounds.overrun;
   }
+  if (takes_whole_texts(*model_)) bounds.overrun = length - 1;
+  bounds.tokens += bounds.overrun;
   return on_device(bounds, options_.device);
 }
 
@@ -245,7 +249,8 @@ Attempt Planner::attempt(int length, int pass_rows) const {
     const std::string problem = problem_with_types(draft_->bounds(length, {}), options_);
     if (!problem.empty()) attempt.problem = "The draft model cannot run. " + problem;
   }
-  if (attempt.fits() && !options_.enable_chunked_prefill && attempt.bounds.token_budget() < length) {
+  if (attempt.fits() && !options_.enable_chunked_prefill && !takes_whole_texts(*model_) &&
+      attempt.bounds.token_budget() < length) {
     attempt.problem = fmt::format(
         "Without chunked prefill, --max-num-batched-tokens {} must be at least --max-model-len {}.",
         attempt.bounds.token_budget(), length);
@@ -254,11 +259,11 @@ Attempt Planner::attempt(int length, int pass_rows) const {
 }
 
 Attempt Planner::attempt() const {
-  if (options_.max_model_len != EngineOptions::kLongestThatFits) {
-    return attempt(options_.max_model_len.value_or(model_->max_length));
-  }
-  const int longest = longest_that_fits(model_->max_length);
-  return attempt(longest > 0 ? longest : std::min(model_->max_length, kUsefulLength));
+  const int usual = model_->usual_length.value_or(model_->max_length);
+  if (options_.max_model_len != EngineOptions::kLongestThatFits)
+    return attempt(options_.max_model_len.value_or(usual));
+  const int longest = longest_that_fits(usual);
+  return attempt(longest > 0 ? longest : std::min(usual, kUsefulLength));
 }
 
 Attempt Planner::best_attempt() const {

@@ -83,10 +83,11 @@ void extend_for_gpu(const Program& program, std::span<Lifetime> tensors) {
 // An encoder's keys and values last from their CacheWrite to the Attention after it.
 std::vector<Lifetime> page_lifetimes(const Program& program, const RankLayout& layout) {
   std::vector<Lifetime> lifetimes(program.caches.size());
-  for (int index = 0; index < program.body_begin; ++index) {
-    if (const auto* write = std::get_if<op::CacheWrite>(&program.ops[index])) {
-      lifetimes[write->cache] = {layout.caches[write->cache].page.bytes(), {index, index + 2}};
-    }
+  for (int index = 0; index < std::ssize(program.ops); ++index) {
+    const auto* write = std::get_if<op::CacheWrite>(&program.ops[index]);
+    if (write == nullptr || !layout.bounds.is_in_arena(program.caches[write->cache])) continue;
+    const RankLayout::CachePlace& place = layout.caches[write->cache];
+    lifetimes[write->cache] = {place.page.bytes() * place.blocks, {index, index + 2}};
   }
   return lifetimes;
 }
@@ -177,7 +178,7 @@ void size_blocks(const Program& program, bool on_gpu, RankLayout& layout) {
   for (const RankLayout::CachePlace& place : layout.caches) {
     const PageGeometry& page = place.page;
     if (page.shape.kind == CacheKind::kCross) layout.page_bytes += page.bytes();
-    if (page.shape.kind != CacheKind::kSelf) continue;
+    if (page.shape.kind != CacheKind::kSelf || layout.bounds.is_in_arena(page.shape)) continue;
     group_bytes[page.shape.group] += page.bytes();
     if (on_gpu) alignment = std::lcm(alignment, gpu::block_alignment(page));
   }
@@ -209,7 +210,9 @@ RankLayout lay_out_rank(const Program& program, const Bounds& bounds, Device dev
     layout.weights_bytes += sizing.weight_bytes(weight, bounds);
   }
   for (const CacheShape& shape : program.caches) {
-    layout.caches.push_back({.page = sizing.page_geometry(shape, bounds)});
+    const bool is_transient = shape.kind == CacheKind::kSelf && bounds.is_in_arena(shape);
+    layout.caches.push_back(
+        {.page = sizing.page_geometry(shape, bounds), .blocks = is_transient ? bounds.step_blocks() : 1});
   }
   size_blocks(program, on_gpu, layout);
   for (const TensorShape& shape : program.tensors) {
@@ -266,8 +269,10 @@ size_t weight_bytes(const RankLayout& layout, WeightId id) {
 
 size_t token_bytes(const RankLayout& layout) {
   size_t bytes = 0;
-  for (const RankLayout::CachePlace& place : layout.caches)
-    bytes += place.page.shape.kind == CacheKind::kSelf ? place.page.bytes() : 0;
+  for (const RankLayout::CachePlace& place : layout.caches) {
+    const CacheShape& shape = place.page.shape;
+    if (shape.kind == CacheKind::kSelf && !layout.bounds.is_in_arena(shape)) bytes += place.page.bytes();
+  }
   return bytes / layout.bounds.block_size;
 }
 
@@ -281,7 +286,7 @@ void lay_out_cache(int blocks, int pages, RankLayout& layout) {
   size_t pool_end = 0;
   layout.cache_bytes = layout.block_bytes * blocks;
   for (auto& [offset, page, count, shared_block_bytes] : layout.caches) {
-    if (page.shape.kind == CacheKind::kEncoder) continue;
+    if (layout.bounds.is_in_arena(page.shape)) continue;
     const bool is_cross = page.shape.kind == CacheKind::kCross;
     count = is_cross ? pages : blocks;
     size_t& end = is_cross                 ? layout.cache_bytes

@@ -91,6 +91,14 @@ struct PlanReport {
     uint64_t host_bytes = 0;  // its part of the plan's
   };
 
+  // For a model that pools.
+  struct Pooled {
+    std::string method;  // as sentence-transformers names it
+    bool classifies = false;
+    int width = 0;  // of an embedding, or the number of classes
+    bool has_cache = true;
+  };
+
   bool fits = false;
   std::string problem;  // one sentence, if it does not fit
   std::string architecture;
@@ -117,6 +125,7 @@ struct PlanReport {
   std::vector<KernelReport> kernels;  // of this process's GPUs, once an engine has started on them
   std::optional<State> state;
   std::optional<Lora> lora;
+  std::optional<Pooled> pooling;
 };
 
 // Needs only config.json in `folder`. Throws ModelError, or UsageError for flags that are wrong in

@@ -129,6 +129,10 @@ std::string plan_as_json(const PlanReport& report) {
   json["kv_cache_tokens"] = report.kv_cache_tokens;
   json["recurrent_state"] =
       report.state ? Json{{"bytes", report.state->bytes}, {"sequences", report.state->sequences}} : Json();
+  json["pooling"] = report.pooling ? Json{{"method", report.pooling->method},
+                                          {"task", report.pooling->classifies ? "classify" : "embed"},
+                                          {"width", report.pooling->width}}
+                                   : Json();
   json["host_bytes"] = report.host_bytes;
   json["ranks"] = json_of(report.ranks);
   json["media"] = report.media ? json_of(*report.media) : Json();

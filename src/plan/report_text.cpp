@@ -223,6 +223,9 @@ std::string title(const PlanReport& report) {
 }
 
 std::string cache_in_words(const PlanReport& report) {
+  if (report.pooling && !report.pooling->has_cache)
+    return fmt::format("none, since a step takes whole texts, of up to {}",
+                       counted(report.max_model_len, "token"));
   const std::string tokens =
       fmt::format("{} in {}", counted(report.kv_cache_tokens, "token"), name_of(report.kv_cache_dtype));
   if (!report.fits) {
@@ -319,6 +322,11 @@ std::string facts(const PlanReport& report) {
         "  State", kIndent,
         fmt::format("{} of the KV cache for each request, so it has room for {}",
                     size_of(report.state->bytes), counted(report.state->sequences, "short request")));
+  }
+  if (const auto& pooling = report.pooling) {
+    text += paragraph("  Pooling", kIndent,
+                      fmt::format("{}, to {}", pooling->method,
+                                  counted(pooling->width, pooling->classifies ? "score" : "dimension")));
   }
   if (report.media) {
     text += paragraph("  Encoder", kIndent, encoder_in_words(report, report.media->mode));

@@ -237,7 +237,7 @@ class Simulation {
       if (!pages_.empty() || !use.positions.contains(row.position)) continue;
       RC_ASSERT(slots_.at(embedded_row(row.token)) ==
                 use.keys * kSlotRows + row.position - use.positions.begin);
-      RC_ASSERT(row.image_end == (config_.caches.media.is_seen_whole ? use.positions.end : 0));
+      RC_ASSERT(row.span_end == (config_.caches.media.is_seen_whole ? use.positions.end : 0));
       return;
     }
     RC_ASSERT(row.token == job.tokens.at(row.position));
@@ -331,7 +331,7 @@ class Simulation {
       const Job& job = jobs_[scheduled.requests[sequence]];
       const StepRow& last = step.rows[step.sequences[sequence].rows.end - 1];
       RC_ASSERT(job.ended || (last.is_long == 1) == (std::ssize(job.tokens) > config_.short_rope_length));
-      RC_ASSERT(last.image_end <= last.position + 1);
+      RC_ASSERT(last.span_end <= last.position + 1);
       const int first = step.rows[step.sequences[sequence].rows.begin].position;
       for (int group = 0; group < std::ssize(groups); ++group) {
         for (int position = groups[group].first_block(first, kBlockSize) * kBlockSize;

@@ -112,6 +112,28 @@ __global__ void __launch_bounds__(kRowThreads) pool_rows(const PoolRows op) {
   });
 }
 
+__global__ void __launch_bounds__(kRowThreads) pool_tokens(const PoolTokens op) {
+  follow_previous_kernel();
+  const int first = op.firsts[block_x()];
+  if (first < 0) return;
+  const ColumnPool pool{op.method, op.lasts[block_x()] + 1 - first};
+  for_own_pieces(op.width, [&](int column) {
+    Floats totals = load_floats(op.type, op.in.row(first + pool.begin()) + column);
+#pragma unroll 4
+    for (int row = pool.begin() + 1; row < pool.end(); ++row) {
+      const Floats x = load_floats(op.type, op.in.row(first + row) + column);
+#pragma unroll
+      for (int i = 0; i < kPieceHalves; ++i) totals.values[i] = pool.add(totals.values[i], row, x.values[i]);
+    }
+    multiply_by(totals, 1 / pool.divisor());
+    if (op.floats.data != nullptr) {
+      *reinterpret_cast<Floats*>(op.floats.row(block_x()) + column) = totals;
+    } else {
+      store_floats(op.type, totals, op.out.row(block_x()) + column);
+    }
+  });
+}
+
 __global__ void __launch_bounds__(kRowThreads) mix_experts(const MixExperts op) {
   follow_previous_kernel();
   const int token = block_x();
@@ -167,8 +189,8 @@ __global__ void __launch_bounds__(kRowThreads) fill_fp8_rows(const Linear op) {
 Status prepare_rows() {
   return first_failure({load_kernel(normalize, kBlockScratch<float>), load_kernel(add, 0),
                         load_kernel(add_features, 0), load_kernel(elementwise, 0), load_kernel(pool_rows, 0),
-                        load_kernel(mix_experts, 0), load_kernel(rope_angles, 0), load_kernel(cache_write, 0),
-                        load_kernel(fill_fp8_rows, kBlockScratch<uint32_t>)});
+                        load_kernel(pool_tokens, 0), load_kernel(mix_experts, 0), load_kernel(rope_angles, 0),
+                        load_kernel(cache_write, 0), load_kernel(fill_fp8_rows, kBlockScratch<uint32_t>)});
 }
 
 Status enqueue(const Queue& queue, const Norm& op) {
@@ -194,6 +216,10 @@ Status enqueue(const Queue& queue, const Elementwise& op) {
 
 Status enqueue(const Queue& queue, const PoolRows& op) {
   return launch(queue, pool_rows, dim3(op.rows), threads_of_row(op.width), 0, op);
+}
+
+Status enqueue(const Queue& queue, const PoolTokens& op) {
+  return launch(queue, pool_tokens, dim3(op.rows), threads_of_row(op.width), 0, op);
 }
 
 Status enqueue(const Queue& queue, const MixExperts& op) {

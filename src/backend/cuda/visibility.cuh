@@ -106,7 +106,7 @@ class Assignment {
   __device__ bool sees_all(int segment) const {
     if (!op_.causal) return length(segment) == kSegment && task_.position <= segment * kSegment;
     return op_.sparse.block == 0 && op_.first_position <= segment * kSegment &&
-           (segment + 1) * kSegment <= task_.position + 1 &&
+           (segment + 1) * kSegment <= end_for(0) &&
            (op_.window == 0 || task_.position + task_.rows - op_.window <= segment * kSegment);
   }
 
@@ -124,8 +124,7 @@ class Assignment {
  private:
   // The position after the last that one of the task's rows sees. It never falls from one row to the next.
   __device__ int end_for(int row) const {
-    return max(task_.position + row + 1,
-               op_.image_ends != nullptr ? op_.image_ends[task_.first_row + row] : 0);
+    return max(task_.position + row + 1, op_.span_ends != nullptr ? op_.span_ends[task_.first_row + row] : 0);
   }
 
   // Before this, a query sees only its head's distant blocks.

@@ -15,8 +15,9 @@ AttentionTask task_of(const AttentionKind& kind, const Run& run, Range rows) {
   }
   AttentionTask task{rows.begin, rows.size(), run.position + rows.begin - run.rows.begin, run.table};
   if (kind.window > 0) task.first_segment = std::max(0, task.position + 1 - kind.window) / numeric::kSegment;
-  const int image_end = kind.sees_whole_images ? run.inputs[rows.end - 1 - run.rows.begin].image_end : 0;
-  task.end_segment = ceil_div(std::max(task.position + task.rows, image_end), numeric::kSegment);
+  const int end = kind.bidirectional ? run.inputs[rows.end - 1 - run.rows.begin].visible_end(kind.lookahead)
+                                     : task.position + task.rows;
+  task.end_segment = ceil_div(end, numeric::kSegment);
   return task;
 }
 
@@ -49,8 +50,9 @@ AttentionKind AttentionKind::of(const Program& program, const op::Attention& op,
           op.window,
           op.sparse.block > 0,
           cache.kind == CacheKind::kSelf ? bounds.cache_groups[cache.group].window : 0,
-          op.sees_whole_images,
-          task_queries(cache.head_size)};
+          op.bidirectional,
+          task_queries(cache.head_size),
+          op.lookahead};
 }
 
 AttentionWork cut_attention(const AttentionKind& kind, std::span<const Run> runs, int lanes, int slots) {

@@ -16,8 +16,9 @@ struct AttentionKind {
   int window = 0;
   bool sparse = false;
   int cache_window = 0;  // of the cache groups, whose block tables are interleaved
-  bool sees_whole_images = false;
+  bool bidirectional = false;
   int queries = kTaskQueries;  // the most in a task
+  int lookahead = 0;
 
   static AttentionKind of(const Program& program, const op::Attention& op, const Bounds& bounds);
   bool operator==(const AttentionKind&) const = default;

@@ -7,6 +7,7 @@
 #include "backend/state_layout.h"
 #include "checkpoint/weight_format.h"
 #include "graph/activation.h"
+#include "graph/pool_method.h"
 #include "graph/rope_sections.h"
 #include "graph/routing.h"
 #include "graph/sampling.h"
@@ -271,6 +272,19 @@ struct PoolRows {
   Rows out;
 };
 
+// See op::PoolTokens. Row r is made of the rows from firsts[r] to lasts[r], unless those are negative.
+struct PoolTokens {
+  HalfType type{};
+  Rows in;
+  int width = 0;
+  PoolMethod method = PoolMethod::kMean;
+  const int* firsts = nullptr;
+  const int* lasts = nullptr;
+  int rows = 0;  // of the output
+  Rows out;
+  FloatRows floats;  // in place of `out`
+};
+
 // A row whose key is another rank's is left alone. A negative key gives embedded_row(key) of `features`, or
 // zeros if there are none.
 struct Embed {
@@ -456,8 +470,8 @@ struct Attention {
     int head_step = 0;
     int first_head = 0;
   } sparse;
-  // If set, each row's StepRow::image_end. A task's segments must then reach as far as its last row sees.
-  const int* image_ends = nullptr;
+  // If set, each row's StepRow::visible_end(). A task's segments must then reach as far as its last row sees.
+  const int* span_ends = nullptr;
   float soft_cap = 0;
   const float* sinks = nullptr;
 

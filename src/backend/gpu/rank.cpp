@@ -103,12 +103,10 @@ Matrix Rank::matrix(WeightId id) const {
 
 Cache Rank::cache(CacheId id) const {
   const auto& [offset, page, blocks, shared_block_bytes] = layout_.caches[id];
-  const bool is_in_arena = page.shape.kind == CacheKind::kEncoder;
-  const size_t base = is_in_arena ? 0 : layout_.arena_bytes + layout_.encoder_cache_bytes;
   const Code code = page.type == DType::kFp8    ? Code::kFp8
                     : page.type == DType::kInt8 ? Code::kInt8
                                                 : Code::kPlain;
-  return {reinterpret_cast<Half*>(arena_ + base + offset),
+  return {reinterpret_cast<Half*>(arena_ + layout_.offset_of(layout_.caches[id])),
           page.shape.heads,
           program_.caches[id].head_size,
           page.shape.head_size,
@@ -126,7 +124,7 @@ FloatRows Rank::cached_features(int first_row) const {
 }
 
 Rows Rank::kept_hidden() const {
-  std::byte* cache = arena_ + layout_.arena_bytes + layout_.encoder_cache_bytes;
+  std::byte* cache = arena_ + layout_.cache_offset();
   return {reinterpret_cast<Half*>(cache + layout_.hidden_offset),
           static_cast<int>(layout_.hidden_row_bytes / sizeof(Half))};
 }
@@ -500,7 +498,7 @@ Attention Rank::attention(int index) const {
           .causal = causal,
           .window = op.window,
           .sparse = {block, local_blocks, stride, head_step, op.first_head},
-          .image_ends = op.sees_whole_images ? table(tables_->image_ends) : nullptr,
+          .span_ends = op.bidirectional ? table(work->span_ends) : nullptr,
           .soft_cap = op.soft_cap,
           .sinks = vector(op.sinks),
           .task_heads = work->task_heads,
@@ -546,6 +544,12 @@ void Rank::queue(const op::DeltaRule& op, int index) const {
 void Rank::queue(const op::SelectLogitRows& op, int /*index*/) const {
   compute_.launch(Pick{tensor(op.in), width(op.in), table(tables_->logit_rows) + chunk_.begin, 1,
                        chunk_.size(), 1, tensor(op.out)});
+}
+
+void Rank::queue(const op::PoolTokens& op, int /*index*/) const {
+  compute_.launch(PoolTokens{
+      type_, tensor(op.in), width(op.in), op.method, table(tables_->lists[kPooledFrom]) + chunk_.begin,
+      table(tables_->logit_rows) + chunk_.begin, chunk_.size(), tensor(op.out), tensor<float>(op.out)});
 }
 
 void Rank::queue(const op::SpreadLogits& op, int /*index*/) const {

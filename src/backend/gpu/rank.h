@@ -108,6 +108,7 @@ class Rank {
   void queue(const op::Attention& op, int index) const;
   void queue(const op::DeltaRule& op, int index) const;
   void queue(const op::SelectLogitRows& op, int index) const;
+  void queue(const op::PoolTokens& op, int index) const;
   void queue(const op::AdjustLogits& op, int index) const;
   void queue(const op::SpreadLogits& op, int index) const;
   void queue(const op::RecallHidden& op, int index) const;

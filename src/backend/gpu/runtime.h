@@ -65,7 +65,8 @@ struct Variants {
 #define TENON_GPU_OPS(X) \
   X(Linear) X(Norm) X(Elementwise) X(PoolRows) X(Embed) X(Add) X(Pick) X(Reorder) X(Convert) X(RopeAngles) \
   X(Route) X(MixExperts) X(CacheWrite) X(Attention) X(AdjustLogits) X(Sample) X(CarryTokens) X(Copy) \
-  X(DeltaRule) X(AddFeatures) X(SpreadLogits) X(Noise) X(Digest) X(AdaptDown) X(AdaptUp) X(AdaptEmbed)
+  X(DeltaRule) X(AddFeatures) X(SpreadLogits) X(Noise) X(Digest) X(AdaptDown) X(AdaptUp) X(AdaptEmbed) \
+  X(PoolTokens)
 // clang-format on
 
 // Refers to the operands of any of them.

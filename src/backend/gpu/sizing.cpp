@@ -74,8 +74,8 @@ struct Scratch {
 
   size_t operator()(const OneOf<op::Embed, op::Add, op::AddFeatures, op::Elementwise, op::PoolRows, op::Pick,
                                 op::LoadInputs, op::LoadFeatures, op::Norm, op::MixExperts, op::CacheWrite,
-                                op::Gather, op::SelectLogitRows, op::SpreadLogits, op::RecallHidden,
-                                op::KeepHidden, op::Send, op::Receive> auto& /*op*/) const {
+                                op::Gather, op::SelectLogitRows, op::PoolTokens, op::SpreadLogits,
+                                op::RecallHidden, op::KeepHidden, op::Send, op::Receive> auto& /*op*/) const {
     return 0;
   }
 };
@@ -152,10 +152,10 @@ size_t counter_bytes(const Program& program, const Bounds& bounds) {
 }
 
 size_t step_table_bytes(const Bounds& bounds) {
-  // Two keys, its positions, an image's end, a logit row and two lists; and the pages that it sees.
+  // Two keys, its positions, a logit row and a step's lists; and the pages that it sees.
   const size_t groups = bounds.cache_groups.size();
-  const size_t row = (7 + kRopeAxes) * sizeof(int) + groups * sizeof(CachePlace) + sizeof(DeviceSample) +
-                     sizeof(VisiblePage) * bounds.items +
+  const size_t row = (5 + kRopeAxes + (bounds.pools ? kPositionIds : 0)) * sizeof(int) +
+                     groups * sizeof(CachePlace) + sizeof(DeviceSample) + sizeof(VisiblePage) * bounds.items +
                      (bounds.recent_hidden > 0 ? sizeof(HiddenLink) : 0) +
                      (bounds.adapter_slots > 0 ? 3 * sizeof(int) : 0);
   // Beyond sequence_blocks(), a sequence may list the blocks of its snapshots.
@@ -163,7 +163,9 @@ size_t step_table_bytes(const Bounds& bounds) {
                                                  : (sizeof(int) + sizeof(StateRun)) * bounds.tokens +
                                                        sizeof(BlockId) * (StateUse::kMostSaves - 1) *
                                                            bounds.state_blocks * bounds.sequences;
-  return row * bounds.tokens + states + (groups + kMostTaskLists) * task_list_bytes(bounds.tokens) +
+  const size_t kind_of_attention = task_list_bytes(bounds.tokens) + sizeof(int) * bounds.tokens;
+  return row * bounds.tokens + states + (groups + kMostTaskLists) * kind_of_attention +
+         (bounds.cache_groups.front().transient ? sizeof(BlockId) * bounds.step_blocks() : 0) +
          (sizeof(BlockId) * bounds.sequence_blocks() + sizeof(LogitEdit) * kMostEdits) * bounds.sequences +
          kTableSlack;
 }

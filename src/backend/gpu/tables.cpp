@@ -171,8 +171,6 @@ Tables TableWriter::write(const Step& step, Bucket bucket, std::span<std::byte> 
     };
     tables.tokens_or_filler = packer.put<int>(step.rows | transform(key_of), bucket.rows);
   }
-  if (std::ranges::any_of(kinds_, &AttentionKind::sees_whole_images))
-    tables.image_ends = packer.put<int>(step.rows | transform(&StepRow::image_end), bucket.rows);
   tables.positions = packer.put<int>(step.rows | transform(position_of), bucket.rows);
   if (has_rope_sections_) {
     const auto rotary_position = [&](int index) {
@@ -198,7 +196,7 @@ Tables TableWriter::write(const Step& step, Bucket bucket, std::span<std::byte> 
   tables.logit_rows = packer.put<int>(step.logit_rows, bucket.rows, kNone);
   tables.samples = packer.put<DeviceSample>(step.samples, tables.logit_rows.count);
   for (ListId list = 0; list < kMaxLists; ++list) {
-    const bool padded = bucket.media && list == kRowsWithMedia;
+    const bool padded = list == kRowsWithMedia ? bucket.media : bounds_.pools && list <= kPositionIds;
     tables.lists[list] = packer.put<int>(step.lists[list], padded ? bucket.rows : 0, kNone);
   }
   if (bucket.adapters) {
@@ -227,6 +225,9 @@ Tables TableWriter::write(const Step& step, Bucket bucket, std::span<std::byte> 
         {kind, work.task_heads, packer.put<AttentionTask>(work.tasks, rows > 0 ? rows + lanes : 0),
          packer.put<AttentionTask>(work.wide_tasks, bucket.mixed ? work.most_wide_tasks(rows) : 0),
          packer.put<AttentionMerge>(work.merges, std::min(rows, lanes))});
+    if (!kind.bidirectional) continue;
+    const auto end_of = [&](const StepRow& row) { return row.visible_end(kind.lookahead); };
+    tables.attention.back().span_ends = packer.put<int>(step.rows | transform(end_of), bucket.rows);
   }
   if (bounds_.state_blocks > 0 && step.encoder_rows.hidden == 0) {
     tables.state_runs = packer.put<StateRun>(state_runs_of(step, edit_words, blocks),

@@ -38,6 +38,7 @@ struct Tables {
     Section<AttentionTask> tasks;
     Section<AttentionTask> wide_tasks;
     Section<AttentionMerge> merges;
+    Section<int> span_ends;  // if it is bidirectional
   };
 
   std::span<const std::byte> bytes;
@@ -52,7 +53,7 @@ struct Tables {
   Section<int> tokens_or_filler;  // if an Embed wants them
   Section<int> positions;
   Section<int> rotary_positions;  // kRopeAxes for each row, if a RopeAngles wants them
-  Section<int> image_ends;        // if an Attention wants them
+
   std::array<Section<CachePlace>, kMaxCacheGroups>
       places;                  // by group; a pass has them only if it has several pieces
   Section<int> hidden_before;  // see HiddenLink

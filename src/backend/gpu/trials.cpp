@@ -180,9 +180,8 @@ class AttentionTrial final : public Trial {
     const char* kind = cache == CacheKind::kSelf ? "" : cache == CacheKind::kCross ? "cross-" : "encoder's ";
     return fmt::format("{}attention of {} heads on {} of {}{}{}{}{}{}", kind, op.query_heads, heads,
                        head_size, op.window > 0 ? ", windowed" : "",
-                       op.sparse.block > 0 ? ", blocksparse" : "",
-                       op.sees_whole_images ? ", over whole images" : "", op.soft_cap != 0 ? ", capped" : "",
-                       op.sinks != kNone ? ", with sinks" : "");
+                       op.sparse.block > 0 ? ", blocksparse" : "", op.bidirectional ? ", bidirectional" : "",
+                       op.soft_cap != 0 ? ", capped" : "", op.sinks != kNone ? ", with sinks" : "");
   }
 
   void fill_inputs(int rows, bool /*sparse*/) override {

@@ -127,10 +127,8 @@ void HostBackend::adapt_entry(const AdapterOperands& adapters, int slot, int ent
 }
 
 CacheView HostBackend::cache(CacheId id) const {
-  const auto& [offset, page, blocks, shared_block_bytes] = layout_.caches[id];
-  const size_t base =
-      page.shape.kind == CacheKind::kEncoder ? 0 : layout_.arena_bytes + layout_.encoder_cache_bytes;
-  return {arena_ + base + offset, page, blocks, shared_block_bytes};
+  const RankLayout::CachePlace& place = layout_.caches[id];
+  return {arena_ + layout_.offset_of(place), place.page, place.blocks, place.shared_block_bytes};
 }
 
 float* HostBackend::cached_features(size_t row) const {
@@ -138,7 +136,7 @@ float* HostBackend::cached_features(size_t row) const {
 }
 
 float* HostBackend::kept_hidden(size_t row) const {
-  std::byte* cache = arena_ + layout_.arena_bytes + layout_.encoder_cache_bytes;
+  std::byte* cache = arena_ + layout_.cache_offset();
   return reinterpret_cast<float*>(cache + layout_.hidden_offset + row * layout_.hidden_row_bytes);
 }
 
@@ -401,8 +399,8 @@ void HostBackend::run(const op::Attention& op) {
       reinterpret_cast<float*>(scratch()),
       host::scratch_bytes(program_, program_.ops[op_index_], layout_.bounds) / sizeof(float));
   attend({step_, tensor(op.qkv), cache(op.cache), op.query_heads, op.window, op.sparse, op.first_head,
-          partials, tensor(op.out), op.sees_whole_images, op.soft_cap, vector(op.sinks),
-          is_encoding() ? std::optional(band_) : std::nullopt, op.first_position});
+          partials, tensor(op.out), op.bidirectional, op.soft_cap, vector(op.sinks),
+          is_encoding() ? std::optional(band_) : std::nullopt, op.first_position, op.lookahead});
 }
 
 void HostBackend::run(const op::DeltaRule& op) {
@@ -420,6 +418,22 @@ void HostBackend::run(const op::SelectLogitRows& op) {
   const RowsView out = tensor(op.out);
   for (int row = 0; row < out.rows; ++row) {
     std::copy_n(in.row(step_->logit_rows[chunk_.begin + row]), out.width, out.row(row));
+  }
+}
+
+void HostBackend::run(const op::PoolTokens& op) {
+  const RowsView out = tensor(op.out);
+  for (int index = 0; index < out.rows; ++index) {
+    const int logit_row = chunk_.begin + index;
+    const RowsView text =
+        tensor(op.in).slice({step_->lists[kPooledFrom][logit_row], step_->logit_rows[logit_row] + 1});
+    const ColumnPool pool{op.method, text.rows};
+    const std::span<float> totals = out[index];
+    std::ranges::copy(text[pool.begin()], totals.begin());
+    for (int row = pool.begin() + 1; row < pool.end(); ++row)
+      std::ranges::transform(totals, text[row], totals.begin(),
+                             [=](float total, float x) { return pool.add(total, row, x); });
+    for (float& total : totals) total /= pool.divisor();
   }
 }
 

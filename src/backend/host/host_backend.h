@@ -63,6 +63,7 @@ class HostBackend : public Backend {
   void run(const op::DeltaRule& op);
   void run(const op::Gather& op);
   void run(const op::SelectLogitRows& op);
+  void run(const op::PoolTokens& op);
   void run(const op::AdjustLogits& op);
   void run(const op::SpreadLogits& op);
   void run(const op::RecallHidden& op);

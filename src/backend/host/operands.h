@@ -217,11 +217,12 @@ struct AttentionOperands {
   int first_head = 0;
   std::span<float> scratch;
   RowsView out;
-  bool sees_whole_images = false;
+  bool bidirectional = false;
   float soft_cap = 0;
   const float* sinks = nullptr;
   std::optional<Range> band;  // of an encoder's rows, the only ones to do
   int first_position = 0;
+  int lookahead = 0;
 
   int group() const { return query_heads / cache.page.shape.heads; }
   bool is_causal() const { return cache.page.shape.kind == CacheKind::kSelf; }
@@ -232,7 +233,7 @@ struct AttentionOperands {
   // The positions that a row's queries may see; blocksparse attention skips some of them.
   Range visible(const StepRow& row) const {
     return {std::max(first_position, window == 0 ? 0 : row.position + 1 - window),
-            std::max(row.position + 1, sees_whole_images ? row.image_end : 0)};
+            bidirectional ? row.visible_end(lookahead) : row.position + 1};
   }
 };
 

@@ -44,7 +44,7 @@ struct Scratch {
   size_t operator()(const op::Attention& op) const {
     const CacheShape& cache = program.caches[op.cache];
     check_head_size(cache.head_size);
-    if (cache.kind == CacheKind::kEncoder) return 0;
+    if (bounds.is_in_arena(cache)) return 0;
     const int keys = cache.kind == CacheKind::kCross ? bounds.encoder.features : bounds.max_length;
     const auto segments = static_cast<size_t>(ceil_div(keys, numeric::kSegment));
     return kSpreadSequences * op.query_heads * segments * partial_floats(cache.head_size) * sizeof(float);
@@ -53,8 +53,8 @@ struct Scratch {
   size_t operator()(const OneOf<op::Embed, op::Add, op::AddFeatures, op::Elementwise, op::PoolRows, op::Pick,
                                 op::LoadInputs, op::LoadFeatures, op::Norm, op::Route, op::MixExperts,
                                 op::RopeAngles, op::CacheWrite, op::DeltaRule, op::Gather,
-                                op::SelectLogitRows, op::AdjustLogits, op::SpreadLogits, op::RecallHidden,
-                                op::KeepHidden, op::Send, op::Receive> auto& /*op*/) const {
+                                op::SelectLogitRows, op::PoolTokens, op::AdjustLogits, op::SpreadLogits,
+                                op::RecallHidden, op::KeepHidden, op::Send, op::Receive> auto& /*op*/) const {
     return 0;
   }
 };
@@ -105,7 +105,7 @@ PageGeometry page_geometry(const CacheShape& shape, const Bounds& bounds) {
     return {shape, bounds.activation_type,
             bounds.encoder_batch * round_up(bounds.encoder.hidden, numeric::kSegment)};
   }
-  return {shape, bounds.cache_type, bounds.block_size};
+  return {shape, bounds.is_in_arena(shape) ? bounds.activation_type : bounds.cache_type, bounds.block_size};
 }
 
 size_t staged_channel_bytes(const Weight& weight) {

@@ -12,7 +12,8 @@ Kind kind_of(const std::string& layer) {
   constexpr std::array kTowers{"vision_tower.",    "vision_model.", "model.vision_model.",
                                "model.connector.", "audio_tower.",  "multi_modal_projector",
                                "embed_vision.",    "visual."};
-  if (layer.ends_with("embed_tokens") || layer.ends_with("embed_tokens_per_layer") || layer.ends_with("wte"))
+  if (layer.ends_with("embed_tokens") || layer.ends_with("embed_tokens_per_layer") ||
+      layer.ends_with("wte") || layer.ends_with("word_embeddings") || layer.ends_with("tok_embeddings"))
     return Kind::kEmbedding;
   if (layer.ends_with("lm_head") || layer == "proj_out") return Kind::kHead;
   if (layer == "multi_modal_projector.projection") return Kind::kParameter;

@@ -5,6 +5,7 @@
 #include <ranges>
 #include "engine/schedule/paged_cache.h"
 #include "engine/schedule/state_cache.h"
+#include "engine/schedule/whole_texts.h"
 
 namespace tenon {
 namespace {
@@ -15,9 +16,11 @@ constexpr int kAnyLength = std::numeric_limits<int>::max() / 2;
 }  // namespace
 
 Caches::Caches(const CacheConfig& config, int token_budget) : config_(config), pool_(config.blocks) {
-  const int step_tokens = token_budget + config.media.overrun();
+  TENON_ASSERT(!config.whole_texts || !config.prefix_caching);
+  const int step_tokens = config.whole_texts ? kAnyLength / 2 : token_budget + config.media.overrun();
   const bool knows_forks = std::ranges::count(config.groups, 0, &CacheGroup::window) > 0;
   for (const CacheGroup& group : config.groups) {
+    if (group.transient) continue;
     managers_.push_back(std::make_unique<PagedCache>(
         pool_, managers_.size(), group, config.block_size,
         group.most_blocks(kAnyLength, step_tokens, config.block_size), knows_forks));
@@ -25,6 +28,8 @@ Caches::Caches(const CacheConfig& config, int token_budget) : config_(config), p
   if (config.state_blocks > 0)
     managers_.push_back(
         std::make_unique<StateCache>(pool_, config.state_blocks, config.block_size, config.prefix_caching));
+  if (config.whole_texts)
+    managers_.push_back(std::make_unique<WholeTexts>(config.groups.front().transient, config.block_size));
   auto slots = std::make_unique<SlotManager>(config.adapter_slots);
   slots_ = slots.get();
   managers_.push_back(std::move(slots));

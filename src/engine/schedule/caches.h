@@ -17,6 +17,7 @@ struct CacheConfig {
   MediaCacheConfig media;
   int state_blocks = 0;  // for one recurrent state; none without such layers
   int adapter_slots = 0;
+  bool whole_texts = false;  // see WholeTexts; there is then no prefix caching
 };
 
 // All of a model's caches, as one. The groups draw on one pool of blocks, so that neither long sequences nor

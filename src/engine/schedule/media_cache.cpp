@@ -173,7 +173,7 @@ void MediaCache::attach(Sequence& sequence, Range positions, ScheduledStep& sche
       const int index = position - use.positions.begin;
       row.token =
           embedded_row(outputs_[use.slot].blocks[index / block_rows_] * block_rows_ + index % block_rows_);
-      if (is_seen_whole_) row.image_end = use.positions.end;
+      if (is_seen_whole_) row.span_end = use.positions.end;
     }
     hold_for_step(use.slot, scheduled);
     if (covered.end == use.positions.end) release_slot(use);

@@ -12,7 +12,7 @@ struct ScheduledStep {
   struct LogitUse {
     RequestId id = 0;
     int position = 0;
-    bool samples = false;  // otherwise it scores the prompt's next token
+    bool samples = false;  // or ends a prompt that is pooled; otherwise it lies within the prompt
   };
 
   Step step;

@@ -9,6 +9,7 @@
 #include "checkpoint/head_weights.h"
 #include "checkpoint/quantized/quantization_config.h"
 #include "checkpoint/quantized/quantized_weights.h"
+#include "models/with_pooling.h"
 #include "plan/speculation.h"
 #include "plan/weight_formats.h"
 
@@ -81,6 +82,7 @@ class Inventory {
       : options_(options),
         model_(model),
         files_(std::make_unique<LinkedWeights>(Safetensors(folder, model.aliases, model.stacked_tensors))) {
+    for (const std::string& name : model.module_folders) files_->link(folder / name, {{name + ".", ""}});
     if (options.speculation.method == SpeculationOptions::Method::kMtp)
       check_mtp(folder, files_->own(), *model.draft_head);
     if (options.speculation.method != SpeculationOptions::Method::kEagle3) return;
@@ -192,9 +194,12 @@ class Inventory {
 
 Model open_model(const std::filesystem::path& folder, const EngineOptions& options) {
   const Config config = Config::read(folder, options.hf_overrides, options.linked_models);
-  return with_draft_head(
-      options.load_format == LoadFormat::kDummy ? read_model(config) : read_model(config, folder), folder,
-      options);
+  Model model = with_pooling(
+      options.load_format == LoadFormat::kDummy ? read_model(config) : read_model(config, folder), config,
+      folder, options.pooling);
+  if (model.pooling && model.pooling->lacks_label_tokens)
+    throw UsageError("classifier_from_token names tokens, and there is no tokenizer to look them up in");
+  return with_draft_head(std::move(model), folder, options);
 }
 
 std::unique_ptr<WeightSource> open_weights(const std::filesystem::path& folder, const EngineOptions& options,

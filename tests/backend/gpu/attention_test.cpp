@@ -27,14 +27,13 @@ struct Shape {
 
   int query_heads() const { return kv_heads * group; }
   Range columns_of(int head) const { return Range{head, head + 1} * size; }
-  int image_end(int position, int length) const {
+  int span_end(int position, int length) const {
     const auto image =
         std::ranges::find_if(images, [&](Range positions) { return positions.contains(position); });
     return image != images.end() && image->end <= length ? image->end : 0;
   }
   bool sees(int head, int position, int key, int length) const {
-    if (key >= std::max(position + 1, image_end(position, length)) ||
-        (window > 0 && position - key >= window))
+    if (key >= std::max(position + 1, span_end(position, length)) || (window > 0 && position - key >= window))
       return false;
     return sparse.block == 0 || position / sparse.block - key / sparse.block < sparse.local_blocks ||
            sparse.keeps_distant(first_head + head, key / sparse.block);
@@ -224,8 +223,8 @@ class Problem {
     }
   }
 
-  int image_end(const Run& run, int row) const {
-    return shape_.image_end(run.position + row, run.position + run.rows.size());
+  int span_end(const Run& run, int row) const {
+    return shape_.span_end(run.position + row, run.position + run.rows.size());
   }
 
   void add_tasks(Work& work, const Run& run, Range rows, int table, const Cut& cut) const {
@@ -234,7 +233,7 @@ class Problem {
       AttentionTask task{run.rows.begin + first, std::min(cut.task_rows, rows.end - first),
                          run.position + (causal() ? first : 0), table};
       const int oldest = shape_.window > 0 ? std::max(0, task.position + 1 - shape_.window) : 0;
-      const int end = std::max(task.position + task.rows, image_end(run, first + task.rows - 1));
+      const int end = std::max(task.position + task.rows, span_end(run, first + task.rows - 1));
       const Range segments{(causal() ? oldest : run.position) / kSegment,
                            causal() ? ceil_div(end, kSegment) : page_segments};
       task.merge = static_cast<int>(work.merges.size());
@@ -262,7 +261,7 @@ class Problem {
     }
 
     Sheet out(card_, card_.dtype(), rows_, shape_.query_heads() * shape_.size);
-    std::vector<int> image_ends;
+    std::vector<int> span_ends;
     Sheet qkv = out;
     for (int index = 0; index < std::ssize(runs_); ++index) {
       const Run& run = runs_[index];
@@ -272,7 +271,7 @@ class Problem {
                 static_cast<float>(run.queries.at(i / qkv.width(), i % qkv.width())));
       }
       for (int row = 0; row < run.rows.size() && !shape_.images.empty(); ++row)
-        image_ends.push_back(image_end(run, row));
+        span_ends.push_back(span_end(run, row));
       const int table = causal() ? index * table_size : static_cast<int>(work.blocks.size());
       if (causal()) write(cache, coded, index, run.position + rows.end, &work.blocks[table]);
       for (const auto [page, length] : run.pages)
@@ -299,7 +298,7 @@ class Problem {
                         .causal = causal(),
                         .window = shape_.window,
                         .sparse = {block, local_blocks, stride, head_step, shape_.first_head},
-                        .image_ends = card_.put(image_ends),
+                        .span_ends = card_.put(span_ends),
                         .soft_cap = shape_.soft_cap,
                         .sinks = card_.put(shape_.sinks),
                         .task_heads = cut.task_heads,

@@ -159,7 +159,7 @@ HWY_INLINE void apply_scales(const Segment& segment, Positions positions, size_t
 void cap_scores(float cap, Range extent, int rows, QueryTile& work) {
   for (int row = 0; row < rows; ++row) {
     for (int i = extent.begin / kPanel * kPanel; i < extent.end; i += kWidth)
-      store(soft_cap(load(work.weights[row] + i), cap), work.weights[row] + i);
+      store(soft_cap(kFloats, load(work.weights[row] + i), cap), work.weights[row] + i);
   }
 }
 

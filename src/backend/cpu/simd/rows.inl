@@ -43,12 +43,21 @@ HWY_INLINE hn::Vec<D> gelu(D d, hn::Vec<D> x) {
 }
 
 template <typename D>
+HWY_INLINE hn::Vec<D> soft_cap(D d, hn::Vec<D> x, float cap) {
+  const auto one = hn::Set(d, 1.0F);
+  const auto growth = exp(d, at_most(hn::Mul(x, hn::Set(d, 2 / cap)), hn::Set(d, numeric::kExpHighest)));
+  return hn::Mul(hn::Set(d, cap), hn::Div(hn::Sub(growth, one), hn::Add(growth, one)));
+}
+
+template <typename D>
 HWY_INLINE hn::Vec<D> activate(D d, Activation activation, hn::Vec<D> x) {
   switch (activation) {
     case Activation::kSilu:
       return times_sigmoid(d, x, x);
     case Activation::kSigmoid:
       return times_sigmoid(d, hn::Set(d, 1.0F), x);
+    case Activation::kTanh:
+      return soft_cap(d, x, 1);
     case Activation::kGeluTanh: {
       const auto slope =
           hn::MulAdd(hn::Mul(x, x), hn::Set(d, numeric::kGeluCubic), hn::Set(d, numeric::kGeluLinear));
@@ -133,15 +142,10 @@ void mix_experts(const MixOperands& operands, Range rows) {
   }
 }
 
-HWY_INLINE Vector soft_cap(Vector x, float cap) {
-  const Vector growth = exp(kFloats, at_most(hn::Mul(x, splat(2 / cap)), splat(numeric::kExpHighest)));
-  return hn::Mul(splat(cap), hn::Div(hn::Sub(growth, splat(1)), hn::Add(growth, splat(1))));
-}
-
 void scale_logits(std::span<float> row, float scale, float cap) {
   for (size_t i = 0; i < row.size(); i += kWidth) {
     const Vector scaled = hn::Mul(load(&row[i]), splat(scale));
-    store(cap != 0 ? soft_cap(scaled, cap) : scaled, &row[i]);
+    store(cap != 0 ? soft_cap(kFloats, scaled, cap) : scaled, &row[i]);
   }
 }
 
