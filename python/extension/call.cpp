@@ -72,6 +72,7 @@ GenerationRequest Call::read(const Downloads* downloads, WorkLease& lease) const
   GenerationRequest request = read_generation_request(
       frontend_, body_, std::move(prompts), is_firm ? max_tokens : body_[""], max_tokens.get<int>(), lease);
   request.params.logprobs = body_["logprobs"].get<int>();
+  request.model = frontend_.models().find(body_["model"].string_or(""));
   request.label = read_short_string(body_["request_id"]);
   request.trace_parent = read_short_string(body_["traceparent"]);
   return request;

@@ -122,6 +122,15 @@ void bind_session(nb::module_& module) {
           "default_sampling", [](S self) { return self.session->default_sampling(); }, Unlocked())
       .def(
           "healthy", [](S self) { return self.session->healthy(); }, Unlocked())
+      .def(
+          "load_adapter",
+          [](S self, const std::string& key, const std::string& path) {
+            self.session->load_adapter(key, path);
+          },
+          Unlocked())
+      .def(
+          "unload_adapter", [](S self, const std::string& key) { self.session->unload_adapter(key); },
+          Unlocked())
       .def("close", [](S self) { self.session->close(); }, Unlocked());
 }
 

@@ -91,6 +91,15 @@ std::string Session::default_sampling() {
                      p.repetition_penalty, defaults.max_tokens.value_or(p.max_tokens));
 }
 
+void Session::load_adapter(const std::string& key, const std::string& path) {
+  const Use use(*this);
+  use.frontend().models().load({.name = key, .path = path}, /*replace=*/false, [this] {
+    if (closing_) throw EngineError("the engine has been shut down");
+  });
+}
+
+void Session::unload_adapter(const std::string& key) { Use(*this).frontend().models().unload(key); }
+
 ChatTemplate Session::compile_template(const std::string& text) {
   const std::scoped_lock lock(mutex_);
   if (last_template_ && last_template_text_ == text) return *last_template_;

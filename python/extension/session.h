@@ -56,6 +56,10 @@ class Session {
   // A JSON object of the values that a request gets if it gives none.
   std::string default_sampling();
 
+  // A request names an adapter by its `key`, as its `model`. Loading throws RequestError.
+  void load_adapter(const std::string& key, const std::string& path);
+  void unload_adapter(const std::string& key);
+
   const std::filesystem::path& tokenizer_folder() const { return tokenizer_folder_; }
   // `text` in place of the model's template. Throws RequestError.
   ChatTemplate compile_template(const std::string& text);

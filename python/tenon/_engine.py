@@ -9,7 +9,9 @@ import weakref
 from collections.abc import Mapping
 from typing import Any
 
+from tenon._adapters import Adapters
 from tenon._startup import load
+from tenon.lora.request import LoRARequest
 from tenon.sampling_params import SamplingParams
 from tenon.tokenizer import Tokenizer
 
@@ -20,6 +22,7 @@ class Engine:
     def __init__(self, model: str | os.PathLike[str], flags: Mapping[str, Any]) -> None:
         self.session, self.model_config = load(model, flags)
         self.shutdown = weakref.finalize(self, self.session.close)
+        self.adapters = Adapters(self.session)
 
     def __reduce__(self) -> Any:
         raise TypeError("an engine cannot be pickled or copied: create one in the process that uses it")
@@ -30,3 +33,19 @@ class Engine:
 
     def default_sampling_params(self) -> SamplingParams:
         return SamplingParams(**json.loads(self.session.default_sampling()))
+
+    def add_lora(self, lora_request: LoRARequest) -> bool:
+        """Reads the adapter now, rather than at its first use."""
+        self.adapters.get(lora_request)
+        return True
+
+    def remove_lora(self, lora_id: int) -> bool:
+        """Requests that use it finish with it. False if there is no such adapter."""
+        return self.adapters.remove(lora_id)
+
+    def list_loras(self) -> set[int]:
+        return self.adapters.ids()
+
+    def pin_lora(self, lora_id: int) -> bool:
+        """Keeps it loaded however many others come."""
+        return self.adapters.pin(lora_id)

@@ -12,6 +12,7 @@ from tenon._media import READERS, read_media
 from tenon._sessions import Job
 from tenon.errors import RequestError
 from tenon.logprobs import Logprob, PromptLogprobs, SampleLogprobs
+from tenon.lora.request import LoRARequest
 from tenon.outputs import CompletionOutput, RequestOutput
 from tenon.sampling_params import SamplingParams
 
@@ -28,13 +29,7 @@ class Request:
     media: list[_core.Media]
     params: SamplingParams
     prompt: str | None = None
-
-
-def refuse_adapters(lora_request: Any) -> None:
-    if lora_request is not None:
-        raise RequestError(
-            "lora_request is not supported: merge the adapter into the weights", "lora_request"
-        )
+    lora_request: LoRARequest | None = None
 
 
 def _fields_of(params: SamplingParams) -> dict[str, Any]:
@@ -92,7 +87,9 @@ class Transcript:
 
     def __init__(self, request_id: str, request: Request) -> None:
         self._params = request.params
-        self._output = RequestOutput(request_id, request.prompt, [], None, [], False)
+        self._output = RequestOutput(
+            request_id, request.prompt, [], None, [], False, lora_request=request.lora_request
+        )
         self._output.outputs = [self._empty(index) for index in range(request.params.n or 1)]
 
     def _empty(self, index: int) -> CompletionOutput:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tenon.logprobs import PromptLogprobs, SampleLogprobs
+from tenon.lora.request import LoRARequest
 
 
 @dataclass
@@ -32,3 +33,4 @@ class RequestOutput:
     outputs: list[CompletionOutput]
     finished: bool
     num_cached_tokens: int = 0
+    lora_request: LoRARequest | None = None

@@ -11,6 +11,7 @@
 #include "cli/plan_command.h"
 #include "cli/serve_command.h"
 #include "cli/terminal.h"
+#include "hub/adapters.h"
 #include "hub/hub.h"
 #include "hub/linked_models.h"
 #include "hub/names.h"
@@ -19,6 +20,25 @@ namespace tenon::cli {
 namespace {
 
 // The flags of every command but `serve` and `plan`, which have a table of their own.
+// With the models that it builds on.
+std::filesystem::path download_model(const std::string& model, HubOptions hub) {
+  const auto download_whole = [&](const std::string& name) {
+    std::filesystem::path folder = find_model(name, {}, hub);
+    LinkedModels(name, folder, "", hub).fetch_weights(true, [] {});
+    return folder;
+  };
+  try {
+    return download_whole(model);
+  } catch (const IsAdapter& error) {
+    if (error.name() != model) throw;
+  }
+  std::filesystem::path folder = find_adapter(model, hub, {});
+  const AdapterBase base = read_adapter_base(model, folder);
+  hub.revision = base.revision;
+  download_whole(base.model);
+  return folder;
+}
+
 struct Arguments {
   ClientOptions client;
   std::optional<std::string> system_prompt;
@@ -33,7 +53,8 @@ CLI::App* add_client(CLI::App& app, const char* name, const char* description, A
   CLI::App* command = app.add_subcommand(name, description);
   ClientOptions& client = arguments.client;
   command->add_option("--url", client.url, "The server's address")->capture_default_str();
-  command->add_option("--model-name", client.model_name, "The model; by default the server's first");
+  command->add_option("--model-name", client.model_name,
+                      "The model or adapter; by default the server's first");
   command->add_option("--api-key", client.api_key, "The server's key; by default OPENAI_API_KEY");
   command->add_option("--max-tokens", client.max_tokens, "The longest reply; by default the server's limit");
   command->add_option("-q,--quick", arguments.quick, "Print the reply to this text, and exit");
@@ -59,9 +80,7 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   download->add_option("--download-dir", arguments.download_dir, "A cache folder in place of Hugging Face's");
   download->callback([&] {
     arguments.hub.download_dir = arguments.download_dir;
-    const std::filesystem::path folder = find_model(arguments.model, {}, arguments.hub);
-    LinkedModels(arguments.model, folder, "", arguments.hub).fetch_weights(true, [] {});
-    print(folder.string() + "\n");
+    print(download_model(arguments.model, arguments.hub).string() + "\n");
   });
 
   app.add_subcommand("collect-env", "Describe this build and machine, for a bug report")->callback([] {

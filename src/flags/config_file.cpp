@@ -54,10 +54,12 @@ std::string json_text(const YAML::Node& node) {
   return json_of(node, 0, values).dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
+bool takes_objects(const Flag& flag) { return flag.name == "lora-modules"; }
+
 std::vector<std::string> items_of(const Flag& flag, const YAML::Node& list) {
   std::vector<std::string> items;
   for (const YAML::Node& item : list) {
-    if (!item.IsScalar() && flag.support == Flag::Support::kHonoured) {
+    if (!item.IsScalar() && !takes_objects(flag) && flag.support == Flag::Support::kHonoured) {
       throw UsageError("--{} takes a list of plain values; put one that has a colon in quotes", flag.name);
     }
     items.push_back(item.IsScalar() ? item.Scalar() : json_text(item));
@@ -75,7 +77,7 @@ std::vector<std::string> values_of(const Flag& flag, const YAML::Node& value) {
     for (const std::string& item : items_of(flag, value)) joined += (joined.empty() ? "" : ",") + item;
     return {joined};
   }
-  if (flag.takes_json() || (value.IsSequence() && flag.placeholder == "LIST") ||
+  if (flag.takes_json() || takes_objects(flag) || (value.IsSequence() && flag.placeholder == "LIST") ||
       flag.support != Flag::Support::kHonoured) {
     return {json_text(value)};
   }

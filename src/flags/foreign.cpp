@@ -58,6 +58,9 @@ constexpr auto kNothingToDo = std::to_array<Family>({
      "mamba-ssm-cache-dtype mamba-cache-mode mamba-block-size replayssm-buffer-len moe-backend "
      "all2all-backend expert-placement-strategy sparse-indexer-topk-backend gdn-prefill-backend "
      "kda-prefill-backend kda-decode-backend engram-config"},
+    {"Adapters are split over ranks and summed in one way, and may always cover the embeddings and the head",
+     "fully-sharded-loras specialize-active-lora enable-lora-embedding-modules",
+     "lora-split-k-reduction lora-extra-vocab-size"},
     {"Every rank holds a slice of every expert, so the load is already even",
      "enable-expert-parallel enable-eplb"},
     {"They tune a feature whose own flag is refused",
@@ -105,14 +108,12 @@ constexpr auto kRefused = std::to_array<Family>({
      "enable-sleep-mode checkpoint-prepare-on-startup",
      "cpu-offload-gb=0|0.0 offload-group-size=0 kv-offloading-size=0|0.0 kv-transfer-config kv-events-config "
      "weight-transfer-config"},
-    {"Tenon does not load adapters; merge them into the weights",
-     "enable-lora enable-lora-bias fully-sharded-loras enable-tower-connector-lora specialize-active-lora "
-     "enable-lora-embedding-modules enable-mixed-moe-lora-format enable-moe-shared-loras "
+    {"Tenon applies a LoRA adapter whole, and only to a decoder's dense layers, embeddings and head",
+     "enable-lora-bias enable-tower-connector-lora enable-mixed-moe-lora-format enable-moe-shared-loras "
      "enable-prompt-adapter",
-     "max-loras=1 max-lora-rank=16 max-expert-lora-rank max-cpu-loras max-lora-cls-labels lora-dtype=auto "
-     "lora-split-k-reduction=atomic lora-extra-vocab-size=256 default-mm-loras max-prompt-adapters=1 "
+     "max-expert-lora-rank max-lora-cls-labels default-mm-loras max-prompt-adapters=1 "
      "max-prompt-adapter-token=0 qlora-adapter-name-or-path",
-     "lora-modules lora-target-modules long-lora-scaling-factors prompt-adapters"},
+     "lora-target-modules long-lora-scaling-factors prompt-adapters"},
     {"Tenon only generates text, one token after another", "",
      "task=auto|generate|transcription runner=auto|generate convert=auto pooler-config "
      "override-pooler-config diffusion-config"},

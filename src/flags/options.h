@@ -11,6 +11,23 @@
 
 namespace tenon {
 
+// A LoRA adapter as the user names it.
+struct LoraModule {
+  std::string name;
+  std::string path;              // a folder or a Hugging Face name
+  std::string base_model_name;   // its parent in /v1/models, if the model is served under that name
+  std::filesystem::path folder;  // where `path` has led
+};
+
+struct AdapterOptions {
+  std::vector<LoraModule> modules;
+  // An adapter that was named as the model. The served names then stand for it, and its base_model_name for
+  // the model without it.
+  std::optional<LoraModule> as_model;
+  std::optional<DType> dtype;
+  std::filesystem::path download_dir;  // for those that are loaded later
+};
+
 // How requests are read and answered, named after the flags.
 struct FrontendOptions {
   // Requests may use any of these; replies use the first. Empty: the model's own name.
@@ -28,6 +45,8 @@ struct FrontendOptions {
   bool skip_tokenizer_init = false;
   bool enable_prompt_tokens_details = false;
   bool return_tokens_as_token_ids = false;
+
+  AdapterOptions adapters;
 
   bool enable_auto_tool_choice = false;
   std::string tool_call_parser;  // empty: none
@@ -70,6 +89,7 @@ struct ServerOptions {
   std::vector<std::string> allowed_methods{"*"};
   std::vector<std::string> allowed_headers{"*"};
   bool allow_credentials = false;
+  bool allow_runtime_lora_updating = false;
 
   int max_connections = 4096;
   int max_queued_requests = 4096;  // sequences that wait for the engine

@@ -144,6 +144,11 @@ std::vector<Flag> access_flags() {
        .help = "Requests must bring one of these as a bearer token. Other users of a machine can read a "
                "command line, so prefer `VLLM_API_KEY` or `--config`",
        .apply = set_api_keys, .variable = "VLLM_API_KEY", .secret = true},
+      {.name = "allow-runtime-lora-updating", .arity = kSwitch, .default_value = "false",
+       .help = "Let requests load and unload adapters, from any folder or Hugging Face name; also "
+               "`VLLM_ALLOW_RUNTIME_LORA_UPDATING`",
+       .apply = [](S s, V v) { s.serve.server.allow_runtime_lora_updating = v.boolean(); },
+       .variable = "VLLM_ALLOW_RUNTIME_LORA_UPDATING"},
       {"ssl-certfile", kOne, "FILE", "", "Speak TLS, with this PEM chain of certificates",
        [](S s, V v) {
          s.serve.server.ssl_certfile = v.optional_text();

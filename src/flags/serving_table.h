@@ -8,6 +8,7 @@
 namespace tenon {
 
 std::vector<Flag> output_flags();
+std::vector<Flag> lora_flags();
 std::vector<Flag> server_flags();
 std::vector<Flag> access_flags();
 std::vector<Flag> log_flags();

@@ -303,6 +303,7 @@ Flags make_table() {
   add("Model", model_flags());
   add("Requests", request_flags());
   add("Tools and structured output", output_flags());
+  add("LoRA adapters", lora_flags());
   add("Server", server_flags());
   add("Access", access_flags());
   add("Memory", memory_flags());

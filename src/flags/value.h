@@ -28,6 +28,7 @@ class FlagValue {
   // Empty for "None".
   std::string optional_text() const { return is_none() ? "" : nonempty_text(); }
   std::vector<std::string> nonempty_texts() const;
+  std::span<const std::string> texts() const { return values_; }
   // Visits each part of a list with commas, such as "16GiB,24GiB".
   void for_each_item(const std::function<void(const FlagValue&)>& visit) const;
   // A JSON list of strings, or words with commas between them.

@@ -1,5 +1,6 @@
 #include "frontend/admission.h"
 
+#include "frontend/frontend.h"
 #include "frontend/prompt/downloads.h"
 #include "frontend/structured.h"
 
@@ -32,6 +33,11 @@ bool Admission::attempt(const std::function<void()>& submit) {
 bool Admission::is_waiting() const {
   return lease_->waiting() || (downloads_ && !downloads_->finished()) ||
          (compilation_ && !compilation_->finished());
+}
+
+const ServedModel& Admission::choose_model(const Frontend& frontend, std::string_view name) {
+  if (model_.name.empty()) model_ = frontend.models().find(name);
+  return model_;
 }
 
 const Downloads* Admission::require_downloads(const Frontend& frontend,

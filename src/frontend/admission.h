@@ -5,7 +5,9 @@
 #include <string>
 #include <vector>
 
+#include <string_view>
 #include "frontend/host_pool.h"
+#include "frontend/served_model.h"
 
 namespace tenon {
 
@@ -37,6 +39,11 @@ class Admission {
   // Whether it has ever waited for the host pool.
   bool has_queued() const { return has_queued_; }
 
+  // What `name` stands for. The first attempt decides, so an adapter may be unloaded while the request waits.
+  // Throws NotFound.
+  const ServedModel& choose_model(const Frontend& frontend, std::string_view name);
+  const ServedModel& model() const { return model_; }
+
   // These two are for `submit`, which they end by throwing if what they ask for is not there yet.
   // Null if `find_urls` gives none.
   const Downloads* require_downloads(const Frontend& frontend,
@@ -51,6 +58,7 @@ class Admission {
   const std::shared_ptr<WorkLease> lease_;
   std::unique_ptr<Downloads> downloads_;
   std::shared_ptr<grammar::Compilation> compilation_;
+  ServedModel model_;  // without a name until it is chosen
   bool has_queued_ = false;
 };
 

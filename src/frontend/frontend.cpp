@@ -50,6 +50,9 @@ Frontend::Frontend(const std::filesystem::path& model_folder, const std::filesys
   };
   engine_ = std::make_unique<Engine>(model_folder, engine_options, std::move(hooks));
   metrics_ = std::make_unique<Metrics>(model_name(), engine_options, *engine_, pool_, tracer_.get());
+  const std::vector<std::string>& names = options_.served_model_names;
+  models_ = std::make_unique<ServedModels>(*engine_, names.empty() ? std::vector{model_name()} : names,
+                                           options_.adapters);
   text.get();
   if (tokenizer_ && options_.reasoning_parser.empty())
     options_.reasoning_parser = implied_reasoning_parser(*tokenizer_);

@@ -10,6 +10,7 @@
 #include "frontend/defaults.h"
 #include "frontend/host_pool.h"
 #include "frontend/prompt/control_tokens.h"
+#include "frontend/served_models.h"
 #include "frontend/telemetry/metrics.h"
 #include "grammar/compiler.h"
 #include "media/fetch.h"
@@ -33,6 +34,7 @@ class Frontend {
   Task task() const { return engine_->limits().task; }
   HostPool& pool() const { return pool_; }
   Metrics& metrics() const { return *metrics_; }
+  ServedModels& models() const { return *models_; }
   // Null unless traces are sent.
   Tracer* tracer() const { return tracer_.get(); }
   // The first served name, or else the folder.
@@ -77,7 +79,8 @@ class Frontend {
   std::unique_ptr<grammar::Compiler> grammars_;
   std::unique_ptr<Tracer> tracer_;
   std::unique_ptr<Metrics> metrics_;
-  std::unique_ptr<Engine> engine_;  // last, since its thread uses the others until it stops
+  std::unique_ptr<Engine> engine_;  // after those, since its thread uses them until it stops
+  std::unique_ptr<ServedModels> models_;
 };
 
 }  // namespace tenon

@@ -213,6 +213,7 @@ Generation::Generation(const Frontend& frontend, GenerationRequest request, Deli
                            counted_media(prompt, shared_->lease),
                            asked.make_constraint ? asked.make_constraint() : Constraint(), asked.label});
       sequences.back().siblings = {index, static_cast<int>(unfinished_) - 1 - index};
+      sequences.back().adapter = asked.model.adapter;
       sequences.back().may_resume = [lease = shared_->lease] { return !lease->waits_to_draw(); };
       if (asked.format_rules) grammar::constrain(sequences.back(), asked.format_rules);
     }

@@ -11,6 +11,7 @@
 #include "frontend/frontend.h"
 #include "frontend/output_format.h"
 #include "frontend/prompt/prompt.h"
+#include "frontend/served_model.h"
 #include "grammar/constraint.h"
 
 namespace tenon {
@@ -27,6 +28,7 @@ struct GenerationRequest {
   bool include_stop_str_in_output = false;
   DecodeOptions decode;
   std::vector<TokenId> marker_tokens;  // special tokens that are not skipped, since a parser looks for them
+  ServedModel model;
   std::string cache_salt;
   int64_t priority = 0;
   std::function<Constraint()> make_constraint;  // if set, it is called once for each sequence

@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "base/weight_files.h"
 #include "hub/model_files.h"
 #include "hub/names.h"
 #include "hub/snapshot.h"
@@ -67,9 +68,9 @@ fs::path find_online(const Repository& repository, ModelParts parts, const HubOp
     complete_snapshot(repository, commit, parts);
     // Only now, so that an update that is cut short leaves the revision at a commit that works.
     // Nor may a fetch of a few files take it from a commit that has the weights to one that has not.
-    constexpr ModelParts kWeights{.config = false, .tokenizer = false};
-    if (!servable_commit(repository.cache, options.revision, kWeights) ||
-        !missing_essential(repository.cache.snapshot(commit), kWeights)) {
+    const ModelParts weights{.config = false, .tokenizer = false, .adapter = parts.adapter};
+    if (!servable_commit(repository.cache, options.revision, weights) ||
+        !missing_essential(repository.cache.snapshot(commit), weights)) {
       repository.cache.note_commit(options.revision, commit);
     }
     return repository.cache.snapshot(commit);
@@ -81,6 +82,13 @@ fs::path find_online(const Repository& repository, ModelParts parts, const HubOp
   }
 }
 
+bool is_cached_adapter(const ModelCache& cache, const std::string& revision) {
+  const std::optional<std::string> commit = cache.commit_of(revision);
+  if (!commit || !is_file(cache.snapshot(*commit) / kAdapterConfigFile)) return false;
+  const std::optional<Listing> listing = cache.listing(*commit);
+  return is_only_adapter(listing ? names_in(*listing) : files_in(cache.snapshot(*commit)));
+}
+
 fs::path find_by_name(const std::string& name, ModelParts parts, const HubOptions& options) {
   if (!is_contained_path(options.revision)) {
     throw UsageError("the revision '{}' is not the name of a branch, tag or commit",
@@ -89,6 +97,7 @@ fs::path find_by_name(const std::string& name, ModelParts parts, const HubOption
   Settings settings = read_settings(options.download_dir);
   settings.on_transfer = options.on_transfer;
   const ModelCache cache(settings, name);
+  if (parts.config && is_cached_adapter(cache, options.revision)) throw IsAdapter(name);
   RemoteModel remote(settings, name);
   const Repository repository{name, settings, cache, remote};
   return settings.offline ? find_offline(repository, options.revision, parts)
@@ -104,6 +113,11 @@ fs::path find(const std::string& model, ModelParts parts, const HubOptions& opti
   std::error_code failure;
   const fs::file_status status = fs::status(model, failure);
   if (fs::is_directory(status)) {
+    if (parts.config && is_only_adapter(files_in(model))) throw IsAdapter(model);
+    if (parts.adapter && !is_file(fs::path(model) / kAdapterConfigFile)) {
+      throw ModelError("the folder {} has no {}: Tenon needs an adapter as peft saves it", model,
+                       kAdapterConfigFile);
+    }
     if (parts.config && !fs::exists(fs::path(model) / kConfigFile)) {
       throw ModelError("the folder {} has no {}: Tenon needs a model as transformers saves it", model,
                        kConfigFile);
@@ -111,7 +125,8 @@ fs::path find(const std::string& model, ModelParts parts, const HubOptions& opti
     return model;
   }
   if (fs::exists(status)) {
-    throw ModelError("{} is a file; give the folder that holds the model's {}", model, kConfigFile);
+    throw ModelError("{} is a file; give the folder that holds the model's {}", model,
+                     parts.adapter ? kAdapterConfigFile : kConfigFile);
   }
   if (is_repository_name(model)) return find_by_name(model, parts, options);
   if (status.type() != fs::file_type::not_found) {
@@ -149,6 +164,15 @@ bool is_on_disk(const std::string& model, ModelParts parts, const HubOptions& op
   std::error_code ignored;
   return (!options.names_only && std::filesystem::is_directory(model, ignored)) ||
          hub::cached_snapshot(model, parts, options);
+}
+
+bool is_downloaded(const std::string& model, const std::filesystem::path& folder) {
+  std::error_code ignored;
+  // models--OWNER--NAME/snapshots/COMMIT
+  const std::filesystem::path parent = std::filesystem::canonical(folder, ignored).parent_path();
+  return !std::filesystem::is_directory(model, ignored) ||
+         (parent.filename() == "snapshots" &&
+          parent.parent_path().filename().string().starts_with("models--"));
 }
 
 std::filesystem::path find_configuration(const std::string& model, const HubOptions& options) {

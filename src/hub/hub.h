@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include "base/error.h"
 
 namespace tenon {
 
@@ -13,6 +14,20 @@ struct ModelParts {
   bool config = true;  // config.json, generation_config.json and the processor's settings
   bool tokenizer = true;
   bool weights = true;
+  bool adapter =
+      false;  // It is a LoRA adapter, whose weights have their own name and whose tokenizer is optional.
+};
+
+// What was named as a model holds only a LoRA adapter.
+class IsAdapter : public ModelError {
+ public:
+  explicit IsAdapter(std::string name)
+      : ModelError("{} is a LoRA adapter, not a whole model", name), name_(std::move(name)) {}
+
+  const std::string& name() const { return name_; }
+
+ private:
+  std::string name_;
 };
 
 struct HubOptions {
@@ -34,6 +49,9 @@ std::filesystem::path find_model(const std::string& model, ModelParts parts, con
 
 // Whether `model` is a folder, or is cached with all of `parts`. The hub is not asked.
 bool is_on_disk(const std::string& model, ModelParts parts, const HubOptions& options);
+
+// Whether `folder`, which `model` led to, was given by name or as its place in a cache.
+bool is_downloaded(const std::string& model, const std::filesystem::path& folder);
 
 // A folder with the model's config.json. No tokenizer or weights are downloaded. Throws ModelError.
 std::filesystem::path find_configuration(const std::string& model, const HubOptions& options);

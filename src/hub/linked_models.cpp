@@ -39,14 +39,6 @@ bool is_folder(const fs::path& path) {
   return fs::is_directory(path, ignored);
 }
 
-// Whether it was given by name, or as its folder in a cache: models--OWNER--NAME/snapshots/COMMIT.
-bool is_downloaded(const std::string& model, const fs::path& folder) {
-  std::error_code ignored;
-  const fs::path parent = fs::canonical(folder, ignored).parent_path();
-  return !is_folder(model) || (parent.filename() == "snapshots" &&
-                               parent.parent_path().filename().string().starts_with("models--"));
-}
-
 std::string way_out(const char* id_key) {
   return fmt::format(R"(--hf-overrides '{{"{}": "MODEL"}}' names another copy)", id_key);
 }

@@ -20,6 +20,7 @@ constexpr std::array kProcessorFiles{"preprocessor_config.json", "processor_conf
 
 std::vector<std::string> text_file_names(ModelParts parts) {
   std::vector<std::string> names;
+  if (parts.adapter) names.emplace_back(kAdapterConfigFile);
   // A tokenizer's defaults depend on the type of its model.
   if (parts.config || parts.tokenizer) names.emplace_back(kConfigFile);
   if (parts.config) {
@@ -78,6 +79,11 @@ std::vector<std::string> shard_names(const std::filesystem::path& index) {
 }
 
 std::optional<std::string> missing_essential(const std::filesystem::path& folder, ModelParts parts) {
+  if (parts.adapter) {
+    if (!is_file(folder / kAdapterConfigFile)) return kAdapterConfigFile;
+    if (parts.weights && !is_file(folder / kAdapterWeightsFile)) return kAdapterWeightsFile;
+    return std::nullopt;
+  }
   if (parts.config && !is_file(folder / kConfigFile)) return kConfigFile;
   if (parts.tokenizer && !is_file(folder / kTokenizerFile) && !is_file(folder / kTiktokenFile) &&
       !is_file(folder / kWordListFile)) {
@@ -95,6 +101,16 @@ std::optional<std::string> missing_essential(const std::filesystem::path& folder
     return fmt::format("a valid {}", *weights);  // a newer commit may have one
   }
   return std::nullopt;
+}
+
+std::vector<std::string> names_in(const Listing& listing) {
+  std::vector<std::string> names;
+  for (const auto& [name, file] : listing) names.push_back(name);
+  return names;
+}
+
+bool is_only_adapter(const std::vector<std::string>& names) {
+  return std::ranges::count(names, kAdapterConfigFile) > 0 && !main_weights_file(names);
 }
 
 bool is_file(const std::filesystem::path& path) {

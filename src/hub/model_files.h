@@ -17,6 +17,8 @@ constexpr const char* kTiktokenFile = "cl100k_base.tiktoken";
 constexpr const char* kWordListFile = "vocab.txt";
 constexpr const char* kWeightsFile = "model.safetensors";
 constexpr const char* kWeightsIndexFile = "model.safetensors.index.json";
+constexpr const char* kAdapterConfigFile = "adapter_config.json";
+constexpr const char* kAdapterWeightsFile = "adapter_model.safetensors";
 
 // The configuration and tokenizer files with fixed names. A model need not have them all.
 std::vector<std::string> text_file_names(ModelParts parts);
@@ -33,6 +35,11 @@ std::vector<std::string> shard_names(const std::filesystem::path& index);
 
 // A file that `folder` lacks and cannot be served without, if there is one.
 std::optional<std::string> missing_essential(const std::filesystem::path& folder, ModelParts parts);
+
+std::vector<std::string> names_in(const Listing& listing);
+
+// Whether these are an adapter's files. A merged model may still have its adapter's beside its own weights.
+bool is_only_adapter(const std::vector<std::string>& names);
 
 // Follows links, and never throws.
 bool is_file(const std::filesystem::path& path);

@@ -42,7 +42,8 @@ class SnapshotDownload {
     require_essentials(parts);
     std::vector<std::string> names = wanted_text_files(listing_, parts);
     // Weights come last, so that a snapshot that has them has everything.
-    if (parts.weights) std::ranges::copy(weight_files(), std::back_inserter(names));
+    if (parts.weights && parts.adapter) names.emplace_back(kAdapterWeightsFile);
+    if (parts.weights && !parts.adapter) std::ranges::copy(weight_files(), std::back_inserter(names));
     std::erase_if(names, [&](const std::string& name) { return is_present(name); });
     announce(names);
     for (const std::string& name : names) fetch(name);
@@ -56,6 +57,14 @@ class SnapshotDownload {
 
   void require_essentials(ModelParts parts) const {
     const std::string& model = repository_.name;
+    if (parts.adapter) {
+      for (const char* name : {kAdapterConfigFile, kAdapterWeightsFile}) {
+        if (!listing_.contains(name))
+          throw ModelError("{} has no {}, and Tenon reads adapters in no other form", model, name);
+      }
+      return;
+    }
+    if (parts.config && is_only_adapter(names_in(listing_))) throw IsAdapter(model);
     if (parts.config && !listing_.contains(kConfigFile)) {
       throw ModelError("{} has no {}: Tenon needs a model as transformers saves it", model, kConfigFile);
     }
@@ -63,7 +72,8 @@ class SnapshotDownload {
       throw ModelError("{} has no safetensors weights ({} or {}), and Tenon reads no other format", model,
                        kWeightsFile, kWeightsIndexFile);
     }
-    if (parts.tokenizer && !listing_.contains(kTokenizerFile) && !listing_.contains(kTiktokenFile)) {
+    if (parts.tokenizer && !listing_.contains(kTokenizerFile) && !listing_.contains(kTiktokenFile) &&
+        !listing_.contains(kWordListFile)) {
       throw ModelError(
           "{} has no {}; serve it with --tokenizer naming a model that has one, or with "
           "--skip-tokenizer-init",
@@ -71,11 +81,7 @@ class SnapshotDownload {
     }
   }
 
-  std::optional<std::string> main_weights() const {
-    std::vector<std::string> names;
-    for (const auto& [name, file] : listing_) names.push_back(name);
-    return main_weights_file(names);
-  }
+  std::optional<std::string> main_weights() const { return main_weights_file(names_in(listing_)); }
 
   std::vector<std::string> weight_files() {
     const std::string weights = main_weights().value_or(kWeightsFile);

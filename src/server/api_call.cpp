@@ -5,23 +5,21 @@
 
 namespace tenon {
 
-std::string_view id_for_reply(const HttpRequest& request, const Field& body) {
-  return request.id_is_clients || !body["request_id"] ? request.request_id : std::string_view();
-}
-
 void name_after(const HttpRequest& request, GenerationRequest& generation) {
+  generation.model = request.admission->model();
   generation.label = label_of(request);
   generation.trace_parent = request.trace_parent;
 }
 
-ReplyOptions read_reply_options(const Frontend& frontend, const Field& request, std::string_view request_id) {
+ReplyOptions read_reply_options(const Frontend& frontend, const HttpRequest& http, const Field& request) {
   const FrontendOptions& served = frontend.options();
   ReplyOptions reply{.id = read_short_string(request["request_id"]),
-                     .model = served.served_model_names.front(),
+                     .model = http.admission->model().name,
                      .prompt_tokens_details = served.enable_prompt_tokens_details,
                      .tokens_as_ids = served.return_tokens_as_token_ids,
                      .prompt_logprobs = request["prompt_logprobs"].get<int>()};
-  if (!request_id.empty()) reply.id = repair_utf8(request_id);
+  // The client's X-Request-Id wins over the body's request_id, but ours does not.
+  if (http.id_is_clients || !request["request_id"]) reply.id = repair_utf8(http.request_id);
   if (reply.id.empty()) reply.id = random_id();
   // It only labels the request, but must still be a string.
   request["user"].get<std::string>();

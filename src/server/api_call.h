@@ -17,13 +17,11 @@ struct ApiCall {
   std::unique_ptr<ReplyFormat> format;
 };
 
-// Empty if the body's request_id is to be used: the client's X-Request-Id wins over that, but ours does not.
-std::string_view id_for_reply(const HttpRequest& request, const Field& body);
-// For logs and traces.
+// Gives it the model that the request has chosen, and its labels for logs and traces.
 void name_after(const HttpRequest& request, GenerationRequest& generation);
 
-// `request_id` is from id_for_reply. These throw RequestError or PoolIsBusy.
-ReplyOptions read_reply_options(const Frontend& frontend, const Field& request, std::string_view request_id);
+// These throw RequestError or PoolIsBusy.
+ReplyOptions read_reply_options(const Frontend& frontend, const HttpRequest& http, const Field& request);
 ApiCall read_completion_call(const Frontend& frontend, const Field& request, ReplyOptions reply,
                              WorkLease& lease);
 ApiCall read_chat_call(const Frontend& frontend, const Field& request, const Downloads* downloads,

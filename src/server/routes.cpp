@@ -26,11 +26,6 @@ constexpr std::string_view kGet = "GET, HEAD";
 constexpr std::string_view kPost = "POST";
 constexpr std::string_view kGetOrPost = "GET, HEAD, POST";
 
-class UnknownModel : public Error {
- public:
-  using Error::Error;
-};
-
 bool allows(std::string_view methods, std::string_view method) {
   return (method == "GET" && methods != kPost) || (method == "POST" && methods != kGet);
 }
@@ -74,6 +69,8 @@ const Routes::Route* Routes::find_route(std::string_view path) const {
       {"/v1/audio/translations", kPost, &Routes::speech},
       {"/v1/models", kGet, &Routes::models},
       {kModelPrefix, kGet, &Routes::model},
+      {"/v1/load_lora_adapter", kPost, &Routes::update_adapters},
+      {"/v1/unload_lora_adapter", kPost, &Routes::update_adapters},
       {"/tokenize", kPost, &Routes::tokenize},
       {"/detokenize", kPost, &Routes::detokenize},
       {"/health", kGet, &Routes::health},
@@ -98,8 +95,8 @@ Answer Routes::handle(const HttpRequest& request) const {
     Answer answer = Postponed{};
     request.admission->attempt([&] { answer = dispatch(request); });
     return answer;
-  } catch (const UnknownModel& error) {
-    return error_response(404, error.what(), "model");
+  } catch (const NotFound& error) {
+    return error_response(404, error.what(), error.field());
   } catch (const PoolIsFull& error) {
     return error_response(503, error.what());
   } catch (const RequestError& error) {
@@ -137,8 +134,7 @@ auto Routes::read_body(const HttpRequest& request, const Read& read) const {
   lease.add(Document::bytes_to_parse(request.body), "");
   const Document document(request.body, "The request body");
   const Field body = document.root();
-  if (const std::string name = body["model"].get<std::string>().value_or(""); !name.empty())
-    require_served(name);
+  request.admission->choose_model(frontend_, body["model"].get<std::string>().value_or(""));
   refuse_unsupported_fields(body);
   return read(body, lease);
 }
@@ -159,7 +155,7 @@ Answer Routes::generate(const HttpRequest& request, ApiCall call) const {
 Answer Routes::completions(const HttpRequest& request) const {
   ApiCall call = read_body(request, [&](const Field& body, WorkLease& lease) {
     require_generation();
-    ReplyOptions reply = read_reply_options(frontend_, body, id_for_reply(request, body));
+    ReplyOptions reply = read_reply_options(frontend_, request, body);
     return read_completion_call(frontend_, body, std::move(reply), lease);
   });
   return generate(request, std::move(call));
@@ -169,7 +165,7 @@ Answer Routes::chat(const HttpRequest& request) const {
   ApiCall call = read_body(request, [&](const Field& body, WorkLease& lease) {
     require_generation();
     const Downloads* downloads = fetch_media(request, body);
-    ReplyOptions reply = read_reply_options(frontend_, body, id_for_reply(request, body));
+    ReplyOptions reply = read_reply_options(frontend_, request, body);
     return read_chat_call(frontend_, body, downloads, std::move(reply), lease);
   });
   return generate(request, std::move(call));
@@ -177,7 +173,7 @@ Answer Routes::chat(const HttpRequest& request) const {
 
 Answer Routes::speech(const HttpRequest& request) const {
   const std::vector<FormPart> form = parse_multipart(request.content_type, request.body);
-  if (const std::string_view name = form_value(form, "model"); !name.empty()) require_served(name);
+  request.admission->choose_model(frontend_, form_value(form, "model"));
   TranscriptionCall call = read_transcription_call(frontend_, whisper_, request, form);
   const Admission& admission = *request.admission;
   return start_reply(frontend_, std::move(call), *admission.lease(), admission.waker(), in_flight_);
@@ -235,12 +231,6 @@ Answer Routes::version(const HttpRequest& /*request*/) const {
 
 Answer Routes::page(const HttpRequest& request) const { return built_in_file(request.path).value(); }
 
-void Routes::require_served(std::string_view name) const {
-  const std::vector<std::string>& served = frontend_.options().served_model_names;
-  if (std::ranges::count(served, name) > 0) return;
-  throw UnknownModel("The model `{:.200}` does not exist. This server has `{}`", name, served.front());
-}
-
 void Routes::require_generation() const {
   if (frontend_.task() == Task::kGenerate) return;
   throw RequestError(
@@ -248,25 +238,41 @@ void Routes::require_generation() const {
       "This model only turns speech into text: use /v1/audio/transcriptions or /v1/audio/translations");
 }
 
-void Routes::write_model_card(JsonWriter& json, std::string_view name) const {
-  json.begin_object().member("id", name).member("object", "model").member("created", started_);
-  json.member("owned_by", "tenon").member("root", root_).member("parent", nullptr);
+void Routes::write_model_card(JsonWriter& json, const ServedModels::Entry& entry) const {
+  json.begin_object().member("id", entry.model.name).member("object", "model").member("created", started_);
+  json.member("owned_by", "tenon").member("root", entry.model.adapter ? entry.path : root_).key("parent");
+  entry.model.adapter ? json.value(entry.parent) : json.value(nullptr);
   json.member("max_model_len", frontend_.engine().limits().max_model_len).end_object();
 }
 
 Answer Routes::models(const HttpRequest& /*request*/) const {
   JsonWriter json;
   json.begin_object().member("object", "list").key("data").begin_array();
-  for (const std::string& name : frontend_.options().served_model_names) write_model_card(json, name);
+  for (const ServedModels::Entry& entry : frontend_.models().list()) write_model_card(json, entry);
   return HttpResponse{.body = json.end_array().end_object().take()};
 }
 
 Answer Routes::model(const HttpRequest& request) const {
   const std::string name = with_slashes(request.path.substr(kModelPrefix.size()));
-  require_served(name);
-  JsonWriter json;
-  write_model_card(json, name);
-  return HttpResponse{.body = json.take()};
+  for (const ServedModels::Entry& entry : frontend_.models().list()) {
+    if (entry.model.name != name) continue;
+    JsonWriter json;
+    write_model_card(json, entry);
+    return HttpResponse{.body = json.take()};
+  }
+  throw NotFound("model", "The model `{:.200}` does not exist. This server has `{}`", name,
+                 frontend_.model_name());
+}
+
+Answer Routes::update_adapters(const HttpRequest& request) const {
+  if (!options_.allow_runtime_lora_updating) {
+    return error_response(
+        404, fmt::format("There is no route {} without VLLM_ALLOW_RUNTIME_LORA_UPDATING=1", request.path));
+  }
+  return read_body(request, [&](const Field& body, WorkLease& /*lease*/) -> Answer {
+    if (request.path == "/v1/unload_lora_adapter") return adapter_routes_.unload(body);
+    return adapter_routes_.load(body, request.admission->waker());
+  });
 }
 
 }  // namespace tenon

@@ -6,6 +6,7 @@
 
 #include "frontend/frontend.h"
 #include "frontend/speech/whisper_settings.h"
+#include "server/adapter_routes.h"
 #include "server/api_call.h"
 #include "server/http.h"
 #include "server/json_writer.h"
@@ -40,6 +41,7 @@ class Routes final : public HttpHandler {
   Answer version(const HttpRequest& request) const;
   Answer models(const HttpRequest& request) const;
   Answer model(const HttpRequest& request) const;
+  Answer update_adapters(const HttpRequest& request) const;
   Answer page(const HttpRequest& request) const;
 
   template <typename Read>
@@ -47,9 +49,8 @@ class Routes final : public HttpHandler {
   const Downloads* fetch_media(const HttpRequest& request, const Field& body) const;
   Answer generate(const HttpRequest& request, ApiCall call) const;
 
-  void require_served(std::string_view name) const;
   void require_generation() const;
-  void write_model_card(JsonWriter& json, std::string_view name) const;
+  void write_model_card(JsonWriter& json, const ServedModels::Entry& entry) const;
 
   const Frontend& frontend_;
   const std::string root_;
@@ -57,6 +58,7 @@ class Routes final : public HttpHandler {
   const std::shared_ptr<const WhisperSettings> whisper_ = load_whisper_settings(frontend_);
   const std::time_t started_ = std::time(nullptr);
   mutable std::atomic<int> in_flight_ = 0;
+  mutable AdapterRoutes adapter_routes_{frontend_.models()};
 };
 
 }  // namespace tenon

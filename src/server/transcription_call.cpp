@@ -114,9 +114,9 @@ TranscriptFormat read_format(const Field& field) {
   field.reject("must be json, text, verbose_json, srt or vtt, not \"{:.50}\"", asked);
 }
 
-ReplyOptions read_reply(const Frontend& frontend, const Field& fields, std::string_view request_id,
+ReplyOptions read_reply(const Frontend& frontend, const HttpRequest& request, const Field& fields,
                         TranscriptFormat format) {
-  ReplyOptions reply = read_reply_options(frontend, fields, request_id);
+  ReplyOptions reply = read_reply_options(frontend, request, fields);
   for (auto [name, flag] : {std::pair{"stream_include_usage", &reply.include_usage},
                             std::pair{"stream_continuous_usage_stats", &reply.continuous_usage}}) {
     fields[name].read(*flag);
@@ -153,7 +153,7 @@ TranscriptionCall read_transcription_call(const Frontend& frontend,
   const Field fields = document.root();
 
   TranscriptionCall call{.format = read_format(fields["response_format"])};
-  call.reply = read_reply(frontend, fields, id_for_reply(request, fields), call.format);
+  call.reply = read_reply(frontend, request, fields, call.format);
   call.reply.id.insert(0, task == SpeechTask::kTranslate ? "translate-" : "transcribe-");
   call.transcription =
       read_transcription_request(frontend, std::move(whisper), task, fields, file_of(form), lease);

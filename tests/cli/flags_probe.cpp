@@ -65,6 +65,7 @@ void describe_serving(const ServeOptions& options, Json& json) {
   json["allowed_methods"] = server.allowed_methods;
   json["allowed_headers"] = server.allowed_headers;
   json["allow_credentials"] = server.allow_credentials;
+  json["allow_runtime_lora_updating"] = server.allow_runtime_lora_updating;
   json["max_connections"] = server.max_connections;
   json["max_queued_requests"] = server.max_queued_requests;
   json["shutdown_timeout"] = server.shutdown_timeout_seconds;
@@ -110,6 +111,10 @@ Json describe(const ServeSettings& settings) {
   json["max_model_len"] = or_null(engine.max_model_len);
   json["max_logprobs"] = engine.max_logprobs;
   json["seed"] = engine.seed.value_or(0);
+  json["enable_lora"] = engine.lora.enabled;
+  json["max_loras"] = engine.lora.max_loras;
+  json["max_lora_rank"] = engine.lora.max_lora_rank;
+  json["max_cpu_loras"] = engine.lora.max_cpu_loras.value_or(0);
   json["gpu_memory_utilization"] = engine.gpu_memory_utilization;
   json["kv_cache_memory_bytes"] = or_null(engine.kv_cache_memory_bytes);
   json["num_gpu_blocks_override"] = or_null(engine.num_gpu_blocks_override);
@@ -134,6 +139,9 @@ Json describe(const ServeSettings& settings) {
   json["served_model_name"] = frontend.served_model_names;
   json["chat_template"] = or_null(frontend.chat_template);
   json["response_role"] = frontend.response_role;
+  json["lora_dtype"] = frontend.adapters.dtype ? name_of(*frontend.adapters.dtype) : "auto";
+  json["lora_modules"] = Json::object();
+  for (const LoraModule& module : frontend.adapters.modules) json["lora_modules"][module.name] = module.path;
   json["generation_config"] = frontend.generation_config;
   json["override_generation_config"] = frontend.override_generation_config;
   json["skip_tokenizer_init"] = frontend.skip_tokenizer_init;

@@ -118,7 +118,7 @@ ALIAS_CHAIN = "".join(f"a{i + 1}: &a{i + 1} [*a{i}, *a{i}], " for i in range(40)
         ("enforce-eager: maybe", "takes true or false"),
         ("quantization: gguf", "--quantization takes int8"),
         ("speculative-config: {method: medusa}", "--speculative-config.method takes ngram"),
-        ("lora-modules: [{name: a, path: b}]", "--lora-modules is not supported"),
+        ("lora-modules: [{name: a, src: b}]", "--lora-modules.src is not supported"),
         ("config: other.yaml", "one file cannot name another"),
         ("api-key:", "--api-key has no value"),
         ("api-key: [{s3cret: a}]", "takes a list of plain values"),

@@ -44,6 +44,13 @@ EXAMPLES = {
     "max-logprobs": ("-1", -1),
     "enable-prompt-tokens-details": (None, True),
     "return-tokens-as-token-ids": (None, True),
+    "enable-lora": (None, True),
+    "lora-modules": ("sql=./a=b", {"sql": "./a=b"}),
+    "max-loras": ("4", 4),
+    "max-lora-rank": ("24", 24),
+    "max-cpu-loras": ("9", 9),
+    "lora-dtype": ("half", "float16"),
+    "allow-runtime-lora-updating": (None, True),
     "host": ("::1", "::1"),
     "port": ("0", 0),
     "max-body-bytes": ("1MB", 10**6),
@@ -365,7 +372,7 @@ def test_refused_flags_give_a_reason_and_keep_secrets():
     for name, message in messages.items():
         assert re.fullmatch(rf"--{name}( s3cret| \*\*\*)? is not supported: .{{20,}}", message)
     assert "s3cret" not in messages["hf-token"]
-    assert {"quantization-config", "speculative-model", "enable-lora", "middleware"} < set(messages)
+    assert {"quantization-config", "speculative-model", "enable-lora-bias", "middleware"} < set(messages)
 
 
 @pytest.mark.parametrize(

@@ -45,7 +45,7 @@ def test_keywords_mean_what_flags_mean(keywords, flags):
         ({"colour": 1}, tenon.UsageError, "unknown engine argument 'colour'"),
         ({"dtype": torch.int8}, ValueError, "--dtype takes"),
         ({"hf_overrides": lambda config: config}, ValueError, "hf_overrides cannot be used"),
-        ({"enable_lora": True}, ValueError, "not supported"),
+        ({"enable_lora_bias": True}, ValueError, "not supported"),
         ({"port": 80}, ValueError, "only to the HTTP server"),
         ({"api_key": "secret"}, ValueError, "only to the HTTP server"),
         ({"device": "cuda"}, ValueError, "the flags ask for a GPU"),

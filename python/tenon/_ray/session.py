@@ -94,6 +94,12 @@ class RaySession:
     def default_sampling(self) -> str:
         return str(self.call("default_sampling"))
 
+    def load_adapter(self, key: str, path: str) -> None:
+        self.call("load_adapter", key, path)
+
+    def unload_adapter(self, key: str) -> None:
+        self.tell("unload_adapter", key)
+
     def healthy(self) -> bool:
         try:
             return bool(self.call("healthy"))
@@ -126,7 +132,7 @@ class RaySession:
         self._outbox.put((number, name, arguments))
         return answer.result()
 
-    def tell(self, name: str, key: int) -> None:
+    def tell(self, name: str, key: Any) -> None:
         """It never blocks, so a destructor may use it."""
         if name == "drop":
             self._wakers.pop(key, None)

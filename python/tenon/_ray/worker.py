@@ -48,15 +48,15 @@ class _Worker:
                     number, name, arguments = self._user.recv()
                     call = functools.partial(self._answer, number, self._bind(name, *arguments))
                     # Tokenizing and decoding media must not hold up other streams. The rest keeps its order.
-                    if name in ("check", "start"):
+                    if name in ("check", "start", "load_adapter"):
                         pool.submit(call)
                     else:
                         call()
                     del arguments, call  # They may hold media.
 
     def _bind(self, name: str, *arguments: Any) -> Callable[[], Any]:
-        if name in ("facts", "default_sampling", "healthy"):
-            return functools.partial(getattr(self._session, name))
+        if name in ("facts", "default_sampling", "healthy", "load_adapter", "unload_adapter"):
+            return functools.partial(getattr(self._session, name), *arguments)
         if name == "tokenizer_folder":
             return lambda: _core.TextModel(self._session).folder()
         key = arguments[0]

@@ -10,12 +10,13 @@ from dataclasses import dataclass, field
 
 from tenon import _core
 from tenon._engine import Engine
-from tenon._requests import Transcript, prompt_request, refuse_adapters
+from tenon._requests import Transcript, prompt_request
 from tenon._sessions import Job, open_job
 from tenon._startup import ModelConfig
 from tenon.engine.arg_utils import AsyncEngineArgs, EngineArgs
 from tenon.errors import EngineError, RequestError
 from tenon.inputs import PromptType
+from tenon.lora.request import LoRARequest
 from tenon.outputs import RequestOutput
 from tenon.sampling_params import RequestOutputKind, SamplingParams
 from tenon.tokenizer import Tokenizer
@@ -71,20 +72,23 @@ class AsyncLLMEngine:
         prompt: PromptType,
         sampling_params: SamplingParams,
         request_id: str,
-        lora_request: None = None,
+        lora_request: LoRARequest | None = None,
         trace_headers: Mapping[str, str] | None = None,
         priority: int = 0,
     ) -> AsyncGenerator[RequestOutput, None]:
         """Yields until an output is `finished`. Closing or cancelling it aborts the request."""
-        refuse_adapters(lora_request)
         fields = {
             "priority": priority,
             "request_id": str(request_id),
             "traceparent": (trace_headers or {}).get("traceparent"),
         }
         with self._open(request_id) as stream:
-            # Converting media and tokenizing can take long enough to hold up other streams.
+            # Reading an adapter, converting media and tokenizing are slow enough to hold up other streams.
+            if lora_request is not None:
+                adapter = await asyncio.to_thread(self._engine.adapters.get, lora_request)
+                fields["model"] = adapter.key
             request = await asyncio.to_thread(prompt_request, prompt, sampling_params, **fields)
+            request.lora_request = lora_request
             kind = sampling_params.output_kind
             transcript = Transcript(request_id, request)
             job = stream.job = open_job(
@@ -138,6 +142,18 @@ class AsyncLLMEngine:
                 if stream.job is not None:
                     stream.job.close()
                 stream.inbox.post(stream.ticket)
+
+    async def add_lora(self, lora_request: LoRARequest) -> bool:
+        return await asyncio.to_thread(self._engine.add_lora, lora_request)
+
+    async def remove_lora(self, lora_id: int) -> bool:
+        return self._engine.remove_lora(lora_id)
+
+    async def list_loras(self) -> set[int]:
+        return self._engine.list_loras()
+
+    async def pin_lora(self, lora_id: int) -> bool:
+        return self._engine.pin_lora(lora_id)
 
     @property
     def model_config(self) -> ModelConfig:

@@ -10,10 +10,11 @@ from typing import Any
 
 from tenon._batch import Batch
 from tenon._engine import Engine
-from tenon._requests import Request, chat_request, prompt_request, refuse_adapters
+from tenon._requests import Request, chat_request, prompt_request
 from tenon._startup import ModelConfig
 from tenon.errors import RequestError
 from tenon.inputs import MultiModalDataDict, PromptType
+from tenon.lora.request import LoRARequest
 from tenon.outputs import RequestOutput
 from tenon.sampling_params import SamplingParams
 from tenon.sequence import MultiModalData
@@ -42,7 +43,7 @@ class LLM:
         sampling_params: SamplingParams | Sequence[SamplingParams] | None = None,
         prompt_token_ids: Sequence[int] | Sequence[Sequence[int]] | None = None,
         use_tqdm: bool | Callable[..., Any] = True,
-        lora_request: None = None,
+        lora_request: LoRARequest | Sequence[LoRARequest | None] | None = None,
         multi_modal_data: MultiModalData | MultiModalDataDict | None = None,
         *,
         priority: Sequence[int] | None = None,
@@ -51,9 +52,9 @@ class LLM:
         """Continues one prompt or many, and returns their outputs in the same order.
 
         `sampling_params` is for all prompts or one for each; without it, the model's defaults apply.
+        `lora_request` is also for all or one for each, where None means no adapter.
         `prompt_token_ids` and `multi_modal_data` are older ways to give those keys of a prompt.
         """
-        refuse_adapters(lora_request)
         if isinstance(prompt_token_ids, bool):  # Newer versions of vLLM have use_tqdm in third place.
             prompt_token_ids, use_tqdm = None, prompt_token_ids
         if prompts is None and prompt_token_ids is None:
@@ -62,7 +63,7 @@ class LLM:
         priorities = _one_each(priority, len(batch), "priority") if priority is not None else [0] * len(batch)
         options = _tokenizing_options(tokenization_kwargs)
 
-        def make(index: int, params: SamplingParams) -> Request:
+        def make(index: int, params: SamplingParams, model: str | None) -> Request:
             prompt = batch[index]
             if multi_modal_data is not None:
                 key = "prompt" if isinstance(prompt, str) else "prompt_token_ids"
@@ -70,10 +71,14 @@ class LLM:
                     "multi_modal_data": multi_modal_data,
                     **(prompt if isinstance(prompt, Mapping) else {key: prompt}),
                 }
-            return prompt_request(prompt, params, priority=priorities[index], **options)
+            return prompt_request(prompt, params, model=model, priority=priorities[index], **options)
 
         return self._run(
-            sorted(range(len(batch)), key=priorities.__getitem__), make, sampling_params, use_tqdm
+            sorted(range(len(batch)), key=priorities.__getitem__),
+            make,
+            sampling_params,
+            lora_request,
+            use_tqdm,
         )
 
     def chat(
@@ -81,7 +86,7 @@ class LLM:
         messages: Conversation | Sequence[Conversation],
         sampling_params: SamplingParams | Sequence[SamplingParams] | None = None,
         use_tqdm: bool | Callable[..., Any] = True,
-        lora_request: None = None,
+        lora_request: LoRARequest | Sequence[LoRARequest | None] | None = None,
         chat_template: str | None = None,
         chat_template_content_format: str = "auto",
         add_generation_prompt: bool = True,
@@ -92,7 +97,6 @@ class LLM:
         mm_processor_kwargs: Mapping[str, Any] | None = None,
     ) -> list[RequestOutput]:
         """Replies to one conversation or many. Calls to `tools` come back as text."""
-        refuse_adapters(lora_request)
         if chat_template_content_format != "auto":
             raise RequestError(
                 "chat_template_content_format must be 'auto': Tenon reads the form from the template",
@@ -111,16 +115,17 @@ class LLM:
             "mm_processor_kwargs": mm_processor_kwargs,
         }
 
-        def make(index: int, params: SamplingParams) -> Request:
-            return chat_request(batch[index], params, **fields)
+        def make(index: int, params: SamplingParams, model: str | None) -> Request:
+            return chat_request(batch[index], params, model=model, **fields)
 
-        return self._run(range(len(batch)), make, sampling_params, use_tqdm)
+        return self._run(range(len(batch)), make, sampling_params, lora_request, use_tqdm)
 
     def _run(
         self,
         order: Sequence[int],
-        make: Callable[[int, SamplingParams], Request],
+        make: Callable[[int, SamplingParams, str | None], Request],
         sampling_params: SamplingParams | Sequence[SamplingParams] | None,
+        lora_request: LoRARequest | Sequence[LoRARequest | None] | None,
         use_tqdm: bool | Callable[..., Any],
     ) -> list[RequestOutput]:
         if sampling_params is None:
@@ -129,10 +134,15 @@ class LLM:
             params = _one_each(sampling_params, len(order), "sampling_params")
         else:
             params = [sampling_params] * len(order)
+        choices = self.llm_engine.adapters.choose(lora_request, len(order))
+
+        def make_with_adapter(index: int) -> Request:
+            request = make(index, params[index], choices[index].model)
+            request.lora_request = choices[index].request
+            return request
+
         ids = [str(next(self._request_ids)) for _ in order]
-        return Batch(self.llm_engine.session, ids, lambda index: make(index, params[index])).run(
-            order, use_tqdm
-        )
+        return Batch(self.llm_engine.session, ids, make_with_adapter).run(order, use_tqdm)
 
     @property
     def model_config(self) -> ModelConfig:

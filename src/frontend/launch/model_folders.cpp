@@ -4,6 +4,7 @@
 
 #include "base/error.h"
 #include "base/log.h"
+#include "frontend/launch/adapter_setup.h"
 #include "frontend/launch/job_launch.h"
 #include "frontend/launch/media_setup.h"
 #include "hub/hub.h"
@@ -69,11 +70,9 @@ EngineOptions on_this_machine(const ServeSettings& settings, bool to_run) {
   return engine;
 }
 
-}  // namespace
-
-ModelFolders gather_model(const ServeSettings& settings) {
+ModelFolders gather_files(const ServeSettings& settings) {
   const std::string& model = settings.serve.model;
-  const EngineOptions engine = on_this_machine(settings, true);
+  const EngineOptions& engine = settings.serve.engine;
   const std::string& tokenizer = settings.tokenizer.empty() ? model : settings.tokenizer;
   HubOptions tokenizer_hub = settings.hub;
   if (tokenizer != model) tokenizer_hub.revision = HubOptions().revision;
@@ -108,10 +107,26 @@ ModelFolders gather_model(const ServeSettings& settings) {
   return found;
 }
 
+ServeSettings settled(ServeSettings settings, bool to_run) {
+  settings.serve.engine = on_this_machine(settings, to_run);
+  return settings;
+}
+
+}  // namespace
+
+ModelFolders gather_model(const ServeSettings& settings) {
+  ModelFolders found;
+  with_base_model(settled(settings, true), true,
+                  [&](const ServeSettings& whole) { found = gather_files(whole); });
+  return found;
+}
+
 PlanReport plan_model(const ServeSettings& settings) {
-  const EngineOptions engine = on_this_machine(settings, false);
-  const Configuration configuration(settings, find_configuration(settings.serve.model, settings.hub));
-  return configuration.plan(engine);
+  PlanReport report;
+  with_base_model(settled(settings, false), false, [&](const ServeSettings& whole) {
+    report = Configuration(whole, find_configuration(whole.serve.model, whole.hub)).plan(whole.serve.engine);
+  });
+  return report;
 }
 
 }  // namespace tenon

@@ -93,6 +93,7 @@ GenerationRequest Transcription::request_for(Pass pass) const {
   result.label = request_.generation.label;
   result.metered = pass == Pass::kWrite;
   result.prompts.front().media = {{request_.clip->window(seek_), {0}}};
+  result.model = request_.generation.model;
   return result;
 }
 

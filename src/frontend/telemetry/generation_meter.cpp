@@ -38,12 +38,15 @@ GenerationMeter::GenerationMeter(const Frontend& frontend, const GenerationReque
       max_model_len_(frontend.engine().limits().max_model_len),
       sequences_(request.prompts.size() * request.n),
       open_choices_(request.prompts.size(), request.n),
-      open_prompts_(request.prompts.size()) {}
+      open_prompts_(request.prompts.size()) {
+  if (request.model.adapter) adapter_.emplace(frontend.metrics().adapters(), request.model.name);
+}
 
 void GenerationMeter::note(int index, const Event& event) {
   const Clock::time_point now = Clock::now();
   Sequence& sequence = sequences_[index];
   Times& times = sequence.times;
+  if (adapter_ && event.started && !times.started) adapter_->start();
   keep_earlier(times.started, event.started);
   // A prompt that is only scored ends with no token.
   if (event.tokens > 0 || event.finish == FinishReason::kLength) {
@@ -88,7 +91,9 @@ void GenerationMeter::end_sequence(int index, Clock::time_point now) {
   if (--open_choices_[prompt] > 0) return;
   const auto choices = std::span(sequences_).subspan(prompt * request_.n, request_.n);
   frontend_.metrics().count_prompt(request_.n, std::ranges::max(choices, {}, &Sequence::tokens).tokens);
-  if (--open_prompts_ == 0 && frontend_.tracer() != nullptr) send_span(now);
+  if (--open_prompts_ > 0) return;
+  adapter_.reset();
+  if (frontend_.tracer() != nullptr) send_span(now);
 }
 
 void GenerationMeter::send_span(Clock::time_point now) const {
@@ -115,7 +120,8 @@ void GenerationMeter::send_span(Clock::time_point now) const {
             .length = now - arrived_,
             .failed = gravest >= FinishReason::kError,
             .attributes = {{"gen_ai.request.id", printable(request_.label)},
-                           {"gen_ai.response.model", frontend_.model_name()},
+                           {"gen_ai.response.model",
+                            request_.model.name.empty() ? frontend_.model_name() : request_.model.name},
                            {"gen_ai.request.n", int64_t{request_.n}},
                            {"gen_ai.request.temperature", as_written(request_.params.temperature)},
                            {"gen_ai.request.top_p", as_written(request_.params.top_p)},

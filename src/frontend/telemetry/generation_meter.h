@@ -6,6 +6,7 @@
 
 #include "frontend/frontend.h"
 #include "frontend/generation_request.h"
+#include "frontend/telemetry/adapter_activity.h"
 
 namespace tenon {
 
@@ -55,6 +56,7 @@ class GenerationMeter {
   std::vector<Sequence> sequences_;
   std::vector<int> open_choices_;  // of each prompt
   size_t open_prompts_;
+  std::optional<AdapterActivity::Use> adapter_;
 };
 
 }  // namespace tenon

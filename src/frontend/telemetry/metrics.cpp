@@ -8,6 +8,7 @@
 #include <atomic>
 #include <utility>
 
+#include <ctime>
 #include "base/version.h"
 #include "frontend/telemetry/trace.h"
 
@@ -147,6 +148,18 @@ struct Metrics::State {
     }
   }
 
+  void add_adapters(const EngineStats& stats, Exposition& out) const {
+    if (!lora.enabled) return;
+    // Routers take the series with the highest value for the latest.
+    out.gauge("vllm:lora_requests_info", "The adapters in use as labels, with the time as its value",
+              std::time(nullptr),
+              {{"max_lora", std::to_string(lora.max_loras)},
+               {"running_lora_adapters", adapters.names(/*running=*/true)},
+               {"waiting_lora_adapters", adapters.names(/*running=*/false)}});
+    out.counter("tenon:lora_slot_fills_total", "Times that an adapter was put in a slot",
+                stats.adapter_fills);
+  }
+
   void add_histograms(Exposition& out) const {
     out.histogram("vllm:time_to_first_token_seconds", "From arrival to the first token", first_token);
     out.histogram("vllm:inter_token_latency_seconds", "From one token of a sequence to the next", token_gap);
@@ -196,6 +209,8 @@ struct Metrics::State {
   const Tracer* const tracer;
   const Labels cache_labels;
   const bool prefix_caching;
+  const LoraOptions lora;
+  AdapterActivity adapters;
   const Bounds length_bounds = count_bounds(engine.limits().max_model_len);
 
   std::atomic<uint64_t> prompt_tokens = 0;
@@ -222,7 +237,7 @@ struct Metrics::State {
 Metrics::Metrics(std::string model_name, const EngineOptions& options, const Engine& engine,
                  const HostPool& pool, const Tracer* tracer)
     : state_(new State{std::move(model_name), engine, pool, tracer, cache_settings(options, engine),
-                       options.enable_prefix_caching}) {}
+                       options.enable_prefix_caching, options.lora}) {}
 
 Metrics::~Metrics() = default;
 
@@ -231,6 +246,7 @@ std::string Metrics::text() const {
   Exposition out(state_->model_name);
   state_->add_totals(now, out);
   state_->add_speculation(now.engine.speculation, out);
+  state_->add_adapters(now.engine, out);
   state_->add_histograms(out);
   state_->add_own(now.engine, out);
   return out.text();
@@ -246,6 +262,8 @@ Metrics::Totals Metrics::totals() const {
           .cache_hits = cache_hits,
           .engine = state_->engine.stats()};
 }
+
+AdapterActivity& Metrics::adapters() { return state_->adapters; }
 
 void Metrics::count_step(int tokens) { state_->step_tokens.Observe(tokens); }
 

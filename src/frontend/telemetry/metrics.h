@@ -7,6 +7,7 @@
 
 #include "engine/engine.h"
 #include "frontend/host_pool.h"
+#include "frontend/telemetry/adapter_activity.h"
 
 namespace tenon {
 
@@ -47,6 +48,8 @@ class Metrics {
   // In Prometheus's text format.
   std::string text() const;
   Totals totals() const;
+
+  AdapterActivity& adapters();
 
   void count_step(int tokens);
   void count_first_output(int prompt_tokens, int cached_tokens, int tokens, double seconds_since_arrival);

@@ -19,6 +19,13 @@ export function setModel(plan) {
   byId("send").disabled = false;
 }
 
+// There is a choice only if the server has adapters.
+export function setChoices(models) {
+  const chosen = byId("adapter").value;
+  byId("adapter").replaceChildren(...models.map(({ id }) => new Option(id, id, false, id === chosen)));
+  byId("adapters").hidden = !models.some((model) => model.parent);
+}
+
 function setFiles(chosen) {
   files = transcribes ? chosen.slice(-1) : chosen;
   const chips = files.map((file) => {
@@ -44,7 +51,8 @@ const dataUrl = (file) => new Promise((resolve, reject) => {
 // An empty field leaves the model's default.
 function settings() {
   const fields = { temperature: byId("temperature"), max_completion_tokens: byId("max-tokens") };
-  return Object.entries(fields).filter(([, input]) => input.value).map(([name, input]) => [name, input.valueAsNumber]);
+  const given = Object.entries(fields).filter(([, input]) => input.value).map(([name, input]) => [name, input.valueAsNumber]);
+  return byId("adapters").hidden ? given : [...given, ["model", byId("adapter").value]];
 }
 
 function transcribe(text, file, signal) {

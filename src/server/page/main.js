@@ -1,6 +1,6 @@
 // Finds out what is served, and keeps the panel current.
 import { get } from "./api.js";
-import { setModel } from "./chat.js";
+import { setChoices, setModel } from "./chat.js";
 import { byId } from "./dom.js";
 import { showLoad, showPlan } from "./panel.js";
 
@@ -19,9 +19,10 @@ async function refresh() {
   try {
     // The server may have come back with another model.
     if (!connected) {
-      const { data: [model] } = await get("v1/models");
+      const { data: models } = await get("v1/models");
       const plan = await get("plan");
-      byId("model").textContent = model.id;
+      byId("model").textContent = models[0].id;
+      setChoices(models);
       setModel(plan);
       showPlan(plan);
     }
@@ -36,6 +37,12 @@ async function refresh() {
     else showStatus(key ? "Wrong API key" : "Needs an API key");
   }
 }
+
+// Adapters may have been loaded while the user was elsewhere.
+addEventListener("focus", async () => {
+  const list = connected && (await get("v1/models").catch(() => null));
+  if (list) setChoices(list.data);
+});
 
 for (;;) {
   if (!document.hidden && byId("key").value !== refusedKey) await refresh();

@@ -109,7 +109,9 @@ def word_piece(prefix="##", longest=100):
     names = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
     names += [start + part for part, _ in pieces() for start in ("", prefix) if "▁" not in part]
     vocab = {name: id for id, name in enumerate(dict.fromkeys(names))}
-    tokenizer = Tokenizer(WordPiece(vocab, continuing_subword_prefix=prefix, max_input_chars_per_word=longest))
+    tokenizer = Tokenizer(
+        WordPiece(vocab, continuing_subword_prefix=prefix, max_input_chars_per_word=longest)
+    )
     tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
     return tokenizer
 
