@@ -7,6 +7,7 @@ import itertools
 import threading
 import weakref
 from collections.abc import Sequence
+from concurrent import futures
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ from tenon.lora.request import LoRARequest
 
 # Each keeps a file open, and a training loop brings a new one at every step.
 _MOST_UNPINNED = 256
+_POLL_SECONDS = 0.1
 
 
 def _unload(session: Session, key: str) -> None:
@@ -30,6 +32,22 @@ class Adapter:
         session.load_adapter(key, path)
         self.key, self.path = key, path
         weakref.finalize(self, _unload, session, key).atexit = False
+
+
+def _load(session: Session, key: str, path: str) -> Adapter:
+    """On a thread of its own, so that this one can take Ctrl-C during a download."""
+    loaded: futures.Future[Adapter] = futures.Future()
+
+    def work() -> None:
+        try:
+            loaded.set_result(Adapter(session, key, path))
+        except Exception as error:
+            loaded.set_exception(error)
+
+    threading.Thread(target=work, name="tenon-adapter", daemon=True).start()
+    while not futures.wait([loaded], _POLL_SECONDS).done:
+        pass
+    return loaded.result()
 
 
 @dataclass
@@ -66,7 +84,7 @@ class Adapters:
             if adapter is not None and adapter.path == request.path and not request.load_inplace:
                 self._by_id[number] = self._by_id.pop(number)
                 return adapter
-        adapter = Adapter(self._session, f"{request.lora_name} #{next(self._numbers)}", request.path)
+        adapter = _load(self._session, f"{request.lora_name} #{next(self._numbers)}", request.path)
         with self._lock:
             self._by_id.pop(number, None)
             self._by_id[number] = adapter

@@ -33,7 +33,7 @@ std::filesystem::path download_model(const std::string& model, HubOptions hub) {
     if (error.name() != model) throw;
   }
   std::filesystem::path folder = find_adapter(model, hub, {});
-  const AdapterBase base = read_adapter_base(model, folder);
+  const BaseOfAdapter base = read_adapter_base(model, folder);
   hub.revision = base.revision;
   download_whole(base.model);
   return folder;

@@ -20,11 +20,11 @@ fs::path find_adapter(const std::string& adapter, const HubOptions& options, Mod
   return find_model(path, parts, options);
 }
 
-AdapterBase read_adapter_base(const std::string& adapter, const fs::path& folder) {
+BaseOfAdapter read_adapter_base(const std::string& adapter, const fs::path& folder) {
   constexpr int kUsualRank = 8;
   const std::string key = "base_model_name_or_path";
   const Config config = Config::read_other(folder / hub::kAdapterConfigFile);
-  AdapterBase base{config.text(key, ""), config.text("revision", HubOptions().revision),
+  BaseOfAdapter base{config.text(key, ""), config.text("revision", HubOptions().revision),
                    config.count("r", kUsualRank)};
   const Config ranks = config.part("rank_pattern");
   for (const auto& [pattern, rank] : ranks.json().items())

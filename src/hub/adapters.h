@@ -12,13 +12,13 @@ std::filesystem::path find_adapter(const std::string& adapter, const HubOptions&
                                    ModelParts parts = {.tokenizer = false});
 
 // What an adapter says about the model that it was trained on.
-struct AdapterBase {
+struct BaseOfAdapter {
   std::string model;  // a folder or a name
   std::string revision;
   int rank;  // the highest of any module
 };
 
 // `folder` is where `adapter` led. Throws ModelError.
-AdapterBase read_adapter_base(const std::string& adapter, const std::filesystem::path& folder);
+BaseOfAdapter read_adapter_base(const std::string& adapter, const std::filesystem::path& folder);
 
 }  // namespace tenon

@@ -62,7 +62,8 @@ def test_it_has_the_routes_and_their_methods(document, server):
     for path, operations in document["paths"].items():
         for method in ["get", "post"]:
             status = server.http.request(method, path.replace("{name}", "alias")).status_code
-            assert status in ((200, 400) if method in operations else (405,)), (method, path)
+            answers = (404,) if path.endswith("_lora_adapter") else (200, 400)  # They are off by default.
+            assert status in (answers if method in operations else (405,)), (method, path)
 
 
 def test_it_says_which_routes_need_no_key(document, endless_model):
@@ -87,7 +88,10 @@ def test_it_has_each_field_that_the_server_reads(document):
     )
     read = set(re.findall(r'\b(?:request|body)\["(\w+)"\]', code))
     described = set().union(
-        *(fields_of(document, request_schema(document, p)) for p in [*LEAST, speech.TRANSCRIPTIONS])
+        *(
+            fields_of(document, request_schema(document, p))
+            for p in [*LEAST, "/v1/load_lora_adapter", speech.TRANSCRIPTIONS]
+        )
     )
     assert len(read) > 25 and read - described == set()
 

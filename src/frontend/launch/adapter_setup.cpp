@@ -39,7 +39,7 @@ void put_base_in_place(ServeSettings& settings, bool to_run) {
   const std::string adapter = serve.model;
   const bool wants_text = to_run && settings.tokenizer.empty() && !serve.frontend.skip_tokenizer_init;
   const fs::path folder = find_adapter(adapter, settings.hub, {.tokenizer = wants_text, .weights = to_run});
-  const AdapterBase base = read_adapter_base(adapter, folder);
+  const BaseOfAdapter base = read_adapter_base(adapter, folder);
   if (to_run) log::info("{} is a LoRA adapter of rank {} for {}", adapter, base.rank, base.model);
   if (wants_text) take_text_files(folder, settings);
 
