@@ -50,11 +50,17 @@ void check_sampling(std::string_view fields) {
 
 Call::Call(Session& session, const Frontend& frontend, Field body, std::span<const Attachment> attachments)
     : session_(session), frontend_(frontend), body_(std::move(body)), attachments_(attachments) {
+  if (pools()) {
+    frontend.pooling_for("model");
+  } else if (frontend.task() == Task::kPool) {
+    throw RequestError("model",
+                       "This model pools, and generates no text: use embed, score, classify or encode");
+  }
   if (frontend.task() == Task::kTranscribe) {
     throw RequestError("model",
                        "This model only turns speech into text: use the audio routes of `tenon serve`");
   }
-  refuse_unsupported_fields(body_);
+  refuse_unsupported_fields(body_, frontend.task());
   require_some_work(body_);
 }
 
@@ -72,10 +78,37 @@ GenerationRequest Call::read(const Downloads* downloads, WorkLease& lease) const
   GenerationRequest request = read_generation_request(
       frontend_, body_, std::move(prompts), is_firm ? max_tokens : body_[""], max_tokens.get<int>(), lease);
   request.params.logprobs = body_["logprobs"].get<int>();
+  read_names(request);
+  return request;
+}
+
+void Call::read_names(GenerationRequest& request) const {
   request.model = frontend_.models().find(body_["model"].string_or(""));
   request.label = read_short_string(body_["request_id"]);
   request.trace_parent = read_short_string(body_["traceparent"]);
+}
+
+PoolingRequest Call::read_pooling(WorkLease& lease) const {
+  PoolingRequest request =
+      scores() ? read_pairs(lease)
+               : read_pooling_fields(frontend_, body_, read_pooling_task(frontend_, body_["pooling_task"]));
+  std::vector<Prompt>& prompts = request.generation.prompts;
+  if (!attachments_.empty()) {
+    prompts.push_back(InputReader(frontend_, body_, lease).fitted(read_plain_prompt(lease), body_["prompt"]));
+  } else if (!scores()) {
+    prompts = read_pooling_inputs(frontend_, body_, nullptr, lease);
+  }
+  read_names(request.generation);
   return request;
+}
+
+PoolingRequest Call::read_pairs(WorkLease& lease) const {
+  std::optional<ScoreTemplate> own;
+  if (const Field source = body_["own_template"])
+    own = ScoreTemplate{session_.compile_template(source.string())};
+  const std::vector<ScoredText> queries = read_scored_texts(body_["data_1"]);
+  return read_scoring_request(frontend_, body_, queries, read_scored_texts(body_["data_2"]), lease,
+                              own ? &*own : nullptr);
 }
 
 RequestMedia Call::read_attachments(WorkLease& lease) const {

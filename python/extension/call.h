@@ -6,6 +6,7 @@
 #include "extension/attachment.h"
 #include "extension/session.h"
 #include "frontend/generation_request.h"
+#include "frontend/pooling/pooling_request.h"
 #include "frontend/prompt/media_parts.h"
 
 // Reads a call from Python with the readers of the HTTP routes. The functions throw RequestError.
@@ -25,7 +26,14 @@ class Call {
   // A conversation's prompt keeps its text. It throws PoolIsBusy too.
   GenerationRequest read(const Downloads* downloads, WorkLease& lease) const;
 
+  // Whether the body has `pooling`, and so is for read_pooling(). If it has `data_1`, it asks for scores.
+  bool pools() const { return body_["pooling"].present(); }
+  bool scores() const { return body_["data_1"].present(); }
+  PoolingRequest read_pooling(WorkLease& lease) const;
+
  private:
+  void read_names(GenerationRequest& request) const;
+  PoolingRequest read_pairs(WorkLease& lease) const;
   Prompt read_plain_prompt(WorkLease& lease) const;
   Prompt read_chat_prompt(const Downloads* downloads, WorkLease& lease) const;
   RequestMedia read_attachments(WorkLease& lease) const;

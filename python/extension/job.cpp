@@ -1,5 +1,6 @@
 #include "extension/job.h"
 
+#include <algorithm>
 #include "engine/check_request.h"
 #include "extension/call.h"
 #include "frontend/admission.h"
@@ -29,10 +30,14 @@ std::vector<Part::Position> listed(const std::vector<PositionLogprobs>& position
   return all;
 }
 
-Part part_of(ChoiceOutput output, ChoiceDecoder& decoder, const Tokenizer* tokenizer) {
+void require_success(const ChoiceOutput& output) {
   if (output.finish == FinishReason::kBadMedia) throw RequestError("multi_modal_data", "{}", output.error);
   if (!output.blamed.empty()) throw RequestError(output.blamed, "{}", output.error);
   if (output.failed()) throw EngineError("{}", output.error.empty() ? "the request was ended" : output.error);
+}
+
+Part part_of(ChoiceOutput output, ChoiceDecoder& decoder, const Tokenizer* tokenizer) {
+  require_success(output);
   Part part{.index = output.index,
             .logprobs = listed(output.logprobs, tokenizer),
             .prompt_logprobs = listed(output.prompt_logprobs, tokenizer),
@@ -45,6 +50,33 @@ Part part_of(ChoiceOutput output, ChoiceDecoder& decoder, const Tokenizer* token
   return part;
 }
 
+std::vector<Part> pooled_parts(std::vector<ChoiceOutput> outputs, const std::vector<Prompt>& prompts,
+                               const PooledForm& form) {
+  if (outputs.empty()) return {};
+  std::ranges::for_each(outputs, require_success);
+  const std::vector<float> cosines = form.queries > 0 ? form.scores(outputs) : std::vector<float>();
+  std::vector<Part> parts(outputs.size() - form.queries);
+  for (size_t index = 0; index < parts.size(); ++index) {
+    Part& part = parts[index];
+    const auto add_prompt = [&](size_t prompt) {
+      part.tokens.insert(part.tokens.end(), prompts[prompt].ids.begin(), prompts[prompt].ids.end());
+      part.cached_tokens += outputs[prompt].cached_tokens;
+    };
+    part.index = static_cast<int>(index);
+    if (form.queries > 0) add_prompt(form.query_of(index));
+    add_prompt(form.queries + index);
+    if (form.queries > 0) {
+      part.pooled = {cosines[index]};
+      continue;
+    }
+    for (std::span rows(outputs[index].pooled); !rows.empty(); rows = rows.subspan(form.width)) {
+      const std::span<const float> row = form.finish(rows.first(form.width));
+      part.pooled.insert(part.pooled.end(), row.begin(), row.end());
+    }
+  }
+  return parts;
+}
+
 }  // namespace
 
 struct Job::Work {
@@ -55,6 +87,7 @@ struct Job::Work {
   std::optional<Admission> admission;
   std::optional<Generation> generation;
   std::vector<ChoiceDecoder> decoders;
+  std::optional<PooledForm> form;  // if it pools
 };
 
 Job::Job(std::shared_ptr<Session> session, std::shared_ptr<Inbox> inbox, int64_t ticket,
@@ -82,6 +115,10 @@ void Job::check() {
   if (!call.urls().empty()) return;
   HostPool idle_pool(use.frontend().pool().usage().total);
   WorkLease lease(idle_pool);
+  if (call.pools()) {
+    call.read_pooling(lease);
+    return;
+  }
   GenerationRequest request = call.read(nullptr, lease);
   Prompt& prompt = request.prompts.front();
   check_request({.prompt = std::move(prompt.ids),
@@ -101,6 +138,13 @@ bool Job::start() {
   Admission& admission = work.admission ? *work.admission : work.admission.emplace(frontend.pool(), waker());
   const auto submit = [&] {
     const Call call(*session_, frontend, work.body->root(), work.attachments);
+    if (call.pools()) {
+      PoolingRequest request = call.read_pooling(*admission.lease());
+      work.form = request.form;
+      work.generation.emplace(frontend, std::move(request.generation), Delivery::kAtEnd, admission.lease(), 0,
+                              admission.waker());
+      return;
+    }
     const Downloads* downloads = admission.require_downloads(frontend, [&] { return call.urls(); });
     GenerationRequest request = call.read(downloads, *admission.lease());
     admission.require_grammar(frontend, request);
@@ -110,7 +154,8 @@ bool Job::start() {
                             admission.lease(), 0, admission.waker());
   };
   if (admission.is_waiting() || !admission.attempt(submit)) return false;
-  for (int i = 0; i < work.generation->request().n; ++i) work.decoders.push_back(work.generation->decoder(i));
+  for (int i = 0; !work.form && i < work.generation->request().n; ++i)
+    work.decoders.push_back(work.generation->decoder(i));
   work.body.reset();
   work.attachments.clear();
   work.admission.reset();
@@ -127,6 +172,8 @@ std::vector<Part> Job::take() {
   const std::scoped_lock lock(mutex_);
   std::vector<Part> parts;
   if (!work_ || !work_->generation) return parts;
+  if (work_->form)
+    return pooled_parts(work_->generation->take(), work_->generation->request().prompts, *work_->form);
   for (ChoiceOutput& output : work_->generation->take()) {
     ChoiceDecoder& decoder = work_->decoders.at(output.index);
     parts.push_back(part_of(std::move(output), decoder, use.frontend().tokenizer()));

@@ -27,11 +27,12 @@ struct Part {
   int cached_tokens = 0;
   std::optional<std::string> finish_reason;
   StopReason stop_reason;
+  std::vector<float> pooled;  // of a prompt or a pair that is pooled, whose ids are then in `tokens`
 };
 
-// One prompt from Python, on its way through the engine. `ticket` is posted to the inbox whenever start() or
-// take() is worth calling again. Any thread may use it. The methods
-// throw RequestError or EngineError.
+// One prompt from Python, or several to pool, on its way through the engine. `ticket` is posted to the inbox
+// whenever start() or take() is worth calling again. Any thread may use it. The methods throw RequestError or
+// EngineError.
 class Job {
  public:
   Job(std::shared_ptr<Session> session, std::shared_ptr<Inbox> inbox, int64_t ticket, const std::string& body,

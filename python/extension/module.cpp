@@ -226,7 +226,10 @@ void bind_jobs(nb::module_& module) {
       .def_ro("prompt_logprobs", &Part::prompt_logprobs)
       .def_ro("cached_tokens", &Part::cached_tokens)
       .def_ro("finish_reason", &Part::finish_reason)
-      .def_ro("stop_reason", &Part::stop_reason);
+      .def_ro("stop_reason", &Part::stop_reason)
+      .def_prop_ro("pooled", [](const Part& self) {
+        return nb::bytes(self.pooled.data(), self.pooled.size() * sizeof(float));
+      });
 
   nb::class_<Job>(module, "Job")
       .def(

@@ -72,6 +72,7 @@ std::map<std::string, int64_t> Session::facts() {
       {"max_model_len", limits.max_model_len}, {"vocab_size", limits.vocab_size},
       {"max_num_seqs", max_num_seqs_},         {"requests", stats.running + stats.waiting},
       {"blocks_used", stats.blocks_used},      {"host_pool_used", use.frontend().pool().usage().used}};
+  if (limits.pooling) facts["pooling_task"] = static_cast<int>(use.frontend().pooling_for("").usual_task);
   if (limits.media && !limits.media->is_audio()) {
     facts["placeholder"] = limits.media->placeholder;
     facts["tile_size"] = limits.media->tile_size;

@@ -7,14 +7,35 @@ from tenon.entrypoints.llm import LLM
 from tenon.errors import EngineError, ModelError, RequestError, TenonError, UsageError
 from tenon.inputs import PromptType, TextPrompt, TokensPrompt
 from tenon.logprobs import Logprob
-from tenon.outputs import CompletionOutput, RequestOutput
+from tenon.outputs import (
+    ClassificationOutput,
+    ClassificationRequestOutput,
+    CompletionOutput,
+    EmbeddingOutput,
+    EmbeddingRequestOutput,
+    PoolingOutput,
+    PoolingRequestOutput,
+    RequestOutput,
+    ScoringOutput,
+    ScoringRequestOutput,
+)
 from tenon.planning import Plan, plan
+from tenon.pooling_params import PoolingParams
 from tenon.sampling_params import SamplingParams
 
 __version__: str = _version()
 
 __all__ = [
     "LLM",
+    "ClassificationOutput",
+    "ClassificationRequestOutput",
+    "EmbeddingOutput",
+    "EmbeddingRequestOutput",
+    "PoolingOutput",
+    "PoolingRequestOutput",
+    "ScoringOutput",
+    "ScoringRequestOutput",
+    "PoolingParams",
     "AsyncEngineArgs",
     "AsyncLLMEngine",
     "CompletionOutput",

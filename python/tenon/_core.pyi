@@ -80,6 +80,7 @@ class Part:
     cached_tokens: int
     finish_reason: str | None
     stop_reason: int | str | None
+    pooled: bytes
 
 class Job:
     def __init__(

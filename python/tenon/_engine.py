@@ -31,6 +31,13 @@ class Engine:
     def tokenizer(self) -> Tokenizer:
         return Tokenizer(self.session)
 
+    @functools.cached_property
+    def pooling_task(self) -> str:
+        """That of a request that names none. The engine refuses it if the model does not pool."""
+        return ("embed", "classify", "token_embed", "token_classify")[
+            self.session.facts().get("pooling_task", 0)
+        ]
+
     def default_sampling_params(self) -> SamplingParams:
         return SamplingParams(**json.loads(self.session.default_sampling()))
 

@@ -1,5 +1,6 @@
 """Requests reach the front end as the JSON that an HTTP client would send."""
 
+import dataclasses
 import json
 import os
 from collections.abc import Mapping, Sequence, Set
@@ -15,6 +16,8 @@ def _plain(value: Any) -> Any:
         return schema()
     if hasattr(value, "model_dump"):
         return value.model_dump(exclude_none=True)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return dataclasses.asdict(value)
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if isinstance(value, Mapping):

@@ -40,14 +40,19 @@ def _fields_of(params: SamplingParams) -> dict[str, Any]:
     return params.request_fields()
 
 
-def prompt_request(prompt: Any, params: SamplingParams, **fields: Any) -> Request:
+def read_prompt(prompt: Any) -> tuple[dict[str, Any], list[_core.Media]]:
+    """The fields that a prompt gives its request, and its media."""
     if not isinstance(prompt, Mapping):
         prompt = {"prompt" if isinstance(prompt, str) else "prompt_token_ids": prompt}
     for key in prompt:
         if key not in _PROMPT_KEYS + _HARMLESS_KEYS:
             raise RequestError(f"a prompt has {key!r}, and Tenon takes {', '.join(_PROMPT_KEYS)}", "prompt")
     body = {key: prompt.get(key) for key in _PROMPT_KEYS if key != "multi_modal_data"}
-    media = read_media(prompt.get("multi_modal_data"))
+    return body, read_media(prompt.get("multi_modal_data"))
+
+
+def prompt_request(prompt: Any, params: SamplingParams, **fields: Any) -> Request:
+    body, media = read_prompt(prompt)
     return Request(to_json(_fields_of(params) | body | fields), media, params, body["prompt"])
 
 

@@ -1,8 +1,9 @@
-"""What generation returns."""
+"""What generation and pooling return."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
 
 from tenon.logprobs import PromptLogprobs, SampleLogprobs
 from tenon.lora.request import LoRARequest
@@ -34,3 +35,61 @@ class RequestOutput:
     finished: bool
     num_cached_tokens: int = 0
     lora_request: LoRARequest | None = None
+
+
+@dataclass(eq=False)
+class PoolingOutput:
+    # A vector, or one for each token: a torch tensor if torch is installed, or else a memoryview.
+    data: Any
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, PoolingOutput) and bool(self.data.tolist() == other.data.tolist())
+
+    __hash__ = None  # type: ignore[assignment]
+
+
+@dataclass
+class EmbeddingOutput:
+    embedding: list[float]
+
+    @property
+    def hidden_size(self) -> int:
+        return len(self.embedding)
+
+
+@dataclass
+class ClassificationOutput:
+    probs: list[float]
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.probs)
+
+
+@dataclass
+class ScoringOutput:
+    score: float
+
+
+_Pooled = TypeVar("_Pooled")
+
+
+@dataclass
+class PoolingRequestOutput(Generic[_Pooled]):
+    request_id: str
+    outputs: _Pooled
+    prompt_token_ids: list[int]
+    num_cached_tokens: int = 0
+    finished: bool = True
+
+
+class EmbeddingRequestOutput(PoolingRequestOutput[EmbeddingOutput]):
+    pass
+
+
+class ClassificationRequestOutput(PoolingRequestOutput[ClassificationOutput]):
+    pass
+
+
+class ScoringRequestOutput(PoolingRequestOutput[ScoringOutput]):
+    pass

@@ -114,9 +114,7 @@ constexpr auto kRefused = std::to_array<Family>({
      "max-expert-lora-rank max-lora-cls-labels default-mm-loras max-prompt-adapters=1 "
      "max-prompt-adapter-token=0 qlora-adapter-name-or-path",
      "lora-target-modules long-lora-scaling-factors prompt-adapters"},
-    {"Tenon only generates text, one token after another", "",
-     "task=auto|generate|transcription runner=auto|generate convert=auto pooler-config "
-     "override-pooler-config diffusion-config"},
+    {"Tenon generates text one token after another", "", "diffusion-config"},
     {"Tenon keeps every token of a video", "", "video-pruning-rate=0|0.0"},
     {"Tenon runs the encoder itself, and neither takes nor sends embeddings; see --mm-encoder-devices",
      "enable-mm-embeds enable-prompt-embeds mm-encoder-only",

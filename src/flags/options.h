@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/log.h"
+#include "flags/pooler_options.h"
 #include "plan/options.h"
 
 namespace tenon {
@@ -52,6 +53,8 @@ struct FrontendOptions {
   std::string tool_call_parser;  // empty: none
   std::string reasoning_parser;
   bool disable_any_whitespace = false;  // in structured JSON
+
+  PoolerOptions pooler;
 
   std::string otlp_traces_endpoint;  // empty: no traces
 

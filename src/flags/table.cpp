@@ -5,6 +5,7 @@
 #include "flags/foreign.h"
 #include "flags/gpus.h"
 #include "flags/media_limits.h"
+#include "flags/pooling_table.h"
 #include "flags/serving_table.h"
 #include "flags/speculation.h"
 #include "flags/value.h"
@@ -304,6 +305,7 @@ Flags make_table() {
   add("Requests", request_flags());
   add("Tools and structured output", output_flags());
   add("LoRA adapters", lora_flags());
+  add("Embeddings and reranking", pooling_flags());
   add("Server", server_flags());
   add("Access", access_flags());
   add("Memory", memory_flags());

@@ -31,8 +31,9 @@ struct ChoiceOutput {
   Place last_place = Place::kInside;
   std::optional<FinishReason> finish;
   StopReason stop_reason;
-  std::string error;   // with kError or kBadMedia; with kAbort, if it was not cancelled
-  std::string blamed;  // the request's field, if the error is its fault
+  std::string error;          // with kError or kBadMedia; with kAbort, if it was not cancelled
+  std::string blamed;         // the request's field, if the error is its fault
+  std::vector<float> pooled;  // of a request that pools, which has no tokens
 
   bool failed() const { return finish && finish != FinishReason::kStop && finish != FinishReason::kLength; }
   Place place_of(size_t token) const { return token + 1 == tokens.size() ? last_place : Place::kInside; }

@@ -54,11 +54,13 @@ class Field final : public JsonField {
     if (*this) target = as<T>();
   }
 
+  // The request's own field, which this place is in.
+  std::string top_path() const { return path().substr(0, path().find_first_of(".[")); }
+
   // The message is this field's path and then the formatted text.
   template <typename... Args>
   [[noreturn]] void reject(fmt::format_string<Args...> format, Args&&... args) const {
-    throw RequestError(path().substr(0, path().find_first_of(".[")), "{} {}", path(),
-                       fmt::format(format, std::forward<Args>(args)...));
+    throw RequestError(top_path(), "{} {}", path(), fmt::format(format, std::forward<Args>(args)...));
   }
 
   [[noreturn]] void reject_type(std::string_view expected) const override;

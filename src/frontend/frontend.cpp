@@ -56,12 +56,15 @@ Frontend::Frontend(const std::filesystem::path& model_folder, const std::filesys
   text.get();
   if (tokenizer_ && options_.reasoning_parser.empty())
     options_.reasoning_parser = implied_reasoning_parser(*tokenizer_);
-  check_defaults(defaults_, engine_->limits());
+  pooling_ = load_pooling_settings(engine_->limits().pooling, model_folder, tokenizer_folder, engine_options,
+                                   options_, chat_template_);
+  if (!pooling_) check_defaults(defaults_, engine_->limits());
   prepare_for_media(tokenizer_folder);
   if (tokenizer_ && !options_.trust_request_special_tokens) {
     control_tokens_ = ControlTokens(*tokenizer_, chat_template_, placeholders_of(*this).spellings);
   }
-  if (tokenizer_) grammars_ = std::make_unique<grammar::Compiler>(*tokenizer_, engine_->limits().vocab_size);
+  if (tokenizer_ && !pooling_)
+    grammars_ = std::make_unique<grammar::Compiler>(*tokenizer_, engine_->limits().vocab_size);
 
   std::vector<TokenId>& eos = defaults_.eos_token_ids;
   if (tokenizer_) std::ranges::copy(tokenizer_->end_token_ids(), std::back_inserter(eos));
@@ -100,6 +103,13 @@ const Tokenizer& Frontend::tokenizer_for(std::string_view field) const {
 grammar::Compiler& Frontend::grammars_for(std::string_view field) const {
   tokenizer_for(field);
   return *grammars_;
+}
+
+const PoolingSettings& Frontend::pooling_for(std::string_view field) const {
+  if (pooling_) return *pooling_;
+  throw RequestError(std::string(field), "This model {}, and gives no embeddings, scores or classes{}",
+                     task() == Task::kGenerate ? "generates text" : "turns speech into text",
+                     task() == Task::kGenerate ? ". To pool with it, start it with --runner pooling" : "");
 }
 
 const ChatTemplate& Frontend::chat_template_for(std::string_view field) const {

@@ -9,6 +9,7 @@
 #include "flags/options.h"
 #include "frontend/defaults.h"
 #include "frontend/host_pool.h"
+#include "frontend/pooling/settings.h"
 #include "frontend/prompt/control_tokens.h"
 #include "frontend/served_models.h"
 #include "frontend/telemetry/metrics.h"
@@ -61,6 +62,7 @@ class Frontend {
   const Tokenizer& tokenizer_for(std::string_view field) const;
   const ChatTemplate& chat_template_for(std::string_view field) const;
   grammar::Compiler& grammars_for(std::string_view field) const;
+  const PoolingSettings& pooling_for(std::string_view field) const;
 
  private:
   void prepare_for_media(const std::filesystem::path& tokenizer_folder);
@@ -73,6 +75,7 @@ class Frontend {
   std::unique_ptr<const Tokenizer> tokenizer_;
   std::optional<ChatTemplate> chat_template_;
   ControlTokens control_tokens_;
+  std::optional<PoolingSettings> pooling_;
   std::string start_token_;
   std::optional<MediaProcessor> media_processor_;
   std::unique_ptr<Fetcher> fetcher_;

@@ -14,12 +14,18 @@ namespace {
 // The pool's mutex is taken once for this many tokens.
 constexpr int64_t kTokensPerDraw = 256;
 
+std::optional<PoolingParams> pooling_of(const GenerationRequest& request, const Prompt& prompt) {
+  if (!request.pooling) return std::nullopt;
+  return PoolingParams{is_per_token(*request.pooling), prompt.second_segment};
+}
+
 // The engine would do this too, but only after the request had waited for memory that its faults may inflate.
 void check(const GenerationRequest& request, const SamplingParams& params, const EngineLimits& limits) {
   Request sequence{.params = params, .priority = request.priority};
   for (const Prompt& prompt : request.prompts) {
     sequence.prompt = prompt.ids;
     sequence.media = prompt.media;
+    sequence.pooling = pooling_of(request, prompt);
     check_request(sequence, limits);
   }
 }
@@ -144,9 +150,10 @@ struct Generation::Shared {
     }
     out.finish = update.finish;
     out.error = std::move(update.error);
+    out.pooled = std::move(update.pooled);
     if (out.failed() && request.format && format_failure() != nullptr)
       out.blamed = request.format->top_field();
-    if (out.finish == FinishReason::kStop && !is_end_token(out.tokens.back()))
+    if (out.finish == FinishReason::kStop && !request.pooling && !is_end_token(out.tokens.back()))
       out.stop_reason = out.tokens.back();
   }
 
@@ -214,6 +221,7 @@ Generation::Generation(const Frontend& frontend, GenerationRequest request, Deli
                            asked.make_constraint ? asked.make_constraint() : Constraint(), asked.label});
       sequences.back().siblings = {index, static_cast<int>(unfinished_) - 1 - index};
       sequences.back().adapter = asked.model.adapter;
+      sequences.back().pooling = pooling_of(asked, prompt);
       sequences.back().may_resume = [lease = shared_->lease] { return !lease->waits_to_draw(); };
       if (asked.format_rules) grammar::constrain(sequences.back(), asked.format_rules);
     }

@@ -91,12 +91,17 @@ GenerationCost cost_of(const GenerationRequest& request, const EngineLimits& lim
                                           2 * request.format->source.text_bytes()
                                     : 0;
 
+  const uint64_t pooled_rows = !request.pooling                 ? 0
+                               : is_per_token(*request.pooling) ? prompt_tokens
+                                                                : choices;
+  const uint64_t pooled_bytes = limits.pooling ? pooled_rows * limits.pooling->width * sizeof(float) : 0;
   using Part = std::pair<uint64_t, std::string_view>;
   const std::array parts{
       Part{bytes_of_request(request) + prompt_tokens * per_prompt_token + media_bytes, "prompt"},
       Part{choices * (kSequence + bytes_of_fields(request)) + format_bytes, "n"},
       Part{bytes_of_logprobs(params.prompt_logprobs, prompt_tokens, 1), "prompt_logprobs"},
       Part{bytes_of_output(firm_tokens), "max_tokens"},
+      Part{pooled_bytes, "input"},
   };
   GenerationCost cost{.charge = {.open = (output_tokens - firm_tokens) * open_bytes_per_token},
                       .firm_tokens = firm_tokens,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <span>
 
 namespace tenon {
 namespace {
@@ -43,10 +44,24 @@ constexpr auto kUnsupported = std::to_array<Unsupported>({
     {"vllm_xargs", {"{}"}},
 });
 
+constexpr auto kUnsupportedInPooling = std::to_array<Unsupported>({
+    {"chat_template"},
+    {"stream", {"false"}},
+    {"padding", {R"("do_not_pad")"}},
+    {"prompt_embeds"},
+    {"late_chunking_params"},
+    {"step_tag_id"},
+    {"returned_token_ids"},
+    // Cohere's.
+    {"max_chunks_per_doc"},
+    {"rank_fields", {R"(["text"])", "[]"}},
+});
+
 }  // namespace
 
-void refuse_unsupported_fields(const Field& request) {
-  for (const auto& [name, neutral] : kUnsupported) {
+void refuse_unsupported_fields(const Field& request, Task task) {
+  using List = std::span<const Unsupported>;
+  for (const auto& [name, neutral] : task == Task::kPool ? List(kUnsupportedInPooling) : List(kUnsupported)) {
     const Field field = request[name];
     const auto holds = [&](std::string_view value) { return !value.empty() && field.equals(value); };
     if (!field || std::ranges::any_of(neutral, holds)) continue;

@@ -7,6 +7,7 @@
 #include "base/weight_files.h"
 #include "hub/model_files.h"
 #include "hub/names.h"
+#include "hub/sentence_files.h"
 #include "hub/snapshot.h"
 
 namespace tenon {
@@ -15,11 +16,22 @@ namespace {
 
 namespace fs = std::filesystem;
 
+// A file without which the snapshot cannot be served, or would pool in the wrong way.
+std::optional<std::string> missing_file(const ModelCache& cache, const std::string& commit,
+                                        ModelParts parts) {
+  const fs::path folder = cache.snapshot(commit);
+  const Listing listing = parts.config ? cache.listing(commit).value_or(Listing{}) : Listing{};
+  for (const char* name : kSentenceFiles) {
+    if (listing.contains(name) && !is_file(folder / name)) return name;
+  }
+  return missing_essential(folder, parts);
+}
+
 // The snapshot that `revision` last meant, if it can be served.
 std::optional<std::string> servable_commit(const ModelCache& cache, const std::string& revision,
                                            ModelParts parts) {
   std::optional<std::string> commit = cache.commit_of(revision);
-  if (commit && missing_essential(cache.snapshot(*commit), parts)) commit.reset();
+  if (commit && missing_file(cache, *commit, parts)) commit.reset();
   return commit;
 }
 
@@ -38,7 +50,7 @@ fs::path use_as_it_is(const Repository& repository, const std::string& commit, M
 fs::path find_offline(const Repository& repository, const std::string& revision, ModelParts parts) {
   const std::optional<std::string> commit = repository.cache.commit_of(revision);
   const std::optional<std::string> missing =
-      commit ? missing_essential(repository.cache.snapshot(*commit), parts) : "revision " + revision;
+      commit ? missing_file(repository.cache, *commit, parts) : "revision " + revision;
   if (missing) {
     throw ModelError(
         "{} is not a folder, and the cache in {} lacks {} of it; unset HF_HUB_OFFLINE and "
@@ -173,6 +185,13 @@ bool is_downloaded(const std::string& model, const std::filesystem::path& folder
   return !std::filesystem::is_directory(model, ignored) ||
          (parent.filename() == "snapshots" &&
           parent.parent_path().filename().string().starts_with("models--"));
+}
+
+bool may_lack_modules(const std::string& model, const std::filesystem::path& folder,
+                      const HubOptions& options) {
+  if (folder == model || hub::is_file(folder / hub::kModulesFile)) return false;
+  const hub::ModelCache cache(hub::read_settings(options.download_dir), model);
+  return !cache.known_absent(folder.filename(), hub::kModulesFile) && !cache.listing(folder.filename());
 }
 
 std::filesystem::path find_configuration(const std::string& model, const HubOptions& options) {

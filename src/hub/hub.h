@@ -53,6 +53,11 @@ bool is_on_disk(const std::string& model, ModelParts parts, const HubOptions& op
 // Whether `folder`, which `model` led to, was given by name or as its place in a cache.
 bool is_downloaded(const std::string& model, const std::filesystem::path& folder);
 
+// Whether `folder`, where `model` was found, is a snapshot that another program filled, and that does not
+// show whether the repository has sentence-transformers' modules.json.
+bool may_lack_modules(const std::string& model, const std::filesystem::path& folder,
+                      const HubOptions& options);
+
 // A folder with the model's config.json. No tokenizer or weights are downloaded. Throws ModelError.
 std::filesystem::path find_configuration(const std::string& model, const HubOptions& options);
 

@@ -9,6 +9,7 @@
 #include "base/json.h"
 #include "base/weight_files.h"
 #include "hub/names.h"
+#include "hub/sentence_files.h"
 
 namespace tenon::hub {
 namespace {
@@ -20,16 +21,18 @@ constexpr std::array kProcessorFiles{"preprocessor_config.json", "processor_conf
 
 std::vector<std::string> text_file_names(ModelParts parts) {
   std::vector<std::string> names;
+  // A tokenizer's defaults depend on the type of its model. The other two say how long a pooled text may be,
+  // and whether it is lowercased.
+  if (parts.config || parts.tokenizer) names = {kConfigFile, "tokenizer_config.json", kTransformerModuleFile};
   if (parts.adapter) names.emplace_back(kAdapterConfigFile);
-  // A tokenizer's defaults depend on the type of its model.
-  if (parts.config || parts.tokenizer) names.emplace_back(kConfigFile);
   if (parts.config) {
     names.emplace_back("generation_config.json");
     names.insert(names.end(), kProcessorFiles.begin(), kProcessorFiles.end());
+    names.insert(names.end(), {kModulesFile, kSentenceConfigFile});
   }
   if (parts.tokenizer) {
-    for (const char* name : {kTokenizerFile, "tokenizer_config.json", "special_tokens_map.json",
-                             "added_tokens.json", "chat_template.jinja", "chat_template.json"}) {
+    for (const char* name : {kTokenizerFile, "special_tokens_map.json", "added_tokens.json",
+                             "chat_template.jinja", "chat_template.json"}) {
       names.emplace_back(name);
     }
   }
@@ -88,6 +91,9 @@ std::optional<std::string> missing_essential(const std::filesystem::path& folder
   if (parts.tokenizer && !is_file(folder / kTokenizerFile) && !is_file(folder / kTiktokenFile) &&
       !is_file(folder / kWordListFile)) {
     return kTokenizerFile;
+  }
+  for (const std::string& name : module_files(folder, parts)) {
+    if (!is_file(folder / name)) return name;
   }
   if (!parts.weights) return std::nullopt;
   const std::optional<std::string> weights = main_weights_file(files_in(folder));

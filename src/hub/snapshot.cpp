@@ -10,6 +10,7 @@
 #include "hub/model_files.h"
 #include "hub/partial_blob.h"
 #include "hub/progress.h"
+#include "hub/sentence_files.h"
 
 namespace tenon::hub {
 namespace {
@@ -41,6 +42,7 @@ class SnapshotDownload {
   void run(ModelParts parts) {
     require_essentials(parts);
     std::vector<std::string> names = wanted_text_files(listing_, parts);
+    std::ranges::copy(files_of_modules(parts), std::back_inserter(names));
     // Weights come last, so that a snapshot that has them has everything.
     if (parts.weights && parts.adapter) names.emplace_back(kAdapterWeightsFile);
     if (parts.weights && !parts.adapter) std::ranges::copy(weight_files(), std::back_inserter(names));
@@ -82,6 +84,18 @@ class SnapshotDownload {
   }
 
   std::optional<std::string> main_weights() const { return main_weights_file(names_in(listing_)); }
+
+  std::vector<std::string> files_of_modules(ModelParts parts) {
+    if (!parts.config || !listing_.contains(kModulesFile)) return {};
+    if (!is_present(kModulesFile)) fetch(kModulesFile);
+    std::vector<std::string> names = module_files(folder_, parts);
+    for (const std::string& name : names) {
+      if (listing_.contains(name)) continue;
+      throw ModelError("{} has no {}, which its {} needs{}", repository_.name, name, kModulesFile,
+                       name.ends_with(kWeightsFile) ? ", and Tenon reads no other format" : "");
+    }
+    return names;
+  }
 
   std::vector<std::string> weight_files() {
     const std::string weights = main_weights().value_or(kWeightsFile);

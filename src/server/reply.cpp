@@ -24,17 +24,6 @@ struct Choice {
   bool begun = false;
 };
 
-// While a client is still listening, only a shutdown cancels its request.
-HttpResponse failure_of(const ChoiceOutput& output) {
-  if (output.finish == FinishReason::kBadMedia) {
-    return error_response(400, fmt::format("messages has media that cannot be used: {}", output.error),
-                          "messages");
-  }
-  if (!output.blamed.empty()) return error_response(400, output.error, output.blamed);
-  if (output.finish == FinishReason::kError) return error_response(500, output.error);
-  return error_response(503, output.error.empty() ? kShuttingDown : output.error);
-}
-
 class Reply final : public PendingResponse {
  public:
   Reply(const Frontend& frontend, ApiCall& call, std::shared_ptr<WorkLease> lease, Waker wake,
@@ -213,6 +202,17 @@ class Reply final : public PendingResponse {
 };
 
 }  // namespace
+
+// While a client is still listening, only a shutdown cancels its request.
+HttpResponse failure_of(const ChoiceOutput& output) {
+  if (output.finish == FinishReason::kBadMedia) {
+    return error_response(400, fmt::format("messages has media that cannot be used: {}", output.error),
+                          "messages");
+  }
+  if (!output.blamed.empty()) return error_response(400, output.error, output.blamed);
+  if (output.finish == FinishReason::kError) return error_response(500, output.error);
+  return error_response(503, output.error.empty() ? kShuttingDown : output.error);
+}
 
 std::unique_ptr<PendingResponse> start_reply(const Frontend& frontend, ApiCall call,
                                              std::shared_ptr<WorkLease> lease, Waker wake,

@@ -11,6 +11,7 @@
 #include "plan/report_json.h"
 #include "server/errors.h"
 #include "server/page.h"
+#include "server/pooling_reply.h"
 #include "server/reply.h"
 #include "server/request_log.h"
 #include "server/token_routes.h"
@@ -67,6 +68,14 @@ const Routes::Route* Routes::find_route(std::string_view path) const {
       {"/v1/chat/completions", kPost, &Routes::chat},
       {"/v1/audio/transcriptions", kPost, &Routes::speech},
       {"/v1/audio/translations", kPost, &Routes::speech},
+      {"/v1/embeddings", kPost, &Routes::pooling<PoolingRoute::kEmbeddings>},
+      {"/pooling", kPost, &Routes::pooling<PoolingRoute::kPooling>},
+      {"/classify", kPost, &Routes::pooling<PoolingRoute::kClassify>},
+      {"/score", kPost, &Routes::pooling<PoolingRoute::kScore>},
+      {"/v1/score", kPost, &Routes::pooling<PoolingRoute::kScore>},
+      {"/rerank", kPost, &Routes::pooling<PoolingRoute::kRerank>},
+      {"/v1/rerank", kPost, &Routes::pooling<PoolingRoute::kRerank>},
+      {"/v2/rerank", kPost, &Routes::pooling<PoolingRoute::kRerank>},
       {"/v1/models", kGet, &Routes::models},
       {kModelPrefix, kGet, &Routes::model},
       {"/v1/load_lora_adapter", kPost, &Routes::update_adapters},
@@ -135,7 +144,7 @@ auto Routes::read_body(const HttpRequest& request, const Read& read) const {
   const Document document(request.body, "The request body");
   const Field body = document.root();
   request.admission->choose_model(frontend_, body["model"].get<std::string>().value_or(""));
-  refuse_unsupported_fields(body);
+  refuse_unsupported_fields(body, frontend_.task());
   return read(body, lease);
 }
 
@@ -177,6 +186,19 @@ Answer Routes::speech(const HttpRequest& request) const {
   TranscriptionCall call = read_transcription_call(frontend_, whisper_, request, form);
   const Admission& admission = *request.admission;
   return start_reply(frontend_, std::move(call), *admission.lease(), admission.waker(), in_flight_);
+}
+
+Answer Routes::pool(const HttpRequest& request, PoolingRoute route) const {
+  frontend_.pooling_for("model");
+  if (std::optional<Answer> refusal = turn_away(request)) return std::move(*refusal);
+  PoolingCall call = read_body(request, [&](const Field& body, WorkLease& lease) {
+    const Downloads* downloads = is_conversation(body["messages"]) ? fetch_media(request, body) : nullptr;
+    ReplyOptions reply = read_reply_options(frontend_, request, body);
+    return read_pooling_call(frontend_, route, body, downloads, std::move(reply), lease);
+  });
+  name_after(request, call.pooling.generation);
+  const Admission& admission = *request.admission;
+  return start_reply(frontend_, std::move(call), admission.lease(), admission.waker(), in_flight_);
 }
 
 Answer Routes::tokenize(const HttpRequest& request) const {
@@ -233,6 +255,11 @@ Answer Routes::page(const HttpRequest& request) const { return built_in_file(req
 
 void Routes::require_generation() const {
   if (frontend_.task() == Task::kGenerate) return;
+  if (frontend_.task() == Task::kPool) {
+    throw RequestError("model",
+                       "This model pools, and generates no text: use /v1/embeddings, /rerank, /score, "
+                       "/classify or /pooling");
+  }
   throw RequestError(
       "model",
       "This model only turns speech into text: use /v1/audio/transcriptions or /v1/audio/translations");

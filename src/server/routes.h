@@ -10,6 +10,7 @@
 #include "server/api_call.h"
 #include "server/http.h"
 #include "server/json_writer.h"
+#include "server/pooling_call.h"
 
 namespace tenon {
 
@@ -32,6 +33,10 @@ class Routes final : public HttpHandler {
   Answer completions(const HttpRequest& request) const;
   Answer chat(const HttpRequest& request) const;
   Answer speech(const HttpRequest& request) const;
+  template <PoolingRoute kRoute>
+  Answer pooling(const HttpRequest& request) const {
+    return pool(request, kRoute);
+  }
   Answer tokenize(const HttpRequest& request) const;
   Answer detokenize(const HttpRequest& request) const;
   Answer health(const HttpRequest& request) const;
@@ -48,6 +53,7 @@ class Routes final : public HttpHandler {
   auto read_body(const HttpRequest& request, const Read& read) const;
   const Downloads* fetch_media(const HttpRequest& request, const Field& body) const;
   Answer generate(const HttpRequest& request, ApiCall call) const;
+  Answer pool(const HttpRequest& request, PoolingRoute route) const;
 
   void require_generation() const;
   void write_model_card(JsonWriter& json, const ServedModels::Entry& entry) const;

@@ -135,6 +135,7 @@ def test_every_honoured_flag_has_an_example():
     tested_below |= {"structured-outputs-config", "guided-decoding-backend", "uvicorn-log-level"}
     tested_below |= {"disable-log-requests", "disable-uvicorn-access-log", "devices"}
     tested_below |= {"config"}  # in test_config.py
+    tested_below |= {"task", "runner", "convert", "pooler-config"}  # in tests/pooling
     assert {name.removeprefix("no-") for name in EXAMPLES} | tested_below == {f["name"] for f in honoured()}
 
 

@@ -7,9 +7,12 @@ import contextlib
 import itertools
 from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from tenon import _core
+from tenon._arguments import pooled_tokenizing_options
 from tenon._engine import Engine
+from tenon._pooling import chunk_of, fields_of, tensor_output
 from tenon._requests import Transcript, prompt_request
 from tenon._sessions import Job, open_job
 from tenon._startup import ModelConfig
@@ -17,7 +20,8 @@ from tenon.engine.arg_utils import AsyncEngineArgs, EngineArgs
 from tenon.errors import EngineError, RequestError
 from tenon.inputs import PromptType
 from tenon.lora.request import LoRARequest
-from tenon.outputs import RequestOutput
+from tenon.outputs import PoolingOutput, PoolingRequestOutput, RequestOutput
+from tenon.pooling_params import PoolingParams
 from tenon.sampling_params import RequestOutputKind, SamplingParams
 from tenon.tokenizer import Tokenizer
 
@@ -35,6 +39,21 @@ class _Stream:
     async def wait(self) -> None:
         await self.woken.wait()
         self.woken.clear()
+
+    async def start(self, job: Job) -> None:
+        self.job = job
+        while not self.aborted and not await asyncio.to_thread(job.start):
+            await self.wait()
+
+
+def _fields_of_stream(
+    request_id: str, trace_headers: Mapping[str, str] | None, priority: int
+) -> dict[str, Any]:
+    return {
+        "priority": priority,
+        "request_id": str(request_id),
+        "traceparent": (trace_headers or {}).get("traceparent"),
+    }
 
 
 class _Mailbox:
@@ -77,11 +96,7 @@ class AsyncLLMEngine:
         priority: int = 0,
     ) -> AsyncGenerator[RequestOutput, None]:
         """Yields until an output is `finished`. Closing or cancelling it aborts the request."""
-        fields = {
-            "priority": priority,
-            "request_id": str(request_id),
-            "traceparent": (trace_headers or {}).get("traceparent"),
-        }
+        fields = _fields_of_stream(request_id, trace_headers, priority)
         with self._open(request_id) as stream:
             # Reading an adapter, converting media and tokenizing are slow enough to hold up other streams.
             if lora_request is not None:
@@ -91,11 +106,10 @@ class AsyncLLMEngine:
             request.lora_request = lora_request
             kind = sampling_params.output_kind
             transcript = Transcript(request_id, request)
-            job = stream.job = open_job(
+            job = open_job(
                 self._engine.session, stream.inbox, stream.ticket, request.body, request.media, streams=True
             )
-            while not stream.aborted and not await asyncio.to_thread(job.start):
-                await stream.wait()
+            await stream.start(job)
             transcript.begin(job)
             while not transcript.finished:
                 if stream.aborted:
@@ -109,6 +123,33 @@ class AsyncLLMEngine:
                     yield added if kind is RequestOutputKind.DELTA else transcript.whole()
         # Outside the block, so that a reader who stops here holds nothing, and may use the id again.
         yield added if kind is RequestOutputKind.DELTA else transcript.whole()
+
+    async def encode(
+        self,
+        prompt: PromptType,
+        pooling_params: PoolingParams,
+        request_id: str,
+        lora_request: LoRARequest | None = None,
+        trace_headers: Mapping[str, str] | None = None,
+        priority: int = 0,
+        tokenization_kwargs: Mapping[str, Any] | None = None,
+    ) -> AsyncGenerator[PoolingRequestOutput[PoolingOutput], None]:
+        """Yields one output, whose data is empty if the request was aborted."""
+        task = getattr(pooling_params, "task", None) or self._engine.pooling_task
+        fields = fields_of(pooling_params, task) | pooled_tokenizing_options(tokenization_kwargs)
+        fields |= _fields_of_stream(request_id, trace_headers, priority)
+        with self._open(request_id) as stream:
+            (choice,) = await asyncio.to_thread(self._engine.adapters.choose, lora_request, 1)
+            fields["model"] = choice.model
+            chunk = await asyncio.to_thread(chunk_of, 0, [prompt], fields)
+            job = chunk.open(self._engine.session, stream.inbox, stream.ticket)
+            await stream.start(job)
+            while not (parts := job.take()) and not stream.aborted:
+                await stream.wait()
+        # The first use of torch imports it.
+        yield await asyncio.to_thread(
+            tensor_output, request_id, next(iter(parts), None), task.startswith("token_")
+        )
 
     @contextlib.contextmanager
     def _open(self, request_id: str) -> Iterator[_Stream]:

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import itertools
-import numbers
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from tenon._arguments import one_each, prompts_in, tokenizing_options
 from tenon._batch import Batch
 from tenon._engine import Engine
 from tenon._requests import Request, chat_request, prompt_request
 from tenon._startup import ModelConfig
+from tenon.entrypoints.pooling import PoolingMethods
 from tenon.errors import RequestError
 from tenon.inputs import MultiModalDataDict, PromptType
 from tenon.lora.request import LoRARequest
@@ -23,7 +24,7 @@ from tenon.tokenizer import Tokenizer
 Conversation = Sequence[Mapping[str, Any]]
 
 
-class LLM:
+class LLM(PoolingMethods):
     """A model in this process. Any number of threads may call it at once.
 
     `model` is a folder or a Hugging Face name. `flags` are those of `tenon serve`, with underscores.
@@ -59,9 +60,9 @@ class LLM:
             prompt_token_ids, use_tqdm = None, prompt_token_ids
         if prompts is None and prompt_token_ids is None:
             raise RequestError("give prompts or prompt_token_ids", "prompts")
-        batch = _prompts_in(prompts if prompt_token_ids is None else prompt_token_ids)
-        priorities = _one_each(priority, len(batch), "priority") if priority is not None else [0] * len(batch)
-        options = _tokenizing_options(tokenization_kwargs)
+        batch = prompts_in(prompts if prompt_token_ids is None else prompt_token_ids)
+        priorities = one_each(priority, len(batch), "priority") if priority is not None else [0] * len(batch)
+        options = tokenizing_options(tokenization_kwargs)
 
         def make(index: int, params: SamplingParams, model: str | None) -> Request:
             prompt = batch[index]
@@ -106,7 +107,7 @@ class LLM:
             raise RequestError("messages must be a list of messages, or a list of such lists", "messages")
         several = len(messages) == 0 or isinstance(messages[0], (list, tuple))
         batch: Sequence[Any] = messages if several else [messages]
-        fields = _tokenizing_options(tokenization_kwargs) | {
+        fields = tokenizing_options(tokenization_kwargs) | {
             "own_template": chat_template,  # HTTP refuses a field named chat_template.
             "add_generation_prompt": add_generation_prompt,
             "continue_final_message": continue_final_message,
@@ -131,7 +132,7 @@ class LLM:
         if sampling_params is None:
             sampling_params = self.get_default_sampling_params()
         if isinstance(sampling_params, Sequence):
-            params = _one_each(sampling_params, len(order), "sampling_params")
+            params = one_each(sampling_params, len(order), "sampling_params")
         else:
             params = [sampling_params] * len(order)
         choices = self.llm_engine.adapters.choose(lora_request, len(order))
@@ -142,7 +143,7 @@ class LLM:
             return request
 
         ids = [str(next(self._request_ids)) for _ in order]
-        return Batch(self.llm_engine.session, ids, make_with_adapter).run(order, use_tqdm)
+        return Batch(self.llm_engine.session, ids, make_with_adapter, use_tqdm).run(order)
 
     @property
     def model_config(self) -> ModelConfig:
@@ -164,27 +165,3 @@ class LLM:
 
     def __exit__(self, *_: object) -> None:
         self.shutdown()
-
-
-def _prompts_in(given: Any) -> list[Any]:
-    if isinstance(given, (str, Mapping)):
-        return [given]
-    items = list(given.tolist() if hasattr(given, "tolist") else given)
-    return [items] if items and isinstance(items[0], numbers.Integral) else items
-
-
-def _one_each(values: Sequence[Any], count: int, name: str) -> list[Any]:
-    if len(values) != count:
-        raise RequestError(f"{name} has {len(values)} items, and there are {count} prompts", name)
-    return list(values)
-
-
-def _tokenizing_options(given: Mapping[str, Any] | None) -> dict[str, Any]:
-    known = ("add_special_tokens", "truncate_prompt_tokens")
-    for name in given or {}:
-        if name not in known:
-            raise RequestError(
-                f"tokenization_kwargs has {name!r}, and Tenon takes {' and '.join(known)}",
-                "tokenization_kwargs",
-            )
-    return dict(given or {})

@@ -7,6 +7,7 @@
 #include "frontend/launch/adapter_setup.h"
 #include "frontend/launch/job_launch.h"
 #include "frontend/launch/media_setup.h"
+#include "frontend/launch/pooling_setup.h"
 #include "hub/hub.h"
 #include "hub/linked_models.h"
 #include "ranks/devices.h"
@@ -103,6 +104,8 @@ ModelFolders gather_files(const ServeSettings& settings) {
     configuration->links.fetch_weights(takes_audio(engine), [&] { configuration->require_fit(engine); });
   }
   found.options.engine = configuration->completed(found.options.engine);
+  require_pooling_files(settings, found.model, found.options.engine);
+  found.options.engine.pooling.label_tokens = find_label_tokens(found);
   if (Job* job = Job::current()) send_configuration(*job, settings, found);
   return found;
 }
@@ -124,7 +127,9 @@ ModelFolders gather_model(const ServeSettings& settings) {
 PlanReport plan_model(const ServeSettings& settings) {
   PlanReport report;
   with_base_model(settled(settings, false), false, [&](const ServeSettings& whole) {
-    report = Configuration(whole, find_configuration(whole.serve.model, whole.hub)).plan(whole.serve.engine);
+    const Configuration configuration(whole, find_configuration(whole.serve.model, whole.hub));
+    require_pooling_files(whole, configuration.folder, configuration.completed(whole.serve.engine));
+    report = configuration.plan(whole.serve.engine);
   });
   return report;
 }

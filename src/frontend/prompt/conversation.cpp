@@ -73,21 +73,6 @@ bool leaves_choice_to_model(const Field& request) {
   return !request["tool_choice"] || request["tool_choice"].equals(R"("auto")");
 }
 
-Json template_arguments(const Field& arguments) {
-  Json variables = Json::object();
-  arguments.for_each_member([&](const std::string& name, const Field& value) {
-    for (const char* taken :
-         {"messages", "add_generation_prompt", "continue_final_message", "chat_template"}) {
-      if (name == taken) value.reject("cannot be set here: it is a field of the request itself");
-    }
-    if (variables.size() == kMaxTemplateArguments) {
-      arguments.reject("may hold at most {} values", kMaxTemplateArguments);
-    }
-    variables[name] = value.json();
-  });
-  return variables;
-}
-
 std::string render_messages(const Frontend& frontend, const Field& request, const ChatTemplate& chat_template,
                             Json variables, bool continues) {
   const Field messages = request["messages"];
@@ -121,13 +106,30 @@ std::string render(const Frontend& frontend, const Field& request, WorkLease& le
 
 }  // namespace
 
+Json template_arguments(const Field& arguments) {
+  Json variables = Json::object();
+  arguments.for_each_member([&](const std::string& name, const Field& value) {
+    for (const char* taken :
+         {"messages", "add_generation_prompt", "continue_final_message", "chat_template"}) {
+      if (name == taken) value.reject("cannot be set here: it is a field of the request itself");
+    }
+    if (variables.size() == kMaxTemplateArguments) {
+      arguments.reject("may hold at most {} values", kMaxTemplateArguments);
+    }
+    variables[name] = value.json();
+  });
+  return variables;
+}
+
 std::string render_conversation(const Frontend& frontend, const Field& request,
                                 const ChatTemplate& chat_template, WorkLease& lease) {
   const Field messages = request["messages"];
   if (messages.size() == 0) messages.reject("must hold at least one message");
 
   const bool continues = request["continue_final_message"].get<bool>().value_or(false);
-  const bool opens_reply = adds_generation_prompt(request);
+  // No reply follows a conversation that is pooled.
+  const bool opens_reply =
+      (frontend.task() != Task::kPool || request["add_generation_prompt"]) && adds_generation_prompt(request);
   if (continues && opens_reply) {
     request["continue_final_message"].reject("and add_generation_prompt cannot both be true");
   }

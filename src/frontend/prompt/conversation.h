@@ -27,6 +27,9 @@ bool adds_generation_prompt(const Field& request);
 // With a line break between its parts.
 std::string text_of_last_message(const Field& request);
 
+// A request's chat_template_kwargs, checked.
+Json template_arguments(const Field& arguments);
+
 // The most memory that giving `value` to a template can take.
 uint64_t bytes_to_render(const Json& value);
 

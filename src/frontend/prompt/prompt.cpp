@@ -16,10 +16,10 @@ constexpr uint64_t kTokenizingBytesPerByte = 72;
 }  // namespace
 
 std::vector<TokenId> tokenize(const Tokenizer& tokenizer, std::string_view text, bool add_special_tokens,
-                              WorkLease& lease, std::string_view field) {
+                              WorkLease& lease, std::string_view field, bool is_shielded) {
   lease.borrow(kTokenizingBytesPerByte * text.size(), field);
   // The text of messages is what render_conversation made of them.
-  std::vector<TokenId> ids = tokenizer.encode(text, add_special_tokens, field == "messages");
+  std::vector<TokenId> ids = tokenizer.encode(text, add_special_tokens, is_shielded || field == "messages");
   lease.add(ids.capacity() * sizeof(TokenId), field);
   return ids;
 }

@@ -17,11 +17,12 @@ struct Prompt {
   size_t added_after = 0;
   std::vector<PlacedMedia> media;
   uint64_t media_bytes = 0;  // what its items keep alive, which is counted until the engine lets go of them
+  std::optional<int> second_segment;  // of a pair of texts that is pooled
 };
 
 // Tokenizer::encode, with its memory counted.
 std::vector<TokenId> tokenize(const Tokenizer& tokenizer, std::string_view text, bool add_special_tokens,
-                              WorkLease& lease, std::string_view field);
+                              WorkLease& lease, std::string_view field, bool is_shielded = false);
 
 void find_added_tokens(const Tokenizer& tokenizer, Prompt& prompt, WorkLease& lease);
 

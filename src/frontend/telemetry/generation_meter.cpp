@@ -48,8 +48,9 @@ void GenerationMeter::note(int index, const Event& event) {
   Times& times = sequence.times;
   if (adapter_ && event.started && !times.started) adapter_->start();
   keep_earlier(times.started, event.started);
-  // A prompt that is only scored ends with no token.
-  if (event.tokens > 0 || event.finish == FinishReason::kLength) {
+  // A prompt that is only scored, or pooled, ends with no token.
+  if (event.tokens > 0 || event.finish == FinishReason::kLength ||
+      (request_.pooling && event.finish == FinishReason::kStop)) {
     if (times.first_output) {
       frontend_.metrics().count_later_output(event.tokens, seconds(now - times.last_output));
     } else {
@@ -123,8 +124,6 @@ void GenerationMeter::send_span(Clock::time_point now) const {
                            {"gen_ai.response.model",
                             request_.model.name.empty() ? frontend_.model_name() : request_.model.name},
                            {"gen_ai.request.n", int64_t{request_.n}},
-                           {"gen_ai.request.temperature", as_written(request_.params.temperature)},
-                           {"gen_ai.request.top_p", as_written(request_.params.top_p)},
                            {"gen_ai.usage.num_sequences", std::ssize(sequences_)},
                            {"gen_ai.usage.prompt_tokens", prompt_tokens},
                            {"gen_ai.usage.completion_tokens", tokens},
@@ -132,7 +131,11 @@ void GenerationMeter::send_span(Clock::time_point now) const {
                            {"gen_ai.latency.time_in_queue", latencies.queue},
                            {"tenon.cached_tokens", cached_tokens},
                            {"tenon.finish_reason", std::string(finish_label(gravest))}}};
-  if (!request_.open_ended) {
+  if (!request_.pooling) {
+    span.attributes.push_back({"gen_ai.request.temperature", as_written(request_.params.temperature)});
+    span.attributes.push_back({"gen_ai.request.top_p", as_written(request_.params.top_p)});
+  }
+  if (!request_.open_ended && !request_.pooling) {
     span.attributes.push_back({"gen_ai.request.max_tokens", int64_t{request_.params.max_tokens}});
   }
   if (latencies.first_token) {

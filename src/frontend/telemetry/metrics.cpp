@@ -101,10 +101,15 @@ class Exposition {
   std::vector<prometheus::MetricFamily> families_;
 };
 
+bool caches_prefixes(const EngineOptions& options, const Engine& engine) {
+  const std::optional<Pooling>& pooling = engine.limits().pooling;
+  return options.enable_prefix_caching && !(pooling && pooling->takes_whole_texts);
+}
+
 Labels cache_settings(const EngineOptions& options, const Engine& engine) {
   return {{"block_size", std::to_string(options.block_size)},
           {"cache_dtype", std::string(options.kv_cache_dtype ? name_of(*options.kv_cache_dtype) : "auto")},
-          {"enable_prefix_caching", options.enable_prefix_caching ? "True" : "False"},
+          {"enable_prefix_caching", caches_prefixes(options, engine) ? "True" : "False"},
           {"gpu_memory_utilization", fmt::format("{}", options.gpu_memory_utilization)},
           {"num_gpu_blocks", std::to_string(engine.stats().blocks_total)}};
 }
@@ -237,7 +242,7 @@ struct Metrics::State {
 Metrics::Metrics(std::string model_name, const EngineOptions& options, const Engine& engine,
                  const HostPool& pool, const Tracer* tracer)
     : state_(new State{std::move(model_name), engine, pool, tracer, cache_settings(options, engine),
-                       options.enable_prefix_caching, options.lora}) {}
+                       caches_prefixes(options, engine), options.lora}) {}
 
 Metrics::~Metrics() = default;
 

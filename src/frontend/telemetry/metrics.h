@@ -35,7 +35,9 @@ class Metrics {
     uint64_t cache_hits = 0;
     EngineStats engine;
 
-    double cache_usage() const { return static_cast<double>(engine.blocks_used) / engine.blocks_total; }
+    double cache_usage() const {
+      return engine.blocks_total > 0 ? static_cast<double>(engine.blocks_used) / engine.blocks_total : 0;
+    }
   };
 
   // Only text() and totals() use `engine`, `pool` and `tracer`, which may be null.

@@ -41,7 +41,7 @@ export function showPlan(plan) {
     "Model": plan.architecture.replace(/For[A-Z]\w+$/, ""),
     "Stored as": plan.quantization === "none" ? plan.dtype : plan.quantization,
     "Context": `${count(plan.max_model_len)} tokens`,
-    "Cache holds": `${count(plan.kv_cache_tokens)} tokens`,
+    "Cache holds": plan.kv_cache_tokens ? `${count(plan.kv_cache_tokens)} tokens` : "no cache is needed",
     "Ranks × stages": `${plan.tensor_parallel_size} × ${plan.pipeline_parallel_size}`,
     "Host memory": size(plan.host_bytes),
   });
@@ -58,7 +58,7 @@ export function showLoad(load) {
     "Preemptions": count(load.preemptions),
     "Host pool": `${size(load.host_pool_used)} of ${size(load.host_pool_total)}`,
   });
-  shares.unshift(load.blocks_used / load.blocks_total);
+  shares.unshift(load.blocks_used / Math.max(load.blocks_total, 1));
   shares.splice(CHART.samples);
   const x = (age) => CHART.width * (1 - age / (CHART.samples - 1));
   const line = shares.map((share, age) => `${x(age)},${CHART.height * (1 - share)}`);
