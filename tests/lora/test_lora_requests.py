@@ -20,7 +20,7 @@ def llm(tuned):
 
 
 def used_for(tuned, output):
-    return tuned.which([one[id].logprob for id, one in zip(tuned.PROMPT[1:], output.prompt_logprobs[1:])])
+    return tuned.which([output.prompt_logprobs[i][id].logprob for i, id in enumerate(tuned.PROMPT) if i > 0])
 
 
 def used(llm, tuned, lora_request, count=1):
@@ -94,8 +94,10 @@ def test_the_async_engine_finishes_with_an_adapter_that_is_removed(llm, tuned):
         assert await engine.add_lora(red) and await engine.list_loras() == {1}
         async for output in engine.generate(list(tuned.PROMPT), params, "one", lora_request=red):
             await engine.remove_lora(1)
-        assert await engine.list_loras() == set()
-        return output
+            assert await engine.list_loras() == set()
+            if output.finished:
+                return output
+        return None
 
     engine = AsyncLLMEngine.from_engine_args(AsyncEngineArgs(tuned.base, enable_lora=True, **FLAGS))
     output = asyncio.run(run(engine))
