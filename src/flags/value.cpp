@@ -134,8 +134,8 @@ std::vector<std::string> FlagValue::text_list() const {
 bool FlagValue::is_none() const { return text() == "None" || text() == "none"; }
 
 bool FlagValue::boolean() const {
-  if (text() == "true" || text() == "True" || text() == "1") return true;
-  if (text() == "false" || text() == "False" || text() == "0") return false;
+  if (text() == "true" || text() == "True" || text() == "TRUE" || text() == "1") return true;
+  if (text() == "false" || text() == "False" || text() == "FALSE" || text() == "0") return false;
   reject("true or false");
 }
 

@@ -25,7 +25,7 @@ BaseOfAdapter read_adapter_base(const std::string& adapter, const fs::path& fold
   const std::string key = "base_model_name_or_path";
   const Config config = Config::read_other(folder / hub::kAdapterConfigFile);
   BaseOfAdapter base{config.text(key, ""), config.text("revision", HubOptions().revision),
-                   config.count("r", kUsualRank)};
+                     config.count("r", kUsualRank)};
   const Config ranks = config.part("rank_pattern");
   for (const auto& [pattern, rank] : ranks.json().items())
     base.rank = std::max(base.rank, ranks.count(pattern));

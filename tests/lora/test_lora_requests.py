@@ -86,6 +86,14 @@ def test_an_adapter_as_the_model(tuned):
         assert used(llm, tuned, [None, LoRARequest("red", 1, tuned["red"])], 2) == ["wide", "red"]
 
 
+def test_embedding_with_an_adapter(tuned):
+    prompts = [{"prompt_token_ids": list(tuned.PROMPT)}] * 2
+    with LLM(tuned.base, convert="embed", enable_lora=True, **FLAGS) as llm:
+        outputs = llm.embed(prompts, use_tqdm=False, lora_request=[LoRARequest("red", 1, tuned["red"]), None])
+    for output, name in zip(outputs, ["red", None], strict=True):
+        assert output.outputs.embedding == pytest.approx(tuned.embeddings[name], abs=1e-4)
+
+
 def test_the_async_engine_finishes_with_an_adapter_that_is_removed(llm, tuned):
     red = LoRARequest("red", 1, tuned["red"])
     params = SamplingParams(max_tokens=300, temperature=0, ignore_eos=True, prompt_logprobs=0)

@@ -58,7 +58,7 @@ def test_the_openai_client_sees_the_names(server, tuned):
     assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == text
     assert server.post("/tokenize", model="red", prompt="hello")["count"] > 0
     with pytest.raises(openai.NotFoundError, match="green"):
-        client.completions.create(model="green", prompt="hello")
+        client.chat.completions.create(model="green", **options)
 
 
 def test_a_replacement_never_finds_the_old_cache(server, tuned, tmp_path):
@@ -175,6 +175,14 @@ def test_a_file_of_flags_takes_both_forms(tuned, tmp_path):
     (tmp_path / "flags.yaml").write_text(modules)
     with serve(tuned.base, *FLAGS, "--config", tmp_path / "flags.yaml", env={"HOME": tuned[""]}) as server:
         assert [tuned.served_as(server, name) for name in "ab"] == ["red", "blue"]
+
+
+def test_a_decoder_that_embeds_takes_adapters(tuned):
+    with serve(tuned.base, *FLAGS, "--convert", "embed", "--lora-modules", f"red={tuned['red']}") as server:
+        for name in ["red", None]:
+            reply = server.openai().embeddings.create(model=name or str(tuned.base), input=list(tuned.PROMPT))
+            assert reply.model == (name or str(tuned.base))
+            assert reply.data[0].embedding == pytest.approx(tuned.embeddings[name], abs=1e-4)
 
 
 def test_tenon_chat_picks_an_adapter(server):

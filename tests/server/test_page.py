@@ -88,7 +88,8 @@ def test_markup_stays_text(browser, tmp_path):
     words["vocab"][MARKUP] = words["vocab"].pop("▁token")
     words["merges"] = [pair for pair in words["merges"] if "▁token" not in "".join(pair)]
     (tmp_path / "tokenizer.json").write_text(json.dumps(spelled))
-    template = "{% if messages | length > 2 %}{{ raise_exception(messages[-1].content) }}{% endif %}a hello"
+    template = "{% if messages | length > 2 %}{{ raise_exception(messages[-1].content) }}{% endif %}"
+    template += "{{ messages[0].content }} a hello"
     with serve(
         tmp_path, "--served-model-name", MARKUP, "--chat-template", template, "--threads", 1
     ) as server:

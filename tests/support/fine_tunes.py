@@ -25,13 +25,14 @@ class FineTunes:
         shape = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 2}
         config = transformers.LlamaConfig(**shape, vocab_size=size, max_position_embeddings=2**16)
         oracle.write_random_model(self.base, config)
-        self._expected = {None: self._score(oracle.load(self.base))}
+        self._expected, self.embeddings = {}, {}
+        self._run(None, oracle.load(self.base))
         for seed, (name, rank) in enumerate(RANKS.items()):
             torch.manual_seed(seed)
             settings = peft.LoraConfig(r=rank, target_modules="all-linear", init_lora_weights=False)
             model = peft.get_peft_model(oracle.load(self.base), settings).eval()
             model.save_pretrained(root / name)
-            self._expected[name] = self._score(model)
+            self._run(name, model)
 
     def __getitem__(self, name):
         return self._root / name
@@ -41,10 +42,14 @@ class FineTunes:
         shutil.rmtree(folder, ignore_errors=True)
         return shutil.copytree(self[name], folder)
 
-    def _score(self, model):
+    def _run(self, name, model):
         ids = torch.tensor([self.PROMPT])
         with torch.no_grad():
-            return model(ids).logits[0, :-1].log_softmax(-1).gather(1, ids[0, 1:, None])[:, 0].tolist()
+            output = model(ids, output_hidden_states=True)
+        self._expected[name] = (
+            output.logits[0, :-1].log_softmax(-1).gather(1, ids[0, 1:, None])[:, 0].tolist()
+        )
+        self.embeddings[name] = torch.nn.functional.normalize(output.hidden_states[-1][0, -1], dim=0).tolist()
 
     def which(self, logprobs):
         """The adapter under which peft gives the prompt these log-probabilities, or None for the base."""

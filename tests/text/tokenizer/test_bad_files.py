@@ -9,6 +9,7 @@ from support import tokenizer_kinds
 from support import tokenizer_probe as probe
 
 MISSING = object()
+WRONG = [MISSING, None, True, -1, 2**31, 2**64 - 1, 1e99, "", "x\n", [], [[]], [None], {}, {"type": 1}]
 
 
 def small_spec(kind):
@@ -148,13 +149,36 @@ def assert_loads_or_refuses(folders):
 @pytest.mark.parametrize("name", tokenizer_kinds.KINDS)
 def test_any_wrong_value_loads_or_is_refused(name, tmp_path):
     rng = random.Random(0)
-    wrong = [MISSING, None, True, -1, 2**31, 2**64 - 1, 1e99, "", "x\n", [], [[]], [None], {}, {"type": 1}]
     config = tokenizer_kinds.files(name)[1] | {"added_tokens_decoder": {"9": {"content": "<x>"}}}
     files = {"spec": small_spec(name), "tokenizer_config": config}
     damaged = [
-        changed(files, path, value) for path in places(files) if path[1:] for value in rng.sample(wrong, 4)
+        changed(files, path, value) for path in places(files) if path[1:] for value in rng.sample(WRONG, 4)
     ]
     assert_loads_or_refuses([probe.write(tmp_path / str(i), **each) for i, each in enumerate(damaged)])
+
+
+@pytest.mark.parametrize(
+    "model",
+    [WORD_PIECE | {"unk_token": "a"}, {"vocab": [["a", -1.5], ["b", -2], ["ab", 0]], "unk_id": 0}],
+    ids=["WordPiece", "Unigram"],
+)
+def test_any_wrong_value_of_an_encoder_loads_or_is_refused(model, tmp_path):
+    rules = {"type": "Precompiled", "precompiled_charsmap": "BAAAAAAAAAA="}
+    steps = [
+        rules,
+        {"type": "BertNormalizer", "lowercase": True},
+        {"type": "Strip", "strip_left": True, "strip_right": False},
+    ]
+    spec = {
+        "model": model,
+        "normalizer": {"type": "Sequence", "normalizers": steps},
+        "decoder": {"type": "WordPiece", "prefix": "##"},
+    }
+    damaged = [changed(spec, path, value) for path in places(spec) for value in WRONG]
+    folders = [probe.write(tmp_path / str(i), each) for i, each in enumerate(damaged)]
+    # Without an unknown token, a text may be refused too.
+    lines = probe.run(folders, [{"text": "ab é"}])
+    assert 0 < sum(isinstance(line, list) for line in lines) < len(folders)
 
 
 def test_any_wrong_byte_loads_or_is_refused(tmp_path):
