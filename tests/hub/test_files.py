@@ -22,6 +22,7 @@ def test_only_the_needed_files_are_downloaded_and_weights_last(user, hub):
         "consolidated.safetensors",
         "README.md",
         "cl100k_base.tiktoken",
+        "vocab.txt",
         "onnx/config.json",
     ]
     user.publish(dict.fromkeys([*unneeded, "additional_chat_templates/run.py"], b"no"))
@@ -47,8 +48,9 @@ def test_the_shards_that_the_index_names_are_downloaded_once(user, hub):
     assert sorted(hub.downloads()) == sorted(needed)
 
 
-def test_a_tiktoken_file_takes_the_place_of_tokenizer_json(user):
-    user.publish({"tokenizer.json": None, "cl100k_base.tiktoken": b"IQ== 0\n"})
+@pytest.mark.parametrize("name", ["cl100k_base.tiktoken", "vocab.txt"])
+def test_another_vocabulary_takes_the_place_of_tokenizer_json(user, name):
+    user.publish({"tokenizer.json": None, name: b"IQ== 0\n"})
     assert user.has_model(user.download())
     assert user.download(HF_HUB_OFFLINE=1) == user.snapshot
 
