@@ -51,6 +51,15 @@ const DeviceRules& rules_of(Device device) { return device == Device::kCpu ? kCp
 
 bool takes_whole_texts(const Model& model) { return model.pooling && model.pooling->takes_whole_texts; }
 
+int usual_token_budget(const Model& model, const EngineOptions& options, const Host& host, int length) {
+  const int usual = rules_of(options.device).token_budget;
+  if (!takes_whole_texts(model)) return options.enable_chunked_prefill ? usual : length;
+  if (options.device != Device::kCpu) return usual;
+  // An encoder's matrices are small, so its threads divide the rows, and a step takes as long on any number.
+  constexpr int kMostThreadsCounted = 16;
+  return usual * std::min(options.threads.value_or(host.cores), kMostThreadsCounted);
+}
+
 bool wants_large_steps(const EngineOptions& options) {
   if (options.max_num_batched_tokens || !options.enable_chunked_prefill) return false;
   if (options.device != Device::kCuda || !options.gpus_have_fp8 || options.device_memory.empty())
@@ -141,8 +150,8 @@ Planner Planner::with(const EngineOptions& options) const {
 
 Bounds Planner::bounds(int length, const std::optional<MediaRules>& media) const {
   const DeviceRules& rules = rules_of(options_.device);
-  const int tokens = options_.max_num_batched_tokens.value_or(
-      options_.enable_chunked_prefill || takes_whole_texts(*model_) ? rules.token_budget : length);
+  const int tokens =
+      options_.max_num_batched_tokens.value_or(usual_token_budget(*model_, options_, *host_, length));
   const DType weight_type = options_.dtype.value_or(usual_type(model_->dtype, options_));
   Bounds bounds{.tokens = tokens,
                 .logit_rows = std::min(tokens, rules.logit_rows),

@@ -45,19 +45,30 @@ void CpuBackend::unpack(MatrixView matrix, int channel, float* out) {
   (matrix.format.is_quantized() ? cpu::unpack_quantized_channel : cpu::unpack_channel)(matrix, channel, out);
 }
 
-// Fewer than `least_rows` are not worth handing to another thread.
 template <typename Function>
 void CpuBackend::for_row_ranges(int rows, int least_rows, const Function& function) {
   const int tasks = std::clamp(rows / least_rows, 1, 2 * pool_.size());
   pool_.run(tasks, [&](int task, int /*thread*/) { function(share_of(rows, tasks, task)); });
 }
 
+void CpuBackend::share_rows(int rows, int least_rows, const std::function<void(Range rows)>& work) {
+  for_row_ranges(rows, least_rows, work);
+}
+
 void CpuBackend::norm(const NormOperands& operands) {
   for_row_ranges(operands.out.rows, 8, [&](Range rows) { kernels_.norm(operands, rows); });
 }
 
+// Neighbouring positions share the cache lines of their keys, so threads divide a few rows by head.
 void CpuBackend::write_cache(const CacheWriteOperands& operands) {
-  for_row_ranges(operands.qkv.rows, 2, [&](Range rows) { kernels_.write_cache(operands, rows); });
+  const int rows = operands.qkv.rows;
+  const int heads = operands.cache.page.shape.heads;
+  const int row_parts = std::clamp(rows / (2 * kPanel), 1, 2 * pool_.size());
+  const int head_parts = rows < 4 ? 1 : std::min(heads, ceil_div(pool_.size(), row_parts));
+  pool_.run(row_parts * head_parts, [&](int task, int /*thread*/) {
+    kernels_.write_cache(operands, share_of(rows, row_parts, task / head_parts),
+                         share_of(heads, head_parts, task % head_parts));
+  });
 }
 
 void CpuBackend::elementwise(const ElementwiseOperands& operands) {

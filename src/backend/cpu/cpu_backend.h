@@ -17,6 +17,7 @@ class CpuBackend final : public HostBackend {
       : HostBackend(program, layout, communicator), kernels_(kernels), pool_(pool) {}
 
  private:
+  void share_rows(int rows, int least_rows, const std::function<void(Range rows)>& work) override;
   void pack(MatrixView matrix, Range channels, const std::byte* rows) override;
   void unpack(MatrixView matrix, int channel, float* out) override;
   void norm(const NormOperands& operands) override;

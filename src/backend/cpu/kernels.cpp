@@ -43,6 +43,7 @@ namespace {
 #include "backend/cpu/simd/attention.inl"
 #include "backend/cpu/simd/cache_write.inl"
 #include "backend/cpu/simd/delta_rule.inl"
+#include "backend/cpu/simd/epilogue.inl"
 #include "backend/cpu/simd/linear.inl"
 #include "backend/cpu/simd/quantize_inputs.inl"
 

@@ -60,7 +60,8 @@ struct Kernels {
   void (*elementwise)(const ElementwiseOperands&, Range rows) = nullptr;
   void (*mix_experts)(const MixOperands&, Range rows) = nullptr;
   void (*scale_logits)(std::span<float> row, float scale, float soft_cap) = nullptr;
-  void (*write_cache)(const CacheWriteOperands&, Range rows) = nullptr;
+  // `heads` are the cache's, each with its query heads.
+  void (*write_cache)(const CacheWriteOperands&, Range rows, Range heads) = nullptr;
   // `next`, if not null, is the task that this thread is likely to run next.
   void (*attend)(const AttentionOperands&, const AttentionTask&, const AttentionTask* next) = nullptr;
   void (*merge_partials)(const AttentionOperands&, const AttentionTask&) = nullptr;

@@ -1,6 +1,8 @@
 #include "backend/cpu/panels.h"
 
 #include <cstring>
+#include <functional>
+#include <span>
 #include <utility>
 #include "backend/bf16_products.h"
 
@@ -29,6 +31,14 @@ void pack_pairs(const std::byte* rows, size_t inputs, std::byte* panel) {
   }
 }
 
+// `kTogether` of a channel's inputs lie side by side.
+template <typename Stored, size_t kTogether, typename Widen>
+void unpack_as(const std::byte* panel, int channel, std::span<float> out, const Widen& widen) {
+  const Stored* stored = reinterpret_cast<const Stored*>(panel) + channel * kTogether;
+  for (size_t k = 0; k < out.size(); ++k)
+    out[k] = widen(stored[k / kTogether * kPanel * kTogether + k % kTogether]);
+}
+
 }  // namespace
 
 void pack_panels(MatrixView matrix, Range channels, const std::byte* rows) {
@@ -43,10 +53,10 @@ void pack_panels(MatrixView matrix, Range channels, const std::byte* rows) {
 
 void unpack_channel(MatrixView matrix, int channel, float* out) {
   const std::byte* panel = matrix.data + matrix.panel_bytes() * (channel / kPanel);
-  const size_t together = matrix.rounds_inputs() ? 2 : 1;
-  for (size_t k = 0; std::cmp_less(k, matrix.inputs); ++k)
-    out[k] = load_element(matrix.type, panel,
-                          (k / together * kPanel + channel % kPanel) * together + k % together);
+  const std::span row(out, matrix.inputs);
+  if (matrix.type == DType::kF32) return unpack_as<float, 1>(panel, channel % kPanel, row, std::identity());
+  if (matrix.type == DType::kF16) return unpack_as<uint16_t, 1>(panel, channel % kPanel, row, f16_to_float);
+  unpack_as<uint16_t, 2>(panel, channel % kPanel, row, [](uint16_t bits) { return bf16_to_float(bits); });
 }
 
 }  // namespace tenon::cpu

@@ -1,6 +1,7 @@
 #include "backend/cpu/product_tasks.h"
 
 #include <algorithm>
+#include "base/bytes.h"
 
 namespace tenon::cpu {
 namespace {
@@ -18,6 +19,18 @@ int tiles_in_block(const Kernels& kernels, const LinearOperands& operands) {
   return std::max(kLeastBlockTiles, static_cast<int>(kRowBlockBytes / (row_bytes * kTileRows)));
 }
 
+// Weights this small reach every core from the shared cache, so each thread may as well keep rows of its own
+// from one op to the next, which then never cross between cores.
+constexpr size_t kSmallWeightBytes = 4 * kMiB;
+constexpr int kLeastOwnTiles = 8;
+
+int blocks_of(const Kernels& kernels, const LinearOperands& operands, int tiles, int threads) {
+  const int blocks = ceil_div(tiles, tiles_in_block(kernels, operands));
+  const bool is_small =
+      operands.weight.panel_bytes() * (operands.weight.channels / kPanel) <= kSmallWeightBytes;
+  return is_small && tiles >= kLeastOwnTiles * threads ? round_up(blocks, threads) : blocks;
+}
+
 // A task's panels lie far apart and the next task's follow them, so each thread reads a few long streams.
 int groups_of(int all_panels, int panels, int threads) {
   return std::min(all_panels, round_up(ceil_div(all_panels, panels), threads));
@@ -29,10 +42,10 @@ ProductTasks::ProductTasks(const Kernels& kernels, const LinearOperands& operand
     : operands_(operands),
       kernel_(operands.weight.format.is_quantized() ? kernels.quantized_linear : kernels.linear),
       tiles_(ceil_div(operands.out.rows, kTileRows)),
-      blocks_(ceil_div(tiles_, tiles_in_block(kernels, operands))),
+      blocks_(blocks_of(kernels, operands, tiles_, threads)),
       panels_(operands.weight.format.has_integer_products()
                   ? kernels.integer_panels(operands.out.rows)
-                  : kernels.tile_panels(operands.out.rows / tiles_)),
+                  : kernels.tile_panels(ceil_div(operands.out.rows, tiles_))),
       groups_(groups_of(operands.weight.channels / kPanel, panels_, threads)) {}
 
 }  // namespace tenon::cpu

@@ -201,6 +201,13 @@ void HostBackend::replay(const Step& step, Range ops) {
   op_index_.store(kNone, std::memory_order_relaxed);
 }
 
+template <typename Work>
+void HostBackend::for_each_row(int rows, const Work& work) {
+  share_rows(rows, 4, [&work](Range some) {
+    for (int row = some.begin; row < some.end; ++row) work(row);
+  });
+}
+
 int HostBackend::key_of(const op::Embed& op, int row) const {
   if (op.key == op::Embed::Key::kListed) return step_->lists[op.list][row];
   const StepRow& input = step_->rows[row];
@@ -215,25 +222,32 @@ void HostBackend::run(const op::Embed& op) {
   const int rank = alone ? 0 : program_.seat.rank;
   const float scale = op.scale_in(layout_.bounds.weight_type);
   const AdapterOperands adapted = adapters(op.out);
-  for (int row = 0; row < out.rows; ++row) {
+  const auto embed = [&](int row) {
     const int key = key_of(op, row);
     owners_[row] = Communicator::kEveryRank;
     if (key >= 0) {
       const auto owner = std::ranges::find_if(op.entries, [&](Range owned) { return owned.contains(key); });
       TENON_ASSERT(owner != op.entries.end());
       owners_[row] = static_cast<int>(owner - op.entries.begin());
-      if (owners_[row] != rank) continue;
+      if (owners_[row] != rank) return;
       unpack(matrix(op.table), key - owner->begin, out.row(row));
       if (adapted.slots != nullptr && adapted.changes(adapted.slots[row]))
         adapt_entry(adapted, adapted.slots[row], key - owner->begin, out.slice({row, row + 1}));
       const float factor =
           op.factors == kNone ? scale : scale * std::bit_cast<float>(step_->lists[op.factors][row]);
+      if (factor == 1) return;
       for (float& x : out[row]) x *= factor;
     } else if (op.key == op::Embed::Key::kListed) {
       std::ranges::fill(out[row], 0.0F);
     } else {
       std::copy_n(cached_features(embedded_row(key)), out.width, out.row(row));
     }
+  };
+  // An adapter's product takes the threads and the scratch.
+  if (adapted.slots != nullptr) {
+    for (int row = 0; row < out.rows; ++row) embed(row);
+  } else {
+    for_each_row(out.rows, embed);
   }
   if (!alone) communicator_.gather_rows(rank, out, owners_);
 }
@@ -246,11 +260,11 @@ void HostBackend::run(const op::Add& op) {
   if (op.gate != kNone) share = static_cast<float>(std::tanh(double{*vector(op.gate)}));
   if (op.complement) share = 1 - share;
   for (int row = 0; row < out.rows && op.rows != kNone; ++row) std::ranges::copy(left[row], out.row(row));
-  for (int i = 0; i < right.rows; ++i) {
+  for_each_row(right.rows, [&](int i) {
     const int row = op.rows == kNone ? i : step_->lists[op.rows][i];
     std::ranges::transform(left[row], right[i], out.row(row),
                            [share](float x, float y) { return x + share * y; });
-  }
+  });
 }
 
 void HostBackend::run(const op::AddFeatures& op) {
@@ -374,7 +388,7 @@ void HostBackend::run(const op::RopeAngles& op) {
   const RowsView out = tensor(op.out);
   const int pairs = out.width / 2;
   const bool is_listed = op.positions != kNone;
-  for (int row = 0; row < out.rows; ++row) {
+  for_each_row(out.rows, [&](int row) {
     const int is_long = is_listed ? 0 : step_->rows[row].is_long;
     for (int pair = 0; pair < pairs; ++pair) {
       const int position = is_listed ? step_->lists[op.positions][row * op.axes + pair * op.axes / pairs]
@@ -384,7 +398,7 @@ void HostBackend::run(const op::RopeAngles& op) {
       out[row][pair] = static_cast<float>(std::cos(angle)) * op.magnitudes.at(is_long);
       out[row][pairs + pair] = static_cast<float>(std::sin(angle)) * op.magnitudes.at(is_long);
     }
-  }
+  });
 }
 
 void HostBackend::run(const op::CacheWrite& op) {
@@ -423,18 +437,20 @@ void HostBackend::run(const op::SelectLogitRows& op) {
 
 void HostBackend::run(const op::PoolTokens& op) {
   const RowsView out = tensor(op.out);
-  for (int index = 0; index < out.rows; ++index) {
-    const int logit_row = chunk_.begin + index;
-    const RowsView text =
-        tensor(op.in).slice({step_->lists[kPooledFrom][logit_row], step_->logit_rows[logit_row] + 1});
-    const ColumnPool pool{op.method, text.rows};
-    const std::span<float> totals = out[index];
-    std::ranges::copy(text[pool.begin()], totals.begin());
-    for (int row = pool.begin() + 1; row < pool.end(); ++row)
-      std::ranges::transform(totals, text[row], totals.begin(),
-                             [=](float total, float x) { return pool.add(total, row, x); });
-    for (float& total : totals) total /= pool.divisor();
-  }
+  share_rows(out.rows, 1, [&](Range some) {
+    for (int index = some.begin; index < some.end; ++index) {
+      const int logit_row = chunk_.begin + index;
+      const RowsView text =
+          tensor(op.in).slice({step_->lists[kPooledFrom][logit_row], step_->logit_rows[logit_row] + 1});
+      const ColumnPool pool{op.method, text.rows};
+      const std::span<float> totals = out[index];
+      std::ranges::copy(text[pool.begin()], totals.begin());
+      for (int row = pool.begin() + 1; row < pool.end(); ++row)
+        std::ranges::transform(totals, text[row], totals.begin(),
+                               [=](float total, float x) { return pool.add(total, row, x); });
+      for (float& total : totals) total /= pool.divisor();
+    }
+  });
 }
 
 void HostBackend::run(const op::AdjustLogits& op) {

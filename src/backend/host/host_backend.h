@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include <functional>
 #include "backend/backend.h"
 #include "backend/host/delta_rule.h"
 #include "backend/host/operands.h"
@@ -29,6 +30,11 @@ class HostBackend : public Backend {
   }
 
  protected:
+  // Cuts the rows into runs, which may go to several threads. Fewer than `least_rows` are not worth that.
+  virtual void share_rows(int rows, int /*least_rows*/, const std::function<void(Range rows)>& work) {
+    work({0, rows});
+  }
+
   virtual void pack(MatrixView matrix, Range channels, const std::byte* rows) = 0;
   virtual void unpack(MatrixView matrix, int channel, float* out) = 0;
   virtual void norm(const NormOperands& operands) = 0;
@@ -72,6 +78,8 @@ class HostBackend : public Backend {
   void run(const op::Receive& op);
 
   int live_rows(Rows kind) const;
+  template <typename Work>
+  void for_each_row(int rows, const Work& work);
   int key_of(const op::Embed& op, int row) const;
   RowsView tensor(TensorId id) const;
   MatrixView matrix(WeightId id) const;

@@ -77,25 +77,37 @@ struct QueryTile {
   alignas(kCacheLine) float partials[kTileRows][kPartialStride];
 };
 
-template <DType kType, int kRows>
-void score(const Segment& segment, Positions wanted, QueryTile& work) {
-  constexpr int kPanels = attention_panels(kRows);
+// Scores kPanels tiles of keys from `first` on.
+template <DType kType, int kRows, int kPanels>
+HWY_INLINE void score_panels(const Segment& segment, int first, QueryTile& work) {
   using Sums = Tile<kType, kRows, kPanels>;
   std::array<const float*, kRows> rows;
   std::copy_n(work.queries.begin(), kRows, rows.begin());
+  typename Sums::Panels keys;
+  typename Sums::Panels ahead;
+  for (int i = 0; i < kPanels; ++i) {
+    keys[i] = segment.tiles[first + i];
+    ahead[i] = segment.ahead_of_keys(first + i);
+  }
+  Sums tile;
+  tile.clear();
+  tile.accumulate(rows, keys, segment.head_size, ahead, kCacheLine);
+  tile.save(&work.weights[0][first * kPanel], kSegment);
+}
+
+// Encoders' keys are floats. Their short texts, and their heads of 32, 72 and 80, leave a panel or two over.
+template <DType kType, int kRows>
+constexpr bool kHasNarrowTiles = kType == DType::kF32 && attention_panels(kRows) > 2;
+
+template <DType kType, int kRows>
+void score(const Segment& segment, Positions wanted, QueryTile& work) {
+  constexpr int kPanels = attention_panels(kRows);
   while (wanted != 0) {
     const int first = first_of(wanted) / (kPanels * kPanel) * kPanels;
+    if (kHasNarrowTiles<kType, kRows> && (wanted & ~positions_before((first + 2) * kPanel)) == 0)
+      return score_panels<kType, kRows, kHasNarrowTiles<kType, kRows> ? 2 : kPanels>(segment, first, work);
+    score_panels<kType, kRows, kPanels>(segment, first, work);
     wanted &= ~positions_before((first + kPanels) * kPanel);
-    typename Sums::Panels keys;
-    typename Sums::Panels ahead;
-    for (int i = 0; i < kPanels; ++i) {
-      keys[i] = segment.tiles[first + i];
-      ahead[i] = segment.ahead_of_keys(first + i);
-    }
-    Sums tile;
-    tile.clear();
-    tile.accumulate(rows, keys, segment.head_size, ahead, kCacheLine);
-    tile.save(&work.weights[0][first * kPanel], kSegment);
   }
 }
 
@@ -131,12 +143,13 @@ HWY_INLINE void add_value_panels(const Segment& segment, Range positions, int fi
 template <DType kType, int kRows>
 void add_values(const Segment& segment, Range positions, int first_row, QueryTile& work) {
   constexpr int kPanels = attention_panels(kRows);
-  // Towers' heads of 72 and 80 leave one panel over.
-  constexpr bool kHasLonePanel = kType == DType::kF32 && kPanels > 2;
+  constexpr bool kNarrows = kHasNarrowTiles<kType, kRows>;
   const int panel_count = ceil_div(segment.head_size, kPanel);
   for (int first = 0; first < panel_count; first += kPanels) {
-    if (kHasLonePanel && first + 1 == panel_count) {
-      add_value_panels<kType, kRows, kHasLonePanel ? 1 : kPanels>(segment, positions, first_row, first, work);
+    if (kNarrows && first + 1 == panel_count) {
+      add_value_panels<kType, kRows, kNarrows ? 1 : kPanels>(segment, positions, first_row, first, work);
+    } else if (kNarrows && first + 2 == panel_count) {
+      add_value_panels<kType, kRows, kNarrows ? 2 : kPanels>(segment, positions, first_row, first, work);
     } else {
       add_value_panels<kType, kRows, kPanels>(segment, positions, first_row, first, work);
     }
@@ -159,7 +172,7 @@ HWY_INLINE void apply_scales(const Segment& segment, Positions positions, size_t
 void cap_scores(float cap, Range extent, int rows, QueryTile& work) {
   for (int row = 0; row < rows; ++row) {
     for (int i = extent.begin / kPanel * kPanel; i < extent.end; i += kWidth)
-      store(soft_cap(kFloats, load(work.weights[row] + i), cap), work.weights[row] + i);
+      store(soft_cap(load(work.weights[row] + i), cap), work.weights[row] + i);
   }
 }
 
@@ -177,13 +190,14 @@ void soften(float* weights, Positions visible, int head_size, float* partial) {
   for (int i = 0; i < head_size; i += kWidth) store(hn::Zero(kFloats), partial + kValuesAt + i);
 }
 
-// The same for queries that see the whole segment. Their maxima come first, so that those waits overlap.
-void soften_whole(const Segment& segment, int rows, QueryTile& work) {
-  for (int row = 0; row < rows; ++row) work.partials[row][kMaxAt] = max_of(work.weights[row]);
+// The same for queries that all see the segment's first `count` positions. Their maxima come first, so that
+// those waits overlap.
+void soften_alike(const Segment& segment, int rows, size_t count, QueryTile& work) {
+  for (int row = 0; row < rows; ++row) work.partials[row][kMaxAt] = max_of({work.weights[row], count});
   for (int row = 0; row < rows; ++row) {
     segment.fetch_next_keys(row);
     float* partial = work.partials[row];
-    partial[kSumAt] = exponentiate(work.weights[row], partial[kMaxAt], 1, work.weights[row]);
+    partial[kSumAt] = exponentiate({work.weights[row], count}, partial[kMaxAt], 1, work.weights[row]);
     for (int i = 0; i < segment.head_size; i += kWidth) store(hn::Zero(kFloats), partial + kValuesAt + i);
   }
 }
@@ -201,8 +215,8 @@ void attend_tile(const Segment& segment, QueryTile& work) {
   score<kType, kRows>(segment, any, work);
   if constexpr (is_scaled(kType)) apply_scales<kRows>(segment, any, segment.scales_offset, work);
   if (segment.soft_cap != 0) cap_scores(segment.soft_cap, extent_of(any), kRows, work);
-  if (all == ~Positions{0}) {
-    soften_whole(segment, kRows, work);
+  if (const int count = first_of(~all); any == positions_before(count)) {
+    soften_alike(segment, kRows, count, work);
   } else {
     for (int row = 0; row < kRows; ++row) {
       soften(work.weights[row], work.visible[row], segment.head_size, work.partials[row]);
@@ -269,7 +283,7 @@ void finish_total(float* total, int head_size, float* out) {
   const Vector scale = splat(1 / total[kSumAt]);
   float* values = total + kValuesAt;
   for (int i = 0; i < head_size; i += kWidth) store(hn::Mul(load(values + i), scale), values + i);
-  std::copy_n(values, head_size, out);
+  copy_floats(values, head_size, out);
 }
 
 // Tiles past the task's last position have no block, so the last one that has stands in for them.

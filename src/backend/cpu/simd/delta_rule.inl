@@ -43,7 +43,7 @@ void convolve(const DeltaRuleOperands& operands, const StateRows& rows, int head
       for (int tap = 0; tap < shape.taps; ++tap)
         sum = hn::MulAdd(load_first(size - i, weights + tap * width + i),
                          load_first(size - i, inputs[row + tap] + i), sum);
-      store(times_sigmoid(kFloats, sum, sum), &lines[row][i]);
+      store(times_sigmoid(sum, sum), &lines[row][i]);
     }
   }
   for (int row = 0; row < some.size() && head < 2 * shape.key_heads; ++row) {
@@ -153,7 +153,7 @@ void write_results(const DeltaRuleOperands& operands, int step_row, int head, He
   normalize(result.data(), size, operands.gain, nullptr, operands.epsilon, result.data());
   for (int i = 0; i < size; i += kWidth) {
     const Vector gate = load_first(size - i, gates + i);
-    store(hn::Mul(load(&result[i]), times_sigmoid(kFloats, gate, gate)), &result[i]);
+    store(hn::Mul(load(&result[i]), times_sigmoid(gate, gate)), &result[i]);
   }
   std::copy_n(result.data(), size, operands.out.row(step_row) + first);
 }

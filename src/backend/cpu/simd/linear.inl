@@ -1,4 +1,4 @@
-// Products with packed weights, and their epilogues.
+// Products with packed weights.
 
 // A thread of Zen 3 reads memory fastest from about six places at once, with little prefetching. One of Ice
 // Lake does from six with 8 KiB on the way, and one of Zen 5 from two with as much. The instruction set and
@@ -15,72 +15,12 @@ bool prefers_few_streams() {
 }
 
 constexpr int many_panels(int rows) { return std::min(kMostPanels, panels_that_fit(rows)); }
-constexpr int few_panels(int rows) { return kFetchesFar && rows <= 2 ? 2 : many_panels(rows); }
+constexpr int few_panels(int rows) { return !kFetchesFar ? many_panels(rows) : rows <= 2 ? 2 : 4; }
 
 int tile_panels(int rows) { return prefers_few_streams() ? few_panels(rows) : many_panels(rows); }
 
 // How far a lone tile prefetches ahead of itself, in each of its panels.
 constexpr size_t stream_ahead(int panels) { return kFetchesFar ? 8192 / panels : 256; }
-
-void finish_gated(const LinearOperands& operands, const float* scales, const float* sums, size_t stride,
-                  Range rows, int panel) {
-  constexpr hn::CappedTag<float, kGateGroup> kGroup;
-  const float* bias = operands.bias != nullptr ? operands.bias + panel * kPanel : nullptr;
-  for (int row = rows.begin; row < rows.end; ++row, sums += stride) {
-    for (size_t i = 0; i < kGateGroup; i += hn::MaxLanes(kGroup)) {
-      auto gate = hn::LoadU(kGroup, sums + i);
-      auto up = hn::LoadU(kGroup, sums + kGateGroup + i);
-      if (scales != nullptr) {
-        gate = hn::Mul(gate, hn::LoadU(kGroup, scales + panel * kPanel + i));
-        up = hn::Mul(up, hn::LoadU(kGroup, scales + panel * kPanel + kGateGroup + i));
-      }
-      if (bias != nullptr) {
-        gate = hn::Add(gate, hn::LoadU(kGroup, bias + i));
-        up = hn::Add(up, hn::LoadU(kGroup, bias + kGateGroup + i));
-      }
-      if (operands.activation == Activation::kGegelu) {
-        const auto limit = hn::Set(kGroup, operands.limit);
-        gate = at_most(gate, limit);
-        up = hn::Add(at_most(at_least(up, hn::Neg(limit)), limit), hn::Set(kGroup, 1.0F));
-      }
-      hn::StoreU(hn::Mul(activate(kGroup, operands.activation, gate), up), kGroup,
-                 operands.out.row(row) + panel * kGateGroup + i);
-    }
-  }
-}
-
-void finish_plain(const LinearOperands& operands, const float* scales, const float* sums, size_t stride,
-                  Range rows, int panel) {
-  for (int row = rows.begin; row < rows.end; ++row, sums += stride) {
-    for (int i = 0; i < kPanel; i += kWidth) {
-      const int channel = panel * kPanel + i;
-      Vector y = load(sums + i);
-      if (scales != nullptr) y = hn::Mul(y, load(scales + channel));
-      if (operands.bias != nullptr) y = hn::Add(y, load(operands.bias + channel));
-      y = hn::Mul(activate(kFloats, operands.activation, y), splat(operands.scale));
-      if (operands.residual.data != nullptr) y = hn::Add(y, load(operands.residual.row(row) + channel));
-      store(y, operands.out.row(row) + channel);
-    }
-  }
-}
-
-HWY_INLINE void finish(const LinearOperands& operands, float* sums, size_t stride, Range rows, int panel) {
-  const float* scales = operands.channel_scales;
-  if (operands.adapt != nullptr) {
-    operands.adapt(operands, sums, stride, rows, panel);
-    scales = nullptr;
-  }
-  (operands.gated ? finish_gated : finish_plain)(operands, scales, sums, stride, rows, panel);
-}
-
-// A tile's rows lie far apart, and no hardware prefetcher follows them.
-HWY_INLINE void prefetch_outputs(const LinearOperands& operands, Range rows, int panel) {
-  const int column = panel * (operands.gated ? kGateGroup : kPanel);
-  for (int row = rows.begin; row < rows.end; ++row) {
-    prefetch_to_write(operands.out.row(row) + column);
-    if (operands.residual.data != nullptr) __builtin_prefetch(operands.residual.row(row) + column);
-  }
-}
 
 // A task's panels, as one of its tiles reads them.
 struct TaskPanels {
@@ -167,18 +107,22 @@ void run_tiles(const LinearTiles& by_rows, const LinearOperands& operands, const
 
 template <Pairs kPairs>
 HWY_INLINE void round_row(const float* from, int width, float* to) {
-  constexpr hn::RebindToUnsigned<Floats> kWords;
-  constexpr hn::Rebind<uint16_t, Floats> kShorts;
-  const auto least = hn::Set(kInts, int32_t{numeric::kLeastBf16Factor} << 16);
   for (int i = 0; i < width; i += kWidth) {
-    Vector x =
-        keep_first(width - i, hn::BitCast(kFloats, round_to_bf16(kWords, from + i)), hn::Zero(kFloats));
-    x = hn::IfThenZeroElse(hn::RebindMask(kFloats, hn::Lt(hn::BitCast(kInts, hn::Abs(x)), least)), x);
+    const Vector x = keep_first(width - i, load(from + i), hn::Zero(kFloats));
     if constexpr (kPairs == Pairs::kNative) {
-      hn::StoreU(hn::DemoteTo(kShorts, hn::BitCast(kInts, hn::ShiftRight<16>(hn::BitCast(kWords, x)))),
-                 kShorts, reinterpret_cast<uint16_t*>(to) + i);
+      constexpr hn::Rebind<int16_t, Floats> kShorts;
+      auto rounded = hn::Zero(kShorts);
+#if HWY_TARGET == HWY_AVX3
+      asm("vcvtneps2bf16 %1, %0" : "=v"(rounded.raw) : "v"(x.raw));
+#endif
+      const auto is_tiny =
+          hn::Lt(hn::And(rounded, hn::Set(kShorts, 0x7fff)), hn::Set(kShorts, numeric::kLeastBf16Factor));
+      hn::StoreU(hn::IfThenZeroElse(is_tiny, rounded), kShorts, reinterpret_cast<int16_t*>(to) + i);
     } else {
-      store(hn::Shuffle2301(x), to + i);
+      const Vector rounded = hn::BitCast(kFloats, round_to_bf16(x));
+      const auto is_tiny = hn::Lt(hn::BitCast(kInts, hn::Abs(rounded)),
+                                  hn::Set(kInts, int32_t{numeric::kLeastBf16Factor} << 16));
+      store(hn::Shuffle2301(hn::IfThenZeroElse(hn::RebindMask(kFloats, is_tiny), rounded)), to + i);
     }
   }
 }

@@ -10,66 +10,58 @@ HWY_INLINE V at_least(V x, V limit) {
   return HWY_ARCH_X86 ? hn::Max(limit, x) : hn::IfThenElse(hn::Lt(x, limit), limit, x);
 }
 
-template <typename D>
-HWY_INLINE hn::Vec<D> exp(D d, hn::Vec<D> x) {
-  const auto rounded = hn::MulAdd(x, hn::Set(d, numeric::kLog2E), hn::Set(d, numeric::kExpRounder));
-  const auto n = hn::Sub(rounded, hn::Set(d, numeric::kExpRounder));
-  const auto r =
-      hn::MulAdd(n, hn::Set(d, -numeric::kLn2Low), hn::MulAdd(n, hn::Set(d, -numeric::kLn2High), x));
-  auto series = hn::Set(d, numeric::kExpSeries[0]);
+HWY_INLINE Vector exp(Vector x) {
+  const auto rounded = hn::MulAdd(x, splat(numeric::kLog2E), splat(numeric::kExpRounder));
+  const auto n = hn::Sub(rounded, splat(numeric::kExpRounder));
+  const auto r = hn::MulAdd(n, splat(-numeric::kLn2Low), hn::MulAdd(n, splat(-numeric::kLn2High), x));
+  auto series = splat(numeric::kExpSeries[0]);
 #pragma GCC unroll 8
   for (size_t i = 1; i < numeric::kExpSeries.size(); ++i) {
-    series = hn::MulAdd(series, r, hn::Set(d, numeric::kExpSeries[i]));
+    series = hn::MulAdd(series, r, splat(numeric::kExpSeries[i]));
   }
-  const auto power = hn::BitCast(d, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<D>(), rounded)));
-  return hn::IfThenZeroElse(hn::Lt(x, hn::Set(d, numeric::kExpLowest)), hn::Mul(series, power));
+  const auto power =
+      hn::BitCast(kFloats, hn::ShiftLeft<23>(hn::BitCast(hn::RebindToUnsigned<Floats>(), rounded)));
+  return hn::IfThenZeroElse(hn::Lt(x, splat(numeric::kExpLowest)), hn::Mul(series, power));
 }
 
-template <typename D>
-HWY_INLINE hn::Vec<D> times_sigmoid(D d, hn::Vec<D> x, hn::Vec<D> of) {
-  return hn::Div(x,
-                 hn::Add(hn::Set(d, 1.0F), exp(d, at_most(hn::Neg(of), hn::Set(d, numeric::kExpHighest)))));
+HWY_INLINE Vector times_sigmoid(Vector x, Vector of) {
+  return hn::Div(x, hn::Add(splat(1.0F), exp(at_most(hn::Neg(of), splat(numeric::kExpHighest)))));
 }
 
-template <typename D>
-HWY_INLINE hn::Vec<D> gelu(D d, hn::Vec<D> x) {
-  const auto one = hn::Set(d, 1.0F);
-  const auto t = hn::Div(one, hn::MulAdd(hn::Abs(x), hn::Set(d, numeric::kGeluTailScale), one));
-  auto series = hn::Zero(d);
-  for (const float coefficient : numeric::kGeluTailSeries)
-    series = hn::MulAdd(series, t, hn::Set(d, coefficient));
-  const auto tail = hn::Mul(hn::Mul(series, t), exp(d, hn::Mul(hn::Mul(x, x), hn::Set(d, -0.5F))));
-  return hn::Mul(x, hn::IfThenElse(hn::Lt(x, hn::Zero(d)), tail, hn::Sub(one, tail)));
+HWY_INLINE Vector gelu(Vector x) {
+  const auto one = splat(1.0F);
+  const auto t = hn::Div(one, hn::MulAdd(hn::Abs(x), splat(numeric::kGeluTailScale), one));
+  auto series = hn::Zero(kFloats);
+  for (const float coefficient : numeric::kGeluTailSeries) series = hn::MulAdd(series, t, splat(coefficient));
+  const auto tail = hn::Mul(hn::Mul(series, t), exp(hn::Mul(hn::Mul(x, x), splat(-0.5F))));
+  return hn::Mul(x, hn::IfThenElse(hn::Lt(x, hn::Zero(kFloats)), tail, hn::Sub(one, tail)));
 }
 
-template <typename D>
-HWY_INLINE hn::Vec<D> soft_cap(D d, hn::Vec<D> x, float cap) {
-  const auto one = hn::Set(d, 1.0F);
-  const auto growth = exp(d, at_most(hn::Mul(x, hn::Set(d, 2 / cap)), hn::Set(d, numeric::kExpHighest)));
-  return hn::Mul(hn::Set(d, cap), hn::Div(hn::Sub(growth, one), hn::Add(growth, one)));
+HWY_INLINE Vector soft_cap(Vector x, float cap) {
+  const auto one = splat(1.0F);
+  const auto growth = exp(at_most(hn::Mul(x, splat(2 / cap)), splat(numeric::kExpHighest)));
+  return hn::Mul(splat(cap), hn::Div(hn::Sub(growth, one), hn::Add(growth, one)));
 }
 
-template <typename D>
-HWY_INLINE hn::Vec<D> activate(D d, Activation activation, hn::Vec<D> x) {
+HWY_INLINE Vector activate(Activation activation, Vector x) {
   switch (activation) {
     case Activation::kSilu:
-      return times_sigmoid(d, x, x);
+      return times_sigmoid(x, x);
     case Activation::kSigmoid:
-      return times_sigmoid(d, hn::Set(d, 1.0F), x);
+      return times_sigmoid(splat(1.0F), x);
     case Activation::kTanh:
-      return soft_cap(d, x, 1);
+      return soft_cap(x, 1);
     case Activation::kGeluTanh: {
-      const auto slope =
-          hn::MulAdd(hn::Mul(x, x), hn::Set(d, numeric::kGeluCubic), hn::Set(d, numeric::kGeluLinear));
-      return times_sigmoid(d, x, hn::Mul(x, slope));
+      const auto slope = hn::MulAdd(hn::Mul(x, x), splat(numeric::kGeluCubic), splat(numeric::kGeluLinear));
+      return times_sigmoid(x, hn::Mul(x, slope));
     }
     case Activation::kQuickGelu:
     case Activation::kGegelu:
-      return times_sigmoid(d, x, hn::Mul(x, hn::Set(d, numeric::kQuickGeluSlope)));
+      return times_sigmoid(x, hn::Mul(x, splat(numeric::kQuickGeluSlope)));
     case Activation::kGelu:
-      return gelu(d, x);
+      return gelu(x);
     case Activation::kRelu:
-      return hn::IfThenZeroElse(hn::Lt(x, hn::Zero(d)), x);
+      return hn::IfThenZeroElse(hn::Lt(x, hn::Zero(kFloats)), x);
     case Activation::kIdentity:
       break;
   }
@@ -122,7 +114,7 @@ void elementwise(const ElementwiseOperands& operands, Range rows) {
   for (int row = rows.begin; row < rows.end; ++row) {
     for (int i = 0; i < out.width; i += kWidth) {
       const Vector x = in.width == 1 ? splat(*in.row(row)) : load(in.row(row) + i);
-      const Vector y = activate(kFloats, activation, at_most(at_least(x, splat(low)), splat(high)));
+      const Vector y = activate(activation, at_most(at_least(x, splat(low)), splat(high)));
       store(factor.data != nullptr ? hn::Mul(y, load(factor.row(row) + i)) : y, out.row(row) + i);
     }
   }
@@ -145,7 +137,7 @@ void mix_experts(const MixOperands& operands, Range rows) {
 void scale_logits(std::span<float> row, float scale, float cap) {
   for (size_t i = 0; i < row.size(); i += kWidth) {
     const Vector scaled = hn::Mul(load(&row[i]), splat(scale));
-    store(cap != 0 ? soft_cap(kFloats, scaled, cap) : scaled, &row[i]);
+    store(cap != 0 ? soft_cap(scaled, cap) : scaled, &row[i]);
   }
 }
 
@@ -181,7 +173,7 @@ HWY_INLINE float exponentiate(std::span<const float> row, float shift, float sca
     for (int part = 0; part < kPanelVectors; ++part) {
       const int i = first + part * kWidth;
       const Vector x = hn::Mul(hn::Sub(load(row.data() + i), splat(shift)), splat(scale));
-      const Vector weight = keep_first(width - i, exp(kFloats, x), hn::Zero(kFloats));
+      const Vector weight = keep_first(width - i, exp(x), hn::Zero(kFloats));
       store(weight, out + i);
       sums.parts[part] = hn::Add(sums.parts[part], weight);
     }

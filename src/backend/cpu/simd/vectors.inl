@@ -26,6 +26,13 @@ HWY_INLINE void prefetch_to_write(const void* address) {
 #endif
 }
 
+HWY_INLINE void prefetch_to_read(const void* address) { __builtin_prefetch(address); }
+
+template <void (*kPrefetch)(const void*)>
+HWY_INLINE void prefetch_bytes(const std::byte* first, size_t count) {
+  for (size_t at = 0; at < count; at += kCacheLine) kPrefetch(first + at);
+}
+
 // Selects the first `count` lanes; any count will do.
 HWY_INLINE auto first_lanes(int count) {
   return hn::FirstN(kFloats, static_cast<size_t>(std::clamp(count, 0, kWidth)));
@@ -34,6 +41,19 @@ HWY_INLINE auto first_lanes(int count) {
 // `value` in the lanes before `count`, and `rest` in the others.
 HWY_INLINE Vector keep_first(int count, Vector value, Vector rest) {
   return count >= kWidth ? value : hn::IfThenElse(first_lanes(count), value, rest);
+}
+
+// For a head, which is too short to repay a call. Nothing past its end is touched.
+HWY_INLINE void copy_floats(const float* from, int count, float* to) {
+  if (count % kWidth != 0) {
+    std::copy_n(from, count, to);
+    return;
+  }
+  for (int i = 0; i < count; i += kWidth) {
+    Vector x = load(from + i);
+    asm("" : "+m"(*to));  // or GCC makes a call of the loop
+    store(x, to + i);
+  }
 }
 
 struct PanelRow {
@@ -108,10 +128,9 @@ HWY_INLINE PanelRow load_panel_row(const std::byte* from) {
 }
 
 // As float_to_bf16, leaving the result in the high half of each lane.
-template <typename Words>
-HWY_INLINE hn::Vec<Words> round_to_bf16(Words words, const float* from) {
-  const hn::RebindToFloat<Words> floats;
-  const auto value = hn::LoadU(floats, from);
+template <typename V>
+HWY_INLINE auto round_to_bf16(V value) {
+  const hn::RebindToUnsigned<hn::DFromV<V>> words;
   const auto bits = hn::BitCast(words, value);
   const auto odd = hn::And(hn::ShiftRight<16>(bits), hn::Set(words, 1U));
   const auto rounded = hn::Add(hn::Add(bits, hn::Set(words, 0x7fffU)), odd);
@@ -125,9 +144,10 @@ template <DType kType>
 HWY_INLINE void store_panel_row(const float* from, std::byte* to) {
   if constexpr (kType == DType::kBF16) {
     constexpr hn::CappedTag<uint32_t, kPanel / 2> kWords;
+    constexpr hn::RebindToFloat<decltype(kWords)> kHalf;
     for (size_t i = 0; i < kPanel / 2; i += hn::MaxLanes(kWords)) {
-      const auto low = hn::ShiftRight<16>(round_to_bf16(kWords, from + i));
-      hn::StoreU(hn::Or(low, round_to_bf16(kWords, from + kPanel / 2 + i)), kWords,
+      const auto low = hn::ShiftRight<16>(round_to_bf16(hn::LoadU(kHalf, from + i)));
+      hn::StoreU(hn::Or(low, round_to_bf16(hn::LoadU(kHalf, from + kPanel / 2 + i))), kWords,
                  reinterpret_cast<uint32_t*>(to) + i);
     }
   } else if constexpr (kType == DType::kF16) {
