@@ -41,7 +41,6 @@ struct Pooling {
   bool per_token = false;  // whether it was trained to classify each token
 
   bool is_decoder = false;
-  bool lowercases = false;  // texts, before they are tokenized
 
   std::vector<std::string> labels;  // of the classes, if config.json names them
   bool is_matryoshka = false;

@@ -174,7 +174,7 @@ SentenceSettings read_sentence_settings(const fs::path& folder) {
   return {.modules = read_modules(folder),
           .max_length = transformer.has("max_seq_length") ? transformer.count("max_seq_length")
                                                           : tokenizer_limit(folder),
-          .lowercases = transformer.flag("do_lower_case", false),
+
           .dimensions = whole.has("truncate_dim") ? std::optional(whole.count("truncate_dim")) : std::nullopt,
           .activation = whole.text("activation_fn", ""),
           .default_prompt = whole.part("prompts").text(whole.text("default_prompt_name", ""), "")};

@@ -19,7 +19,7 @@ struct SentenceModules {
 struct SentenceSettings {
   std::optional<SentenceModules> modules;  // if any follow the transformer
   std::optional<int> max_length;
-  bool lowercases = false;
+
   std::optional<int> dimensions;
   std::string activation;  // of a cross-encoder's scores, as torch names it
   std::string default_prompt;

@@ -168,7 +168,7 @@ Model with_pooling(Model model, const Config& config, const std::filesystem::pat
   const SentenceSettings files = read_sentence_settings(folder);
   const TextEncoder encoder = model.text_encoder.value_or(TextEncoder());
   Pooling pooling{.is_decoder = !model.text_encoder,
-                  .lowercases = files.lowercases,
+
                   .has_second_segment = encoder.segments > 1,
                   .padding_token = encoder.padding_token};
   Pooler pooler = choose_pooler(model, config, files, options, pooling);

@@ -148,3 +148,15 @@ def test_emulated_gpus(hosts, media_checkpoint, tmp_path, family, split, encoder
     folder = media_checkpoint(family)
     with job_of(hosts, split, folder, *flags, *encoder, program=program, mpirun_flags=exports) as server:
         assert ask(server) == expected
+
+
+def test_a_classifier_pools_alike(hosts, tmp_path):
+    from support import poolers  # It imports torch.
+
+    folder = poolers.write(tmp_path, poolers.random_model("modernbert", "texts"))
+    texts = poolers.texts(lengths=(1, 17, 70, 2, 40))
+    flags = ["--skip-tokenizer-init", "--threads", 1, "--max-num-batched-tokens", 24]
+    with serve(folder, *flags) as server:
+        expected = [each.tolist() for each in poolers.pooled(server, texts, "classify")]
+    with job_of(hosts, "mixed-across-stages", folder, *flags) as job:
+        assert [each.tolist() for each in poolers.pooled(job, texts, "classify")] == expected

@@ -6,6 +6,7 @@ from pathlib import Path
 import huggingface_hub
 
 CHAT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+EMBEDDING_MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 EXPERTS_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 GPT2_MODEL = "openai-community/gpt2"
 VISION_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"

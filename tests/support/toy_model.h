@@ -52,7 +52,7 @@ struct Toy {
   Tensor recurrent_block(const Scope& layer, Tensor x) const {
     const Tensor h = rms_norm(layer / "fourth", x, 1e-5F);
     x = x + gated_delta_net(layer / "recurrent", h, *delta_rule);
-    return add(layer, x, times_sigmoid(layer, h, gate_logits({{layer / "gate", 1, {0, 1}}}, h)));
+    return add(layer, x, times_sigmoid(layer, h, small_linear({{layer / "gate", 1, {0, 1}}}, h)));
   }
 
   Tensor forward(const Scope& root) const {
