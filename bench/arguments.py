@@ -25,10 +25,12 @@ def physical_cores() -> int:
     return len({siblings.read_text() if siblings.exists() else siblings for siblings in lists})
 
 
-def add_common(parser: argparse.ArgumentParser) -> None:
+def add_common(
+    parser: argparse.ArgumentParser, model: str = DEFAULT_MODEL, kind: str = "a Llama-shaped model"
+) -> None:
     add = parser.add_argument
     add("--threads", type=positive, default=physical_cores(), help="default: one for each physical core")
-    add("--model", default=DEFAULT_MODEL, help="a Llama-shaped model, by name or folder")
+    add("--model", default=model, help=f"{kind}, by name or folder")
     add("--build", type=Path, default=Path("build"), help="the folder of Tenon's programs")
     add("--check", action="store_true", help="exit with 1 if a target is missed")
 
