@@ -13,6 +13,9 @@ target_link_libraries(tenon_attention PRIVATE tenon_backend)
 add_executable(tenon_encoder encoder.cpp)
 target_link_libraries(tenon_encoder PRIVATE tenon_engine)
 
+add_executable(tenon_adapters adapters.cpp)
+target_link_libraries(tenon_adapters PRIVATE tenon_engine)
+
 add_executable(tenon_scheduler scheduler.cpp)
 target_link_libraries(tenon_scheduler PRIVATE tenon_engine)
 

@@ -102,8 +102,8 @@ std::string problem_with_types(const Bounds& bounds, const EngineOptions& option
       name_of(bounds.cache_type), name_of(bounds.weight_type));
 }
 
-// Beside those that are cached, one may be on its way to a slot. In a job it is also sent, received and
-// unpacked.
+// Beside those that are cached, one may be on its way to a slot. A job's first process also sends it
+// to itself.
 uint64_t adapter_host_bytes(std::span<const Program> programs, const EngineOptions& options, DType type) {
   if (!options.lora.enabled) return 0;
   std::map<std::string, AdaptableLayer> layers;

@@ -9,7 +9,7 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/log.h"
-#include "base/random.h"
+
 #include "checkpoint/dummy_weights.h"
 #include "nn/attention.h"
 #include "nn/delta_rule.h"
@@ -63,28 +63,6 @@ Tensor tiny_forward(const Scope& root, bool is_recurrent) {
         return x + plain_mlp(root / "up", root / "down", x, kWidth, Activation::kGeluTanh, {.bias = true});
       });
   return logits(tokens, logit_rows(root, out));
-}
-
-// It has ranks of one group and of two, and leaves a part of some products alone.
-AdapterWeights tiny_adapter(const Plan& plan) {
-  const DType type = plan.bounds.weight_type;
-  uint64_t drawn = 0;
-  const auto random_matrix = [&](int elements) {
-    std::vector<std::byte> matrix(size_of(type) * elements);
-    for (int i = 0; i < elements; ++i)
-      store_element(type, matrix.data(), i,
-                    static_cast<float>(random_at(0, drawn++) % 1024) / 8192 - 0.0625F);
-    return matrix;
-  };
-  std::map<std::string, AdaptableLayer> layers;
-  for (const Plan::Rank& rank : plan.ranks) add_adaptable_layers(rank.program, layers);
-  AdapterWeights weights;
-  for (const auto& [name, layer] : layers) {
-    if (name.ends_with("k_proj") || name == "router" || name == "topics") continue;
-    const int rank = weights.layers.size() % 2 == 0 ? 3 : 10;
-    weights.layers[name] = {rank, random_matrix(rank * layer.inputs), random_matrix(rank * layer.outputs)};
-  }
-  return weights;
 }
 
 std::vector<uint32_t> logit_bits(const Plan& plan, const cpu::Kernels* kernels) {
@@ -150,10 +128,35 @@ Step tiny_step(Range positions) {
   return step;
 }
 
+AdapterWeights dummy_adapter(const Plan& plan, uint64_t seed) {
+  const DType type = plan.bounds.weight_type;
+  const auto matrix_of = [&](const std::string& name, int64_t channels, int64_t inputs) {
+    std::vector<std::byte> stored(size_of(DType::kBF16) * channels * inputs);
+    std::vector<std::byte> matrix(size_of(type) * channels * inputs);
+    DummyWeights(seed).read({name, {channels, inputs}}, {0, channels * inputs}, stored.data());
+    convert_elements(DType::kBF16, stored.data(), type, matrix.data(), channels * inputs);
+    return matrix;
+  };
+  std::map<std::string, AdaptableLayer> layers;
+  for (const Plan::Rank& rank : plan.ranks) add_adaptable_layers(rank.program, layers);
+  AdapterWeights weights;
+  for (uint64_t index = seed; const auto& [name, layer] : layers) {
+    // Routers are left as they are, so that no rounding brings two experts to a tie.
+    constexpr std::array kRanks{3, 10, 0, 1, 16};
+    const int rank = kRanks.at(index++ % kRanks.size());
+    if (rank == 0 || name.ends_with("router") || name == "topics") continue;
+    weights.layers[name] = {rank,
+                            layer.is_table ? matrix_of(name + ".A", layer.inputs, rank)
+                                           : matrix_of(name + ".A", rank, layer.inputs),
+                            matrix_of(name + ".B", layer.outputs, rank)};
+  }
+  return weights;
+}
+
 void run_tiny_model(Ranks& ranks, const std::function<void(std::span<const float> logits)>& use,
                     const Plan* adapted) {
   for (int slot = kNone; slot < (adapted != nullptr ? adapted->bounds.adapter_slots : 0); ++slot) {
-    if (slot != kNone) ranks.store_adapter(slot, tiny_adapter(*adapted));
+    if (slot != kNone) ranks.store_adapter(slot, dummy_adapter(*adapted, 0));
     int position = 0;
     for (const int rows : kStepRows) {
       Step step = tiny_step({position, position + rows});

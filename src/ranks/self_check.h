@@ -1,6 +1,7 @@
 #pragma once
 
 #include "backend/cpu/kernels.h"
+#include "checkpoint/adapter_weights.h"
 #include "plan/plan.h"
 #include "ranks/ranks.h"
 
@@ -11,6 +12,8 @@ std::vector<WeightFormat> kinds_of_format(const Plan& plan);
 
 // A model that takes milliseconds, and the logits of steps that reach every path of its kernels.
 Plan plan_tiny_model(EngineOptions options, const WeightFormat& format = {}, bool is_recurrent = false);
+// Most of its layers are adapted, with ranks of up to 16.
+AdapterWeights dummy_adapter(const Plan& plan, uint64_t seed);
 // Its step for some positions of one sequence, with logits for each.
 Step tiny_step(Range positions);
 // If `adapted`, which is the ranks' plan, has a slot, they then do it again with an adapter.

@@ -9,6 +9,7 @@
 #include "backend/reference/rows.h"
 #include "ranks/self_check.h"
 #include "support/conformance.h"
+#include "support/formats.h"
 
 namespace tenon {
 namespace {
@@ -62,6 +63,25 @@ TEST_P(RecurrentConformance, RandomModel) {
 }
 
 INSTANTIATE_TEST_SUITE_P(Seeds, RecurrentConformance, ::testing::Range(0, 12));
+
+class AdapterConformance : public ::testing::TestWithParam<int> {};
+
+TEST_P(AdapterConformance, RandomModel) {
+  Dice dice(GetParam());
+  Toy toy = GetParam() % 5 == 3   ? dice.recurrent_toy()
+            : GetParam() % 5 == 4 ? dice.toy_with_experts()
+                                  : dice.toy();
+  if (GetParam() % 2 == 1) toy.format = GetParam() % 7 == 0 ? kNvFp4Format : testing::random_format(dice);
+  const Sequences sequences = random_sequences(toy, {dice.between(20, 70), dice.between(1, 30), 9}, dice);
+  EngineOptions options{.dtype = dice.dtype(), .max_num_seqs = 3};
+  const testing::Logits plain = Bench(toy, options, on_host(nullptr)).run(sequences, dice);
+  options.lora = {true, 2};
+  testing::check_against_reference(toy, sequences, options, dice);
+  for (const auto& [where, bits] : Bench(toy, options, on_host(nullptr)).run(sequences, dice))
+    EXPECT_EQ(bits == plain.at(where), where.first == 2);
+}
+
+INSTANTIATE_TEST_SUITE_P(Seeds, AdapterConformance, ::testing::Range(0, 24));
 
 TEST(Softplus, IsWithinAFewUnitsOfTheLastPlace) {
   for (int i = -8000; i <= 8000; ++i) {
@@ -123,11 +143,17 @@ TEST(ConformanceAtTheLimits, TinyInputsOfProductsInBf16) {
 
 TEST(ConformanceAtTheLimits, MoreRowsThanAreRoundedAtOnce) {
   Dice dice(6);
-  const Toy toy{.max_length = 600, .layers = 1};
+  Toy toy{.max_length = 600, .layers = 1};
   const Sequences sequences = random_sequences(toy, {host::kMostRoundedRows + 9}, dice);
-  const EngineOptions options{.dtype = DType::kBF16, .max_num_batched_tokens = 600};
-  EXPECT_TRUE(Bench(toy, options, on_host(cpu::supported_kernels().front())).run(sequences, dice, true) ==
-              Bench(toy, options, on_host(nullptr)).run(sequences, dice));
+  EngineOptions options{.dtype = DType::kBF16, .max_num_batched_tokens = 600};
+  const auto check = [&] {
+    EXPECT_TRUE(Bench(toy, options, on_host(cpu::supported_kernels().front())).run(sequences, dice, true) ==
+                Bench(toy, options, on_host(nullptr)).run(sequences, dice));
+  };
+  check();
+  options.lora.enabled = true;
+  toy.format = WeightFormat{.code = WeightFormat::Code::kInt4};
+  check();
 }
 
 TEST(ConformanceAtTheLimits, DecodingFarIntoASequence) {

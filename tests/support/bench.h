@@ -10,6 +10,7 @@
 #include "checkpoint/dummy_weights.h"
 #include "nn/encoder.h"
 #include "ranks/host_ranks.h"
+#include "ranks/self_check.h"
 #include "support/dice.h"
 
 namespace tenon::testing {
@@ -47,13 +48,19 @@ inline Model with_given_rows(const Toy& toy) {
   return model;
 }
 
-// A model on some ranks, fed sequences in random chunks through shuffled blocks.
+// A model on some ranks, fed sequences in random chunks through shuffled blocks. If the options have slots,
+// the first two sequences have an adapter each.
 class Bench {
  public:
   Bench(const Toy& toy, const EngineOptions& options, const OpenRanks& open)
       : toy_(toy),
         plan_(make_plan(with_given_rows(toy), options, {.memory_bytes = 4 * kGiB})),
-        ranks_(open(plan_, options, DummyWeights(7))) {}
+        ranks_(open(plan_, options, DummyWeights(7))) {
+    // Each slot has held another adapter before.
+    for (int s = 0; s < std::min(kAdapted, plan_.bounds.adapter_slots); ++s) {
+      for (const int seed : {s + kAdapted, s}) ranks_->store_adapter(slot_of(s), dummy_adapter(plan_, seed));
+    }
+  }
 
   void give(std::vector<float> rows) {
     ranks_->encode(std::array{EncoderPass{{0}, {.encoder_rows = {2, 2, 2}, .inputs = std::move(rows)}}});
@@ -104,6 +111,12 @@ class Bench {
   }
 
  private:
+  static constexpr int kAdapted = 2;
+
+  int slot_of(int sequence) const {
+    return sequence < kAdapted ? std::max(kNone, plan_.bounds.adapter_slots - 1 - sequence) : kNone;
+  }
+
   struct Progress {
     int done = 0;
     int settled = 0;  // by its recurrent state
@@ -151,7 +164,7 @@ class Bench {
         step.logit_rows.push_back(first + i);
         step.rows.push_back({sequences[s][done], done, static_cast<int>(owners.size())});
       }
-      step.sequences.push_back({{first, first + count}, {s * table_size}});
+      step.sequences.push_back({{first, first + count}, {s * table_size}, slot_of(s)});
       if (toy_.delta_rule)
         use_state(step, tables_end + s * plan_.bounds.least_state_blocks(), progress[s], dice);
       owners.push_back(s);

@@ -21,6 +21,7 @@ inline void check_against_reference(const Toy& toy, const Sequences& sequences, 
       options.pipeline_parallel_size = ranks == 1 ? 1 : dice.between(1, 3);
       options.threads = ranks == 1 ? dice.between(1, 4) : dice.between(1, 2 * ranks);
       options.block_size = dice.one_of({16, 32, 48, 256});
+      if (options.lora.enabled) options.lora = {true, dice.between(2, 4), dice.one_of({16, 17, 64})};
       options.max_num_batched_tokens = ranks == 1 ? dice.one_of({3, 13, 256}) : dice.one_of({64, 256});
       Bench bench(toy, options, on_host(kernels));
       bench.poison();

@@ -83,8 +83,9 @@ Bits joined(const Logits& logits) {
 class Text {
  public:
   Text(const Toy& toy, const std::vector<int>& lengths, DType type, Dice& dice,
-       std::optional<DType> cache_type = {}, bool fp8_inputs = false)
+       std::optional<DType> cache_type = {}, bool fp8_inputs = false, LoraOptions lora = {})
       : toy_(toy),
+        lora_(lora),
         type_(type),
         fp8_inputs_(fp8_inputs),
         cache_type_(cache_type.value_or(type)),
@@ -110,7 +111,7 @@ class Text {
     };
     const auto reference = [&](DType cache_type) {
       const EngineOptions options{
-          .dtype = exact_type(type_), .kv_cache_dtype = cache_type, .max_num_seqs = 3};
+          .dtype = exact_type(type_), .kv_cache_dtype = cache_type, .max_num_seqs = 3, .lora = lora_};
       return joined(Bench(plain, options, open).run(sequences_, dice_));
     };
     const Bits rounded = reference(cache_type_);
@@ -124,9 +125,18 @@ class Text {
     EXPECT_TRUE(run(options, true, whole) == expected_) << placement_of(options);
   }
 
+  // Only the third sequence has no adapter.
+  void expect_adapters_to_change_only_their_own() const {
+    Text plain = *this;
+    plain.lora_ = {};
+    for (const auto& [where, bits] : plain.run(on_gpus({.enforce_eager = true}), false, true))
+      EXPECT_EQ(bits == expected_.at(where), where.first == 2);
+  }
+
  private:
   Logits run(EngineOptions options, bool poisoned, bool whole) const {
     options.dtype = type_;
+    if (!options.lora.enabled) options.lora = lora_;
     options.gpus_have_fp8 = fp8_inputs_;
     options.kv_cache_dtype = cache_type_;
     options.max_num_seqs = 3;
@@ -141,6 +151,7 @@ class Text {
   }
 
   Toy toy_;
+  LoraOptions lora_;
   DType type_;
   bool fp8_inputs_;
   DType cache_type_;
@@ -246,6 +257,37 @@ TEST(Models, Fp8InputsKeepTheirBitsOnAnyRanksAndKernels) {
     const Text text(toy, {176, 170, 171}, card.dtype(), dice, {}, true);
     text.expect_same_bits(on_gpus({.max_num_batched_tokens = 600, .tensor_parallel_size = 3}), true);
     text.expect_same_bits(on_gpus({.kernel_tuning_seconds = 600, .max_num_batched_tokens = 40}));
+  });
+}
+
+TEST(Models, Adapters) {
+  int index = 0;
+  for_random_cases(4, [&](Card& card, Dice& dice) {
+    Toy toy = well_conditioned(index == 2 ? dice.recurrent_toy(kLeastNormWidth) : dice.toy());
+    toy.layers = 1;
+    toy.max_length = 32;
+    if (index++ % 2 == 1) {
+      toy.format = testing::random_format(dice);
+      toy.attention.qkv_style = toy.attention.output_style = toy.mlp.style = {.bias = dice.coin()};
+    }
+    const Text text(toy, {dice.between(9, 20), dice.between(1, 12), 5}, card.dtype(), dice, {}, false,
+                    {true, 2});
+    text.expect_adapters_to_change_only_their_own();
+    text.expect_same_bits(on_gpus({.max_num_batched_tokens = dice.one_of({3, 16}),
+                                   .lora = {true, 3, 40},
+                                   .tensor_parallel_size = dice.between(1, 3),
+                                   .pipeline_parallel_size = dice.between(1, 2)}));
+  });
+}
+
+TEST(Models, AdaptersWithFp8InputsKeepTheirBitsOnAnyKernels) {
+  if (!runtime().facts(0).has_fp8) GTEST_SKIP() << "the card has no FP8 tensor cores";
+  for_random_cases(1, [](Card& card, Dice& dice) {
+    Toy toy = well_conditioned({.layers = 1});
+    toy.format = WeightFormat{Code::kFp8, kPairDepth, DType::kF32};
+    const Text text(toy, {100, 20, 30}, card.dtype(), dice, {}, true, {true, 2});
+    text.expect_adapters_to_change_only_their_own();
+    text.expect_same_bits(on_gpus({.kernel_tuning_seconds = 600, .max_num_batched_tokens = 160}), true);
   });
 }
 
