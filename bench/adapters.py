@@ -26,7 +26,9 @@ def main() -> None:
     parser.add_argument("--build", type=Path, default=Path("build"))
     args = parser.parse_args()
 
-    lines = [["Model", "Weights", "Work", "No adapters", "8 adapters", "Share", "Share if enabled and unused"]]
+    lines = [
+        ["Model", "Weights", "Work", "No adapters", "8 adapters", "Share", "Share if enabled and unused"]
+    ]
     for model in args.models:
         for weights in args.weights:
             with tempfile.TemporaryDirectory() as scratch:

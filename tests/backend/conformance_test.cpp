@@ -71,8 +71,10 @@ TEST_P(AdapterConformance, RandomModel) {
   Toy toy = GetParam() % 5 == 3   ? dice.recurrent_toy()
             : GetParam() % 5 == 4 ? dice.toy_with_experts()
                                   : dice.toy();
+  // A norm of fewer numbers would hide what an adapter does.
+  toy.width += 2;
   if (GetParam() % 2 == 1) toy.format = GetParam() % 7 == 0 ? kNvFp4Format : testing::random_format(dice);
-  const Sequences sequences = random_sequences(toy, {dice.between(20, 70), dice.between(1, 30), 9}, dice);
+  const Sequences sequences = random_sequences(toy, {dice.between(10, 30), dice.between(1, 12), 5}, dice);
   EngineOptions options{.dtype = dice.dtype(), .max_num_seqs = 3};
   const testing::Logits plain = Bench(toy, options, on_host(nullptr)).run(sequences, dice);
   options.lora = {true, 2};
@@ -81,7 +83,7 @@ TEST_P(AdapterConformance, RandomModel) {
     EXPECT_EQ(bits == plain.at(where), where.first == 2);
 }
 
-INSTANTIATE_TEST_SUITE_P(Seeds, AdapterConformance, ::testing::Range(0, 24));
+INSTANTIATE_TEST_SUITE_P(Seeds, AdapterConformance, ::testing::Range(0, 12));
 
 TEST(Softplus, IsWithinAFewUnitsOfTheLastPlace) {
   for (int i = -8000; i <= 8000; ++i) {

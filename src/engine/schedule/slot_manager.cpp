@@ -21,35 +21,39 @@ SlotManager::Slot* SlotManager::slot_of(const Sequence& sequence) {
 // Those that were there when the slot was claimed do not count, so a batch of requests fills it only once.
 bool SlotManager::passes(const Slot& slot, const Sequence& sequence) const {
   return !without_slot_.empty() && without_slot_.begin()->first < sequence.order() &&
-         sequence.id > slot.newest;
+         sequence.id > slot.newest && !slot.expected.contains(sequence.order());
 }
 
 bool SlotManager::admits(const Slot& slot, const Sequence& sequence) const {
-  if (slot.is_filling) return false;
-  if (slot.claimant == &sequence || without_slot_.empty()) return true;
-  return sequence.priority <= without_slot_.begin()->second->priority &&
-         (!passes(slot, sequence) || slot.passes < kMostPasses);
+  const bool is_outranked =
+      !without_slot_.empty() && without_slot_.begin()->second->priority < sequence.priority;
+  return !slot.is_filling && !is_outranked && (slot.passes < kMostPasses || !passes(slot, sequence));
 }
 
 bool SlotManager::lets_start(Sequence& sequence) {
   if (!sequence.adapter) return true;
   Slot* slot = slot_of(sequence);
   if (slot != nullptr && admits(*slot, sequence)) return true;
+  if (slot != nullptr) slot->expected.erase(sequence.order());
   (slot != nullptr ? slot->waiting : without_slot_).emplace(sequence.order(), &sequence);
   deal_slots();
   return false;
 }
 
+// A slot's own go first, or one that has just been filled would be dealt out again.
 void SlotManager::recall(std::vector<Sequence*>& sequences) {
-  if (!has_changed_) return;
-  deal_slots();
-  has_changed_ = false;
+  while (std::exchange(has_changed_, false)) {
+    recall_admitted(sequences);
+    deal_slots();
+  }
+}
+
+void SlotManager::recall_admitted(std::vector<Sequence*>& sequences) {
   for (Slot& slot : slots_) {
-    std::erase_if(slot.waiting, [&](const auto& entry) {
-      if (!admits(slot, *entry.second)) return false;
-      sequences.push_back(entry.second);
-      return true;
-    });
+    while (!slot.waiting.empty() && admits(slot, *slot.waiting.begin()->second)) {
+      slot.passes += passes(slot, *sequences.emplace_back(slot.waiting.begin()->second)) ? 1 : 0;
+      slot.expected.insert(slot.waiting.extract(slot.waiting.begin()));
+    }
   }
 }
 
@@ -58,10 +62,10 @@ void SlotManager::deal_slots() {
     const Sequence& first = *without_slot_.begin()->second;
     const auto is_taken = [&](const Slot& slot) {
       return slot.holders > 0 || slot.is_filling ||
-             (slot.claimant != nullptr && slot.claimant->priority <= first.priority);
+             (!slot.expected.empty() && slot.expected.begin()->second->priority <= first.priority);
     };
     const auto slot = std::ranges::min_element(slots_, {}, [&](const Slot& one) {
-      return std::tuple(is_taken(one), one.claimant != nullptr, one.last_use);
+      return std::tuple(is_taken(one), !one.expected.empty(), one.last_use);
     });
     if (is_taken(*slot)) return;
 
@@ -69,7 +73,7 @@ void SlotManager::deal_slots() {
     const auto index = static_cast<int>(slot - slots_.begin());
     *slot = {.adapter = first.adapter,
              .is_filling = true,
-             .claimant = &first,
+             .claimant = first.id,
              .newest = newest_,
              .last_use = ++uses_};
     by_adapter_.emplace(first.adapter.value_or(Digest{}), index);
@@ -94,9 +98,9 @@ std::optional<RequestId> SlotManager::answer(int slot, bool filled) {
   answered.is_filling = false;
   has_changed_ = true;
   if (filled) return std::nullopt;
-  const Sequence* claimant = answered.claimant;
+  const std::optional<RequestId> claimant = answered.claimant;
   empty(answered);
-  return claimant != nullptr ? std::optional(claimant->id) : std::nullopt;
+  return claimant;
 }
 
 void SlotManager::take_hit(Sequence& sequence, int /*hit*/) {
@@ -106,7 +110,7 @@ void SlotManager::take_hit(Sequence& sequence, int /*hit*/) {
   sequence.slot = static_cast<int>(slot - slots_.data());
   ++slot->holders;
   slot->passes += passes(*slot, sequence) ? 1 : 0;
-  if (slot->claimant == &sequence) slot->claimant = nullptr;
+  slot->expected.erase(sequence.order());
 }
 
 void SlotManager::attach(Sequence& sequence, Range /*positions*/, ScheduledStep& scheduled) {
@@ -120,7 +124,8 @@ void SlotManager::release(Sequence& sequence) {
   Slot* slot = slot_of(sequence);
   if (slot == nullptr) return;
   slot->waiting.erase(sequence.order());
-  if (slot->claimant == &sequence) slot->claimant = nullptr;
+  slot->expected.erase(sequence.order());
+  if (slot->claimant == sequence.id) slot->claimant.reset();
   if (std::exchange(sequence.slot, kNone) == kNone) return;
   --slot->holders;
   slot->last_use = ++uses_;

@@ -41,17 +41,19 @@ class SlotManager final : public CacheManager {
     std::optional<Digest> adapter;
     bool is_filling = false;
     int holders = 0;
-    // For whom it was filled, until that one starts. Only a higher priority can take it away.
-    const Sequence* claimant = nullptr;
-    RequestId newest = 0;  // the latest arrival when it was claimed
-    int passes = 0;        // later arrivals that have started ahead of a sequence without a slot
+    std::optional<RequestId> claimant;  // for whom it is being filled, unless that one has left
+    RequestId newest = 0;               // the latest arrival when it was claimed
+    int passes = 0;                     // later arrivals that have started ahead of a sequence without a slot
     uint64_t last_use = 0;
     Line waiting;
+    // Those that it has recalled, until they start. Only a higher priority can take it from them.
+    Line expected;
   };
 
   Slot* slot_of(const Sequence& sequence);
   bool passes(const Slot& slot, const Sequence& sequence) const;
   bool admits(const Slot& slot, const Sequence& sequence) const;
+  void recall_admitted(std::vector<Sequence*>& sequences);
   void deal_slots();
   void empty(Slot& slot);
 
