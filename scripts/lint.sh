@@ -15,6 +15,6 @@ fi
 
 .venv/bin/ruff check
 .venv/bin/ruff format --check
-.venv/bin/mypy python/tenon bench scripts
+.venv/bin/mypy python/tenon bench scripts examples
 shellcheck .ci/run scripts/*.sh src/backend/cuda/hopper/*.sh tests/fuzz/*.sh tests/kit/*.sh
 .venv/bin/python scripts/lint_cpp.py

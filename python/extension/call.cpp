@@ -103,9 +103,9 @@ PoolingRequest Call::read_pooling(WorkLease& lease) const {
 }
 
 PoolingRequest Call::read_pairs(WorkLease& lease) const {
-  std::optional<ScoreTemplate> own;
+  std::optional<PromptTemplate> own;
   if (const Field source = body_["own_template"])
-    own = ScoreTemplate{session_.compile_template(source.string())};
+    own = PromptTemplate{session_.compile_template(source.string())};
   const std::vector<ScoredText> queries = read_scored_texts(body_["data_1"]);
   return read_scoring_request(frontend_, body_, queries, read_scored_texts(body_["data_2"]), lease,
                               own ? &*own : nullptr);

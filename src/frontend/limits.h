@@ -15,7 +15,7 @@ constexpr size_t kMaxStopStrings = 64;
 constexpr size_t kMaxBadWords = 1024;
 constexpr size_t kMaxPhraseBytes = 1024;  // a stop string, a bad word, a salt, a role or an id
 constexpr size_t kMaxTemplateArguments = 256;
-// A score template is rendered with the query and its own arguments once for each document.
-constexpr size_t kMaxRepeatedBytes = size_t{64} << 20;
+// A template is rendered with its arguments, and with the query, once for each text that is pooled.
+constexpr size_t kMaxRepeatedBytes = size_t{16} << 20;
 
 }  // namespace tenon

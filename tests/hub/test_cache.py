@@ -157,7 +157,10 @@ def test_tenon_uses_what_huggingface_hub_downloaded(user, hub, script):
     hub.requests.clear()
     assert user.has_model(user.download(HF_HUB_OFFLINE=1))
     assert user.download() == user.snapshot
-    assert len(hub.requests) == 1
+    # transformers never asks for modules.json, so only the list of files can show that there is none.
+    assert len(hub.requests) == (2 if script == FILE_BY_FILE else 1)
+    hub.requests.clear()
+    assert user.download() == user.snapshot and len(hub.requests) == 1
     # The two agree on the name of the lock, and so exclude each other.
     user.download("--download-dir", "ours")
     locks = [

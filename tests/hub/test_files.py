@@ -168,7 +168,7 @@ def test_a_server_that_is_no_hub(user, hub, key, body):
     [
         ([], []),
         (["--load-format", "dummy"], ["model.safetensors"]),
-        (["--skip-tokenizer-init"], ["tokenizer.json", "tokenizer_config.json"]),
+        (["--skip-tokenizer-init"], ["tokenizer.json"]),
     ],
 )
 def test_serve_downloads_what_its_flags_need(user, hub, flags, left_out):
@@ -186,7 +186,7 @@ def test_serve_takes_the_tokenizer_from_another_model(user, hub):
 
     (words,) = user.cache.glob("models--acme--words/snapshots/*")
     assert set(user.contents(words)) == {"config.json", "tokenizer.json", "tokenizer_config.json"}
-    assert set(user.contents(user.snapshot)) == {"config.json", "generation_config.json", user.WEIGHTS}
+    assert set(user.contents(user.snapshot)) == set(user.files) - {"tokenizer.json"}
 
 
 def test_the_files_of_autogptq_are_fetched(user):

@@ -124,7 +124,8 @@ def test_serve_downloads_what_its_flags_need(user, flags, of_llama, of_whisper):
 
 def test_plan_takes_the_linked_configurations_and_no_weights(user):
     assert planned_layers(user) == planned_layers(user, HF_HUB_OFFLINE=1) == LINKED_LAYERS
-    assert cached(user, user.NAME) == cached(user, LLAMA) == cached(user, WHISPER) == CONFIGURATION
+    assert cached(user, user.NAME) == CONFIGURATION | {"tokenizer_config.json"}
+    assert cached(user, LLAMA) == cached(user, WHISPER) == CONFIGURATION
 
 
 @pytest.mark.parametrize("local", [False, True], ids=["by name", "from a folder"])

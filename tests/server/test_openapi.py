@@ -6,6 +6,7 @@ import jsonschema
 import openapi_spec_validator
 import pytest
 from support import speech
+from support.openapi import check_reply, fields_of, request_schema
 from support.paths import ROOT
 from support.server import serve
 
@@ -23,31 +24,6 @@ TOOL = {"type": "function", "function": {"name": "f", "parameters": {"const": {}
 @pytest.fixture(scope="module")
 def document(server):
     return server.get("/openapi.json")
-
-
-def fields_of(document, schema):
-    if "$ref" in schema:
-        return fields_of(document, document["components"]["schemas"][schema["$ref"].split("/")[-1]])
-    inherited = [fields_of(document, part) for part in schema.get("allOf", [])]
-    return set(schema["properties"]).union(*inherited)
-
-
-def request_schema(document, path):
-    (content,) = document["paths"][path]["post"]["requestBody"]["content"].values()
-    return content["schema"]
-
-
-def closed(schema):
-    """With no members allowed but those that it names."""
-    if not isinstance(schema, dict):
-        return schema
-    copy = {key: closed(value) for key, value in schema.items()}
-    return copy | {"additionalProperties": False} if "properties" in copy else copy
-
-
-def check_reply(document, path, method, reply):
-    schema = document["paths"][path][method]["responses"]["200"]["content"]["application/json"]["schema"]
-    jsonschema.Draft202012Validator(closed(schema | {"components": document["components"]})).validate(reply)
 
 
 def test_it_is_valid(document, server):
@@ -90,7 +66,7 @@ def test_it_has_each_field_that_the_server_reads(document):
     described = set().union(
         *(
             fields_of(document, request_schema(document, p))
-            for p in [*LEAST, "/v1/load_lora_adapter", speech.TRANSCRIPTIONS]
+            for p in [*LEAST, "/v1/load_lora_adapter", "/pooling", "/rerank", speech.TRANSCRIPTIONS]
         )
     )
     assert len(read) > 25 and read - described == set()

@@ -110,7 +110,7 @@ class PoolingMethods:
         **options: Any,
     ) -> list[ScoringRequestOutput]:
         """How well each document in `data_2` answers the query in `data_1`, or its own of as many queries."""
-        queries, documents = prompts_in(data_1), prompts_in(data_2)
+        queries, documents = ([_plain(text) for text in prompts_in(side)] for side in (data_1, data_2))
         if len(queries) != 1:
             one_each(queries, len(documents), "data_1")
         fields = fields_of(pooling_params, None) | _fields_in(options) | {"own_template": chat_template}

@@ -2,7 +2,9 @@
 
 #include <fmt/ranges.h>
 #include <algorithm>
+#include <array>
 #include <nlohmann/json.hpp>
+#include "frontend/document.h"
 #include "frontend/limits.h"
 #include "frontend/prompt/conversation.h"
 #include "frontend/prompt/media_parts.h"
@@ -24,23 +26,47 @@ bool read_activation(const Field& request, PoolingTask task, bool usual) {
   return request["use_activation"].get<bool>().value_or(older.get<bool>().value_or(usual));
 }
 
+// What a template is given besides the texts.
+constexpr std::array kTemplateFields{"add_generation_prompt", "continue_final_message",
+                                     "add_special_tokens",    "chat_template_kwargs",
+                                     "instruction",           "tools",
+                                     "reasoning_effort",      "mm_processor_kwargs",
+                                     "media_io_kwargs"};
+
+void check_repeats(const Field& request, size_t query_bytes, size_t count, const std::string& field) {
+  size_t bytes = query_bytes;
+  for (const char* name : kTemplateFields) bytes += request[name] ? request[name].dump().size() : 0;
+  if (count == 1 || bytes * count <= kMaxRepeatedBytes) return;
+  throw RequestError(field,
+                     "{} has {} items, and the template is given the same {} bytes with each, which is over "
+                     "the limit of {} in all. "
+                     "Send fewer at once",
+                     field, count, bytes, kMaxRepeatedBytes);
+}
+
 // The readers of conversations look in `messages`, so one that stands elsewhere gets a request of its own.
 Prompt read_other_conversation(const Frontend& frontend, const Field& request, const Field& messages,
-                               size_t copies, WorkLease& lease) {
-  Json alone = Json::object();
-  for (const char* name :
-       {"add_generation_prompt", "continue_final_message", "add_special_tokens", "chat_template_kwargs"}) {
-    if (!request[name]) continue;
-    if (copies * bytes_to_render(request[name].json()) > kMaxRepeatedBytes)
-      request[name].reject("is too large to be used for each of {} conversations", copies);
-    alone[name] = request[name].json();
+                               WorkLease& lease) {
+  lease.borrow(Document::bytes_to_parse(messages.dump()), messages.top_path());
+  Json alone{{"messages", messages.json()}};
+  for (const char* name : kTemplateFields) {
+    if (request[name]) alone[name] = request[name].json();
   }
-  lease.add(bytes_to_render(messages.json()), messages.top_path());
-  alone["messages"] = messages.json();
-  if (!remote_urls(frontend, Field(alone)).empty()) {
-    messages.reject("has media to fetch, which only a single conversation in messages may have");
+  try {
+    if (remote_urls(frontend, Field(alone)).empty())
+      return read_conversation(frontend, Field(alone), nullptr, lease);
+  } catch (const RequestError& error) {
+    if (error.field() != "messages") throw;
+    messages.reject("cannot be used: {}", error.what());
   }
-  return read_conversation(frontend, Field(alone), nullptr, lease);
+  messages.reject("has media to fetch, which only a single conversation in messages may have");
+}
+
+// Null if a text goes to the model as it is. One that is to get no special tokens is a whole prompt already.
+const PromptTemplate* template_for_texts(const PoolingSettings& settings, const InputReader& reader) {
+  const bool applies =
+      settings.prompt_template && embeds(settings.usual_task) && reader.adds_special_tokens();
+  return applies ? &*settings.prompt_template : nullptr;
 }
 
 std::string_view text_of(const Field& field) {
@@ -75,13 +101,15 @@ std::vector<TokenId> start_of(const InputReader& reader, const ScoredText& text,
   return ids;
 }
 
-std::vector<Prompt> prompts_apart(const InputReader& reader, const Pairs& pairs) {
+// `writer` is null unless the model has a template.
+std::vector<Prompt> prompts_apart(const InputReader& reader, PromptWriter* writer, const Pairs& pairs) {
   std::vector<Prompt> prompts;
-  for (const ScoredText& query : pairs.queries)
-    prompts.push_back(reader.from_text(start_of(reader, query, pairs.query_cap), query.field));
-  for (const ScoredText& document : pairs.documents) {
-    prompts.push_back(reader.from_text(start_of(reader, document, pairs.document_cap), document.field));
-  }
+  const auto add = [&](const ScoredText& text, size_t cap) {
+    prompts.push_back(writer != nullptr ? writer->make("", writer->start_of(text, cap), text.field)
+                                        : reader.from_text(start_of(reader, text, cap), text.field));
+  };
+  for (const ScoredText& query : pairs.queries) add(query, pairs.query_cap);
+  for (const ScoredText& document : pairs.documents) add(document, pairs.document_cap);
   return prompts;
 }
 
@@ -97,7 +125,7 @@ std::vector<Prompt> joined_prompts(const InputReader& reader, const Pairs& pairs
   return prompts;
 }
 
-std::vector<Prompt> written_prompts(PairPrompts& writer, const Pairs& pairs) {
+std::vector<Prompt> written_prompts(PromptWriter& writer, const Pairs& pairs) {
   std::vector<Prompt> prompts;
   std::string query;
   for (const ScoredText& document : pairs.documents) {
@@ -106,16 +134,6 @@ std::vector<Prompt> written_prompts(PairPrompts& writer, const Pairs& pairs) {
     prompts.push_back(writer.make(query, writer.start_of(document, pairs.document_cap), document.field));
   }
   return prompts;
-}
-
-void check_repeats(const Field& request, const Pairs& pairs) {
-  const Field arguments = request["chat_template_kwargs"];
-  const size_t bytes = (pairs.queries.size() == 1 ? pairs.queries.front().text.size() : 0) +
-                       request["instruction"].dump().size() + (arguments ? arguments.dump().size() : 0);
-  if (bytes * pairs.documents.size() <= kMaxRepeatedBytes) return;
-  pairs.queries.front().field.reject(
-      "and the template's arguments have {} bytes, and times {} documents that is over the limit of {}",
-      bytes, pairs.documents.size(), kMaxRepeatedBytes);
 }
 
 PoolingTask scoring_task(const PoolingSettings& settings) {
@@ -183,10 +201,17 @@ std::vector<Prompt> read_pooling_inputs(const Frontend& frontend, const Field& r
   const bool several =
       input.is_array() && (input.size() == 0 || !(input.item(0).is_number() || is_conversation(input)));
   const size_t count = several ? count_of(input) : 1;
+  check_repeats(request, 0, count, input.path());
+  const PromptTemplate* source = template_for_texts(frontend.pooling_for("model"), reader);
+  std::optional<PromptWriter> writer;
   const auto read_one = [&](const Field& one) {
     if (is_conversation(one))
-      return reader.fitted(read_other_conversation(frontend, request, one, count, lease), one);
+      return reader.fitted(read_other_conversation(frontend, request, one, lease), one);
     if (has_messages) one.reject_type("an array of messages");
+    if (one.is_string() && source != nullptr) {
+      return (writer ? *writer : writer.emplace(frontend, request, source, reader, lease))
+          .make("", one.text(), one);
+    }
     if (one.is_string()) return reader.from_text(reader.encode(one.text(), one), one);
     if (!one.is_array()) one.reject_type("a string or an array of token ids");
     lease.add(one.size() * sizeof(TokenId), "input");
@@ -209,7 +234,7 @@ std::vector<ScoredText> read_scored_texts(const Field& field) {
 PoolingRequest read_scoring_request(const Frontend& frontend, const Field& request,
                                     const std::vector<ScoredText>& queries,
                                     const std::vector<ScoredText>& documents, WorkLease& lease,
-                                    const ScoreTemplate* own_template) {
+                                    const PromptTemplate* own_template) {
   const PoolingSettings& settings = frontend.pooling_for("model");
   const PoolingTask task = scoring_task(settings);
   PoolingRequest result = read_pooling_fields(frontend, request, task);
@@ -221,9 +246,13 @@ PoolingRequest read_scoring_request(const Frontend& frontend, const Field& reque
   frontend.tokenizer_for(documents.front().field.top_path());
   const Pairs pairs{queries, documents, read_cap(request["max_tokens_per_query"]),
                     read_cap(request["max_tokens_per_doc"])};
-  const ScoreTemplate* source = own_template != nullptr   ? own_template
-                                : settings.score_template ? &*settings.score_template
-                                                          : nullptr;
+  if (embeds(task) && own_template != nullptr) {
+    throw RequestError("chat_template",
+                       "chat_template does not apply: this model scores by the cosine of two embeddings");
+  }
+  const InputReader reader(frontend, request, lease);
+  const PromptTemplate* source = embeds(task) ? template_for_texts(settings, reader) : own_template;
+  if (!embeds(task) && source == nullptr && settings.prompt_template) source = &*settings.prompt_template;
   for (const char* name : {"instruction", "chat_template_kwargs"}) {
     const Field field = request[name];
     if (source != nullptr || !field || field.equals("{}") || field.equals(R"("")")) continue;
@@ -231,19 +260,17 @@ PoolingRequest read_scoring_request(const Frontend& frontend, const Field& reque
         "needs a score template, and this model has none; a reranker takes one from --chat-template");
   }
 
-  const InputReader reader(frontend, request, lease);
+  std::optional<PromptWriter> writer;
+  if (source != nullptr || settings.concatenates_pairs) {
+    check_repeats(request, queries.size() == 1 ? queries.front().text.size() : 0, documents.size(),
+                  documents.front().field.top_path());
+    writer.emplace(frontend, request, source, reader, lease);
+  }
   if (embeds(task)) {
-    if (own_template != nullptr)
-      throw RequestError("chat_template",
-                         "chat_template does not apply: this model scores by the cosine of two embeddings");
     result.form.queries = queries.size();
-    result.generation.prompts = prompts_apart(reader, pairs);
-  } else if (source != nullptr || settings.concatenates_pairs) {
-    check_repeats(request, pairs);
-    PairPrompts writer(frontend, request, source, reader, lease);
-    result.generation.prompts = written_prompts(writer, pairs);
+    result.generation.prompts = prompts_apart(reader, writer ? &*writer : nullptr, pairs);
   } else {
-    result.generation.prompts = joined_prompts(reader, pairs);
+    result.generation.prompts = writer ? written_prompts(*writer, pairs) : joined_prompts(reader, pairs);
   }
   return result;
 }

@@ -3,8 +3,8 @@
 #include <optional>
 #include <vector>
 #include "frontend/generation_request.h"
-#include "frontend/pooling/pair_prompts.h"
 #include "frontend/pooling/pooled_form.h"
+#include "frontend/pooling/prompt_writer.h"
 
 namespace tenon {
 
@@ -38,6 +38,6 @@ std::vector<ScoredText> read_scored_texts(const Field& field);
 PoolingRequest read_scoring_request(const Frontend& frontend, const Field& request,
                                     const std::vector<ScoredText>& queries,
                                     const std::vector<ScoredText>& documents, WorkLease& lease,
-                                    const ScoreTemplate* own_template = nullptr);
+                                    const PromptTemplate* own_template = nullptr);
 
 }  // namespace tenon

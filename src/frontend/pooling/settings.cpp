@@ -13,10 +13,9 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// A chat template of the model's own is for pairs only if sentence-transformers saved it as that.
-std::optional<ScoreTemplate> saved_score_template(const fs::path& model_folder,
-                                                  const fs::path& tokenizer_folder,
-                                                  const std::optional<ChatTemplate>& chat_template) {
+// The model's chat template is for plain texts and pairs only if sentence-transformers saved it as that.
+std::optional<PromptTemplate> saved_template(const fs::path& model_folder, const fs::path& tokenizer_folder,
+                                             const std::optional<ChatTemplate>& chat_template) {
   const fs::path file = model_folder / "sentence_bert_config.json";
   if (!fs::exists(file)) return std::nullopt;
   const Config saved = Config::read_other(file);
@@ -30,7 +29,7 @@ std::optional<ScoreTemplate> saved_score_template(const fs::path& model_folder,
                      file.string());
   Json variables = arguments.json();
   variables.erase("chat_template");
-  return ScoreTemplate{*source, variables.dump(), false};
+  return PromptTemplate{*source, variables.dump(), false};
 }
 
 PoolingTask usual_task(const Pooling& model, const PoolerOptions& pooler) {
@@ -110,15 +109,16 @@ std::optional<PoolingSettings> load_pooling_settings(const std::optional<Pooling
       .logit_mean = pooler.logit_mean,
       .logit_sigma = pooler.logit_sigma};
   check(settings, pooler);
-  if (gives_embeddings || options.skip_tokenizer_init) return settings;
+  if (options.skip_tokenizer_init) return settings;
+  settings.prompt_template = !gives_embeddings && options.chat_template && chat_template
+                                 ? PromptTemplate{*chat_template}
+                                 : saved_template(model_folder, tokenizer_folder, chat_template);
+  if (gives_embeddings) return settings;
 
   const Config config = Config::read(model_folder, engine.hf_overrides, engine.linked_models);
   settings.concatenates_pairs =
       !config.flag("use_pad_token", config.flag("use_sep_token", label_tokens_of(config).empty()));
-  settings.score_template = options.chat_template && chat_template
-                                ? ScoreTemplate{*chat_template}
-                                : saved_score_template(model_folder, tokenizer_folder, chat_template);
-  if (!settings.score_template && config.flag("is_original_qwen3_reranker", false)) {
+  if (!settings.prompt_template && config.flag("is_original_qwen3_reranker", false)) {
     log::warning(
         "This reranker was trained on a prompt. Without --chat-template, queries and documents must hold it "
         "themselves");

@@ -9,8 +9,8 @@
 
 namespace tenon {
 
-// How a reranker that was trained on a prompt has its query and document written into one.
-struct ScoreTemplate {
+// How a model that was trained on a prompt has its texts written into one.
+struct PromptTemplate {
   ChatTemplate source;
   std::string variables = "{}";  // a JSON object, which a request's own are merged over
   bool adds_special_tokens = true;
@@ -29,8 +29,8 @@ struct PoolingSettings {
   std::optional<int> dimensions;
   double logit_mean = 0;
   double logit_sigma = 1;
-  std::optional<ScoreTemplate> score_template;
-  bool concatenates_pairs = false;  // as text, where there is no template
+  std::optional<PromptTemplate> prompt_template;  // for each text to embed, or for each pair to score
+  bool concatenates_pairs = false;                // as text, where there is no template
 };
 
 // Empty unless the model pools. `chat_template` is the front end's. Throws ModelError or UsageError.

@@ -16,17 +16,17 @@ struct ScoredText {
   std::string_view text;
 };
 
-// Writes queries and documents into the prompts of a decoder that reranks. Truncation shortens the two texts,
-// and never the prompt around them, whose last token is the one that is scored. It throws as InputReader
-// does.
-class PairPrompts {
+// Writes texts into the prompt that a decoder was trained on: a query and a document if it reranks, and only
+// a document, as the user's message, if it embeds. Truncation shortens the texts, and never the prompt around
+// them, whose last token is the one that is pooled. It throws as InputReader does.
+class PromptWriter {
  public:
   // With no `source`, the texts are only concatenated. The arguments must outlive it.
-  PairPrompts(const Frontend& frontend, const Field& request, const ScoreTemplate* source,
-              const InputReader& reader, WorkLease& lease);
-  ~PairPrompts();
-  PairPrompts(const PairPrompts&) = delete;
-  PairPrompts& operator=(const PairPrompts&) = delete;
+  PromptWriter(const Frontend& frontend, const Field& request, const PromptTemplate* source,
+               const InputReader& reader, WorkLease& lease);
+  ~PromptWriter();
+  PromptWriter(const PromptWriter&) = delete;
+  PromptWriter& operator=(const PromptWriter&) = delete;
 
   // The start of a text, in at most `tokens`.
   std::string start_of(const ScoredText& text, size_t tokens) const;
@@ -41,12 +41,12 @@ class PairPrompts {
   void place_instruction(const Field& instruction);
 
   const Frontend& frontend_;
-  const ScoreTemplate* const source_;
+  const PromptTemplate* const source_;
+  const bool writes_pairs_;
   const InputReader& reader_;
   WorkLease& lease_;
   std::unique_ptr<Json> variables_;
   std::optional<std::string> system_message_;
-  uint64_t bytes_of_arguments_ = 0;
 };
 
 }  // namespace tenon
