@@ -12,6 +12,7 @@ LINT_PACKAGES := $(call llvm_tool,clang-format) $(call llvm_tool,clang-tidy) she
 # The pytest suites that run again on each sanitizer build.
 SANITIZED_SUITES ?= tests/text tests/media tests/hub tests/cli tests/server \
   tests/lora/test_lora_routes.py tests/lora/test_adapter_as_model.py \
+  tests/pooling/test_embedding_routes.py tests/pooling/test_scoring_routes.py \
   tests/models/test_bad_models.py tests/models/test_phi3_ranks.py tests/models/test_media_ranks.py \
   tests/models/test_quantized_checkpoints.py::test_matrices_wider_than_one_read
 # Real weights take minutes under a sanitizer, and tiny models go through the same code.

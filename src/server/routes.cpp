@@ -162,8 +162,8 @@ Answer Routes::generate(const HttpRequest& request, ApiCall call) const {
 }
 
 Answer Routes::completions(const HttpRequest& request) const {
+  require_generation();
   ApiCall call = read_body(request, [&](const Field& body, WorkLease& lease) {
-    require_generation();
     ReplyOptions reply = read_reply_options(frontend_, request, body);
     return read_completion_call(frontend_, body, std::move(reply), lease);
   });
@@ -171,8 +171,8 @@ Answer Routes::completions(const HttpRequest& request) const {
 }
 
 Answer Routes::chat(const HttpRequest& request) const {
+  require_generation();
   ApiCall call = read_body(request, [&](const Field& body, WorkLease& lease) {
-    require_generation();
     const Downloads* downloads = fetch_media(request, body);
     ReplyOptions reply = read_reply_options(frontend_, request, body);
     return read_chat_call(frontend_, body, downloads, std::move(reply), lease);

@@ -206,7 +206,7 @@ def test_mistakes(embedder, fields, expected):
 
 def test_a_route_for_another_kind_of_model_names_the_way_out(embedder, classifier, decoder):
     assert "use /v1/embeddings" in embedder.refusal("/v1/completions", prompt="a")
-    assert "use /v1/embeddings" in decoder.refusal("/v1/chat/completions", messages=CHAT)
+    assert "use /v1/embeddings" in decoder.refusal("/v1/chat/completions", messages=CHAT, stream=True)
     assert "--convert classify" in embedder.refusal("/classify", input="a")
     assert "--convert embed" in classifier.refusal(EMBEDDINGS, input="a")
     assert "has 3 classes" in classifier.refusal("/rerank", query="a", documents=["b"])
@@ -296,3 +296,5 @@ def test_results_count_against_the_host_pool(embedder):
         assert len(server.post("/pooling", **body)["data"]) == 500
         response = server.http.post("/pooling", json=body | {"task": "token_embed"})
         assert response.status_code == 400 and "--host-pool-bytes" in response.text
+        # What truncation drops is not held.
+        assert server.post(EMBEDDINGS, input=["a," * 3000] * 100, truncate_prompt_tokens=4)

@@ -23,7 +23,7 @@ InputReader::InputReader(const Frontend& frontend, const Field& request, WorkLea
 
 std::vector<TokenId> InputReader::encode(std::string_view text, const Field& input, bool is_shielded) const {
   const std::string field = input.top_path();
-  return tokenize(frontend_.tokenizer_for(field), text, false, lease_, field, is_shielded);
+  return tokenize_briefly(frontend_.tokenizer_for(field), text, is_shielded, lease_, field);
 }
 
 Prompt InputReader::from_text(Ids text, const Field& input) const {
@@ -72,6 +72,7 @@ Prompt InputReader::fitted(Prompt prompt, const Field& input) const {
     prompt.ids = std::vector(kept.begin(), kept.end());
   }
   check_length(prompt.ids.size(), input, false);
+  lease_.add(prompt.ids.capacity() * sizeof(TokenId), input.top_path());
   return prompt;
 }
 

@@ -214,7 +214,7 @@ std::vector<Prompt> read_pooling_inputs(const Frontend& frontend, const Field& r
     }
     if (one.is_string()) return reader.from_text(reader.encode(one.text(), one), one);
     if (!one.is_array()) one.reject_type("a string or an array of token ids");
-    lease.add(one.size() * sizeof(TokenId), "input");
+
     return reader.fitted({.ids = one.as<std::vector<TokenId>>()}, one);
   };
   std::vector<Prompt> prompts;

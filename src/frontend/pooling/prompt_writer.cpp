@@ -106,8 +106,8 @@ Prompt PromptWriter::make(std::string_view query, std::string_view document, con
   if (reader_.truncates() && ids.size() > reader_.room_beside(0)) {
     const std::vector<TokenId> first = reader_.encode(shown(query), input, source_ != nullptr);
     const std::vector<TokenId> second = reader_.encode(shown(document), input, source_ != nullptr);
-    // Tokens may merge otherwise where the texts meet the prompt, so the first try can be a little too long.
     const size_t longest = reader_.room_beside(0);
+    // Tokens may merge otherwise where the texts meet the prompt, so the first try can be a little too long.
     for (size_t fixed = encode("", "", input).size(); ids.size() > longest;) {
       const auto [kept_first, kept_second] = reader_.cut_pair(first, second, reader_.room_beside(fixed));
       ids = encode(decode(kept_first), decode(kept_second), input);

@@ -16,12 +16,18 @@ constexpr uint64_t kTokenizingBytesPerByte = 72;
 }  // namespace
 
 std::vector<TokenId> tokenize(const Tokenizer& tokenizer, std::string_view text, bool add_special_tokens,
-                              WorkLease& lease, std::string_view field, bool is_shielded) {
+                              WorkLease& lease, std::string_view field) {
   lease.borrow(kTokenizingBytesPerByte * text.size(), field);
   // The text of messages is what render_conversation made of them.
-  std::vector<TokenId> ids = tokenizer.encode(text, add_special_tokens, is_shielded || field == "messages");
+  std::vector<TokenId> ids = tokenizer.encode(text, add_special_tokens, field == "messages");
   lease.add(ids.capacity() * sizeof(TokenId), field);
   return ids;
+}
+
+std::vector<TokenId> tokenize_briefly(const Tokenizer& tokenizer, std::string_view text, bool is_shielded,
+                                      WorkLease& lease, std::string_view field) {
+  lease.borrow(kTokenizingBytesPerByte * text.size(), field);
+  return tokenizer.encode(text, /*add_special_tokens=*/false, is_shielded);
 }
 
 void find_added_tokens(const Tokenizer& tokenizer, Prompt& prompt, WorkLease& lease) {

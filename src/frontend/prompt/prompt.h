@@ -22,7 +22,10 @@ struct Prompt {
 
 // Tokenizer::encode, with its memory counted.
 std::vector<TokenId> tokenize(const Tokenizer& tokenizer, std::string_view text, bool add_special_tokens,
-                              WorkLease& lease, std::string_view field, bool is_shielded = false);
+                              WorkLease& lease, std::string_view field);
+// The same with no special tokens, for ids that are gone before the lease is used for another text.
+std::vector<TokenId> tokenize_briefly(const Tokenizer& tokenizer, std::string_view text, bool is_shielded,
+                                      WorkLease& lease, std::string_view field);
 
 void find_added_tokens(const Tokenizer& tokenizer, Prompt& prompt, WorkLease& lease);
 
