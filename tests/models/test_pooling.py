@@ -1,4 +1,4 @@
-"""Models that pool agree with transformers and sentence-transformers, and give a text the same bits anywhere."""
+"""Models that pool agree with transformers and sentence-transformers, with the same bits in any batch."""
 
 import functools
 import json
