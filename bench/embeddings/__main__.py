@@ -41,7 +41,7 @@ def find_onnx(args: argparse.Namespace) -> str:
 def compare(args: argparse.Namespace) -> list[contest.Contest]:
     folder = arguments.find_model(args.model, args.build)
     base = Setup(str(folder), find_onnx(args), str(args.build.resolve()), "", args.threads)
-    texts = contest.passages(8 if args.quick else args.texts, *args.words, seed=2)
+    texts = contest.passages(8 if args.quick else args.texts, args.words[0], args.words[1], seed=2)
     queries = [[query] for query in contest.passages(3 if args.quick else QUERIES, 5, 12, seed=3)]
     contests = [
         contest.Contest(title, dtype, calls)

@@ -8,6 +8,7 @@
 #include <bit>
 #include <functional>
 #include "backend/adapter_slots.h"
+#include "backend/host/plain_rows.h"
 #include "backend/host/sizing.h"
 #include "base/error.h"
 
@@ -19,6 +20,19 @@ int rotary_position(const StepRow& row, const RopeSections& sections, int pair) 
   return row.position + (sections.empty() ? 0 : row.rope_shift.at(sections.axis_of(pair)));
 }
 
+// A table that no product reads is not packed, so that an entry's values lie together.
+std::vector<bool> tables_by_row(const Program& program) {
+  std::vector<bool> by_row(program.weights.size());
+  for (const Op& op : program.ops) {
+    if (const auto* embed = std::get_if<op::Embed>(&op))
+      by_row[embed->table] = !program.weights[embed->table].format.is_quantized();
+  }
+  for (const Op& op : program.ops) {
+    if (const auto* linear = std::get_if<op::Linear>(&op)) by_row[linear->weight] = false;
+  }
+  return by_row;
+}
+
 }  // namespace
 
 HostBackend::HostBackend(const Program& program, const RankLayout& layout, Communicator& communicator)
@@ -28,7 +42,8 @@ HostBackend::HostBackend(const Program& program, const RankLayout& layout, Commu
       memory_(layout.total_bytes()),
       arena_(memory_.data() + layout.weights_bytes),
       owners_(std::max({layout.bounds.tokens, layout.bounds.encoder.inputs, layout.bounds.encoder.hidden})),
-      slots_(layout.bounds.tokens) {}
+      slots_(layout.bounds.tokens),
+      is_by_row_(tables_by_row(program)) {}
 
 int HostBackend::live_rows(Rows kind) const {
   switch (kind) {
@@ -141,7 +156,9 @@ float* HostBackend::kept_hidden(size_t row) const {
 }
 
 void HostBackend::store_weight(WeightId weight, Range channels, const std::byte* rows) {
-  if (program_.weights[weight].kind == Weight::Kind::kMatrix) {
+  if (is_by_row_[weight]) {
+    host::store_rows(matrix(weight), channels, rows);
+  } else if (program_.weights[weight].kind == Weight::Kind::kMatrix) {
     pack(matrix(weight), channels, rows);
   } else {
     std::memcpy(vector(weight) + channels.begin, rows, sizeof(float) * channels.size());
@@ -230,7 +247,11 @@ void HostBackend::run(const op::Embed& op) {
       TENON_ASSERT(owner != op.entries.end());
       owners_[row] = static_cast<int>(owner - op.entries.begin());
       if (owners_[row] != rank) return;
-      unpack(matrix(op.table), key - owner->begin, out.row(row));
+      if (is_by_row_[op.table]) {
+        host::load_row(matrix(op.table), key - owner->begin, out.row(row));
+      } else {
+        unpack(matrix(op.table), key - owner->begin, out.row(row));
+      }
       if (adapted.slots != nullptr && adapted.changes(adapted.slots[row]))
         adapt_entry(adapted, adapted.slots[row], key - owner->begin, out.slice({row, row + 1}));
       const float factor =

@@ -101,7 +101,8 @@ class HostBackend : public Backend {
   Region memory_;
   std::byte* arena_;
   std::vector<int> owners_;
-  std::vector<int> slots_;  // of the current op's rows
+  std::vector<int> slots_;       // of the current op's rows
+  std::vector<bool> is_by_row_;  // for each weight
 
   // Where the replay stands.
   const Step* step_ = nullptr;

@@ -8,6 +8,7 @@
 #include <functional>
 #include "backend/activations.h"
 #include "backend/bf16_products.h"
+#include "backend/host/plain_rows.h"
 #include "backend/numeric.h"
 #include "backend/reference/delta_rule.h"
 #include "backend/reference/quantized.h"
@@ -216,25 +217,13 @@ class Query {
 void ReferenceBackend::pack(MatrixView matrix, Range channels, const std::byte* rows) {
   if (matrix.format.is_quantized()) {
     reference::pack_codes(matrix, channels, quantized_rows(matrix, rows));
-    return;
-  }
-  const size_t row_bytes = size_of(matrix.type) * matrix.inputs;
-  for (int channel = channels.begin; channel < channels.end; ++channel, rows += row_bytes) {
-    std::byte* row = matrix.data + matrix.panel_bytes() / kPanel * channel;
-    std::memcpy(row, rows, row_bytes);
-    if (!matrix.rounds_inputs()) continue;
-    for (uint16_t& weight : std::span(reinterpret_cast<uint16_t*>(row), matrix.inputs))
-      weight = numeric::flush_tiny(weight);
+  } else {
+    host::store_rows(matrix, channels, rows);
   }
 }
 
 void ReferenceBackend::unpack(MatrixView matrix, int channel, float* out) {
-  if (matrix.format.is_quantized()) {
-    reference::unpack_codes(matrix, channel, out);
-    return;
-  }
-  const std::byte* row = matrix.data + matrix.panel_bytes() / kPanel * channel;
-  for (int k = 0; k < matrix.inputs; ++k) out[k] = load_element(matrix.type, row, k);
+  (matrix.format.is_quantized() ? reference::unpack_codes : host::load_row)(matrix, channel, out);
 }
 
 void ReferenceBackend::norm(const NormOperands& operands) {

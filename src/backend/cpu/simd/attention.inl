@@ -336,6 +336,12 @@ class TaskWork {
     for (int i = 0; i < count_; ++i) {
       queries_[i] = head_of(operands, operands.qkv, task, i);
       start_total(operands, task, i, total(i));
+      prefetch_bytes<prefetch_to_read>(reinterpret_cast<const std::byte*>(queries_[i]),
+                                       sizeof(float) * head_size_);
+      outputs_[i] = head_of(operands, operands.out, task, i);
+      if (task.partials == nullptr)
+        prefetch_bytes<prefetch_to_write>(reinterpret_cast<const std::byte*>(outputs_[i]),
+                                          sizeof(float) * head_size_);
     }
   }
 
@@ -371,7 +377,7 @@ class TaskWork {
       return;
     }
     for (int i = 0; i < count_; ++i) {
-      finish_total(total(i), head_size_, head_of(operands_, operands_.out, task_, i));
+      finish_total(total(i), head_size_, outputs_[i]);
     }
   }
 
@@ -412,6 +418,7 @@ class TaskWork {
   QueryTile tile_;
   alignas(kCacheLine) float totals_[kMaxTaskQueries * kPartialStride];
   std::array<const float*, kMaxTaskQueries> queries_;
+  std::array<float*, kMaxTaskQueries> outputs_;
   const AttentionOperands& operands_;
   const AttentionTask& task_;
   int head_size_;

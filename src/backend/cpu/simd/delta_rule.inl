@@ -48,7 +48,7 @@ void convolve(const DeltaRuleOperands& operands, const StateRows& rows, int head
   }
   for (int row = 0; row < some.size() && head < 2 * shape.key_heads; ++row) {
     float* line = lines[row].data();
-    const float squares = sum_around<true>(line, size, hn::Zero(kFloats));
+    const float squares = sums_around<true, 1>(line, 0, size, {}).front();
     const Vector scale = splat(numeric::unit_scale(squares, head < shape.key_heads, size));
     for (int i = 0; i < size; i += kWidth) store(hn::Mul(load(line + i), scale), line + i);
   }

@@ -68,43 +68,70 @@ HWY_INLINE Vector activate(Activation activation, Vector x) {
   return x;
 }
 
-// The sum of x - mean over a row, or of its squares.
-template <bool kSquares>
-HWY_INLINE float sum_around(const float* row, int width, Vector mean) {
-  PanelRow sums = zero_row();
+// For each of kRows rows, the sum of x - mean, or of its squares. Their chains overlap.
+template <bool kSquares, size_t kRows>
+HWY_INLINE std::array<float, kRows> sums_around(const float* first_row, size_t stride, int width,
+                                                const std::array<float, kRows>& means) {
+  PanelRow sums[kRows];
+  for (PanelRow& sum : sums) sum = zero_row();
   for (int first = 0; first < width; first += kPanel) {
-#pragma GCC unroll 4
-    for (int part = 0; part < kPanelVectors; ++part) {
-      const int i = first + part * kWidth;
-      const Vector x = keep_first(width - i, hn::Sub(load(row + i), mean), hn::Zero(kFloats));
-      sums.parts[part] = kSquares ? hn::MulAdd(x, x, sums.parts[part]) : hn::Add(x, sums.parts[part]);
+#pragma GCC unroll 16
+    for (size_t index = 0; index < kRows * kPanelVectors; ++index) {
+      const size_t row = index / kPanelVectors;
+      const int i = first + static_cast<int>(index % kPanelVectors) * kWidth;
+      const Vector x = keep_first(width - i, hn::Sub(load(first_row + stride * row + i), splat(means[row])),
+                                  hn::Zero(kFloats));
+      Vector& sum = sums[row].parts[index % kPanelVectors];
+      sum = kSquares ? hn::MulAdd(x, x, sum) : hn::Add(x, sum);
     }
   }
-  return fold(sums);
+  std::array<float, kRows> totals;
+#pragma GCC unroll 4
+  for (size_t row = 0; row < kRows; ++row) totals[row] = fold(sums[row]);
+  return totals;
+}
+
+template <size_t kRows>
+void normalize_rows(RowsView in, const float* gain, const float* bias, float epsilon, RowsView out) {
+  std::array<float, kRows> means{};
+  if (bias != nullptr) means = sums_around<false>(in.data, in.stride, in.width, means);
+  for (float& mean : means) mean /= static_cast<float>(in.width);
+  const std::array squares = sums_around<true>(in.data, in.stride, in.width, means);
+  for (int row = 0; row < static_cast<int>(kRows); ++row) {
+    const Vector mean = splat(means[row]);
+    const Vector scale = splat(numeric::inverse_deviation(squares[row], in.width, epsilon));
+    for (int i = 0; i < in.width; i += kWidth) {
+      const Vector unit = hn::Mul(hn::Sub(load(in.row(row) + i), mean), scale);
+      store(
+          bias != nullptr ? hn::MulAdd(unit, load(gain + i), load(bias + i)) : hn::Mul(unit, load(gain + i)),
+          out.row(row) + i);
+    }
+  }
 }
 
 void normalize(const float* in, int width, const float* gain, const float* bias, float epsilon, float* out) {
-  Vector mean = hn::Zero(kFloats);
-  if (bias != nullptr) mean = splat(sum_around<false>(in, width, mean) / static_cast<float>(width));
-  const Vector scale = splat(numeric::inverse_deviation(sum_around<true>(in, width, mean), width, epsilon));
-  for (int i = 0; i < width; i += kWidth) {
-    const Vector unit = hn::Mul(hn::Sub(load(in + i), mean), scale);
-    store(bias != nullptr ? hn::MulAdd(unit, load(gain + i), load(bias + i)) : hn::Mul(unit, load(gain + i)),
-          out + i);
-  }
+  normalize_rows<1>({const_cast<float*>(in), 0, 1, width}, gain, bias, epsilon, {out, 0, 1, width});
 }
 
 void norm(const NormOperands& operands, Range rows) {
+  constexpr int kTogether = 4 / kPanelVectors;
   const auto& [in, gain, bias, epsilon, out, run, residual, scale] = operands;
-  for (int row = rows.begin; row < rows.end; ++row) {
-    float* y = out.row(row);
-    for (int first = 0; first < in.width; first += run)
-      normalize(in.row(row) + first, run, gain, bias, epsilon, y + first);
+  for (Range some{rows.begin, rows.begin}; some.end < rows.end;) {
+    some = Range{0, rows.end - some.end >= kTogether ? kTogether : 1} + some.end;
+    for (int first = 0; first < in.width; first += run) {
+      (some.size() == 1
+           ? normalize_rows<1>
+           : normalize_rows<kTogether>)({in.row(some.begin) + first, in.stride, some.size(), run}, gain, bias,
+                                        epsilon, out.slice(some).from_column(first));
+    }
     if (residual.data == nullptr && scale == 1) continue;
-    for (int i = 0; i < in.width; i += kWidth) {
-      const Vector sum =
-          residual.data != nullptr ? hn::Add(load(y + i), load(residual.row(row) + i)) : load(y + i);
-      store(hn::Mul(sum, splat(scale)), y + i);
+    for (int row = some.begin; row < some.end; ++row) {
+      float* y = out.row(row);
+      for (int i = 0; i < in.width; i += kWidth) {
+        const Vector sum =
+            residual.data != nullptr ? hn::Add(load(y + i), load(residual.row(row) + i)) : load(y + i);
+        store(hn::Mul(sum, splat(scale)), y + i);
+      }
     }
   }
 }
