@@ -11,6 +11,8 @@ namespace tenon::cpu {
 
 // A register tile has at most this many rows.
 constexpr int kTileRows = 6;
+// And a task of a product at most this many tiles, whose sums it may keep on its stack.
+constexpr int kMostBlockTiles = 48;
 
 // Some row tiles of a product, for the panels first_panel + i * panel_step that exist, i < panels.
 struct LinearTask {

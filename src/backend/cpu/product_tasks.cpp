@@ -7,17 +7,10 @@ namespace tenon::cpu {
 namespace {
 
 // A block of input rows is read once for each panel, so it should stay in the second-level cache. But every
-// block reads all the weights again, so there is a floor.
+// block reads all the weights again, so there is a floor, which is higher for many bytes of floats.
 constexpr size_t kRowBlockBytes = size_t{256} * 1024;
 constexpr int kLeastBlockTiles = 4;
-
-int tiles_in_block(const Kernels& kernels, const LinearOperands& operands) {
-  const size_t row_bytes =
-      operands.weight.format.has_integer_products()
-          ? sizeof(numeric::InputBlock) * ceil_div(operands.in.width, kQuantBlock)
-          : (operands.weight.rounds_inputs() ? kernels.rounded_bytes : sizeof(float)) * operands.in.width;
-  return std::max(kLeastBlockTiles, static_cast<int>(kRowBlockBytes / (row_bytes * kTileRows)));
-}
+constexpr int kLeastTilesOfLargeFloats = 22;
 
 // Weights this small reach every core from the shared cache, so each thread may as well keep rows of its own
 // from one op to the next, which then never cross between cores.
@@ -25,9 +18,15 @@ constexpr size_t kSmallWeightBytes = 4 * kMiB;
 constexpr int kLeastOwnTiles = 8;
 
 int blocks_of(const Kernels& kernels, const LinearOperands& operands, int tiles, int threads) {
-  const int blocks = ceil_div(tiles, tiles_in_block(kernels, operands));
-  const bool is_small =
-      operands.weight.panel_bytes() * (operands.weight.channels / kPanel) <= kSmallWeightBytes;
+  const MatrixView& weight = operands.weight;
+  const size_t row_bytes =
+      weight.format.has_integer_products()
+          ? sizeof(numeric::InputBlock) * ceil_div(operands.in.width, kQuantBlock)
+          : (weight.rounds_inputs() ? kernels.rounded_bytes : sizeof(float)) * operands.in.width;
+  const bool is_small = weight.panel_bytes() * (weight.channels / kPanel) <= kSmallWeightBytes;
+  const int least = is_small || weight.format.is_quantized() ? kLeastBlockTiles : kLeastTilesOfLargeFloats;
+  const int blocks = ceil_div(
+      tiles, std::clamp(static_cast<int>(kRowBlockBytes / (row_bytes * kTileRows)), least, kMostBlockTiles));
   return is_small && tiles >= kLeastOwnTiles * threads ? round_up(blocks, threads) : blocks;
 }
 

@@ -34,69 +34,89 @@ struct TaskPanels {
 
   HWY_INLINE TaskPanels(const LinearOperands& operands, const LinearTask& task, int tile_index,
                         size_t lone_ahead)
+      : TaskPanels(operands, task, tile_index, lone_ahead, operands.weight.panel_bytes()) {}
+
+  // For tiles that take `part_bytes` of each panel at a time.
+  HWY_INLINE TaskPanels(const LinearOperands& operands, const LinearTask& task, int tile_index,
+                        size_t lone_ahead, size_t part_bytes)
       : bytes(operands.weight.panel_bytes()),
         first(operands.weight.data + bytes * task.first_panel),
         step(bytes * task.panel_step),
         count(std::min(task.panels,
                        ceil_div(operands.weight.channels / kPanel - task.first_panel, task.panel_step))),
-        ahead(task.tiles.size() == 1 ? lone_ahead
-                                     : bytes + bytes / task.tiles.size() * (tile_index - task.tiles.begin)) {}
+        ahead(task.tiles.size() == 1
+                  ? lone_ahead
+                  : part_bytes + part_bytes / task.tiles.size() * (tile_index - task.tiles.begin)) {}
 
   // Past the last panel, it is computed again and dropped.
   HWY_INLINE const std::byte* at(int index) const { return first + step * std::min(index, count - 1); }
 };
 
+// Some of a product's inputs, counted in rows of a panel.
+struct DepthPart {
+  static constexpr size_t kStride = size_t{kMostPanels} * kPanel;
+
+  Range rows;
+  bool is_last = true;
+  float* sums = nullptr;  // one tile's, from the parts before
+};
+
 template <DType kType, Pairs kPairs, int kRows, int kPanels>
-void linear_tile(const LinearOperands& operands, const LinearTask& task, int tile_index, int first_row) {
+void linear_tile(const LinearOperands& operands, const LinearTask& task, int tile_index, int first_row,
+                 const DepthPart& part) {
   using Sums = Tile<kType, kRows, kPanels, kPairs>;
-  const TaskPanels panels(operands, task, tile_index, stream_ahead(kPanels));
+  const TaskPanels panels(operands, task, tile_index, stream_ahead(kPanels),
+                          kPanelRowBytes<kType> * part.rows.size());
   const size_t ahead_step = ceil_div<size_t>(kCacheLine, task.tiles.size());
 
   std::array<const float*, kRows> rows;
   const RowsView& in = kPairs == Pairs::kNone ? operands.in : operands.rounded;
-  for (int row = 0; row < kRows; ++row) rows[row] = in.row(first_row + row);
-  const int depth = ceil_div(operands.weight.inputs, kPairs == Pairs::kNone ? 1 : 2);
+  for (int row = 0; row < kRows; ++row) rows[row] = in.row(first_row + row) + part.rows.begin * Sums::kHalves;
 
   for (int first = 0; first < panels.count; first += kPanels) {
     typename Sums::Panels weights;
-    typename Sums::Panels ahead;
-    for (int i = 0; i < kPanels; ++i) {
-      weights[i] = panels.at(first + i);
-      ahead[i] = weights[i] + panels.ahead;
-    }
-    if constexpr (kPanels == 1)
+    for (int i = 0; i < kPanels; ++i)
+      weights[i] = panels.at(first + i) + kPanelRowBytes<kType> * part.rows.begin;
+    if (kPanels == 1 && part.is_last)
       prefetch_outputs(operands, {first_row, first_row + kRows}, task.first_panel + first * task.panel_step);
+    float* sums = part.sums + first * kPanel;
     Sums tile;
-    tile.clear();
-    tile.accumulate(rows, weights, depth, ahead, ahead_step);
-
-    constexpr size_t kStride = size_t{kPanels} * kPanel;
-    alignas(kCacheLine) float sums[kRows * kStride];
-    tile.save(sums, kStride);
-    for (int i = 0; i < std::min(kPanels, panels.count - first); ++i) {
-      finish(operands, sums + i * kPanel, kStride, {first_row, first_row + kRows},
+    if (part.rows.begin == 0) {
+      tile.clear();
+    } else {
+      tile.restore(sums, DepthPart::kStride);
+    }
+    tile.accumulate(rows, weights, part.rows.size(), weights, ahead_step, panels.ahead);
+    tile.save(sums, DepthPart::kStride);
+    for (int i = 0; part.is_last && i < std::min(kPanels, panels.count - first); ++i) {
+      finish(operands, sums + i * kPanel, DepthPart::kStride, {first_row, first_row + kRows},
              task.first_panel + (first + i) * task.panel_step);
     }
   }
 }
 
-using LinearTile = void (*)(const LinearOperands&, const LinearTask&, int tile_index, int first_row);
+template <typename... More>
+using TileOf = void (*)(const LinearOperands&, const LinearTask&, int tile_index, int first_row,
+                        const More&...);
+using LinearTile = TileOf<>;
 // By the number of rows, less one.
 using LinearTiles = std::array<LinearTile, kTileRows>;
 
-template <int kRows, LinearTile kFew, LinearTile kMany>
-void few_or_many(const LinearOperands& operands, const LinearTask& task, int tile_index, int first_row) {
-  (task.panels <= few_panels(kRows) ? kFew : kMany)(operands, task, tile_index, first_row);
+template <int kRows, auto kFew, auto kMany, typename... More>
+void few_or_many(const LinearOperands& operands, const LinearTask& task, int tile_index, int first_row,
+                 const More&... more) {
+  (task.panels <= few_panels(kRows) ? kFew : kMany)(operands, task, tile_index, first_row, more...);
 }
 
 template <DType kType, Pairs kPairs, int kRows>
-constexpr LinearTile kLinearTile = few_or_many<kRows, linear_tile<kType, kPairs, kRows, few_panels(kRows)>,
-                                               linear_tile<kType, kPairs, kRows, many_panels(kRows)>>;
+constexpr TileOf<DepthPart> kPlainTile =
+    few_or_many<kRows, linear_tile<kType, kPairs, kRows, few_panels(kRows)>,
+                linear_tile<kType, kPairs, kRows, many_panels(kRows)>, DepthPart>;
 
 template <DType kType, Pairs kPairs = Pairs::kNone>
-constexpr LinearTiles kLinearTiles{kLinearTile<kType, kPairs, 1>, kLinearTile<kType, kPairs, 2>,
-                                   kLinearTile<kType, kPairs, 3>, kLinearTile<kType, kPairs, 4>,
-                                   kLinearTile<kType, kPairs, 5>, kLinearTile<kType, kPairs, 6>};
+constexpr std::array kPlainTiles{kPlainTile<kType, kPairs, 1>, kPlainTile<kType, kPairs, 2>,
+                                 kPlainTile<kType, kPairs, 3>, kPlainTile<kType, kPairs, 4>,
+                                 kPlainTile<kType, kPairs, 5>, kPlainTile<kType, kPairs, 6>};
 
 void run_tiles(const LinearTiles& by_rows, const LinearOperands& operands, const LinearTask& task) {
   for (int tile = task.tiles.begin; tile < task.tiles.end; ++tile) {
@@ -133,11 +153,24 @@ void round_inputs(const LinearOperands& operands, Range rows) {
     round_row<kPairs>(operands.in.row(row), operands.in.width, operands.rounded.row(row));
 }
 
+// Several tiles take a deep panel in parts, so that the part in use and the one being fetched stay in the
+// second-level cache. Each sum is still one chain.
 template <Pairs kPairs>
 void linear(const LinearOperands& operands, const LinearTask& task) {
+  constexpr int kMostDepth = 512;
   const DType type = operands.weight.type;
-  run_tiles(type == DType::kF32   ? kLinearTiles<DType::kF32>
-            : type == DType::kF16 ? kLinearTiles<DType::kF16>
-                                  : kLinearTiles<DType::kF32, kPairs>,
-            operands, task);
+  const auto& by_rows = type == DType::kF32   ? kPlainTiles<DType::kF32>
+                        : type == DType::kF16 ? kPlainTiles<DType::kF16>
+                                              : kPlainTiles<DType::kF32, kPairs>;
+  const int depth = ceil_div(operands.weight.inputs, type == DType::kBF16 ? 2 : 1);
+  const int parts = task.tiles.size() > 1 ? ceil_div(depth, kMostDepth) : 1;
+  alignas(kCacheLine) float sums[kMostBlockTiles][kTileRows * DepthPart::kStride];
+  for (int part = 0; part < parts; ++part) {
+    for (int tile = task.tiles.begin; tile < task.tiles.end; ++tile) {
+      const Range rows = share_of(operands.out.rows, task.tile_count, tile);
+      by_rows[rows.size() - 1](
+          operands, task, tile, rows.begin,
+          {share_of(depth, parts, part), part + 1 == parts, sums[parts > 1 ? tile - task.tiles.begin : 0]});
+    }
+  }
 }

@@ -134,12 +134,13 @@ struct Tile {
   }
 
   // Adds rows[r][k] times row k of each panel, for `depth` values of k. For each cache line read from a
-  // panel it prefetches one address, starting at ahead[panel] and moving on by `ahead_step`.
+  // panel it prefetches one address, starting `fetched` bytes after ahead[panel] and moving on by
+  // `ahead_step`.
   HWY_INLINE void accumulate(const std::array<const float*, kRows>& rows, const Panels& panels, size_t depth,
-                             const Panels& ahead, size_t ahead_step) {
+                             const Panels& ahead, size_t ahead_step, size_t fetched = 0) {
     size_t k = 0;
     ahead_step /= kRowsInLine / kUnroll;
-    for (size_t fetched = 0; k + kUnroll <= depth; k += kUnroll, fetched += ahead_step) {
+    for (; k + kUnroll <= depth; k += kUnroll, fetched += ahead_step) {
 #pragma GCC unroll 8
       for (int panel = 0; panel < kPanels; ++panel) __builtin_prefetch(ahead[panel] + fetched);
 #pragma GCC unroll 4
