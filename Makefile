@@ -106,7 +106,7 @@ format: setup lint-tools
 	$(PYTHON) scripts/lint_cpp.py --reformat
 
 bench: configure
-	cmake --build --preset release --target tenon tenon_bench tenon_limits
+	cmake --build --preset release --target tenon _core tenon_bench tenon_limits
 	$(PYTHON) -m bench $(ARGS)
 
 bench-perplexity: configure

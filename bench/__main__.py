@@ -9,13 +9,14 @@ import sys
 from pathlib import Path
 
 from bench import arguments, large_model, peer_build, plot, speculation, tuning, vllm_cpu
+from bench.embeddings import command as embeddings
 from bench.peer import Peer
 from bench.programs import BenchError, progress
 from bench.report import Report, Row, Size, Speculation, Wait
 from bench.tenon import Tenon
 from bench.workloads import PEER_TYPES, PLAIN, TARGETS, WORKLOADS, Cost, Kind, Model, Subject
 
-ROW_NAMES = [*TARGETS, "launch", "stall", "speculation"]
+ROW_NAMES = [*TARGETS, "launch", "stall", "speculation", "embeddings"]
 ARRIVING_PROMPT = 2000
 
 
@@ -164,8 +165,7 @@ class Benchmark:
         report.limits = Cost(max(old.flops, new.flops), max(old.bytes, new.bytes))
 
 
-def main() -> int:
-    args = parse_arguments()
+def compare_generation(args: argparse.Namespace) -> int:
     try:
         benchmark = Benchmark(args)
         report = benchmark.report
@@ -181,6 +181,16 @@ def main() -> int:
         progress(f"error: {error}")
         return 2
     return 1 if args.check and not report.meets_targets else 0
+
+
+def main() -> int:
+    args = parse_arguments()
+    status = 0 if args.rows == ["embeddings"] else compare_generation(args)
+    if "embeddings" in args.rows:
+        shared = [f"--{name}={getattr(args, name)}" for name in ("threads", "build", "repeats")]
+        shared += [f"--{name}" for name in ("check", "quick") if getattr(args, name)]
+        status = max(status, embeddings.main(shared))
+    return status
 
 
 if __name__ == "__main__":
