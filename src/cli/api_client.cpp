@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "base/environment.h"
+#include "cli/api_replies.h"
 #include "hub/names.h"
 
 namespace tenon::cli {
@@ -19,80 +20,6 @@ std::string base_url(std::string url) {
   if (url.size() == host) throw UsageError("--url names no host");
   return url.find('/', host) == std::string::npos ? url + "/v1" : url;
 }
-
-// A proxy would look for the server on its own machine.
-bool is_this_machine(std::string_view url) {
-  url.remove_prefix(url.find("://") + 3);
-  const std::string_view host = url.substr(0, url.find_first_of(":/"));
-  return host == "localhost" || host == "127.0.0.1" || host == "0.0.0.0" || url.starts_with("[::1]");
-}
-
-// The string at a JSON pointer, or an empty one.
-std::string text_at(const Json& json, const char* path) {
-  const Json::json_pointer pointer(path);
-  return json.contains(pointer) && json[pointer].is_string() ? json[pointer].get<std::string>() : "";
-}
-
-// Null for text that is not JSON.
-Json json_or_null(std::string_view text) {
-  try {
-    return parse_json(text, "the reply");
-  } catch (const Error&) {
-    return nullptr;
-  }
-}
-
-// Servers differ in where they put it.
-std::string error_message(const Json& json) {
-  for (const char* path : {"/error/message", "/error", "/message", "/detail"}) {
-    if (const std::string message = text_at(json, path); !message.empty()) return hub::one_line(message);
-  }
-  return "no reason given";
-}
-
-// Reads server-sent events, however they are cut into pieces.
-class ReplyStream {
- public:
-  explicit ReplyStream(const ApiClient::TextSink& sink) : sink_(sink) {}
-
-  void take(std::string_view piece) {
-    for (size_t end = piece.find('\n'); end != std::string_view::npos; end = piece.find('\n')) {
-      line_ += piece.substr(0, end);
-      take_line(line_);
-      line_.clear();
-      piece.remove_prefix(end + 1);
-    }
-    line_ += piece;
-  }
-
-  std::string finish_reason() const {
-    if (!done_ && finish_reason_.empty()) throw Error("the server stopped before the end of its reply");
-    if (finish_reason_ == "abort" || finish_reason_ == "error")
-      throw Error("the server gave up on the reply");
-    return finish_reason_;
-  }
-
- private:
-  void take_line(std::string_view line) {
-    constexpr std::string_view kData = "data:";
-    if (!line.starts_with(kData)) return;
-    line.remove_prefix(kData.size());
-    if (line.starts_with(' ')) line.remove_prefix(1);
-    if (line.starts_with("[DONE]")) {
-      done_ = true;
-      return;
-    }
-    const Json chunk = parse_json(line, "a part of the server's reply");
-    if (chunk.contains("error")) throw Error("the server failed during its reply: {}", error_message(chunk));
-    sink_(text_at(chunk, "/choices/0/delta/content") + text_at(chunk, "/choices/0/text"));
-    if (finish_reason_.empty()) finish_reason_ = text_at(chunk, "/choices/0/finish_reason");
-  }
-
-  const ApiClient::TextSink& sink_;
-  std::string line_;
-  std::string finish_reason_;
-  bool done_ = false;
-};
 
 }  // namespace
 
@@ -130,10 +57,13 @@ std::string ApiClient::stream(std::string_view route, Json body, const TextSink&
   body["model"] = model();
   body["stream"] = true;
   if (options_.max_tokens) body["max_tokens"] = *options_.max_tokens;
-  ReplyStream reply(sink);
+  ChunkReader reply;
+  const auto show = [&](const Json& chunk) {
+    sink(text_at(chunk, "/choices/0/delta/content") + text_at(chunk, "/choices/0/text"));
+  };
   // A terminal can deliver bytes that are not UTF-8, as after a backspace over half a character.
   send(route, {.json_body = body.dump(-1, ' ', false, Json::error_handler_t::replace)},
-       [&](const hub::HttpResponse&, std::string_view piece) { reply.take(piece); });
+       [&](const hub::HttpResponse&, std::string_view piece) { reply.take(piece, show); });
   return reply.finish_reason();
 }
 

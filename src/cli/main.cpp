@@ -8,9 +8,11 @@
 #include "base/error.h"
 #include "cli/client_commands.h"
 #include "cli/collect_env.h"
+#include "cli/interrupted.h"
 #include "cli/plan_command.h"
 #include "cli/serve_command.h"
 #include "cli/terminal.h"
+#include "cli/tool_flags.h"
 #include "hub/adapters.h"
 #include "hub/hub.h"
 #include "hub/linked_models.h"
@@ -83,6 +85,8 @@ void add_commands(CLI::App& app, Arguments& arguments) {
     print(download_model(arguments.model, arguments.hub).string() + "\n");
   });
 
+  add_tool_commands(app);
+
   app.add_subcommand("collect-env", "Describe this build and machine, for a bug report")->callback([] {
     print(collect_env());
   });
@@ -90,7 +94,7 @@ void add_commands(CLI::App& app, Arguments& arguments) {
 
 // CLI11 can ignore underscores, but cannot take them for dashes.
 std::string with_dashes(std::string word) {
-  const auto name_end = std::find(word.begin(), word.end(), '=');
+  const auto name_end = std::ranges::find_if(word, [](char c) { return c == '=' || c == '.'; });
   if (word.starts_with("--") && std::find(word.begin(), name_end, ' ') == name_end) {
     std::replace(word.begin(), name_end, '_', '-');
   }
@@ -155,6 +159,9 @@ int main(int argc, char** argv) {
   } catch (const tenon::UsageError& error) {
     tenon::cli::print_failure(error.what());
     return 2;
+  } catch (const tenon::cli::Interrupted& stop) {
+    tenon::cli::print_failure(stop.what());
+    return 128 + stop.signal();
   } catch (const std::bad_alloc&) {
     tenon::cli::print_failure("out of memory");
   } catch (const std::exception& error) {

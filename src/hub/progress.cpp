@@ -24,10 +24,11 @@ size_t terminal_width() {
 
 }  // namespace
 
-Progress::Progress(std::string name, uint64_t size, bool enabled)
+Progress::Progress(std::string name, uint64_t size, bool enabled, Unit unit)
     : name_(std::move(name)),
       size_(size),
-      enabled_(enabled && size >= kSmallestShown),
+      unit_(unit),
+      enabled_(enabled && size >= (unit == Unit::kBytes ? kSmallestShown : 1)),
       terminal_(::isatty(STDERR_FILENO) == 1) {}
 
 Progress::~Progress() {
@@ -49,11 +50,15 @@ void Progress::update(uint64_t done) {
 
 std::string Progress::figures(uint64_t done, Clock::time_point now) const {
   const double seconds = std::max(std::chrono::duration<double>(now - started_).count(), 1e-3);
-  const auto speed = static_cast<uint64_t>(static_cast<double>(done - first_) / seconds);
-  std::string text = fmt::format("{:3}% of {}", done * 100 / size_, format_size(size_));
-  if (speed > 0) text += fmt::format(", {}/s", format_size(speed));
+  const double speed = static_cast<double>(done - first_) / seconds;
+  const bool in_bytes = unit_ == Unit::kBytes;
+  std::string text =
+      fmt::format("{:3}% of {}", done * 100 / size_, in_bytes ? format_size(size_) : std::to_string(size_));
+  if (speed > 0)
+    text += fmt::format(", {}/s",
+                        in_bytes ? format_size(static_cast<uint64_t>(speed)) : fmt::format("{:.1f}", speed));
   if (speed > 0 && done < size_) {
-    const uint64_t left = (size_ - done) / speed;
+    const auto left = static_cast<uint64_t>(static_cast<double>(size_ - done) / speed);
     text += fmt::format(", {}:{:02} left", left / 60, left % 60);
   }
   return text;

@@ -6,10 +6,13 @@
 
 namespace tenon::hub {
 
-// Shows one file's download on standard error: a bar on a terminal, and a log line now and then elsewhere.
+// Shows how far some work has come, on standard error: a bar on a terminal, and a log line now and then
+// elsewhere.
 class Progress {
  public:
-  Progress(std::string name, uint64_t size, bool enabled);
+  enum class Unit : uint8_t { kBytes, kItems };
+
+  Progress(std::string name, uint64_t size, bool enabled, Unit unit = Unit::kBytes);
   ~Progress();
   Progress(const Progress&) = delete;
   Progress& operator=(const Progress&) = delete;
@@ -24,10 +27,11 @@ class Progress {
 
   std::string name_;
   uint64_t size_;
+  Unit unit_;
   bool enabled_;
   bool terminal_;
   bool drawn_ = false;
-  uint64_t first_ = UINT64_MAX;  // bytes that were there before do not count towards the speed
+  uint64_t first_ = UINT64_MAX;  // what was there before does not count towards the speed
   Clock::time_point started_ = Clock::now();
   Clock::time_point shown_ = started_;
 };

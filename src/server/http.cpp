@@ -1,11 +1,10 @@
 #include "server/http.h"
 
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <cerrno>
 #include <vector>
 
+#include "base/descriptors.h"
 #include "base/log.h"
 #include "comm/job/job.h"
 #include "comm/job/launcher.h"
@@ -23,14 +22,6 @@ constexpr auto kLastWords = std::chrono::seconds(3);
 constexpr auto kAcceptRetry = std::chrono::milliseconds(25);
 // For the model's files, and for fetching media.
 constexpr size_t kOtherDescriptors = 192;
-
-// The usual soft limit of 1024 files is fewer than the streams that a server holds.
-size_t raise_descriptor_limit() {
-  rlimit files{};
-  getrlimit(RLIMIT_NOFILE, &files);
-  const rlimit raised{files.rlim_max, files.rlim_max};
-  return setrlimit(RLIMIT_NOFILE, &raised) == 0 ? raised.rlim_cur : files.rlim_cur;
-}
 
 size_t places_in(size_t descriptors) {
   return descriptors - std::min(net::kSpareConnections + kOtherDescriptors, descriptors * 3 / 4);

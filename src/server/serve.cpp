@@ -60,12 +60,7 @@ void wait_for_rest(const Engine& engine) {
 
 }  // namespace
 
-void serve(const ServerOptions& options, const std::function<ModelFolders()>& gather) {
-  // First, so that a busy port is reported before a long load, and so that it outlives the engine's wake-ups.
-  HttpServer server(options);
-  NetworkThread network(server);
-
-  ModelFolders found = gather();
+void with_routes(ModelFolders found, const ServerOptions& options, const RoutesUser& use) {
   const ServeOptions& served = found.options;
   std::vector<std::string>& names = found.options.frontend.served_model_names;
   if (names.empty()) names = {served.model};
@@ -73,13 +68,23 @@ void serve(const ServerOptions& options, const std::function<ModelFolders()>& ga
   keep_allocator_lean();
   const Routes routes(frontend, served.model, options);
   log_loaded(frontend);
-  std::optional<StatsLogger> stats;
-  if (options.log_stats) stats.emplace(frontend.metrics());
-
-  server.open(routes, frontend.pool(),
-              [&] { log::info("Serving {} at {} ({})", names.front(), server.url(), server.reach()); });
-  network.join();
+  use(frontend, routes);
   wait_for_rest(frontend.engine());
+}
+
+void serve(const ServerOptions& options, const std::function<ModelFolders()>& gather) {
+  // First, so that a busy port is reported before a long load, and so that it outlives the engine's wake-ups.
+  HttpServer server(options);
+  NetworkThread network(server);
+
+  with_routes(gather(), options, [&](const Frontend& frontend, const HttpHandler& routes) {
+    std::optional<StatsLogger> stats;
+    if (options.log_stats) stats.emplace(frontend.metrics());
+    server.open(routes, frontend.pool(), [&] {
+      log::info("Serving {} at {} ({})", frontend.model_name(), server.url(), server.reach());
+    });
+    network.join();
+  });
 }
 
 }  // namespace tenon

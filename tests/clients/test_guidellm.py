@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from support.command import output_of, tenon
 from support.metrics import scrape
 
 pytestmark = pytest.mark.slow
@@ -31,3 +32,28 @@ def test_short_benchmark_has_no_failed_request(run_client, real_server, tmp_path
     output, prompt = (metrics[f"{part}_token_count"]["successful"] for part in ["output", "prompt"])
     assert output["total_sum"] == gained["generation_tokens_total"] == REQUESTS * OUTPUT_TOKENS
     assert prompt["total_sum"] == gained["prompt_tokens_total"]
+
+
+def test_tenon_bench_serve_agrees_with_it(run_client, real_server, tmp_path):
+    """Needs a quiet machine. With one stream, neither client's pacing shapes the batches."""
+    requests, prompt, output = 12, 128, 64
+    options = {
+        "--backend": f"kind=openai_http,target={real_server.url},request_format=/v1/completions",
+        "--profile": "kind=concurrent,streams=1",
+        "--constraint": f"kind=max_requests,count={requests}",
+        "--data": f"kind=synthetic_text,prompt_tokens={prompt},output_tokens={output}",
+        "--output": f"kind=json,path={tmp_path / 'report.json'}",
+    }
+    run_client("guidellm", "run", *(word for pair in options.items() for word in pair), cwd=tmp_path)
+    theirs = json.loads((tmp_path / "report.json").read_text())["benchmarks"][0]["metrics"]
+    load = ["--num-prompts", requests, "--input-len", prompt, "--output-len", output, "--max-concurrency", 1]
+    saving = ["--percentile-metrics", "ttft,tpot,e2el", "--save-result", "--result-filename", tmp_path / "r"]
+    output_of(tenon("bench", "serve", "--base-url", real_server.url, "--temperature", 0, *load, *saving))
+    ours = json.loads((tmp_path / "r").read_text())
+
+    for our_name, their_name, scale in [
+        ("median_ttft_ms", "time_to_first_token_ms", 1),
+        ("median_tpot_ms", "inter_token_latency_ms", 1),
+        ("median_e2el_ms", "request_latency", 1000),
+    ]:
+        assert ours[our_name] == pytest.approx(theirs[their_name]["successful"]["median"] * scale, rel=0.05)
