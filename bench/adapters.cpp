@@ -80,7 +80,7 @@ void run(std::span<char*> arguments) {
   measure(plain, {8, 2, kStreams}, 0);
   measure(adapted, {8, 2, kStreams, adapters}, 0);
 
-  const Work decode{16, number("--generate", 32), kStreams};
+  const Work decode{32, number("--generate", 64), kStreams};
   const Work prefill{256, 0, 1};
   std::vector<std::tuple<const char*, Engine*, bool>> sides{
       {"plain", &plain, false}, {"unused", &adapted, false}, {"adapted", &adapted, true}};

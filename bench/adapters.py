@@ -22,7 +22,7 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", default=[DEFAULT_MODEL, "examples/llama-3.2-1b"])
     parser.add_argument("--weights", nargs="+", choices=["bf16", "int4"], default=["bf16", "int4"])
     parser.add_argument("--rounds", type=positive, default=9)
-    parser.add_argument("--generate", type=positive, default=32, help="tokens for each stream in a round")
+    parser.add_argument("--generate", type=positive, default=64, help="tokens for each stream in a round")
     parser.add_argument("--build", type=Path, default=Path("build"))
     args = parser.parse_args()
 

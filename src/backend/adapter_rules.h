@@ -7,10 +7,13 @@
 namespace tenon {
 
 // An adapter adds up . (down . input) to a layer's sums, where `down` and `up` are LoRA's A and scaled B.
-// Each is a product like any other in the model's dtype, and the result joins the sum before the bias.
+// Each is a product in the model's dtype, and the result joins the sum before the bias. `down` has too few
+// channels to keep a CPU busy, so there its pairs of inputs go to two chains in turn, whose sums are then
+// added.
 
 // Ranks are filled with zeros to a multiple of this.
 constexpr int kRankGroup = 8;
+constexpr int kMostAdapterRank = 512;
 
 // Which of the checkpoint's layers each channel of one product belongs to.
 struct AdapterParts {

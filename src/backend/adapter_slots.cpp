@@ -113,7 +113,9 @@ std::vector<AdaptableLayer> adaptable_layers(const Program& program, int op) {
     if (is_table(program, op)) {
       layers.push_back({name, tensor, channels, weight->inputs, true});
     } else {
-      const bool is_head = weight->role == Weight::Role::kVocabulary;
+      // A reranker computes only its labels' rows of the head.
+      const bool is_head = weight->role == Weight::Role::kVocabulary ||
+                           (op >= program.head_begin && weight->channels() < channels);
       layers.push_back(
           {is_head ? std::string(AdaptableLayer::kHead) : name, tensor, weight->inputs, channels});
     }

@@ -84,7 +84,7 @@ Entry entry_of(const FileTensor& tensor) {
 }
 
 [[noreturn]] void refuse_stray(const FileTensor& tensor, const Entry& entry) {
-  if (entry.kind == Entry::Kind::kCopy)
+  if (entry.kind == Entry::Kind::kCopy && !tensor.name.ends_with(".base_layer.weight"))
     throw ModelError("{} is not one of LoRA's two matrices, and Tenon would not apply it", tensor.place());
   if (entry.module.find(".experts") != std::string::npos)
     throw ModelError("{} adapts experts, which Tenon does not support", tensor.place());

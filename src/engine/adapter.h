@@ -18,7 +18,9 @@ struct AdapterCache {
   explicit AdapterCache(int most) : capacity(most) {}
 
   const int capacity;
-  std::mutex mutex;  // held while weights are read or used, which is what bounds their memory
+  // These bound the memory outside the cache. A load takes the second only to hand its weights in.
+  std::mutex loading;
+  std::mutex mutex;
   std::list<std::weak_ptr<const Adapter>> kept;
 };
 
@@ -39,6 +41,9 @@ class Adapter : public std::enable_shared_from_this<Adapter> {
  private:
   Adapter(AdapterFile file, std::shared_ptr<AdapterCache> cache)
       : file_(std::move(file)), cache_(std::move(cache)) {}
+
+  // Under the cache's mutex. Takes it off the list, and drops others' weights until there is room at the end.
+  void make_room() const;
 
   AdapterFile file_;
   std::shared_ptr<AdapterCache> cache_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/adapter_rules.h"
 #include "base/bytes.h"
 #include "base/error.h"
 #include "plan/media_rules.h"
@@ -91,6 +92,7 @@ void check_media(const EngineOptions& options, const Model& model) {
 
 void check_lora(const LoraOptions& lora) {
   constexpr int kMaxAdapters = 1 << 16;
+  static_assert(LoraOptions::kMostRank == kMostAdapterRank);
   if (!lora.enabled) return;
   check_range("--max-loras", lora.max_loras, 1, kMaxAdapters);
   check_range("--max-lora-rank", lora.max_lora_rank, 1, LoraOptions::kMostRank);

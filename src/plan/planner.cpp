@@ -102,15 +102,15 @@ std::string problem_with_types(const Bounds& bounds, const EngineOptions& option
       name_of(bounds.cache_type), name_of(bounds.weight_type));
 }
 
-// Beside those that are cached, one may be on its way to a slot. A job's first process also sends it
-// to itself.
+// Beside those that are cached, one may be loading, and one on its way to a slot. A job's first process also
+// sends that to itself.
 uint64_t adapter_host_bytes(std::span<const Program> programs, const EngineOptions& options, DType type) {
   if (!options.lora.enabled) return 0;
   std::map<std::string, AdaptableLayer> layers;
   for (const Program& program : programs) add_adaptable_layers(program, layers);
   uint64_t elements = 0;
   for (const auto& [name, layer] : layers) elements += layer.inputs + layer.outputs;
-  const int copies = options.lora.cached() + (options.hosts.size() > 1 ? 2 : 1);
+  const int copies = options.lora.cached() + (options.hosts.size() > 1 ? 3 : 2);
   return size_of(type) * elements * options.lora.max_lora_rank * copies;
 }
 

@@ -22,9 +22,9 @@ def test_slots_and_the_hosts_cache_are_counted(device):
         "max_loras": 3,
         "max_lora_rank": 32,
         "max_cpu_loras": 5,
-        "host_bytes": 6 * adapter_bytes,
+        "host_bytes": 7 * adapter_bytes,
     }
-    assert report["host_bytes"] >= plain["host_bytes"] + 6 * adapter_bytes
+    assert report["host_bytes"] >= plain["host_bytes"] + 7 * adapter_bytes
     assert "Adapters  1 slot of rank up to 16" in text_of(LLAMA, *FLAGS, *device)
 
 

@@ -116,7 +116,8 @@ def test_the_language_model_of_a_vision_model(family, tmp_path):
     reference.model = adapters.load(reference.model, adapter).get_base_model()
 
     def as_transformers_4_did(tensors):
-        return {n.replace("model.language_model.", "language_model.model."): t for n, t in tensors.items()}
+        prefix = "model." if family.startswith(("qwen3-vl", "qwen2.5-vl")) else "language_model.model."
+        return {name.replace("model.language_model.", prefix): tensor for name, tensor in tensors.items()}
 
     older = adapters.copy_with(adapter, tmp_path / "older", as_transformers_4_did, target_modules=None)
     side = {"llava": checkpoints.LLAVA_SIDE, "mllama": checkpoints.MLLAMA_TILE}.get(family, 64)
@@ -210,7 +211,7 @@ def test_a_draft_changes_no_bit(draft, tmp_path):
         expected = ask(server, [PROMPT], **fields)
     with serve(base, *FLAGS, *adapters.flags(tuned=adapter), *speculation) as server:
         assert ask(server, [PROMPT], **fields) == expected
-        assert scrape(server)["vllm:spec_decode_num_accepted_tokens_total"] > 0
+        assert scrape(server)["spec_decode_num_accepted_tokens_total"] > 0
 
 
 def test_an_adapter_trained_on_the_default_model(real_model, tmp_path):

@@ -88,7 +88,7 @@ void CpuBackend::prepare_inputs(const LinearOperands& operands) {
   }
 }
 
-// Rows that share an adapter read its `down` together, wherever they are in the step.
+// Rows that share an adapter read it together, wherever they are in the step.
 void CpuBackend::prepare_with_adapters(const LinearOperands& operands) {
   const int* slots = operands.adapters.slots;
   by_slot_.resize(operands.out.rows);
@@ -106,7 +106,7 @@ void CpuBackend::prepare_with_adapters(const LinearOperands& operands) {
       if (host::rounds_inputs({}, operands.adapters.type)) kernels_.round_inputs(operands, {row, row + 1});
       if (operands.weight.format.has_integer_products()) kernels_.quantize_inputs(operands, {row, row + 1});
     }
-    kernels_.adapt_down(operands, rows);
+    kernels_.adapt(operands, rows);
   });
 }
 
@@ -118,7 +118,6 @@ void CpuBackend::linear(const LinearOperands& operands) {
     LinearOperands some = operands.slice(share_of(operands.out.rows, parts, part));
     some.rounded = operands.rounded;
     if (is_adapted) {
-      some.adapt = kernels_.adapt_up;
       prepare_with_adapters(some);
     } else {
       prepare_inputs(some);

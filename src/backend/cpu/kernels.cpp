@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstring>
 #include <limits>
 #include <numeric>
@@ -65,8 +66,7 @@ constexpr Kernels kKernels{
     .linear = linear<kPairs>,
     .quantize_inputs = quantize_inputs,
     .quantized_linear = quantized_linear<kNativeDot>,
-    .adapt_down = adapt_down<kPairs>,
-    .adapt_up = adapt_up<kPairs>,
+    .adapt = adapt<kPairs>,
     .norm = norm,
     .elementwise = elementwise,
     .mix_experts = mix_experts,

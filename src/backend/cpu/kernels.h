@@ -53,10 +53,9 @@ struct Kernels {
   void (*quantize_inputs)(const LinearOperands&, Range rows) = nullptr;
   void (*quantized_linear)(const LinearOperands&, const LinearTask&) = nullptr;
 
-  // Adapters. The first fills AdapterOperands::low for up to a tile of rows that have the same slot or none,
-  // once their inputs are rounded. The second is for LinearOperands::adapt.
-  void (*adapt_down)(const LinearOperands&, std::span<const int> rows) = nullptr;
-  decltype(LinearOperands::adapt) adapt_up = nullptr;
+  // Fills AdapterOperands::deltas for up to a tile of rows that have the same slot or none, once their inputs
+  // are rounded.
+  void (*adapt)(const LinearOperands&, std::span<const int> rows) = nullptr;
 
   void (*norm)(const NormOperands&, Range rows) = nullptr;
   void (*elementwise)(const ElementwiseOperands&, Range rows) = nullptr;

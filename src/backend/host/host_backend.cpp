@@ -112,27 +112,25 @@ int HostBackend::slot_of(Rows kind, int row) const {
 AdapterOperands HostBackend::adapters(TensorId out) {
   if (!has_adapters_ || !layout_.adapts(op_index_)) return {};
   const Rows kind = program_.tensors[out].rows;
-  const int rank = layout_.bounds.adapter_rank;
   const auto [parts, offset] = layout_.adapted[op_index_];
-  AdapterOperands operands{
-      .memory = memory_.data() + layout_.slot_offset(0),
-      .slot_bytes = layout_.slot_bytes,
-      .op = op_index_,
-      .parts = parts,
-      .type = layout_.bounds.weight_type,
-      .low = {reinterpret_cast<float*>(arena_ + offset), static_cast<size_t>(host::low_floats(rank)),
-              std::min(host::kMostRoundedRows, layout_.bounds.rows(kind))}};
+  AdapterOperands operands{.memory = memory_.data() + layout_.slot_offset(0),
+                           .slot_bytes = layout_.slot_bytes,
+                           .op = op_index_,
+                           .parts = parts,
+                           .type = layout_.bounds.weight_type,
+                           .deltas = {reinterpret_cast<float*>(arena_ + offset), 0,
+                                      std::min(host::kMostRoundedRows, layout_.bounds.rows(kind))}};
   for (int row = 0; row < live_rows(kind); ++row) {
     slots_[row] = slot_of(kind, row);
-    if (operands.changes(slots_[row])) operands.slots = slots_.data();
+    if (operands.slots == nullptr && operands.changes(slots_[row])) operands.slots = slots_.data();
   }
-  return operands;
+  return operands.slots != nullptr ? operands : AdapterOperands{};
 }
 
 // The entry's row of `down` is what a product's `down` would give.
 void HostBackend::adapt_entry(const AdapterOperands& adapters, int slot, int entry, RowsView row) {
   const int rank = adapters.entry(slot).rank;
-  const RowsView low{adapters.low.data, 0, 1, rank};
+  const RowsView low{adapters.deltas.data, 0, 1, rank};
   unpack(adapters.down(slot, entry + 1, rank), entry, low.data);
   linear({.in = low,
           .weight = adapters.up(slot, row.width),
@@ -369,8 +367,10 @@ void HostBackend::run(const op::Linear& op) {
   operands.scale = op.scale;
   operands.residual = tensor(op.residual).from_column(op.residual_column);
   operands.adapters = adapters(op.out);
-  if (const RowsView low = operands.adapters.low; low.data != nullptr && !operands.weight.rounds_inputs())
-    operands.rounded.data = low.row(low.rows);
+  if (RowsView& deltas = operands.adapters.deltas; operands.adapters.slots != nullptr) {
+    deltas.stride = host::row_stride(operands.weight.channels);
+    if (!operands.weight.rounds_inputs()) operands.rounded.data = deltas.row(deltas.rows);
+  }
   if (is_encoding()) {
     for (RowsView* view : {&operands.in, &operands.residual, &operands.out}) {
       if (view->data != nullptr) *view = view->slice(band_);

@@ -78,7 +78,7 @@ struct AdapterOperands {
   int op = 0;
   AdapterParts parts;
   DType type = DType::kF32;
-  RowsView low;  // scratch, for what `down` gives
+  RowsView deltas;  // scratch, for what they add to each sum
 
   const AdapterEntry& entry(int slot) const {
     return reinterpret_cast<const AdapterEntry*>(memory + slot_bytes * slot)[op];
@@ -110,8 +110,6 @@ struct LinearOperands {
   const float* channel_scales = nullptr;
   RowsView rounded;  // scratch, for a weight or adapters that round their inputs
   AdapterOperands adapters;
-  // With adapters, the kernel that applies the channels' scales to one panel's sums, and adds their part.
-  void (*adapt)(const LinearOperands&, float* sums, size_t stride, Range rows, int panel) = nullptr;
 
   numeric::InputBlock* blocks_of(int row) const {
     return blocks + static_cast<size_t>(row) * ceil_div(in.width, kQuantBlock);

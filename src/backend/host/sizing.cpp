@@ -88,12 +88,13 @@ size_t scratch_bytes(const Program& program, const Op& op, const Bounds& bounds)
 
 size_t adapter_scratch_bytes(const Program& program, const Op& op, const Bounds& bounds) {
   const auto* linear = std::get_if<op::Linear>(&op);
-  if (linear == nullptr) return sizeof(float) * low_floats(bounds.adapter_rank);
+  if (linear == nullptr) return 2 * sizeof(float) * round_up(bounds.adapter_rank, kPanel);
   const TensorShape in = program.tensors[linear->in];
   const bool rounds_apart =
       rounds_inputs({}, bounds.weight_type) && program.weights[linear->weight].format.is_quantized();
   return sizeof(float) * std::min(kMostRoundedRows, bounds.rows(in.rows)) *
-         (low_floats(bounds.adapter_rank) + (rounds_apart ? row_stride(in.width) : 0));
+         (row_stride(program.weights[linear->weight].padded_channels()) +
+          (rounds_apart ? row_stride(in.width) : 0));
 }
 
 PageGeometry page_geometry(const CacheShape& shape, const Bounds& bounds) {

@@ -36,9 +36,9 @@ inline size_t channel_bytes(const WeightFormat& format, DType type, int inputs) 
 
 size_t weight_bytes(const Weight& weight, const Bounds& bounds);
 size_t scratch_bytes(const Program& program, const Op& op, const Bounds& bounds);
-// For each row, a header and then the parts of each rank side by side.
-constexpr int low_floats(int rank) { return round_up(AdapterParts::kMost * (1 + rank), kPanel); }
-// Of an op that adapters can change: those, and then its rounded inputs if it has no room for them itself.
+// Of an op that adapters can change: AdapterOperands::deltas, and then its rounded inputs if it has no room
+// for them itself.
+
 size_t adapter_scratch_bytes(const Program& program, const Op& op, const Bounds& bounds);
 
 PageGeometry page_geometry(const CacheShape& shape, const Bounds& bounds);

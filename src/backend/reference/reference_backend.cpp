@@ -73,7 +73,7 @@ class RowAdapter {
     up_ = adapters.up(slot, operands.weight.channels);
     const MatrixView down = adapters.down(slot, entry_.channels_before(), operands.in.width);
     for (int channel = 0; channel < entry_.channels_before(); ++channel)
-      low_.push_back(plain_dot(operands.in[row], down, channel));
+      low_.push_back(chain(operands.in[row], down, channel, 0) + chain(operands.in[row], down, channel, 1));
   }
 
   float add_to(float sum, int channel) const {
@@ -83,6 +83,20 @@ class RowAdapter {
   }
 
  private:
+  // With every other pair of inputs, from the pair `first` on.
+  static float chain(std::span<const float> x, const MatrixView& down, int channel, size_t first) {
+    const size_t element = size_of(down.type);
+    const std::byte* row = down.data + down.panel_bytes() / kPanel * channel;
+    std::vector<float> inputs;
+    std::vector<std::byte> weights;
+    for (size_t k = 0; k < x.size(); ++k) {
+      if (k / 2 % 2 != first) continue;
+      inputs.push_back(x[k]);
+      weights.insert(weights.end(), row + element * k, row + element * (k + 1));
+    }
+    return plain_dot(inputs, {weights.data(), down.type}, 0);
+  }
+
   AdapterParts parts_;
   AdapterEntry entry_;
   MatrixView up_;

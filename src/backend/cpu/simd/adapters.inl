@@ -1,81 +1,101 @@
-// LoRA's two products. `down` runs where a product's inputs are prepared, and `up` in its epilogue, whose
-// prefetches are then on their way during the next panel's arithmetic.
+// LoRA's two products. Decoding reads an adapter's weights for a row or two, so all that counts is how they
+// stream. A slot holds them in the order in which they are used, and prefetches run on from one op to the
+// next.
 
-// A row of AdapterOperands::low begins with this. Then each step of the chain has a word for each part, so
-// that one shuffle gives every lane of a panel its own part's input, whatever the parts of its channels are.
-struct LowHeader {
-  const std::byte* up = nullptr;
-  int rank = 0;
-  unsigned parts = 0;
-};
+constexpr size_t kAdapterAhead = 4096;
+constexpr int kDownChains = 2;
+// Adding it changes no bit, even of a zero.
+constexpr float kNothing = -0.0F;
 
-constexpr int kLowWords = AdapterParts::kMost;
-static_assert(sizeof(LowHeader) == sizeof(float) * kLowWords && sizeof(LowHeader) == 16);
+// What `down` gives for a row. Each step of the chain has a word for each part, so that one shuffle gives
+// every lane of a panel its own part's input, whatever the parts of its channels are.
+using LowRow = float[kMostAdapterRank][AdapterParts::kMost];
+static_assert(AdapterParts::kMost * sizeof(float) == 16);
 
 // How many inputs a word holds.
 template <Pairs kPairs>
 constexpr int kWordInputs = kPairs == Pairs::kNative ? 2 : 1;
+template <Pairs kPairs>
+constexpr int kGroupWords = kRankGroup / kWordInputs<kPairs>;
+
+// One panel of `down`, in the two chains of backend/adapter_rules.h.
+template <DType kType, Pairs kPairs, int kRows>
+HWY_INLINE void chain_down(const std::array<const float*, kRows>& inputs, const std::byte* panel, int width,
+                           float (&sums)[kRows][kPanel]) {
+  using Sums = Tile<kType, kRows, kDownChains, kPairs>;
+  constexpr int kPairWords = 2 / kWordInputs<kPairs>;
+  constexpr int kTurnWords = kDownChains * kPairWords;
+  const int words = kPairs == Pairs::kNone ? width : ceil_div(width, 2) * kPairWords;
+  Sums tile;
+  tile.clear();
+  const auto add = [&](size_t first, int word) HWY_ATTR __attribute__((always_inline)) {
+    const std::byte* line = panel + (first / Sums::kHalves + word / Sums::kHalves) * kPanelRowBytes<kType>;
+    if (word % Sums::kHalves == 0) __builtin_prefetch(line + kAdapterAhead);
+#pragma GCC unroll 4
+    for (int i = 0; i < kPanelVectors; ++i) {
+      const Vector factors = Sums::load_part(line, i, word % Sums::kHalves);
+#pragma GCC unroll 8
+      for (int row = 0; row < kRows; ++row) {
+        Vector& sum = tile.sums[row][word / kPairWords].parts[i];
+        sum = add_product<kPairs>(splat(inputs[row][first + word]), factors, sum,
+                                  (row * kDownChains + word / kPairWords) * kPanelVectors + i);
+      }
+    }
+  };
+  int first = 0;
+  for (; first + kTurnWords <= words; first += kTurnWords) {
+#pragma GCC unroll 4
+    for (int word = 0; word < kTurnWords; ++word) add(first, word);
+  }
+#pragma GCC unroll 4
+  for (int word = 0; word < kTurnWords - 1; ++word) {
+    if (first + word < words) add(first, word);
+  }
+#pragma GCC unroll 24
+  for (int i = 0; i < kRows * kPanelVectors; ++i) {
+    const PanelRow* chains = tile.sums[i / kPanelVectors];
+    store(hn::Add(chains[0].parts[i % kPanelVectors], chains[1].parts[i % kPanelVectors]),
+          sums[i / kPanelVectors] + i % kPanelVectors * kWidth);
+  }
+}
 
 template <DType kType, Pairs kPairs, int kRows>
-void down_tile(const LinearOperands& operands, const int* rows, const MatrixView& down, const int* parts,
-               int rank) {
-  constexpr int kGroupWords = kRankGroup / kWordInputs<kPairs>;
+HWY_INLINE void multiply_down(const LinearOperands& operands, const int* rows, LowRow* low) {
+  const int slot = operands.adapters.slots[rows[0]];
+  const AdapterEntry entry = operands.adapters.entry(slot);
+  const int channels = entry.channels_before();
+  const MatrixView down = operands.adapters.down(slot, channels, operands.in.width);
   const RowsView& in = kPairs == Pairs::kNone ? operands.in : operands.rounded;
   std::array<const float*, kRows> inputs;
-  for (int row = 0; row < kRows; ++row) inputs[row] = in.row(rows[row]);
+  for (int row = 0; row < kRows; ++row) {
+    inputs[row] = in.row(rows[row]);
+    std::fill_n(low[row][0], AdapterParts::kMost * entry.rank / kWordInputs<kPairs>, 0.0F);
+  }
 
-  for (int first = 0; first < down.channels; first += kPanel) {
-    const std::byte* panel = down.data + down.panel_bytes() * (first / kPanel);
-    Tile<kType, kRows, 1, kPairs> tile;
-    tile.clear();
-    tile.accumulate(inputs, {panel}, ceil_div(down.inputs, kPairs == Pairs::kNone ? 1 : 2),
-                    {panel + stream_ahead(2)}, kCacheLine);
+  for (int first = 0, part = -1; first < channels; first += kPanel) {
     alignas(kCacheLine) float sums[kRows][kPanel];
-    tile.save(sums[0], kPanel);
+    alignas(kCacheLine) float rounded[kRows][kPanel];
+    chain_down<kType, kPairs, kRows>(inputs, down.data + down.panel_bytes() * (first / kPanel), down.inputs,
+                                     sums);
+    if constexpr (kPairs != Pairs::kNone) {
+      for (int row = 0; row < kRows; ++row) round_row<kPairs>(sums[row], kPanel, rounded[row]);
+    }
 
-    for (int row = 0; row < kRows; ++row) {
-      alignas(kCacheLine) float rounded[kPanel];
-      if constexpr (kPairs != Pairs::kNone) round_row<kPairs>(sums[row], kPanel, rounded);
-      const float* words = kPairs == Pairs::kNone ? sums[row] : rounded;
-      for (int channel = first; channel < first + kPanel && parts[channel / rank] != kNone;
-           channel += kRankGroup, words += kGroupWords) {
-        float* to = operands.adapters.low.row(rows[row]) +
-                    kLowWords * (1 + channel % rank / kWordInputs<kPairs>)+parts[channel / rank];
-        for (int i = 0; i < kGroupWords; ++i) std::memcpy(to + kLowWords * i, words + i, sizeof(float));
+    for (int group = 0; group < std::min(kPanel, channels - first) / kRankGroup; ++group) {
+      const int word = (first + group * kRankGroup) % entry.rank / kWordInputs<kPairs>;
+      if (word == 0) part += 1 + std::countr_zero(entry.parts >> (part + 1));
+      for (int row = 0; row < kRows; ++row) {
+        const float* words = (kPairs == Pairs::kNone ? sums : rounded)[row] + group * kGroupWords<kPairs>;
+        for (int i = 0; i < kGroupWords<kPairs>; ++i)
+          std::memcpy(&low[row][word + i][part], words + i, sizeof(float));
       }
     }
   }
 }
 
-template <DType kType, Pairs kPairs = Pairs::kNone>
-constexpr std::array kDownTiles{down_tile<kType, kPairs, 1>, down_tile<kType, kPairs, 2>,
-                                down_tile<kType, kPairs, 3>, down_tile<kType, kPairs, 4>,
-                                down_tile<kType, kPairs, 5>, down_tile<kType, kPairs, 6>};
-
-template <Pairs kPairs>
-void adapt_down(const LinearOperands& operands, std::span<const int> rows) {
-  const AdapterOperands& adapters = operands.adapters;
-  const int slot = adapters.slots[rows.front()];
-  const AdapterEntry entry = slot != kNone ? adapters.entry(slot) : AdapterEntry{};
-  const LowHeader header{entry.rank > 0 ? adapters.up(slot, 0).data : nullptr, entry.rank, entry.parts};
-  for (const int row : rows) {
-    std::memcpy(adapters.low.row(row), &header, sizeof header);
-    std::fill_n(adapters.low.row(row) + kLowWords, kLowWords * entry.rank, 0.0F);
-  }
-  if (entry.rank == 0) return;
-
-  // The part of each run of channels.
-  std::array<int, AdapterParts::kMost + 1> parts;
-  parts.fill(kNone);
-  for (int part = 0, next = 0; part < AdapterParts::kMost; ++part) {
-    if (entry.has(part)) parts[next++] = part;
-  }
-  const auto& tiles = adapters.type == DType::kF32   ? kDownTiles<DType::kF32>
-                      : adapters.type == DType::kF16 ? kDownTiles<DType::kF16>
-                                                     : kDownTiles<DType::kF32, kPairs>;
-  tiles[rows.size() - 1](operands, rows.data(),
-                         adapters.down(slot, entry.channels_before(), operands.in.width), parts.data(),
-                         entry.rank);
+// A bit for each part that has channels in a panel.
+unsigned parts_in(const AdapterParts& parts, int first_channel) {
+  return (2U << parts.of(first_channel + kPanel - 1)) - (1U << parts.of(first_channel));
 }
 
 // For each of a vector's channels, the bytes of its part's word.
@@ -91,58 +111,82 @@ HWY_INLINE auto part_bytes(const AdapterParts& parts, int first_channel) {
   return bytes;
 }
 
-template <DType kType, Pairs kPairs>
-void add_up(const LinearOperands& operands, float* sums, size_t stride, Range rows, int panel) {
-  using Sum = Tile<kType, 1, 1, kPairs>;
-  constexpr int kRowInputs = kPairs == Pairs::kNone ? 1 : 2;
-  constexpr size_t kGroupBytes = kPanelRowBytes<kType> * kRankGroup / kRowInputs;
-  const AdapterParts& parts = operands.adapters.parts;
-  const unsigned in_panel = (2U << parts.of(panel * kPanel + kPanel - 1)) - (1U << parts.of(panel * kPanel));
-  hn::Vec<decltype(kInts)> bytes[kPanelVectors];
-  for (int i = 0; i < kPanelVectors; ++i) bytes[i] = part_bytes(parts, panel * kPanel + i * kWidth);
+template <DType kType, Pairs kPairs, int kRows>
+HWY_INLINE void multiply_up(const LinearOperands& operands, const int* rows, const LowRow* low) {
+  using Sums = Tile<kType, kRows, 1, kPairs>;
+  const AdapterOperands adapters = operands.adapters;
+  const int slot = adapters.slots[rows[0]];
+  const AdapterEntry entry = adapters.entry(slot);
+  const MatrixView up = adapters.up(slot, operands.weight.channels);
+  constexpr size_t kGroupBytes = kPanelRowBytes<kType> * kGroupWords<kPairs> / Sums::kHalves;
+  const size_t groups = entry.rank / kRankGroup;
+  const size_t panel_bytes = kGroupBytes * groups;
+  const bool has_all_parts = entry.parts + 1 == 1U << adapters.parts.count;
+  std::array<float*, kRows> deltas;
+  for (int row = 0; row < kRows; ++row) deltas[row] = adapters.deltas.row(rows[row]);
 
-  for (int row = rows.begin; row < rows.end; ++row, sums += stride) {
-    const float* low = operands.adapters.low.row(row);
-    LowHeader header;
-    std::memcpy(static_cast<void*>(&header), low, sizeof header);
-    if ((header.parts & in_panel) == 0) continue;
-    const size_t panel_bytes = kGroupBytes * (header.rank / kRankGroup);
-    const std::byte* weights = header.up + panel_bytes * panel;
-    PanelRow total = zero_row();
-    for (const std::byte* end = weights + panel_bytes; weights < end; weights += kGroupBytes) {
+  for (int first = 0; first < up.channels; first += kPanel) {
+    if (!has_all_parts && (entry.parts & parts_in(adapters.parts, first)) == 0) {
+      for (float* row : deltas) std::fill_n(row + first, kPanel, kNothing);
+      continue;
+    }
+    hn::Vec<decltype(kInts)> bytes[kPanelVectors];
+    for (int i = 0; i < kPanelVectors; ++i) bytes[i] = part_bytes(adapters.parts, first + i * kWidth);
+    const std::byte* weights = up.data + panel_bytes * (first / kPanel);
+    Sums tile;
+    tile.clear();
+    for (size_t group = 0; group < groups; ++group, weights += kGroupBytes) {
 #pragma GCC unroll 8
-      for (size_t line = 0; line < kGroupBytes; line += kCacheLine)
-        __builtin_prefetch(weights + panel_bytes + line);
-#pragma GCC unroll 8
-      for (int step = 0; step < kRankGroup / kWordInputs<kPairs>; ++step) {
-        low += kLowWords;
-        const auto words = hn::BitCast(kInts, hn::LoadDup128(kFloats, low));
+      for (int word = 0; word < kGroupWords<kPairs>; ++word) {
+        const std::byte* line = weights + word / Sums::kHalves * kPanelRowBytes<kType>;
+        if (word % Sums::kHalves == 0) __builtin_prefetch(line + kAdapterAhead);
 #pragma GCC unroll 4
         for (int i = 0; i < kPanelVectors; ++i) {
-          total.parts[i] = add_product<kPairs>(
-              hn::BitCast(kFloats, hn::TableLookupBytes(words, bytes[i])),
-              Sum::load_part(weights + step / Sum::kHalves * kPanelRowBytes<kType>, i, step % Sum::kHalves),
-              total.parts[i], i);
+          const Vector factors = Sums::load_part(line, i, word % Sums::kHalves);
+#pragma GCC unroll 8
+          for (int row = 0; row < kRows; ++row) {
+            const auto words =
+                hn::BitCast(kInts, hn::LoadDup128(kFloats, low[row][group * kGroupWords<kPairs> + word]));
+            Vector& sum = tile.sums[row][0].parts[i];
+            sum = add_product<kPairs>(hn::BitCast(kFloats, hn::TableLookupBytes(words, bytes[i])), factors,
+                                      sum, row * kPanelVectors + i);
+          }
         }
       }
     }
-    for (int i = 0; i < kPanelVectors; ++i)
-      store(hn::Add(load(sums + i * kWidth), total.parts[i]), sums + i * kWidth);
+#pragma GCC unroll 24
+    for (int i = 0; i < kRows * kPanelVectors; ++i) {
+      float* to = deltas[i / kPanelVectors] + first + i % kPanelVectors * kWidth;
+      store(tile.sums[i / kPanelVectors][0].parts[i % kPanelVectors], to);
+    }
   }
 }
 
+template <DType kType, Pairs kPairs, int kRows>
+void adapt_tile(const LinearOperands& operands, const int* rows) {
+  alignas(kCacheLine) LowRow low[kRows];
+  multiply_down<kType, kPairs, kRows>(operands, rows, low);
+  multiply_up<kType, kPairs, kRows>(operands, rows, low);
+}
+
+constexpr size_t kAdaptRows = std::min(kTileRows, panels_that_fit(kDownChains));
+
+// By the number of rows, less one.
+template <DType kType, Pairs kPairs = Pairs::kNone>
+constexpr auto kAdaptTiles = []<size_t... kIndex>(std::index_sequence<kIndex...>) {
+  return std::array{adapt_tile<kType, kPairs, kIndex + 1>...};
+}(std::make_index_sequence<kAdaptRows>());
+
 template <Pairs kPairs>
-void adapt_up(const LinearOperands& operands, float* sums, size_t stride, Range rows, int panel) {
-  for (int row = 0; operands.channel_scales != nullptr && row < rows.size(); ++row) {
-    float* own = sums + stride * row;
-    for (int i = 0; i < kPanel; i += kWidth)
-      store(hn::Mul(load(own + i), load(operands.channel_scales + panel * kPanel + i)), own + i);
+void adapt(const LinearOperands& operands, std::span<const int> rows) {
+  const AdapterOperands& adapters = operands.adapters;
+  if (!adapters.changes(adapters.slots[rows.front()])) {
+    for (const int row : rows) std::fill_n(adapters.deltas.row(row), operands.weight.channels, kNothing);
+    return;
   }
-  const DType type = operands.adapters.type;
-  if (type == DType::kBF16) {
-    add_up<DType::kF32, kPairs>(operands, sums, stride, rows, panel);
-  } else {
-    (type == DType::kF32 ? add_up<DType::kF32, Pairs::kNone>
-                         : add_up<DType::kF16, Pairs::kNone>)(operands, sums, stride, rows, panel);
-  }
+  const auto& tiles = adapters.type == DType::kF32   ? kAdaptTiles<DType::kF32>
+                      : adapters.type == DType::kF16 ? kAdaptTiles<DType::kF16>
+                                                     : kAdaptTiles<DType::kF32, kPairs>;
+  for (size_t first = 0; first < rows.size(); first += kAdaptRows)
+    tiles[std::min(kAdaptRows, rows.size() - first) - 1](operands, &rows[first]);
 }
