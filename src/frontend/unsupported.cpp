@@ -7,12 +7,6 @@
 namespace tenon {
 namespace {
 
-struct Unsupported {
-  std::string_view name;
-  // Values that ask for nothing, as JSON. Many clients send them unprompted. Null always passes.
-  std::array<std::string_view, 2> neutral;
-};
-
 constexpr auto kUnsupported = std::to_array<Unsupported>({
     // Other ways to decode.
     {"best_of", {"1"}},
@@ -61,8 +55,12 @@ constexpr auto kUnsupportedInPooling = std::to_array<Unsupported>({
 
 void refuse_unsupported_fields(const Field& request, Task task) {
   using List = std::span<const Unsupported>;
-  for (const auto& [name, neutral] : task == Task::kPool ? List(kUnsupportedInPooling) : List(kUnsupported)) {
-    const Field field = request[name];
+  refuse_fields(request, task == Task::kPool ? List(kUnsupportedInPooling) : List(kUnsupported));
+}
+
+void refuse_fields(const Field& object, std::span<const Unsupported> fields) {
+  for (const auto& [name, neutral] : fields) {
+    const Field field = object[name];
     const auto holds = [&](std::string_view value) { return !value.empty() && field.equals(value); };
     if (!field || std::ranges::any_of(neutral, holds)) continue;
     if (neutral[0].empty()) field.reject("is not supported: leave it out");

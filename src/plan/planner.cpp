@@ -12,6 +12,7 @@
 #include "plan/budget.h"
 #include "plan/processes.h"
 #include "plan/rank_layout.h"
+#include "plan/response_store.h"
 #include "plan/speculation.h"
 #include "plan/weight_formats.h"
 
@@ -232,7 +233,9 @@ Attempt Planner::without_cache(int length, int pass_rows) const {
                           model_->quantization == Quantization::kGptq ||
                           std::ranges::any_of(model_->stacked_tensors, &StackedTensor::transposed);
   const uint64_t loading_bytes = transposes ? own_threads * ColumnCache::kBytesPerThread : 0;
-  attempt.host_bytes += std::max(options_.host_pool_bytes, loading_bytes) + options_.tls_bytes +
+  const uint64_t store_bytes =
+      model_->task == Task::kGenerate ? response_store_bytes(options_.host_pool_bytes) : 0;
+  attempt.host_bytes += std::max(options_.host_pool_bytes + store_bytes, loading_bytes) + options_.tls_bytes +
                         (attempt.media ? attempt.media->host_bytes : 0) + kProcessBytes +
                         kMiB * std::max(0, own_threads - kThreadsInProcessBytes);
   return attempt;

@@ -15,16 +15,19 @@ ApiKeys::ApiKeys(const std::vector<std::string>& keys) {
   }
 }
 
-bool ApiKeys::admit(std::string_view authorization) const {
-  if (digests_.empty()) return true;
+std::optional<size_t> ApiKeys::identify(std::string_view authorization, std::string_view x_api_key) const {
+  if (digests_.empty()) return 0;
   constexpr std::string_view kScheme = "Bearer ";
   const std::string scheme(authorization.substr(0, kScheme.size()));
-  if (strcasecmp(scheme.c_str(), kScheme.begin()) != 0) return false;
-  const Digest offered = digest_of({authorization.substr(kScheme.size())});
-  bool known = false;
-  for (const Digest& digest : digests_)
-    known |= CRYPTO_memcmp(digest.data(), offered.data(), digest.size()) == 0;
-  return known;
+  const bool is_bearer = strcasecmp(scheme.c_str(), kScheme.begin()) == 0;
+  std::optional<size_t> found;
+  for (const std::string_view key : {x_api_key, is_bearer ? authorization.substr(kScheme.size()) : ""}) {
+    const Digest offered = digest_of({key});
+    for (size_t i = 0; i < digests_.size(); ++i) {
+      if (CRYPTO_memcmp(digests_[i].data(), offered.data(), offered.size()) == 0) found = i;
+    }
+  }
+  return found;
 }
 
 }  // namespace tenon

@@ -4,6 +4,7 @@
 #include <string_view>
 #include <vector>
 
+#include <optional>
 #include "base/digest.h"
 
 namespace tenon {
@@ -14,8 +15,8 @@ class ApiKeys {
   // Throws UsageError.
   explicit ApiKeys(const std::vector<std::string>& keys);
 
-  // Whether this Authorization header will do. Without keys, any will.
-  bool admit(std::string_view authorization) const;
+  // Which of the keys a request has in one of these two headers. Without keys, every request has number 0.
+  std::optional<size_t> identify(std::string_view authorization, std::string_view x_api_key) const;
 
  private:
   std::vector<Digest> digests_;

@@ -1,4 +1,5 @@
 // /v1/chat/completions: what it reads beyond the shared fields, and the shape of its choices.
+#include "server/chat.h"
 #include "frontend/prompt/conversation.h"
 #include "frontend/token_text.h"
 #include "frontend/tool_choice.h"
@@ -99,8 +100,8 @@ std::optional<int> read_logprobs(const Field& request) {
 
 }  // namespace
 
-ApiCall read_chat_call(const Frontend& frontend, const Field& request, const Downloads* downloads,
-                       ReplyOptions reply, WorkLease& lease) {
+ChatGeneration read_chat_generation(const Frontend& frontend, const Field& request,
+                                    const Downloads* downloads, const ReplyOptions& reply, WorkLease& lease) {
   const Field max_tokens = request[request["max_completion_tokens"] ? "max_completion_tokens" : "max_tokens"];
   std::vector<Prompt> prompts;
   prompts.push_back(read_conversation(frontend, request, downloads, lease));
@@ -115,6 +116,12 @@ ApiCall read_chat_call(const Frontend& frontend, const Field& request, const Dow
   require_some_work(generation, reply, max_tokens);
   generation.params.logprobs = read_logprobs(request);
   ReplyRules rules = read_reply_rules(frontend, request, generation, lease);
+  return {std::move(generation), std::move(rules)};
+}
+
+ApiCall read_chat_call(const Frontend& frontend, const Field& request, const Downloads* downloads,
+                       ReplyOptions reply, WorkLease& lease) {
+  auto [generation, rules] = read_chat_generation(frontend, request, downloads, reply, lease);
 
   // Without a generation prompt the model carries on in the last speaker's turn.
   const Field messages = request["messages"];

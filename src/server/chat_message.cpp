@@ -17,51 +17,6 @@ uint64_t random_seed() {
 
 }  // namespace
 
-// The events of a part, in turn. JSON wants those of each kind together, so a copy reads them once for each
-// member: a whole reply is decoded again, and never held as text.
-class MessageWriter::Events {
- public:
-  // A chunk's, which move its choice's decoder and parser on.
-  Events(const ChoicePart& part, ReplyParser& parser) {
-    std::string text;
-    for (size_t i = part.begin; i < part.end; ++i) text += text_of(part, part.decoder, i);
-    ready_ = parser.push(text, part.last());
-  }
-
-  // A whole choice's.
-  Events(const ChoicePart& part, const ReplyRules& rules)
-      : source_({&part, part.decoder, ReplyParser(rules), part.begin}) {}
-
-  // Null at the end.
-  const ReplyEvent* current() {
-    while (taken_ == ready_.size() && source_ && source_->token < source_->part->end) {
-      auto& [part, decoder, parser, token] = *source_;
-      const std::string text = text_of(*part, decoder, token++);
-      ready_ = parser.push(text, token == part->end);
-      taken_ = 0;
-    }
-    return taken_ < ready_.size() ? &ready_[taken_] : nullptr;
-  }
-
-  void advance() { ++taken_; }
-
- private:
-  struct Source {
-    const ChoicePart* part;
-    ChoiceDecoder decoder;
-    ReplyParser parser;
-    size_t token;
-  };
-
-  static std::string text_of(const ChoicePart& part, ChoiceDecoder& decoder, size_t token) {
-    return decoder.push(part.output.tokens[token], part.output.place_of(token)).text;
-  }
-
-  std::optional<Source> source_;
-  ReplyEvents ready_;
-  size_t taken_ = 0;
-};
-
 MessageWriter::MessageWriter(ReplyRules rules, const FrontendOptions& served, int choices, bool stream)
     : rules_(std::move(rules)),
       stream_(stream),
@@ -71,22 +26,19 @@ MessageWriter::MessageWriter(ReplyRules rules, const FrontendOptions& served, in
       calls_(choices) {}
 
 size_t MessageWriter::held_bytes() const {
-  constexpr size_t kParserBytes = sizeof(ReplyParser) + 4 * kMaxToolNameBytes;
-  // A string may have twice the room that it uses, and write() has two copies of what is released.
-  const size_t text_bytes = rules_.calls != nullptr ? 2 * kMaxHeldBytes : 0;
-  size_t bytes = (kParserBytes + text_bytes) * (stream_ ? parsers_.size() + 2 : 4);
-  for (const std::string& name : rules_.tools) bytes += 2 * (sizeof(std::string) + name.size());
-  return bytes + calls_.size() * sizeof(size_t);
+  // write() has two copies of what is released.
+  return bytes_of_parsers(rules_, stream_ ? parsers_.size() + 2 : 4) + calls_.size() * sizeof(size_t);
 }
 
 Writing MessageWriter::write(JsonWriter& json, const ChoicePart& part, std::string_view echoed) {
   const int choice = part.output.index;
-  Events events = stream_ ? Events(part, parsers_[choice]) : Events(part, rules_);
+  PartEvents events = stream_ ? PartEvents(part, parsers_[choice]) : PartEvents(part, rules_);
   if (stream_ && events.current() == nullptr && echoed.empty()) {
     json.member("content", "");
     co_return;
   }
-  Events copy = events;
+  // JSON wants the events of each kind together, so they are read once for each member.
+  PartEvents copy = events;
   if (rules_.reasoning != nullptr) {
     co_yield write_text_member(json, "reasoning", Kind::kReasoning, copy);
     co_yield write_text_member(json, "reasoning_content", Kind::kReasoning, events);
@@ -96,8 +48,8 @@ Writing MessageWriter::write(JsonWriter& json, const ChoicePart& part, std::stri
 }
 
 // With no text, it is null in a message and left out of a delta.
-Writing MessageWriter::write_text_member(JsonWriter& json, std::string_view name, Kind kind, Events& events,
-                                         std::string_view prefix) const {
+Writing MessageWriter::write_text_member(JsonWriter& json, std::string_view name, Kind kind,
+                                         PartEvents& events, std::string_view prefix) const {
   bool begun = !prefix.empty();
   if (begun) co_yield write_text(json.key(name).begin_string(), prefix);
   for (; const ReplyEvent* event = events.current(); events.advance()) {
@@ -114,7 +66,7 @@ Writing MessageWriter::write_text_member(JsonWriter& json, std::string_view name
   }
 }
 
-Writing MessageWriter::write_calls(JsonWriter& json, Events& events, size_t& count) {
+Writing MessageWriter::write_calls(JsonWriter& json, PartEvents& events, size_t& count) {
   bool begun = false;
   for (; const ReplyEvent* event = events.current(); events.advance()) {
     const bool is_new = event->kind == Kind::kCall;

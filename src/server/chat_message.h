@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "server/part_events.h"
 #include "server/reply_format.h"
 #include "text/tools/reply_parser.h"
 
@@ -27,11 +28,9 @@ class MessageWriter {
   std::string_view reason_for_stop(int choice) const;
 
  private:
-  class Events;
-
-  Writing write_text_member(JsonWriter& json, std::string_view name, ReplyEvent::Kind kind, Events& events,
-                            std::string_view prefix = {}) const;
-  Writing write_calls(JsonWriter& json, Events& events, size_t& count);
+  Writing write_text_member(JsonWriter& json, std::string_view name, ReplyEvent::Kind kind,
+                            PartEvents& events, std::string_view prefix = {}) const;
+  Writing write_calls(JsonWriter& json, PartEvents& events, size_t& count);
   std::string next_call_id();
 
   const ReplyRules rules_;

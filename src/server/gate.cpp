@@ -68,12 +68,14 @@ HttpRequest Gate::read_head(const net::RequestParser& head) const {
           .request_id = has_id ? std::string(id) : random_id(),
           .id_is_clients = has_id,
           .trace_parent = short_copy(head.header("traceparent")),
-          .content_type = short_copy(head.header("Content-Type"))};
+          .content_type = short_copy(head.header("Content-Type")),
+          .api_key = keys_.identify(head.header("Authorization"), head.header("x-api-key"))};
 }
 
 HttpHeaders Gate::response_headers(const net::RequestParser& head, const HttpRequest& request) const {
   HttpHeaders headers = cors_headers(options_, is_preflight(head) ? "" : head.header("Origin"));
   headers.emplace_back("X-Request-Id", request.request_id);
+  if (is_anthropic_route(request.path)) headers.emplace_back("request-id", request.request_id);
   return headers;
 }
 
@@ -99,8 +101,9 @@ std::optional<HttpResponse> Gate::screen(const net::RequestParser& head, const H
   // A body takes room in the host pool, wherever it is sent.
   const bool is_open =
       head.done() && (is_probe(request.path) || (options_.serve_docs && is_part_of_page(request.path)));
-  if (!is_open && !keys_.admit(head.header("Authorization"))) {
-    return error_response(401, "This server needs one of its API keys, as `Authorization: Bearer KEY`");
+  if (!is_open && !request.api_key) {
+    return error_response(
+        401, "This server needs one of its API keys, as `Authorization: Bearer KEY` or `x-api-key: KEY`");
   }
   if (const size_t size = head.header("X-Request-Id").size(); size > kMaxPhraseBytes) {
     return error_response(

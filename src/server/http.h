@@ -26,6 +26,7 @@ struct HttpRequest {
   bool id_is_clients = false;
   std::string trace_parent;
   std::string content_type;
+  std::optional<size_t> api_key;  // which of the server's keys it has; 0 if the server has none
   std::string body;
   // Its lease is for all that is made from the request. The connection counts the request itself. Its waker,
   // which any thread may call while the server exists, also has a PendingResponse polled again.

@@ -3,14 +3,10 @@
 #include <algorithm>
 #include <ctime>
 
-#include "frontend/generation.h"
-#include "server/errors.h"
+#include "server/generation_reply.h"
 
 namespace tenon {
 namespace {
-
-// Room for a usual chunk, which saves growing the buffer five times for each token.
-constexpr size_t kChunkBytes = 512;
 
 struct Usage {
   size_t prompt_tokens = 0;
@@ -24,51 +20,22 @@ struct Choice {
   bool begun = false;
 };
 
-class Reply final : public PendingResponse {
+class Reply final : public GenerationReply {
  public:
   Reply(const Frontend& frontend, ApiCall& call, std::shared_ptr<WorkLease> lease, Waker wake,
         std::atomic<int>& in_flight)
-      : generation_(frontend, std::move(call.generation),
-                    call.format->options().stream ? Delivery::kEachStep : Delivery::kAtEnd, std::move(lease),
-                    kReplyBytes + call.format->held_bytes(), std::move(wake)),
+      : GenerationReply(frontend, std::move(call.generation), call.format->options().stream,
+                        call.format->held_bytes(), std::move(lease), std::move(wake), in_flight),
         format_(std::move(call.format)),
-        options_(format_->options()),
-        in_flight_(in_flight) {
+        options_(format_->options()) {
     const GenerationRequest& request = generation_.request();
     choices_.reserve(request.prompts.size() * request.n);
     for (const Prompt& prompt : request.prompts) {
-      head_waits_ |= !prompt.media.empty();
       for (int i = 0; i < request.n; ++i) {
         choices_.push_back({generation_.decoder(static_cast<int>(choices_.size())), {prompt.ids.size()}});
       }
     }
-    ++in_flight_;
   }
-  ~Reply() override { --in_flight_; }
-  Reply(const Reply&) = delete;
-  Reply& operator=(const Reply&) = delete;
-
-  bool poll() override {
-    if (!writing_.finished()) return true;
-    backlog_ = generation_.take();
-    if (backlog_.empty()) return !head_waits_ && !begun_;
-    writing_ = options_.stream ? write_events() : write_object();
-    return true;
-  }
-
-  HttpResponse read() override {
-    if (!std::exchange(begun_, true) && head_waits_) {
-      const auto failed = std::ranges::find_if(backlog_, &ChoiceOutput::failed);
-      if (failed != backlog_.end()) return failure_of(*failed);
-    }
-    json_.reserve(kChunkBytes);
-    writing_.advance();
-    HttpResponse piece{.body = json_.take(), .complete = complete_};
-    if (options_.stream) piece.content_type = "text/event-stream; charset=utf-8";
-    return piece;
-  }
-
-  void cancel() override { generation_.cancel(); }
 
   std::optional<TokenCounts> tokens() const override {
     const Usage usage = total_usage();
@@ -76,6 +43,8 @@ class Reply final : public PendingResponse {
   }
 
  private:
+  Writing write_backlog() override { return stream_ ? write_events() : write_object(); }
+
   Writing write_object() {
     begin_envelope();
     for (const ChoiceOutput& output : backlog_) {
@@ -185,34 +154,15 @@ class Reply final : public PendingResponse {
     json_.end_object();
   }
 
-  Generation generation_;  // first, since it holds the lease that counts the rest
   std::unique_ptr<ReplyFormat> format_;
   const ReplyOptions& options_;
   const std::time_t created_ = std::time(nullptr);
   std::vector<Choice> choices_;
-  std::vector<ChoiceOutput> backlog_;
-  JsonWriter json_;
-  Writing writing_;  // of the backlog
-  // A stream's head goes out at once, so that a queued client knows that it was accepted; unless its media
-  // may yet turn out to be damaged.
-  bool head_waits_ = !options_.stream;
-  bool begun_ = false;
-  bool complete_ = false;
-  std::atomic<int>& in_flight_;
 };
 
 }  // namespace
 
-// While a client is still listening, only a shutdown cancels its request.
-HttpResponse failure_of(const ChoiceOutput& output) {
-  if (output.finish == FinishReason::kBadMedia) {
-    return error_response(400, fmt::format("messages has media that cannot be used: {}", output.error),
-                          "messages");
-  }
-  if (!output.blamed.empty()) return error_response(400, output.error, output.blamed);
-  if (output.finish == FinishReason::kError) return error_response(500, output.error);
-  return error_response(503, output.error.empty() ? kShuttingDown : output.error);
-}
+HttpResponse failure_of(const ChoiceOutput& output) { return error_response(error_of(output)); }
 
 std::unique_ptr<PendingResponse> start_reply(const Frontend& frontend, ApiCall call,
                                              std::shared_ptr<WorkLease> lease, Waker wake,

@@ -9,6 +9,8 @@
 #include "frontend/prompt/conversation.h"
 #include "frontend/unsupported.h"
 #include "plan/report_json.h"
+#include "server/agents/messages.h"
+#include "server/agents/responses.h"
 #include "server/errors.h"
 #include "server/page.h"
 #include "server/pooling_reply.h"
@@ -21,14 +23,17 @@ namespace tenon {
 namespace {
 
 constexpr std::string_view kModelPrefix = "/v1/models/";
+constexpr std::string_view kResponsePrefix = "/v1/responses/";
 
 // As the Allow header lists them.
 constexpr std::string_view kGet = "GET, HEAD";
 constexpr std::string_view kPost = "POST";
 constexpr std::string_view kGetOrPost = "GET, HEAD, POST";
+constexpr std::string_view kGetOrDelete = "GET, HEAD, DELETE";
 
 bool allows(std::string_view methods, std::string_view method) {
-  return (method == "GET" && methods != kPost) || (method == "POST" && methods != kGet);
+  return (method == "GET" || method == "POST" || method == "DELETE") &&
+         methods.find(method) != std::string_view::npos;
 }
 
 HttpResponse wrong_method(const HttpRequest& request, std::string_view allow) {
@@ -66,6 +71,11 @@ const Routes::Route* Routes::find_route(std::string_view path) const {
   static constexpr auto kRoutes = std::to_array<Route>({
       {"/v1/completions", kPost, &Routes::completions},
       {"/v1/chat/completions", kPost, &Routes::chat},
+      {"/v1/responses", kPost, &Routes::take_turn},
+      {"/v1/responses/input_tokens", kPost, &Routes::count_tokens},
+      {kResponsePrefix, kGetOrDelete, &Routes::stored_response},
+      {"/v1/messages", kPost, &Routes::take_turn},
+      {"/v1/messages/count_tokens", kPost, &Routes::count_tokens},
       {"/v1/audio/transcriptions", kPost, &Routes::speech},
       {"/v1/audio/translations", kPost, &Routes::speech},
       {"/v1/embeddings", kPost, &Routes::pooling<PoolingRoute::kEmbeddings>},
@@ -178,6 +188,56 @@ Answer Routes::chat(const HttpRequest& request) const {
     return read_chat_call(frontend_, body, downloads, std::move(reply), lease);
   });
   return generate(request, std::move(call));
+}
+
+template <typename Read>
+auto Routes::read_as_chat(const HttpRequest& request, ResponseSettings& settings, const Read& read) const {
+  require_generation();
+  return read_body(request, [&](const Field& body, WorkLease& lease) {
+    lease.add(Document::bytes_to_parse(request.body), "");  // for the copies that translating makes
+    const Translation translation =
+        is_anthropic_route(request.path)
+            ? translate_messages(body)
+            : translate_responses(body, response_store_, request.api_key.value(), lease, settings);
+    return translation.names().rewording(
+        [&] { return read(body, translation, fetch_media(request, translation.chat())); });
+  });
+}
+
+Answer Routes::take_turn(const HttpRequest& request) const {
+  Admission& admission = *request.admission;
+  ResponseSettings settings;
+  TurnCall call = read_as_chat(
+      request, settings, [&](const Field& body, const Translation& translation, const Downloads* downloads) {
+        return TurnCall{
+            read_chat_generation(frontend_, translation.chat(), downloads, {}, *admission.lease()),
+            translation.names().without_items(), body["stream"].boolean_or(false)};
+      });
+  name_after(request, call.chat.generation);
+  return call.names.rewording([&] {
+    admission.require_grammar(frontend_, call.chat.generation);
+    if (is_anthropic_route(request.path)) return start_message(frontend_, call, admission, in_flight_);
+    return start_response(frontend_, call, std::move(settings), response_store_, request, in_flight_);
+  });
+}
+
+Answer Routes::count_tokens(const HttpRequest& request) const {
+  ResponseSettings settings;
+  const size_t count = read_as_chat(
+      request, settings,
+      [&](const Field& /*body*/, const Translation& translation, const Downloads* downloads) {
+        return read_conversation(frontend_, translation.chat(), downloads, *request.admission->lease())
+            .ids.size();
+      });
+  JsonWriter json;
+  json.begin_object().member("input_tokens", count);
+  if (!is_anthropic_route(request.path)) json.member("object", "response.input_tokens");
+  return HttpResponse{.body = json.end_object().take()};
+}
+
+Answer Routes::stored_response(const HttpRequest& request) const {
+  return answer_from_store(response_store_, request,
+                           std::string_view(request.path).substr(kResponsePrefix.size()));
 }
 
 Answer Routes::speech(const HttpRequest& request) const {

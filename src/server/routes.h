@@ -6,13 +6,17 @@
 
 #include "frontend/frontend.h"
 #include "frontend/speech/whisper_settings.h"
+#include "plan/response_store.h"
 #include "server/adapter_routes.h"
+#include "server/agents/response_store.h"
 #include "server/api_call.h"
 #include "server/http.h"
 #include "server/json_writer.h"
 #include "server/pooling_call.h"
 
 namespace tenon {
+
+struct ResponseSettings;
 
 // The API: which path does what.
 class Routes final : public HttpHandler {
@@ -32,6 +36,10 @@ class Routes final : public HttpHandler {
 
   Answer completions(const HttpRequest& request) const;
   Answer chat(const HttpRequest& request) const;
+  // These two serve both OpenAI's responses and Anthropic's messages.
+  Answer take_turn(const HttpRequest& request) const;
+  Answer count_tokens(const HttpRequest& request) const;
+  Answer stored_response(const HttpRequest& request) const;
   Answer speech(const HttpRequest& request) const;
   template <PoolingRoute kRoute>
   Answer pooling(const HttpRequest& request) const {
@@ -51,6 +59,8 @@ class Routes final : public HttpHandler {
 
   template <typename Read>
   auto read_body(const HttpRequest& request, const Read& read) const;
+  template <typename Read>
+  auto read_as_chat(const HttpRequest& request, ResponseSettings& settings, const Read& read) const;
   const Downloads* fetch_media(const HttpRequest& request, const Field& body) const;
   Answer generate(const HttpRequest& request, ApiCall call) const;
   Answer pool(const HttpRequest& request, PoolingRoute route) const;
@@ -65,6 +75,7 @@ class Routes final : public HttpHandler {
   const std::time_t started_ = std::time(nullptr);
   mutable std::atomic<int> in_flight_ = 0;
   mutable AdapterRoutes adapter_routes_{frontend_.models()};
+  mutable ResponseStore response_store_{response_store_bytes(frontend_.pool().usage().total)};
 };
 
 }  // namespace tenon

@@ -63,8 +63,8 @@ def test_phi3_small_fits_four_t4():
     assert report["fits"] and report["problem"] is None
     assert report["kv_cache_tokens"] >= report["max_model_len"] == 131072
     # The program and its pool, the driver's part for each card, and pinned buffers.
-    assert report["host_bytes"] <= (512 + 4 * 256 + 384) * 2**20
-    assert plan(SMALL, *FOUR_T4, "--device", "cpu", "--threads", 4)["host_bytes"] <= 512 * 2**20
+    assert report["host_bytes"] <= (544 + 4 * 256 + 384) * 2**20
+    assert plan(SMALL, *FOUR_T4, "--device", "cpu", "--threads", 4)["host_bytes"] <= 544 * 2**20
     for rank in report["ranks"]:
         assert rank["budget_bytes"] == pytest.approx(0.9 * 14.58 * GIB)
         assert 0 < rank["activation_bytes"] < GIB
@@ -212,7 +212,8 @@ def test_without_hardware_flags_it_plans_for_this_machine(tiny):
     report = plan(tiny, "-tp", 2, "--host-pool-bytes", "1MiB")
     assert report["fits"] and [rank["device"] for rank in report["ranks"]] == ["cpu", "cpu"]
     assert sum(rank["budget_bytes"] for rank in report["ranks"]) <= 0.9 * installed
-    assert plan(tiny, "-tp", 2, "--host-pool-bytes", "3MiB")["host_bytes"] == report["host_bytes"] + 2 * 2**20
+    # Stored responses take an eighth as much again.
+    assert plan(tiny, "-tp", 2, "--host-pool-bytes", "9MiB")["host_bytes"] == report["host_bytes"] + 9 * 2**20
 
 
 def test_the_manual_names_every_key():

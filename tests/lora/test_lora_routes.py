@@ -43,6 +43,24 @@ def test_the_model_field_picks_the_adapter(server, tuned):
         assert list(pool.map(lambda name: tuned.served_as(server, name), names)) == list(names.values())
 
 
+def test_the_routes_for_agents_take_an_adapter(server):
+    texts = set()
+    for model in ("base", "red"):
+        body = {
+            "model": model,
+            "messages": [{"role": "user", "content": "hi"}],
+            "max_tokens": 8,
+            "temperature": 0,
+        }
+        text = server.post("/v1/chat/completions", **body)["choices"][0]["message"]["content"]
+        message = server.post("/v1/messages", **body)
+        response = server.post("/v1/responses", model=model, input="hi", max_output_tokens=8, temperature=0)
+        assert (message["model"], message["content"][0]["text"]) == (model, text)
+        assert (response["model"], response["output"][0]["content"][0]["text"]) == (model, text)
+        texts.add(text)
+    assert len(texts) == 2
+
+
 def test_the_openai_client_sees_the_names(server, tuned):
     client = server.openai()
     assert [model.id for model in client.models.list()] == ["base", "alias", "org/blue", "red"]

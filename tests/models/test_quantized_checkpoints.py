@@ -152,11 +152,11 @@ def test_the_files_of_autogptq(source, tmp_path):
 
 def test_the_memory_for_transposing_is_in_the_plan(source, tmp_path):
     def host_bytes(folder):
-        flags = ["--threads", 8, "--host-pool-bytes", "1MiB", "--json"]
+        flags = ["--threads", 8, "--host-pool-bytes", "8MiB", "--json"]
         return json.loads(output_of(tenon("plan", folder, *flags)))["host_bytes"]
 
     quantize(source, tmp_path, *CASES["awq"])
-    assert host_bytes(tmp_path) - host_bytes(source) == (8 * 21 - 1) << 20
+    assert host_bytes(tmp_path) - host_bytes(source) == (8 * 21 - 9) << 20
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@ import json
 
 import pytest
 from support import bigram
+from support.agent_apis import serve_agent_model
 from support.server import serve
 
 
@@ -29,3 +30,10 @@ def endless_model(tmp_path_factory):
     config = bigram.config(max_position_embeddings=2**17, num_hidden_layers=2)
     (folder / "config.json").write_text(json.dumps(config))
     return [folder, "--load-format", "dummy", "--skip-tokenizer-init", "--threads", 1]
+
+
+@pytest.fixture(scope="session")
+def scripted(tmp_path_factory):
+    """Serves a model that reasons and calls tools, in a loop of three turns."""
+    with serve_agent_model(tmp_path_factory.mktemp("scripted")) as running:
+        yield running

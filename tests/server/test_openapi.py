@@ -17,6 +17,8 @@ LEAST = {
     CHAT: {"messages": MESSAGES, "max_tokens": 8},
     "/detokenize": {"tokens": [7]},
     "/tokenize": {"prompt": "hello"},
+    "/v1/responses": {"input": "hi", "max_output_tokens": 8},
+    "/v1/messages": {"messages": MESSAGES, "max_tokens": 8},
 }
 TOOL = {"type": "function", "function": {"name": "f", "parameters": {"const": {}}}}
 
@@ -33,12 +35,13 @@ def test_it_is_valid(document, server):
 
 def test_it_has_the_routes_and_their_methods(document, server):
     source = (ROOT / "src/server/routes.cpp").read_text()
-    routed = set(re.findall(r'"(/[a-z][a-z0-9/.]*[a-z])"', source))
+    routed = set(re.findall(r'"(/[a-z][a-z0-9/._]*[a-z])"', source))
     assert len(routed) > 10 and routed <= set(document["paths"])
     for path, operations in document["paths"].items():
-        for method in ["get", "post"]:
+        for method in ["get", "post", "delete"]:
             status = server.http.request(method, path.replace("{name}", "alias")).status_code
-            answers = (404,) if path.endswith("_lora_adapter") else (200, 400)  # They are off by default.
+            # The routes for adapters are off by default, and no response has been stored.
+            answers = (404,) if path.endswith(("_lora_adapter", "{id}")) else (200, 400)
             assert status in (answers if method in operations else (405,)), (method, path)
 
 
@@ -60,7 +63,9 @@ def test_the_server_reads_each_field(document, server, path):
 
 def test_it_has_each_field_that_the_server_reads(document):
     code = "".join(
-        path.read_text() for part in ["server", "frontend"] for path in (ROOT / "src" / part).glob("*.cpp")
+        path.read_text()
+        for part in ["server", "server/agents", "frontend"]
+        for path in (ROOT / "src" / part).glob("*.cpp")
     )
     read = set(re.findall(r'\b(?:request|body)\["(\w+)"\]', code))
     described = set().union(
@@ -82,6 +87,8 @@ def test_it_has_each_field_that_the_server_reads(document):
         (CHAT, {"structured_outputs": {"choice": ["a"]}, "response_format": {"type": "text"}}),
         ("/tokenize", {"return_token_strs": True}),
         ("/detokenize", {}),
+        ("/v1/responses", {"instructions": "Be brief.", "metadata": {"a": "b"}}),
+        ("/v1/messages", {"system": "Be brief.", "stop_sequences": ["the"]}),
     ],
 )
 def test_requests_and_replies_match_it(document, server, path, fields):

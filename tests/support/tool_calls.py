@@ -106,16 +106,16 @@ TEMPLATE = (
 )
 
 
-def save_scripted_model(folder, parser):
+def save_scripted_model(folder, parser, replies=None):
     """Like the bigram model, but each piece of a script is a token of its own."""
     tokenizer = tokenizer_kinds.save("llama2", folder, chat_template=TEMPLATE)
-    scripts = [[f"<|{name}|>", *pieces, "</s>"] for name, pieces in SCRIPTS[parser].items()]
+    scripts = [[f"<|{name}|>", *pieces, "</s>"] for name, pieces in (replies or SCRIPTS[parser]).items()]
     for piece in dict.fromkeys(piece for script in scripts for piece in script[:-1]):
         token = AddedToken(piece, normalized=False, special=piece in SPECIAL)
         (tokenizer.add_special_tokens if piece in SPECIAL else tokenizer.add_tokens)([token])
     tokenizer.save(str(folder / "tokenizer.json"))
     steps = [step for script in scripts for step in itertools.pairwise(script)]
-    if parser == "hermes":
+    if parser == "hermes" and not replies:
         steps.append(("<0x0A>", "Hmm"))
 
     size = tokenizer.get_vocab_size()

@@ -155,6 +155,7 @@ void Connection::begin_request() {
   patience_.refill();
   request_ = site_.gate.read_head(*parser_);
   record_.emplace(parser_->method(), *request_);
+  is_anthropic_ = is_anthropic_route(request_->path);
   ++site_.open_requests;
   framer_ = {.headers = site_.gate.response_headers(*parser_, *request_),
              .can_chunk = parser_->is_http_1_1(),
@@ -266,7 +267,8 @@ void Connection::send(const HttpResponse& piece) {
   if (!framer_.begun) record_->status = piece.status;
   if (spare_ || site_.stage != Stage::kServing) framer_.keep_alive = false;
   complete_ = piece.complete;
-  output_ = framer_.frame(piece);
+  output_ =
+      is_anthropic_ && piece.status >= 400 ? framer_.frame(in_anthropic_form(piece)) : framer_.frame(piece);
   flush();
 }
 

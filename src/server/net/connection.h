@@ -87,6 +87,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::unique_ptr<PendingResponse> pending_;
   bool complete_ = false;  // whether that piece has been made
   ResponseFramer framer_;
+  bool is_anthropic_ = false;  // whether the request's errors take that API's form
   std::string output_;
   size_t written_ = 0;
 };
