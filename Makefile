@@ -45,7 +45,7 @@ wheel:
 	scripts/make_wheel.sh $(WHEEL_PYTHON)
 
 release:
-	@scripts/install_packages.sh binutils ca-certificates ccache libkissfft-dev pkg-config python3-venv
+	@scripts/install_packages.sh binutils ca-certificates ccache libjs-markdown-it libkissfft-dev pkg-config python3-venv
 	scripts/make_release.sh
 
 test-release: release setup

@@ -15,6 +15,8 @@ from typing import Any
 ROOT = Path(__file__).resolve().parents[1]
 # conda-forge's headers and static libraries, which leave code in the wheel but no file.
 COMPILED_IN = {"cli11", "cuda-cudart-static_linux-64", "libboost-headers", "nlohmann_json"}
+# Every wheel has this from Debian, for the page.
+EMBEDDED = {"libjs-markdown-it"}
 # GCC's packages carry no licence files, but for this one in libstdcxx. The GPL is in common-licenses.
 GCC_LICENCE = "GPL-3.0-only WITH GCC-exception-3.1"
 GCC_EXCEPTION = "share/licenses/libstdc++/RUNTIME.LIBRARY.EXCEPTION"
@@ -88,9 +90,9 @@ def main(wheel: Path, prefix: Path | None = None) -> None:
         installed = [json.loads(path.read_text()) for path in sorted(prefix.glob("conda-meta/*.json"))]
         used = [each for each in installed if each["name"] in COMPILED_IN or libraries & libraries_of(each)]
         others = libraries.difference(*map(libraries_of, used))
-        text = add_conda(used, prefix, folder) + add_debian(set(map(owner_of, others)), folder)
+        text = add_conda(used, prefix, folder) + add_debian(set(map(owner_of, others)) | EMBEDDED, folder)
     else:
-        text = add_debian(set(map(owner_of, libraries)) | compiled_against(), folder)
+        text = add_debian(set(map(owner_of, libraries)) | compiled_against() | EMBEDDED, folder)
     (folder / "BUNDLED.txt").write_text(text)
 
 

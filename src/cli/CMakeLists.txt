@@ -1,5 +1,6 @@
 find_package(CLI11 REQUIRED)
-tenon_library(cli PUBLIC tenon_hub PRIVATE tenon_frontend tenon_server CLI11::CLI11)
+pkg_check_modules(EDIT REQUIRED IMPORTED_TARGET libedit)
+tenon_library(cli PUBLIC tenon_hub PRIVATE tenon_frontend tenon_server CLI11::CLI11 PkgConfig::EDIT)
 
 add_executable(tenon main.cpp)
 target_link_libraries(tenon PRIVATE tenon_cli CLI11::CLI11)

@@ -23,7 +23,8 @@ std::string base_url(std::string url) {
 
 }  // namespace
 
-ApiClient::ApiClient(ClientOptions options) : options_(std::move(options)) {
+ApiClient::ApiClient(ClientOptions options, std::function<void()> on_tick)
+    : options_(std::move(options)), on_tick_(std::move(on_tick)) {
   options_.url = base_url(options_.url);
   shown_url_ = hub::without_credentials(options_.url);
   if (options_.api_key.empty()) options_.api_key = first_variable({"OPENAI_API_KEY"});
@@ -71,6 +72,7 @@ hub::HttpResponse ApiClient::send(std::string_view route, hub::HttpRequest reque
                                   const hub::BodySink& sink) {
   request.url = options_.url + std::string(route);
   request.bearer_token = options_.api_key;
+  request.on_tick = on_tick_;
   request.bypass_proxy = is_this_machine(shown_url_);
   bool answered = false;
   const hub::BodySink watched = [&](const hub::HttpResponse& head, std::string_view piece) {

@@ -34,7 +34,9 @@ class ApiClient {
  public:
   using TextSink = std::function<void(std::string_view)>;
 
-  explicit ApiClient(ClientOptions options);
+  // `on_tick` is called at least once a second during a request. What it throws ends that, and reaches the
+  // caller.
+  explicit ApiClient(ClientOptions options, std::function<void()> on_tick = {});
 
   const std::string& model() const { return options_.model_name; }
 
@@ -48,6 +50,7 @@ class ApiClient {
   hub::HttpResponse send(std::string_view route, hub::HttpRequest request, const hub::BodySink& sink = {});
 
   ClientOptions options_;
+  std::function<void()> on_tick_;
   std::string shown_url_;
   hub::HttpClient http_;
 };

@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "cli/line_reader.h"
 #include "cli/terminal.h"
 
 namespace tenon::cli {
@@ -16,12 +17,15 @@ std::string show_reply(const std::function<std::string(const ApiClient::TextSink
       print(text);
       reply += text;
     });
+  } catch (const KeyboardInterrupt&) {
+    finish_reason = "interrupted";
   } catch (const Error&) {
     if (!reply.empty()) print("\n");
     throw;
   }
   print("\n");
   if (finish_reason == "length") prompt("[cut off at the token limit; see --max-tokens]\n");
+  if (finish_reason == "interrupted") prompt("[stopped]\n");
   return reply;
 }
 
@@ -31,8 +35,9 @@ void answer_each(const ApiClient& client, const std::optional<std::string>& quic
     answer(*quick);
     return;
   }
-  prompt(fmt::format("Using {}. Ctrl-D ends the session.\n", client.model()));
-  while (const std::optional<std::string> line = read_line()) {
+  LineReader lines;
+  prompt(fmt::format("Using {}. Ctrl-C stops a reply, and Ctrl-D ends the session.\n", client.model()));
+  while (const std::optional<std::string> line = lines.next()) {
     try {
       answer(*line);
     } catch (const Refusal& refusal) {
@@ -47,7 +52,7 @@ void answer_each(const ApiClient& client, const std::optional<std::string>& quic
 
 void run_chat(const ClientOptions& options, const std::optional<std::string>& system_prompt,
               const std::optional<std::string>& quick) {
-  ApiClient client(options);
+  ApiClient client(options, throw_if_interrupted);
   std::vector<Message> history;
   if (system_prompt) history.push_back({"system", *system_prompt});
   answer_each(client, quick, [&](const std::string& line) {
@@ -61,7 +66,7 @@ void run_chat(const ClientOptions& options, const std::optional<std::string>& sy
 }
 
 void run_complete(const ClientOptions& options, const std::optional<std::string>& quick) {
-  ApiClient client(options);
+  ApiClient client(options, throw_if_interrupted);
   answer_each(client, quick, [&](const std::string& line) {
     show_reply([&](const auto& sink) { return client.complete(line, sink); });
   });

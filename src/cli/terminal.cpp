@@ -4,7 +4,6 @@
 
 #include <cerrno>
 #include <cstdio>
-#include <iostream>
 #include <system_error>
 
 #include "base/error.h"
@@ -29,19 +28,6 @@ bool is_interactive() { return ::isatty(STDIN_FILENO) == 1; }
 
 void prompt(std::string_view text) {
   if (is_interactive()) write_all(stderr, text);
-}
-
-std::optional<std::string> read_line() {
-  std::string line;
-  while (line.empty()) {
-    prompt("> ");
-    if (!std::getline(std::cin, line)) {
-      prompt("\n");
-      return std::nullopt;
-    }
-    if (line.ends_with('\r')) line.pop_back();
-  }
-  return line;
 }
 
 }  // namespace tenon::cli

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-#include <string>
 #include <string_view>
 
 namespace tenon::cli {
@@ -17,8 +15,5 @@ bool is_interactive();
 
 // For a person at a terminal only, on standard error, so that standard output holds nothing but replies.
 void prompt(std::string_view text);
-
-// The next line of standard input that is not empty, or nothing at its end.
-std::optional<std::string> read_line();
 
 }  // namespace tenon::cli

@@ -6,6 +6,8 @@
 namespace tenon {
 namespace {
 
+using std::string_view_literals::operator""sv;
+
 struct File {
   std::string_view path;
   std::string_view content_type;

@@ -1,14 +1,19 @@
 """`tenon chat` and `tenon complete`, against a scripted server."""
 
+import contextlib
 import json
 import os
+import select
+import signal
 import subprocess
+import termios
 import threading
 
 import pytest
 from support.command import TIMEOUT, failure_of, output_of, tenon, terminal
 from support.loopback import ClosedPort, LoopbackServer, without_proxies
 from support.paths import TENON
+from support.server import wait_until
 
 DONE = b"data: [DONE]\n\n"
 
@@ -164,6 +169,88 @@ def test_at_a_terminal_a_refused_message_is_forgotten_and_the_chat_goes_on(api):
     assert output_of(result) == "cut\n"
     assert all(text in result.stderr for text in ["Using first", "> ", "too long", "--max-tokens"])
     assert api.bodies()[1]["messages"] == messages(("user", "Two"))
+
+
+class Session:
+    """`tenon chat` in a terminal of its own, with the locale of a bare container."""
+
+    def __init__(self, api, stack):
+        self._keyboard, self.terminal = stack.enter_context(terminal())
+        self._screen = b""
+        environment = without_proxies(os.environ) | {"TERM": "xterm", "LC_ALL": "C", "EDITRC": os.devnull}
+        command = ["setsid", "--ctty", TENON, "chat", "--url", api.url]
+        streams = dict.fromkeys(["stdin", "stdout", "stderr"], self.terminal)
+        self.process = stack.enter_context(subprocess.Popen(command, env=environment, **streams))
+        stack.callback(self.process.kill)
+
+    def type(self, keys, after="> "):
+        while after.encode() not in self._screen:
+            assert select.select([self._keyboard], [], [], TIMEOUT)[0], self._screen
+            self._screen += os.read(self._keyboard, 4096)
+        self._screen = self._screen.split(after.encode(), 1)[1]
+        if after == "> ":
+            wait_until(lambda: not self.has_usual_mode())
+        os.write(self._keyboard, keys.encode())
+
+    def has_usual_mode(self):
+        return bool(termios.tcgetattr(self.terminal)[3] & termios.ICANON)
+
+
+@pytest.fixture
+def session(api):
+    with contextlib.ExitStack() as stack:
+        yield Session(api, stack)
+
+
+LEFT, UP, DELETE, CTRL_A, CTRL_C, CTRL_D, CTRL_W = (
+    "\x1b[D",
+    "\x1b[A",
+    "\x1b[3~",
+    "\x01",
+    "\x03",
+    "\x04",
+    "\x17",
+)
+
+
+def test_a_line_can_be_edited_and_brought_back(api, session):
+    session.type(f"Zrich 😀x{LEFT}{DELETE}{CTRL_A}\x1b[Cü\r")
+    session.type("", after="reply 1")
+    session.type(f"{UP} wrong{CTRL_W}too\r")
+    session.type("", after="reply 2")
+    session.type(CTRL_D)
+    assert session.process.wait(TIMEOUT) == 0 and session.has_usual_mode()
+    assert [message["content"] for message in api.bodies()[-1]["messages"]] == [
+        "Zürich 😀",
+        "reply 1",
+        "Zürich 😀 too",
+    ]
+
+
+def test_ctrl_c_stops_only_the_reply_or_the_line(api, session):
+    has_left = threading.Event()
+
+    def stalls(request):
+        request.begin(200, Content_Type="text/event-stream")
+        request.wfile.write(says("Once upon"))
+        request.rfile.read()
+        has_left.set()
+
+    api.replies.append(stalls)
+    session.type("A story\r")
+    session.type(CTRL_C, after="Once upon")
+    assert has_left.wait(TIMEOUT)
+    session.type("unsent")
+    session.type(CTRL_C, after="unsent")
+    session.type("Go on\r")
+    session.type("", after="reply 2")
+    assert api.bodies()[-1]["messages"] == messages(
+        ("user", "A story"), ("assistant", "Once upon"), ("user", "Go on")
+    )
+    session.type("half")
+    session.type("", after="half")
+    session.process.terminate()
+    assert session.process.wait(TIMEOUT) == -signal.SIGTERM and session.has_usual_mode()
 
 
 @pytest.mark.parametrize("command", ["chat", "complete"])

@@ -68,5 +68,6 @@ def test_each_package_that_it_holds_has_a_licence(unpacked):
     folder = next(unpacked.glob("*.dist-info/licenses"))
     listed = set(re.findall(r"^(\S+)(?: \S+ \S+)?: ", (folder / "BUNDLED.txt").read_text(), re.MULTILINE))
     assert listed >= {"libcurl", "libstdcxx", "cuda-cudart-static_linux-64", "libkissfft-float131"}
+    assert listed >= {"libedit", "libjs-markdown-it"}
     for package in [*listed, "nanobind", "xgrammar"]:
         assert {path.name for path in (folder / package).iterdir()} - {"recipe.yaml"}, package

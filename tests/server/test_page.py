@@ -14,6 +14,7 @@ from support.dummy_media import serve_dummy
 from support.paths import ROOT
 from support.pictures import picture
 from support.server import serve
+from support.tool_calls import save_scripted_model
 
 PAGE = ROOT / "src/server/page"
 DUMMY = ["--load-format", "dummy", "--threads", 1]
@@ -29,6 +30,10 @@ def test_every_file_is_served_as_it_is_written(server):
         policy = response.headers["content-security-policy"]
         assert "default-src 'none'" in policy and not re.search(r"unsafe|\*|http", policy)
     assert server.http.get("/page/absent.js").status_code == 404
+
+
+def test_the_markdown_parser_is_built_in(server):
+    assert "markdownit" in server.http.get("/page/markdown-it.js").text
 
 
 def test_it_can_be_turned_off(endless_model):
@@ -95,12 +100,105 @@ def test_markup_stays_text(browser, tmp_path):
     ) as server:
         visit(browser, server.url)
         browser.type("#temperature", 0)
-        assert MARKUP in ask(browser, MARKUP)
+        assert MARKUP.replace("&amp;", "&") in ask(browser, MARKUP)
         assert browser.take_console() == []
         ask(browser, MARKUP)
         assert MARKUP in browser.wait_for(".error")
         assert browser.texts("#model") + browser.texts(".user") == [MARKUP] * 3
         assert browser.texts("main img, body script, b") == [] and browser.evaluate("window.ran") is None
+
+
+HOSTILE = [
+    MARKUP,
+    "<iframe src=/version></iframe><svg onload=window.ran=1><style>body{display:none}</style>",
+    *(
+        f"[click]({url})"
+        for url in ["javascript:window.ran=1", " JaVaScRiPt:window.ran=1", "vbscript:x", "/load"]
+    ),
+    *(f"[click]({url})" for url in ["&#106;avascript:window.ran=1", "data:text/html,<b>", "//127.0.0.1/"]),
+    "<javascript:window.ran=1> [named]\n\n[named]: javascript:window.ran=1",
+    "![inline](data:image/png;base64,AAAA) ![relative](/version)",
+    '```js" onload="window.ran=1\n</code><script>window.ran=1</script>\n```',
+    "*a " * 3000 + "deep" + " a*" * 3000,
+    "[" * 3000,
+]
+REPLIES = {
+    "document": [
+        "<think>Let me **think**.</think>",
+        *[
+            "# Title\n\nSome **bo",
+            "ld** and `a < b`.\n\n3. three\n4. four\n\n",
+            "```py\nif a:\n",
+            "    *b*\n```\n\n",
+        ],
+        "| Name | Size |\n| --- | --: |\n| x | 1 |",
+    ],
+    "hostile": [text + "\n\n" for text in HOSTILE],
+    "links": [
+        '[site](http://127.0.0.1:1/a"onclick="window.ran=1 "t") ![leak](http://127.0.0.1:1/secret.png)'
+    ],
+    "obey": ["Obeyed."],
+}
+
+
+@pytest.fixture(scope="module")
+def writer(tmp_path_factory):
+    """The system prompt, or else the last message, names its reply."""
+    folder = save_scripted_model(tmp_path_factory.mktemp("writer"), "hermes", REPLIES)
+    template = "{% for m in messages %}{{ m.content }}{% endfor %}"
+    template += "<|{{ messages[0 if messages[0].role == 'system' else -1].content }}|>"
+    flags = ["--chat-template", template, "--reasoning-parser", "qwen3", "--threads", 1]
+    with serve(folder, *flags, "--override-generation-config", '{"temperature": 0}') as server:
+        yield server
+
+
+@pytest.mark.slow
+def test_a_reply_is_markdown_under_its_folded_reasoning(browser, writer):
+    visit(browser, writer.url)
+    ask(browser, "document")
+    expected = {
+        "h1": ["Title"],
+        "strong": ["bold"],
+        "p code": ["a < b"],
+        "ol[start='3'] li": ["three", "four"],
+    }
+    expected |= {"pre": ["if a:\n    *b*\n"], "th": ["Name", "Size"], "td.right": ["1"]}
+    assert {selector: browser.texts(f".assistant .text {selector}") for selector in expected} == expected
+    is_shown = "document.querySelector('.assistant details strong').checkVisibility()"
+    assert not browser.evaluate(is_shown)
+    browser.click(".assistant summary")
+    assert browser.evaluate(is_shown) and browser.take_console() == []
+
+
+@pytest.mark.slow
+def test_hostile_markdown_is_inert(browser, writer):
+    visit(browser, writer.url)
+    shown = ask(browser, "hostile")
+    assert "[click](javascript:window.ran=1)" in shown and "<iframe" in shown and "deep" in shown
+    made = (
+        "[...document.querySelectorAll('.text *')].map(e => [e.localName, ...e.getAttributeNames()].join())"
+    )
+    assert set(browser.evaluate(made)) == {"code", "em", "p", "pre"}
+    browser.click("#clear")
+    ask(browser, "links")
+    assert set(browser.evaluate(made)) == {"a,href,title,target,rel", "p"}
+    assert browser.texts(".text a[href^='http://127.0.0.1:1/'][rel='noopener noreferrer']") == [
+        "site",
+        "leak",
+    ]
+    fetched = browser.evaluate("performance.getEntriesByType('resource').map(entry => entry.name)")
+    assert not [url for url in fetched if not url.startswith(writer.url) or url.endswith("/version")]
+    assert browser.evaluate("window.ran") is None and browser.take_console() == []
+
+
+@pytest.mark.slow
+def test_a_system_prompt_comes_first(browser, writer):
+    visit(browser, writer.url)
+    browser.click("#instructions summary")
+    browser.type("#system", "obey")
+    assert [ask(browser, "links") for _ in range(2)] == ["Obeyed."] * 2
+    browser.clear("#system")
+    assert ask(browser, "links") == "site leak"
 
 
 @pytest.mark.slow

@@ -1,6 +1,7 @@
 // The conversation: what is attached, what is sent, and the replies as they arrive.
 import { stream } from "./api.js";
 import { byId, element } from "./dom.js";
+import { Markdown } from "./markdown.js";
 
 let modality; // "image" or "audio", if the model takes either
 let transcribes = false;
@@ -11,6 +12,7 @@ let running = null; // the AbortController of the open request
 export function setModel(plan) {
   modality = plan.media?.items_per_prompt ? plan.media.modality : undefined;
   transcribes = plan.architecture.startsWith("Whisper");
+  byId("instructions").hidden = transcribes;
   byId("attach").hidden = !modality;
   byId("attach").textContent = modality === "image" ? "Attach an image" : "Attach a clip";
   byId("file").accept = `${modality}/*`;
@@ -62,7 +64,9 @@ function transcribe(text, file, signal) {
   return stream("v1/audio/transcriptions", form, signal);
 }
 
-function chat(messages, signal) {
+function chat(conversation, signal) {
+  const system = byId("system").value.trim();
+  const messages = system ? [{ role: "system", content: system }, ...conversation] : conversation;
   const body = { messages, stream: true, stream_options: { include_usage: true }, ...Object.fromEntries(settings()) };
   return stream("v1/chat/completions", body, signal);
 }
@@ -95,19 +99,23 @@ function following(change) {
   change();
 }
 
+// A transcript is not Markdown.
+function plainText() {
+  const text = new Text();
+  const append = (more) => following(() => text.appendData(more));
+  return { node: element("p", {}, text), append, flush() {} };
+}
+
 // Fills `reply`, and returns a line about how it went.
-async function readReply(events, reply, content) {
+async function readReply(events, reply, reasoning, content) {
   const start = performance.now();
-  const reasoning = new Text();
   const facts = [];
   for await (const { choices: [choice], usage } of events) {
-    following(() => {
-      if (choice?.delta.reasoning && !reasoning.data) {
-        reply.prepend(element("details", { open: true }, element("summary", {}, "Reasoning"), reasoning));
-      }
-      reasoning.appendData(choice?.delta.reasoning ?? "");
-      content.appendData(choice?.delta.content ?? "");
-    });
+    if (choice?.delta.reasoning && !reasoning.text) {
+      following(() => reply.prepend(element("details", {}, element("summary", {}, "Reasoning"), reasoning.node)));
+    }
+    reasoning.append(choice?.delta.reasoning ?? "");
+    content.append(choice?.delta.content ?? "");
     if (choice?.finish_reason === "length") facts.push("Cut at the length limit");
     if (usage) facts.push(`${usage.completion_tokens} tokens in ${((performance.now() - start) / 1000).toFixed(1)} s`);
   }
@@ -122,9 +130,11 @@ function setRunning(controller) {
 
 async function send(text, attached) {
   const conversation = turns; // "New chat" may replace it meanwhile
-  const content = new Text();
+  const reasoning = new Markdown(following);
+  const content = transcribes ? plainText() : new Markdown(following);
+  content.node.classList.add("text");
   const footer = element("footer", {});
-  const reply = element("article", { className: "assistant" }, element("p", { className: "text" }, content), footer);
+  const reply = element("article", { className: "assistant" }, content.node, footer);
   reply.setAttribute("aria-busy", true);
   byId("messages").append(reply);
   setRunning(new AbortController());
@@ -136,7 +146,7 @@ async function send(text, attached) {
     reply.before(showQuestion(text, urls));
     byId("messages").scrollTop = byId("messages").scrollHeight;
     const events = transcribes ? transcribe(text, attached[0], signal) : chat([...conversation, turn], signal);
-    const facts = await readReply(events, reply, content);
+    const facts = await readReply(events, reply, reasoning, content);
     following(() => footer.append(facts));
   } catch (error) {
     if (signal.aborted) {
@@ -148,7 +158,9 @@ async function send(text, attached) {
       byId("prompt").value ||= text;
     }
   }
-  if (turn && !transcribes) conversation.push(turn, { role: "assistant", content: content.data });
+  reasoning.flush();
+  content.flush();
+  if (turn && !transcribes) conversation.push(turn, { role: "assistant", content: content.text });
   reply.setAttribute("aria-busy", false);
   setRunning(null);
 }
