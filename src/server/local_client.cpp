@@ -20,6 +20,7 @@ void LocalClient::post(std::string path, std::string body, Receiver receive) {
                              .path = std::move(path),
                              .request_id = call.request_id,
                              .content_type = "application/json",
+                             .api_key = 0,
                              .body = std::move(body),
                              .admission = std::make_unique<Admission>(pool_, std::move(wake))};
   attend(number);

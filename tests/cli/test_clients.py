@@ -8,6 +8,7 @@ import signal
 import subprocess
 import termios
 import threading
+from pathlib import Path
 
 import pytest
 from support.command import TIMEOUT, failure_of, output_of, tenon, terminal
@@ -188,8 +189,8 @@ class Session:
             assert select.select([self._keyboard], [], [], TIMEOUT)[0], self._screen
             self._screen += os.read(self._keyboard, 4096)
         self._screen = self._screen.split(after.encode(), 1)[1]
-        if after == "> ":
-            wait_until(lambda: not self.has_usual_mode())
+        # libedit notices a signal only while it waits for a key, as it always does by the time a person types.
+        wait_until(lambda: ") S " in Path("/proc", str(self.process.pid), "stat").read_text())
         os.write(self._keyboard, keys.encode())
 
     def has_usual_mode(self):
