@@ -78,9 +78,12 @@ TurnReply::Block TurnReply::open_block(PartEvents& events, size_t index) {
 Writing TurnReply::write_blocks(JsonWriter& json) {
   json.begin_array();
   PartEvents events(part_, rules_);
+  string_end_ = 0;
   for (size_t index = 0; events.current() != nullptr; ++index) {
     const Block block = open_block(events, index);
+    const size_t begin = string_end_;
     co_yield write_block(json, block, events);
+    if (block.kind == Kind::kReasoning) reasoning_tokens_ += string_end_ - begin;
     co_yield json;
   }
   json.end_array();
@@ -89,7 +92,7 @@ Writing TurnReply::write_blocks(JsonWriter& json) {
 Writing TurnReply::write_string(JsonWriter& json, const Block& block, PartEvents& text) {
   json.begin_string();
   for (; block.holds(text.current()); text.advance()) {
-    if (block.kind == Kind::kReasoning) reasoning_tokens_ = std::max(reasoning_tokens_, text.tokens_read());
+    string_end_ = text.tokens_read();
     co_yield write_text(json, text.current()->text);
   }
   json.end_string();

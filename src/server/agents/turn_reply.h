@@ -85,6 +85,7 @@ class TurnReply : public GenerationReply {
   ChoiceDecoder decoder_;
   ChoicePart part_;
   size_t reasoning_tokens_ = 0;
+  size_t string_end_ = 0;  // the tokens as far as the end of the last string that was written
   bool has_calls_ = false;
 
   // Where a stream has got to.
