@@ -189,7 +189,7 @@ class Session:
             assert select.select([self._keyboard], [], [], TIMEOUT)[0], self._screen
             self._screen += os.read(self._keyboard, 4096)
         self._screen = self._screen.split(after.encode(), 1)[1]
-        # libedit notices a signal only while it waits for a key, as it always does by the time a person types.
+        # libedit notices a signal only while it waits for a key, as it does by the time a person types.
         wait_until(lambda: ") S " in Path("/proc", str(self.process.pid), "stat").read_text())
         os.write(self._keyboard, keys.encode())
 

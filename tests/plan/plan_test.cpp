@@ -153,7 +153,7 @@ TEST(Plan, TheDefaultCacheIsModestButHoldsAFullSequence) {
 }
 
 TEST(Plan, AdviceIsTheLongestLengthThatFits) {
-  const Host small{800 * kMiB};
+  const Host small{832 * kMiB};
   const PlanReport longest =
       make_plan(llama_135m(), {.max_model_len = EngineOptions::kLongestThatFits}, small).report;
   const int length = longest.max_model_len;
