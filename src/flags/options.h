@@ -49,10 +49,12 @@ struct FrontendOptions {
 
   AdapterOptions adapters;
 
-  bool enable_auto_tool_choice = false;
-  std::string tool_call_parser;  // empty: none
+  bool enable_auto_tool_choice = true;
+  // Each is a name, "none", or empty to go by the chat template. A Frontend's are names, or empty for none.
+  std::string tool_call_parser;
   std::string reasoning_parser;
-  bool disable_any_whitespace = false;  // in structured JSON
+  bool reasoning_parser_is_guessed = false;  // set by a Frontend
+  bool disable_any_whitespace = false;       // in structured JSON
 
   PoolerOptions pooler;
 

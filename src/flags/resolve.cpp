@@ -149,10 +149,6 @@ ServeSettings resolve_flags(std::span<const GivenFlag> given) {
   if (settings.serve.model.empty()) {
     throw UsageError("no model was given; a folder or a Hugging Face name comes before the flags");
   }
-  if (settings.serve.frontend.enable_auto_tool_choice && settings.serve.frontend.tool_call_parser.empty()) {
-    throw UsageError(
-        "--enable-auto-tool-choice needs --tool-call-parser, which says how the model writes a call");
-  }
   return settings;
 }
 

@@ -19,12 +19,17 @@ using V = const FlagValue&;
 bool is_unset(V v) { return v.is_none() || v.text() == "null" || v.text().empty(); }
 std::string text_if_set(V v) { return is_unset(v) ? "" : v.text(); }
 
-void set_tool_parser(S s, V v) {
-  if (!is_unset(v)) s.serve.frontend.tool_call_parser = tool_syntax(excerpt(v.text())).name;
+// Empty leaves the choice to the chat template. `find` refuses an unknown name.
+std::string parser_name(V v, const auto& find) {
+  if (v.is_none()) return std::string(kNoParser);
+  return is_unset(v) ? "" : std::string(find(excerpt(v.text())).name);
 }
 
+void set_tool_parser(S s, V v) { s.serve.frontend.tool_call_parser = parser_name(v, tool_syntax); }
+
 void set_reasoning_parser(S s, V v) {
-  if (!is_unset(v)) s.serve.frontend.reasoning_parser = reasoning_syntax(excerpt(v.text())).name;
+  if (std::string name = parser_name(v, reasoning_syntax); !name.empty())
+    s.serve.frontend.reasoning_parser = std::move(name);
 }
 
 void set_compact_json(S s, V v) { s.serve.frontend.disable_any_whitespace = v.boolean(); }
@@ -94,16 +99,18 @@ void disable_request_log(S s, V v) {
 // clang-format off
 std::vector<Flag> output_flags() {
   return {
-      {"enable-auto-tool-choice", kSwitch, "", "false",
-       "Let the model decide whether to call a tool; it needs `--tool-call-parser`",
+      {"enable-auto-tool-choice", kSwitch, "", "true",
+       "Let the model decide whether to call a tool, if it has a tool-call parser",
        [](S s, V v) { s.serve.frontend.enable_auto_tool_choice = v.boolean(); }},
       {"tool-call-parser", kOne, "NAME", "",
-       "How the model writes its calls, such as `hermes`, `llama3_json` or `mistral`", set_tool_parser},
+       "How the model writes its calls, such as `hermes` or `qwen3_coder`, or `none`; by default the chat template decides",
+       set_tool_parser},
       {"structured-outputs-config", kOne, "JSON", "",
        "`backend`, `disable_any_whitespace` and `reasoning_parser`, as the flags below",
        set_structured_outputs},
       {"reasoning-parser", kOne, "NAME", "",
-       "How the model marks its reasoning, such as `deepseek_r1` or `qwen3`", set_reasoning_parser},
+       "How the model marks its reasoning, such as `deepseek_r1` or `qwen3`, or `none`; by default the chat template decides",
+       set_reasoning_parser},
       {"guided-decoding-disable-any-whitespace", kSwitch, "", "false",
        "Leave the model no choice of white space in structured JSON", set_compact_json},
       {"guided-decoding-backend", kOne, "NAME", "auto", "`auto` or `xgrammar`, which are the same",

@@ -7,10 +7,10 @@
 #include "engine/check_request.h"
 
 #include "frontend/launch/media_setup.h"
+#include "frontend/parser_choice.h"
 #include "frontend/prompt/placeholders.h"
-#include "frontend/reasoning.h"
 #include "frontend/telemetry/trace.h"
-#include "frontend/tool_choice.h"
+
 #include "text/template/model_files.h"
 
 namespace tenon {
@@ -54,8 +54,7 @@ Frontend::Frontend(const std::filesystem::path& model_folder, const std::filesys
   models_ = std::make_unique<ServedModels>(*engine_, names.empty() ? std::vector{model_name()} : names,
                                            options_.adapters);
   text.get();
-  if (tokenizer_ && options_.reasoning_parser.empty())
-    options_.reasoning_parser = implied_reasoning_parser(*tokenizer_);
+  if (tokenizer_) choose_parsers(options_, *tokenizer_, chat_template_);
   pooling_ = load_pooling_settings(engine_->limits().pooling, model_folder, tokenizer_folder, engine_options,
                                    options_, chat_template_);
   if (!pooling_) check_defaults(defaults_, engine_->limits());
@@ -68,6 +67,7 @@ Frontend::Frontend(const std::filesystem::path& model_folder, const std::filesys
 
   std::vector<TokenId>& eos = defaults_.eos_token_ids;
   if (tokenizer_) std::ranges::copy(tokenizer_->end_token_ids(), std::back_inserter(eos));
+  if (const auto end = tokenizer_ ? end_of_call(options_, *tokenizer_) : std::nullopt) eos.push_back(*end);
   // An id that the model cannot produce ends nothing, and would get every request refused.
   std::erase_if(eos, [&](TokenId id) { return id < 0 || id >= engine_->limits().vocab_size; });
 }

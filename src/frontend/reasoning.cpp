@@ -6,14 +6,6 @@
 
 namespace tenon {
 
-std::string_view implied_reasoning_parser(const Tokenizer& tokenizer) {
-  for (const std::string_view name : reasoning_parser_names()) {
-    const std::string_view telltale = reasoning_syntax(name).telltale;
-    if (!telltale.empty() && tokenizer.token_id(telltale)) return name;
-  }
-  return {};
-}
-
 std::optional<Thinking> thinking_after_prompt(const Frontend& frontend, const Field& request,
                                               const GenerationRequest& generation) {
   if (frontend.options().reasoning_parser.empty()) return std::nullopt;
@@ -31,7 +23,10 @@ std::optional<Thinking> thinking_after_prompt(const Frontend& frontend, const Fi
   // A context-free grammar can only wait for the closer. Nothing constrains what comes before that, so none
   // of it may pass for the answer.
   const bool must_wait = generation.format && generation.format->source.is_context_free();
-  return must_wait && thinking == Thinking::kUndecided ? Thinking::kOpen : thinking;
+  if (!must_wait || thinking != Thinking::kUndecided) return thinking;
+  // A template may know the markers though its model never writes them, and the wait would then never end.
+  return frontend.options().reasoning_parser_is_guessed && !syntax.is_harmony ? Thinking::kClosed
+                                                                              : Thinking::kOpen;
 }
 
 }  // namespace tenon

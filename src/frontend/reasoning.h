@@ -11,7 +11,4 @@ namespace tenon {
 std::optional<Thinking> thinking_after_prompt(const Frontend& frontend, const Field& request,
                                               const GenerationRequest& generation);
 
-// What a model gets without --reasoning-parser, or nothing.
-std::string_view implied_reasoning_parser(const Tokenizer& tokenizer);
-
 }  // namespace tenon

@@ -48,79 +48,101 @@ const Tool& named_tool(const Field& choice, const std::vector<Tool>& tools) {
   return *found;
 }
 
-void require_calls(const Field& request, const std::vector<Tool>& tools, ReplyRules& rules,
-                   GenerationRequest& generation) {
+// Whether the format can write the tool's name, which only JSON puts in quotes.
+bool can_name(const ToolSyntax& syntax, const Tool& tool) {
+  using enum ToolSyntax::Form;
+  return syntax.form == kObjects || syntax.form == kUnmarked || syntax.form == kMarkedList ||
+         std::ranges::all_of(tool.name, is_in_name);
+}
+
+// Leaves in `tools` those that may be called. A model of no known format gets plain JSON as the reply's
+// format.
+void require_calls(const Frontend& frontend, const Field& request, std::vector<Tool>& tools,
+                   ReplyRules& rules, GenerationRequest& generation) {
   const Field choice = request["tool_choice"];
-  const Tool* only = choice.equals(R"("required")") ? nullptr : &named_tool(choice, tools);
+  rules.is_named = !choice.equals(R"("required")");
+  if (rules.is_named) tools = {named_tool(choice, tools)};
   if (tools.empty()) choice.reject("is \"required\", but there are no tools");
   // response_format is about the content, and such a reply has none.
   if (generation.format && generation.format->top_field() != "response_format") {
     choice.reject("forces a call, so {} cannot apply: leave one of them out", generation.format->field);
   }
-  const Json schema = only != nullptr ? arguments_schema(*only) : calls_schema(tools, rules.parallel_calls);
+  generation.format.reset();
+  rules.parallel_calls &= !rules.is_named;
+  if (const std::string& parser = frontend.options().tool_call_parser; !parser.empty()) {
+    rules.calls = &tool_syntax(parser);
+    const auto unfit =
+        std::ranges::find_if(tools, [&](const Tool& tool) { return !can_name(*rules.calls, tool); });
+    if (unfit == tools.end()) return;
+    request["tools"].reject(
+        "has the name {:.100}, which this model's calls cannot hold: use letters, digits, _ and -",
+        unfit->name);
+  }
+  const Json schema =
+      rules.is_named ? arguments_schema(tools.front()) : calls_schema(tools, rules.parallel_calls);
   generation.format = OutputFormat::of(grammar::Format::Kind::kJsonSchema, schema.dump(), "tools");
-  rules.calls = only != nullptr ? &kNamedCall : &kRequiredCalls;
-  if (only != nullptr) rules.tools = {std::string(only->name)};
+  rules.calls = rules.is_named ? &kNamedCall : &kRequiredCalls;
 }
 
-// Returns whether the model may choose.
-bool read_tool_choice(const Frontend& frontend, const Field& request, const std::vector<Tool>& tools,
-                      ReplyRules& rules, GenerationRequest& generation) {
-  const Field choice = request["tool_choice"];
-  request["parallel_tool_calls"].read(rules.parallel_calls);
-  if (choice.equals(R"("none")")) return false;
-  if (choice && !choice.equals(R"("auto")")) {
-    require_calls(request, tools, rules, generation);
-    return false;
-  }
-  if (tools.empty()) return false;
-
-  if (!frontend.options().enable_auto_tool_choice) {
-    (choice ? choice : request["tools"])
+void allow_calls(const Frontend& frontend, const Field& request, ReplyRules& rules) {
+  const FrontendOptions& options = frontend.options();
+  if (!options.enable_auto_tool_choice || options.tool_call_parser.empty()) {
+    (request["tool_choice"] ? request["tool_choice"] : request["tools"])
         .reject(
-            "leaves the choice to the model, and \"auto\" tool choice requires the server to be started with "
+            "leaves the choice to the model, and this server does not know how the model writes its calls, "
+            "or was told not to "
+            "read them. \"auto\" tool choice then requires "
             "--enable-auto-tool-choice and --tool-call-parser. Without them, set tool_choice to \"none\", "
             "\"required\" or one function");
   }
-  rules.calls = &tool_syntax(frontend.options().tool_call_parser);
-  for (const Tool& tool : tools) rules.tools.emplace_back(tool.name);
-  std::ranges::sort(rules.tools);
-  return true;
+  rules.calls = &tool_syntax(options.tool_call_parser);
 }
 
-}  // namespace
-
-void check_parser_options(const FrontendOptions& options) {
-  if (!options.reasoning_parser.empty()) reasoning_syntax(options.reasoning_parser);
-  if (!options.tool_call_parser.empty()) {
-    tool_syntax(options.tool_call_parser);
-  } else if (options.enable_auto_tool_choice) {
-    throw UsageError(
-        "--enable-auto-tool-choice needs --tool-call-parser, such as hermes, llama3_json or mistral");
-  }
-}
-
-ReplyRules read_reply_rules(const Frontend& frontend, const Field& request, GenerationRequest& generation,
-                            WorkLease& lease) {
-  ReplyRules rules;
-  const std::vector<Tool> tools = read_tools(request);
-  if (!tools.empty()) lease.borrow(bytes_to_render(request["tools"].json()), "tools");
-  const bool may_choose = read_tool_choice(frontend, request, tools, rules, generation);
-  request["include_reasoning"].read(rules.include_reasoning);
+// Has the reply's text keep those of the parsers' markers that are special tokens.
+void show_markers(const Tokenizer& tokenizer, const ReplyRules& rules, GenerationRequest& generation) {
   std::vector<std::string_view> markers;
   if (rules.calls != nullptr) markers = rules.calls->markers();
-  if (const std::optional<Thinking> thinking = thinking_after_prompt(frontend, request, generation)) {
-    rules.reasoning = &reasoning_syntax(frontend.options().reasoning_parser);
-    rules.thinking = *thinking;
+  if (rules.reasoning != nullptr)
     markers.insert(markers.end(), {rules.reasoning->opener, rules.reasoning->closer});
-  }
-  outline_reply(rules, may_choose ? tools : std::span<const Tool>(), generation.format);
-  const Tokenizer& tokenizer = frontend.tokenizer_for("messages");
+  if (rules.is_harmony()) markers.insert(markers.end(), harmony::kMarkers.begin(), harmony::kMarkers.end());
   for (const std::string_view marker : markers) {
     for (const TokenId token : tokenizer.added_tokens_in(marker)) {
       if (tokenizer.is_special(token)) generation.marker_tokens.push_back(token);
     }
   }
+}
+
+}  // namespace
+
+ReplyRules read_reply_rules(const Frontend& frontend, const Field& request, GenerationRequest& generation,
+                            WorkLease& lease) {
+  ReplyRules rules;
+  std::vector<Tool> tools = read_tools(request);
+  if (!tools.empty()) lease.borrow(bytes_to_render(request["tools"].json()), "tools");
+  request["parallel_tool_calls"].read(rules.parallel_calls);
+  request["include_reasoning"].read(rules.include_reasoning);
+  const Field choice = request["tool_choice"];
+  const bool must_call = choice && !choice.equals(R"("auto")") && !choice.equals(R"("none")");
+  if (choice.equals(R"("none")")) tools.clear();
+  if (must_call) {
+    require_calls(frontend, request, tools, rules, generation);
+  } else if (!tools.empty()) {
+    allow_calls(frontend, request, rules);
+  }
+  for (const Tool& tool : tools) {
+    rules.tools.emplace_back(tool.name);
+    if (rules.calls->needs_types() && tool.parameters)
+      rules.parameters.emplace(tool.name, ParameterTypes::of(tool.parameters.json()));
+  }
+  std::ranges::sort(rules.tools);
+  if (const std::optional<Thinking> thinking = thinking_after_prompt(frontend, request, generation)) {
+    rules.reasoning = &reasoning_syntax(frontend.options().reasoning_parser);
+    rules.thinking = *thinking;
+  }
+  // Forced calls in plain JSON are a format like any other.
+  if (must_call && generation.format) tools.clear();
+  outline_reply(rules, tools, must_call && !tools.empty(), generation.format);
+  show_markers(frontend.tokenizer_for("messages"), rules, generation);
   return rules;
 }
 

@@ -5,9 +5,6 @@
 
 namespace tenon {
 
-// Throws UsageError for a parser that Tenon lacks, or for flags that need each other.
-void check_parser_options(const FrontendOptions& options);
-
 // Reads `tool_choice` and the other fields that say how a chat reply is split into reasoning, content and
 // calls. It has `generation` write the calls that are required, and show the markers that the parsers look
 // for. Throws RequestError or PoolIsBusy.

@@ -11,6 +11,8 @@ using Whitespace = Language::Whitespace;
 constexpr int kBytes = 256;
 // Enough to indent deeply. With no limit, a model that is at a loss writes white space until it is cut off.
 constexpr int kMaxSpaces = 32;
+// Where JSON may have none, a model still sets its markers off with a blank line.
+constexpr int kSpacesAroundMarkers = 2;
 constexpr int kOneSpace = -1;  // which must come
 // Each step saves the whole stack. Readers of JSON stop at about this depth too.
 constexpr int kMaxDepth = 512;
@@ -48,13 +50,14 @@ Automaton::State Automaton::either(const std::vector<State>& states) {
   return items.size() == 1 ? items.front().index : state_of(Phase::kEither, std::move(items));
 }
 
-Automaton::State Automaton::only_markers(State state) const {
-  const Node& node = nodes_[state];
+Automaton::State Automaton::only_markers(State state) {
+  const Node node = nodes_[state];
+  if (node.phase == Phase::kInText && shape_of(items_of(node).front()).kind == Kind::kBare)
+    return only_markers(end_text(node));
   if (node.phase != Phase::kEither) return node.phase == Phase::kPassage ? state : kDead;
-  for (const Item& item : items_of(node)) {
-    if (const State markers = only_markers(item.index); markers != kDead) return markers;
-  }
-  return kDead;
+  std::vector<State> states;
+  for (const Item& item : items_of(node)) states.push_back(only_markers(item.index));
+  return either(states);
 }
 
 void Automaton::save(State state, Saved& saved) const {
@@ -149,7 +152,8 @@ Automaton::State Automaton::find_next(Node node, uint8_t byte) {
 
 Automaton::State Automaton::enter_passage(int passage) {
   const auto& [filling, may_end_here, exits] = language_.passages[passage];
-  const int spaces = filling == Passage::Filling::kSpaces ? kMaxSpaces : 0;
+  const int spaces =
+      filling == Passage::Filling::kSpaces ? std::max(spaces_between(), kSpacesAroundMarkers) : 0;
   std::vector<State> states;
   for (const auto& [marker, value, following] : exits) {
     if (marker.empty()) states.push_back(expect({value}, state_of(Phase::kInExit, {{following}}), spaces));
@@ -171,13 +175,20 @@ Automaton::State Automaton::next_in_passage(const Node& node, uint8_t byte) {
   }
   Items items;
   if (node.phase == Phase::kAnyText) items.push_back({passage, -1});
+  std::vector<State> states;
   for (Item item : begun) {
     const std::string& marker = exits[item.index].marker;
     if (marker.empty() || static_cast<uint8_t>(marker[item.count]) != byte) continue;
-    if (++item.count == std::ssize(marker)) return enter_passage(exits[item.index].next);
-    items.push_back(item);
+    if (++item.count < std::ssize(marker)) {
+      items.push_back(item);
+      continue;
+    }
+    states.push_back(enter_passage(exits[item.index].next));
+    if (node.phase == Phase::kAnyText) return states.back();
   }
-  return state_of(node.phase, std::move(items));
+  // One marker may begin with another, as the names of tools do.
+  states.push_back(state_of(node.phase, std::move(items)));
+  return either(states);
 }
 
 Automaton::State Automaton::expect(const std::vector<ValueId>& values, State below, int spaces) {

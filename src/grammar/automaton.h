@@ -37,7 +37,7 @@ class Automaton {
   bool may_end(State state);
   bool takes_any_text(State state) const { return nodes_[state].phase == Phase::kAnyText; }
   // What is left of a state if a marker is to come next.
-  State only_markers(State state) const;
+  State only_markers(State state);
 
   // A state from which the same `bytes` bytes can follow, and which forgets how long a string has become.
   State alike_for(State state, int bytes);

@@ -3,6 +3,7 @@
 #include <nlohmann/json.hpp>
 
 #include "grammar/budget.h"
+#include "grammar/notation.h"
 #include "grammar/regex.h"
 #include "grammar/schema_reader.h"
 #include "grammar/schema_shapes.h"
@@ -45,18 +46,31 @@ Language language_of(const Source& source, const std::vector<Json>& documents) {
       return value;
     }));
   }
+  Notations notations(language);
+  std::vector<ValueId> spelt;
+  for (const Format& format : source.formats) {
+    const size_t index = spelt.size();
+    spelt.push_back(naming(format, [&] {
+      if (format.notation == Format::Notation::kJson) return values[index];
+      return notations.respell(values[index], format.notation, ParameterTypes::of(documents[index]));
+    }));
+  }
   language.drop_impossible_shapes();
   for (size_t index = 0; index < values.size(); ++index) {
-    if (!language.shapes_of_value[values[index]].empty()) continue;
+    if (!language.shapes_of_value[spelt[index]].empty()) continue;
     naming(source.formats[index], [&] {
       if (source.formats[index].kind != kJsonSchema) throw GrammarError("no text matches it");
+      if (!language.shapes_of_value[values[index]].empty())
+        throw GrammarError("they require a key or a string that this model's format cannot hold");
       throw GrammarError("nothing satisfies the schema at {:.200}",
                          shapes.place_of_impossible(values[index]));
     });
   }
   for (Passage& passage : language.passages) {
-    for (Passage::Exit& exit : passage.exits) exit.value = values[exit.value];
+    for (Passage::Exit& exit : passage.exits) exit.value = spelt[exit.value];
   }
+  for (size_t index = 0; index < spelt.size(); ++index)
+    naming(source.formats[index], [&] { notations.lay_out(spelt[index], source.formats[index].notation); });
   return language;
 }
 

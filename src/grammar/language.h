@@ -58,7 +58,8 @@ struct Language {
   void drop_impossible_shapes();
 
   Whitespace whitespace = Whitespace::kAny;
-  std::vector<Passage> passages;  // with ValueIds in their exits
+  std::vector<Passage> passages;             // with ValueIds in their exits
+  std::vector<std::string_view> delimiters;  // which values have in them, and which may be special tokens
   std::vector<std::vector<int>> shapes_of_value;
   std::vector<Shape> shapes;
   Spellings spellings;

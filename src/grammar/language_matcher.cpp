@@ -68,7 +68,8 @@ struct CompiledLanguage final : Compiled {
   std::shared_ptr<const Language> language;
   std::shared_ptr<const TokenTrie> tokens;
   std::shared_ptr<Automata> automata;
-  std::vector<TokenId> marker_tokens;  // the special ones that markers may be written with
+  std::vector<TokenId> marker_tokens;     // the special ones that markers may be written with
+  std::vector<TokenId> delimiter_tokens;  // and those that values may be
 };
 
 class LanguageMatcher final : public Matcher {
@@ -139,6 +140,9 @@ class LanguageMatcher final : public Matcher {
       if (after(automaton, markers, token, &Automaton::next) != Automaton::kDead)
         allow(outlook.tokens, token);
     }
+    for (const TokenId token : compiled_.delimiter_tokens) {
+      if (after(automaton, state, token, &Automaton::next) != Automaton::kDead) allow(outlook.tokens, token);
+    }
     return std::make_shared<Outlook>(std::move(outlook));
   }
 
@@ -170,6 +174,8 @@ std::shared_ptr<Compiled> compiled_from(Language language, std::shared_ptr<const
       return marker.find(tokens->bytes_of(token)) != marker.npos;
     };
     if (std::ranges::any_of(markers, spells)) compiled->marker_tokens.push_back(token);
+    if (std::ranges::count(language.delimiters, tokens->bytes_of(token)) > 0)
+      compiled->delimiter_tokens.push_back(token);
   }
   compiled->language = std::make_shared<const Language>(std::move(language));
   compiled->tokens = std::move(tokens);

@@ -136,6 +136,22 @@ bool Nfa::accepts(std::string_view text) const {
   return std::ranges::binary_search(states, kAccept);
 }
 
+Nfa Nfa::operator+(const Nfa& other) const {
+  using Place = std::pair<bool, int>;  // whether it is in the other, and its state
+  return explore(Place(false, kStart), [&](Nfa& nfa, const Place& place, int state, const auto& state_of) {
+    const auto [is_second, own] = place;
+    const Nfa& part = is_second ? other : *this;
+    if (own == kAccept) nfa.add_edge(state, kEpsilon, is_second ? kAccept : state_of({true, kStart}));
+    for (const auto [label, to] : part.edges(own)) {
+      if (label == kEpsilon) {
+        nfa.add_edge(state, kEpsilon, state_of({is_second, to}));
+      } else {
+        nfa.add_edge(state, part.sets_[label], state_of({is_second, to}));
+      }
+    }
+  });
+}
+
 Nfa Nfa::operator&(const Nfa& other) const {
   using Pair = std::pair<int, int>;
   return explore(Pair(kStart, kStart), [&](Nfa& nfa, const Pair& pair, int state, const auto& state_of) {

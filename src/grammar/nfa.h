@@ -59,6 +59,8 @@ class Nfa {
   // Adds the states that kEpsilon leads to, and sorts them all.
   void close(std::vector<int>& states) const;
 
+  // Each of its texts, followed by one of the other's.
+  Nfa operator+(const Nfa& other) const;
   Nfa operator&(const Nfa& other) const;
   Nfa operator~() const;
 

@@ -45,9 +45,14 @@ struct Passage {
 struct Format {
   enum class Kind : uint8_t { kJsonSchema, kRegex, kGrammar, kChoice };
 
+  // How an object that satisfies a schema is written. All but JSON are for the arguments of a call, and the
+  // passage that follows them must be left by a marker.
+  enum class Notation : uint8_t { kJson, kQwenTags, kGlmTags, kGemma, kPython };
+
   Kind kind = Kind::kJsonSchema;
   std::string text;  // for kChoice, a JSON array of strings
   std::string name;  // for messages, if it is one of several
+  Notation notation = Notation::kJson;
 
   auto operator<=>(const Format&) const = default;
 };

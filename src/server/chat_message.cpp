@@ -38,23 +38,21 @@ Writing MessageWriter::write(JsonWriter& json, const ChoicePart& part, std::stri
     co_return;
   }
   // JSON wants the events of each kind together, so they are read once for each member.
-  PartEvents copy = events;
   if (rules_.reasoning != nullptr) {
-    co_yield write_text_member(json, "reasoning", Kind::kReasoning, copy);
+    co_yield write_text_member(json, "reasoning", Kind::kReasoning, events);
     co_yield write_text_member(json, "reasoning_content", Kind::kReasoning, events);
   }
-  co_yield write_text_member(json, "content", Kind::kContent, copy, echoed);
+  co_yield write_text_member(json, "content", Kind::kContent, events, echoed);
   if (rules_.calls != nullptr) co_yield write_calls(json, events, calls_[choice]);
 }
 
 // With no text, it is null in a message and left out of a delta.
 Writing MessageWriter::write_text_member(JsonWriter& json, std::string_view name, Kind kind,
-                                         PartEvents& events, std::string_view prefix) const {
+                                         PartEvents events, std::string_view prefix) const {
   bool begun = !prefix.empty();
   if (begun) co_yield write_text(json.key(name).begin_string(), prefix);
   for (; const ReplyEvent* event = events.current(); events.advance()) {
-    // All the reasoning comes first.
-    if (kind == Kind::kReasoning && event->kind != kind) break;
+    if (kind == Kind::kReasoning && event->kind != kind && !rules_.is_harmony()) break;
     if (event->kind != kind) continue;
     if (!std::exchange(begun, true)) json.key(name).begin_string();
     co_yield write_text(json, event->text);
@@ -98,7 +96,7 @@ std::string MessageWriter::next_call_id() {
 }
 
 std::string_view MessageWriter::reason_for_stop(int choice) const {
-  return calls_[choice] > 0 && rules_.calls != &kNamedCall ? "tool_calls" : "stop";
+  return calls_[choice] > 0 && !rules_.is_named ? "tool_calls" : "stop";
 }
 
 }  // namespace tenon

@@ -28,8 +28,8 @@ class MessageWriter {
   std::string_view reason_for_stop(int choice) const;
 
  private:
-  Writing write_text_member(JsonWriter& json, std::string_view name, ReplyEvent::Kind kind,
-                            PartEvents& events, std::string_view prefix = {}) const;
+  Writing write_text_member(JsonWriter& json, std::string_view name, ReplyEvent::Kind kind, PartEvents events,
+                            std::string_view prefix = {}) const;
   Writing write_calls(JsonWriter& json, PartEvents& events, size_t& count);
   std::string next_call_id();
 

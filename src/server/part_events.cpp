@@ -31,7 +31,7 @@ size_t bytes_of_parsers(const ReplyRules& rules, size_t count) {
   constexpr size_t kParserBytes = sizeof(ReplyParser) + 4 * kMaxToolNameBytes;
   // A string may have twice the room that it uses.
   size_t bytes = count * (kParserBytes + (rules.calls != nullptr ? 2 * kMaxHeldBytes : 0));
-  for (const std::string& name : rules.tools) bytes += 2 * (sizeof(std::string) + name.size());
+  bytes += rules.held_bytes();
   return bytes;
 }
 

@@ -181,8 +181,8 @@ def test_the_help_names_every_flag():
         ("--api-key None", {"api_key": ["None"]}),
         ("--root-path / --uds None --tool-call-parser '' --guided-decoding-backend xgrammar", {}),
         (
-            "--enable-auto-tool-choice --tool-call-parser mistral",
-            {"enable_auto_tool_choice": True, "tool_call_parser": "mistral"},
+            "--no-enable-auto-tool-choice --tool-call-parser none",
+            {"enable_auto_tool_choice": False, "tool_call_parser": "none"},
         ),
         (
             """--structured-outputs-config '{"backend": "xgrammar", "reasoning_parser": "qwen3"}'""",
@@ -458,8 +458,7 @@ def test_refused_flags_give_a_reason_and_keep_secrets():
         ("--no-trust-request-mm-kwargs", "--no-trust-request-mm-kwargs is not supported"),
         ("--api-key ''", "--api-key is empty"),
         ("'--port 1'", "--port and its value are one argument"),
-        ("--enable-auto-tool-choice", "needs --tool-call-parser"),
-        ("--tool-call-parser hermez", "It has: hermes"),
+        ("--tool-call-parser hermez", "hermes, llama3_json"),
         ("--reasoning-parser x", "deepseek_r1"),
         ("--guided-decoding-backend outlines", "takes auto, xgrammar"),
         ("--structured-outputs-config.backend guidance", "--structured-outputs-config.backend takes auto"),

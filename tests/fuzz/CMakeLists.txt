@@ -32,14 +32,14 @@ instrument(json base/json*.cpp)
 instrument(safetensors checkpoint/safetensors.cpp base/files.cpp)
 instrument(tokenizer text/tokenizer/*.cpp)
 instrument(template text/template/*.cpp)
-instrument(tools text/tools/*.cpp)
+instrument(tools text/tools/*.cpp text/tools/formats/*.cpp)
 instrument(grammar grammar/*.cpp)
 target_link_libraries(instrumented_grammar PRIVATE xgrammar)
 instrument(multipart server/multipart.cpp)
 instrument(request
   frontend/prompt/conversation.cpp frontend/prompt/*messages.cpp frontend/prompt/prompt.cpp
   frontend/prompt/template_trial.cpp frontend/document.cpp frontend/field.cpp frontend/generation_request.cpp
-  frontend/reasoning.cpp frontend/reply_outline.cpp frontend/structured.cpp frontend/tool_choice.cpp
+  frontend/reasoning.cpp frontend/*_outline.cpp frontend/structured.cpp frontend/tool_choice.cpp
   frontend/unsupported.cpp server/api_call.cpp server/chat.cpp server/completions.cpp server/token_routes.cpp)
 # These can be one file each, which has the standard library's templates instrumented only once.
 set_target_properties(instrumented_tokenizer instrumented_tools

@@ -63,7 +63,7 @@ def multipart():
 def tool_call_replies():
     replies = ["".join(pieces) for script in tool_calls.SCRIPTS.values() for pieces in script.values()]
     replies += ['[{"name": "f", "parameters": {"a": [1]}}]', "[TOOL_CALLS]f[CALL_ID]a1[ARGS]{}"]
-    settings = [bytes([form, reasoning, 2]) for form in range(6) for reasoning in (5, 15)]
+    settings = [bytes([form, reasoning, 2]) for form in range(16) for reasoning in (8, 15)]
     return [setting + reply.encode() for setting in settings for reply in replies]
 
 
@@ -112,7 +112,7 @@ TARGETS = {
     "tokenizer_text": (tokenizer_text, []),
     "template": (template, ["text/template/*.cpp"]),
     "multipart": (multipart, ["server/multipart.cpp"]),
-    "tool_calls": (tool_call_replies, ["text/tools/*"]),
+    "tool_calls": (tool_call_replies, ["text/tools/*.*", "text/tools/formats/*"]),
     "request": (
         request,
         ["frontend/*.cpp", "frontend/prompt/*.cpp", "server/chat.cpp", "server/completions.cpp"],

@@ -14,6 +14,8 @@ ReplyRules choose_rules(uint8_t calls, uint8_t reasoning) {
     rules.reasoning = &reasoning_syntax(reasoning_parsers[reasoning % 16]);
   const size_t form = calls % (tool_parsers.size() + 2);
   rules.calls = form == 0 ? &kRequiredCalls : form == 1 ? &kNamedCall : &tool_syntax(tool_parsers[form - 2]);
+  using namespace json_type;
+  rules.parameters["f"] = {{{"a", kArray}, {"n", kInteger}, {"s", kString}, {"m", kString | kNull}}};
   return rules;
 }
 
@@ -39,7 +41,8 @@ void run(std::string_view input) {
   }
   TENON_ASSERT(joined == ReplyParser(rules).push(input, true));
 
-  if (rules.reasoning == nullptr && rules.calls != &kNamedCall && parser.calls() == 0 && !input.empty()) {
+  if (rules.reasoning == nullptr && rules.calls != &kNamedCall && !rules.is_harmony() &&
+      parser.calls() == 0 && !input.empty()) {
     TENON_ASSERT(joined.size() == 1 && joined.front().text == input);
   }
 }

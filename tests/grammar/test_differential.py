@@ -3,17 +3,11 @@
 import json
 import random
 import re
-from decimal import Decimal
 
 import pytest
 from jsonschema import Draft202012Validator
 from support import random_schemas
-
-
-def exactly(number):
-    """A float would round a long whole number to one that is no longer a multiple."""
-    value = float(number)
-    return int(Decimal(number)) if 2**53 < abs(value) < 1e100 else value
+from support.schemas import exactly
 
 
 def compare_schema(follow, seed):

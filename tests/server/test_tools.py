@@ -7,12 +7,12 @@ from concurrent.futures import ThreadPoolExecutor
 import jsonschema
 import pytest
 from support import tokenizer_kinds
+from support.chat_replies import PATH, asking, outcome
 from support.paths import ROOT
 from support.schemas import record
 from support.server import serve
 from support.tool_calls import CONVERSATION, SCRIPTS, TOOLS, WEATHER, call, save_scripted_model
 
-PATH = "/v1/chat/completions"
 BOTH_CALLS = [("get_weather", '{"city": "Zürich"}'), ("get_time", "{}")]
 
 
@@ -25,41 +25,6 @@ def serve_scripted(folder, parser, *flags):
 def hermes(tmp_path_factory):
     with serve_scripted(tmp_path_factory.mktemp("hermes"), "hermes", "--reasoning-parser", "qwen3") as server:
         yield server
-
-
-def asking(script, **fields):
-    return {"messages": [{"role": "user", "content": script}], "tools": TOOLS, "temperature": 0} | fields
-
-
-def joined(chunks, index):
-    """A streamed choice's reasoning, content, calls and finish reason."""
-    texts, calls = {"reasoning": "", "reasoning_content": "", "content": ""}, []
-    choices = [choice for chunk in chunks for choice in chunk["choices"] if choice["index"] == index]
-    for choice in choices:
-        texts = {name: text + choice["delta"].get(name, "") for name, text in texts.items()}
-        for part in choice["delta"].get("tool_calls", []):
-            if part["index"] == len(calls):
-                assert part.pop("id") and part.pop("type") == "function"
-                calls.append((part["function"].pop("name"), ""))
-            assert part.keys() == {"index", "function"} and part["function"].keys() == {"arguments"}
-            name, arguments = calls[part["index"]]
-            calls[part["index"]] = (name, arguments + part["function"]["arguments"])
-    assert texts["reasoning"] == texts["reasoning_content"]
-    assert all(choice["finish_reason"] is None for choice in choices[:-1])
-    return texts["reasoning"] or None, texts["content"] or None, calls, choices[-1]["finish_reason"]
-
-
-def outcome(server, request):
-    """The reasoning, content, calls and finish reason, which streaming must not change."""
-    choices, chunks = server.post(PATH, **request)["choices"], server.stream(PATH, **request)
-    for choice in choices:
-        message = choice["message"]
-        assert message.get("reasoning") == message.get("reasoning_content")
-        assert message.get("tool_calls") != []
-        calls = [(c["function"]["name"], c["function"]["arguments"]) for c in message.get("tool_calls", [])]
-        whole = (message.get("reasoning"), message["content"], calls, choice["finish_reason"])
-        assert joined(chunks, choice["index"]) == whole
-    return whole
 
 
 @pytest.mark.parametrize(
@@ -171,13 +136,15 @@ def test_gpt_oss_channels_are_read_without_a_flag(tmp_path):
     with serve(save_scripted_model(tmp_path, "openai_gptoss"), "--threads", 1) as server:
         for fields in [{}, {"structured_outputs": {"json": {"type": "string"}}}]:
             asked = {"tools": [], "max_tokens": 30} | fields
-            assert outcome(server, asking("reasons", **asked)) == ("Why<|end|>not?", '"Because."', [], "stop")
+            assert outcome(server, asking("reasons", **asked)) == ("Why not?", '"Because."', [], "stop")
             assert outcome(server, asking("hasty", **asked)) == (None, '"Yes."', [], "stop")
 
 
 def test_format_applies_only_after_the_reasoning(hermes):
     named = {"type": "function", "function": {"name": "get_time"}}
-    reasoning, content, calls, _ = outcome(hermes, asking("calls", tool_choice=named, max_tokens=60))
+    # Off its script, the model would write white space wherever it may.
+    no_spaces = {str(3 + byte): 1 for byte in range(ord("!"), ord("~") + 1)}
+    reasoning, content, calls, _ = outcome(hermes, asking("calls", tool_choice=named, logit_bias=no_spaces))
     assert (reasoning, content) == ("Why not?", None) and calls[0][0] == "get_time"
     assert calls[0][1].startswith("{")
     chosen = outcome(hermes, asking("calls", tools=[], structured_outputs={"choice": ["hello"]}))
@@ -211,7 +178,7 @@ def test_bad_field_is_refused_by_name(hermes, fields, field):
     assert (error["code"], error["param"]) == (400, field) and field in error["message"]
 
 
-def test_auto_needs_its_flags(tmp_path):
+def test_auto_needs_a_parser(tmp_path):
     with serve(save_scripted_model(tmp_path, "hermes"), "--threads", 1) as server:
         error = server.http.post(PATH, json=asking("hi", tool_choice="auto")).json()["error"]
     assert error["code"] == 400 and "--enable-auto-tool-choice and --tool-call-parser" in error["message"]
@@ -222,7 +189,7 @@ def test_auto_needs_its_flags(tmp_path):
     [
         (["--tool-call-parser", "nobody"], "llama3_json"),
         (["--reasoning-parser", "nobody"], "deepseek_r1"),
-        (["--enable-auto-tool-choice"], "--tool-call-parser"),
+        (["--tool-call-parser", "hermes", "--reasoning-parser", "openai_gptoss"], "cannot be used with"),
     ],
 )
 def test_wrong_parser_flags_stop_the_start(model, flags, advice):

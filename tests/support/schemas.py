@@ -1,5 +1,13 @@
 """JSON Schemas that cover every keyword that structured output enforces."""
 
+from decimal import Decimal
+
+
+def exactly(number):
+    """A float would round a long whole number to one that is no longer a multiple."""
+    value = float(number)
+    return int(Decimal(number)) if 2**53 < abs(value) < 1e100 else value
+
 
 def record(**properties):
     return {"type": "object", "properties": properties, "required": list(properties)}

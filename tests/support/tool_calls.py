@@ -39,6 +39,11 @@ CONVERSATION = [
     {"role": "tool", "tool_call_id": "call00002", "content": "Noon"},
 ]
 
+
+def cut(reply):
+    return {"calls": reply.split("·")}
+
+
 # For each tool parser, the replies that its model can give, token by token. No token may come twice.
 SCRIPTS = {
     "hermes": {
@@ -68,19 +73,32 @@ SCRIPTS = {
     },
     "openai_gptoss": {
         "reasons": [
-            *[
-                "<|channel|>",
-                "analysis",
-                "<|message|>",
-                "Why<|end|>not?",
-                "<|end|>",
-                "<|start|>",
-                "assistant",
-            ],
+            *["<|channel|>", "analysis", "<|message|>", "Why not?", "<|end|>", "<|start|>", "assistant"],
             *["<|channel|>final<|message|>", '"Because."'],
         ],
         "hasty": ["<|channel|>fi", "nal<|message|>", '"Yes."'],
     },
+    "openai": cut(
+        "<|channel|>·analysis·<|message|>·Why·<|end|>·<|start|>·assistant<|chan·"
+        "nel|>commentary<|message|>Let me look.<|end|>·"
+        "<|start|>assistant<|channel|>analysis<|message|> not?<|end|>·"
+        "<|start|>assistant<|channel|>commentary to=functions.book ·<|constrain|>·json<|message|>·"
+        '{"city": "1·2", "days": 12}·<|call|>·after the turn'
+    ),
+    "qwen3_coder": cut(
+        "<think>·Why not?·</think>·Let me look.·<tool_call>·\n<function=bo·ok>\n<param·eter=city>\n1·"
+        "2\n</param·eter>\n<parameter=days>\n12\n</parameter>\n</function>\n·</tool_call>"
+    ),
+    "glm45": cut(
+        "<think>·Why not?·</think>·Let me look.·<tool_call>·book\n·<arg_key>·city·</arg_key>·<arg_value>·12·"
+        "</arg_value>·<arg_key>days</arg_key><arg_value>12</arg_value>·</tool_call>"
+    ),
+    "gemma4": cut(
+        "<|channel>·thought·Why not?·<channel|>·Let me look.·<|tool_call>·call:book{city:·"
+        '<|"|>·12<|"·|>,days:12}·<tool_call|>'
+    ),
+    "granite": cut('Let me look.·<|tool_call|>·[{"name": "book", "arguments": {"city": "12", ·"days": 12}}]'),
+    "pythonic": cut('Let me look.·[bo·ok(city="1·2", days=1·2)]'),
     "mistral": {
         "calls": [
             "[TOOL_CALLS]",
@@ -97,6 +115,16 @@ SCRIPTS = {
 }
 SPECIAL = {"<think>", "</think>", "<tool_call>", "</tool_call>", "<|python_tag|>", "[TOOL_CALLS]", "[ARGS]"}
 SPECIAL |= {"<|hidden|>", "<|channel|>", "<|message|>", "<|end|>", "<|start|>"}
+SPECIAL |= {
+    "<|constrain|>",
+    "<|call|>",
+    "<arg_key>",
+    "</arg_key>",
+    "<arg_value>",
+    "</arg_value>",
+    "<|tool_call|>",
+}
+SPECIAL |= {"<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", '<|"|>'}
 # The last message names the script. With `opened`, the prompt ends with an open thought instead.
 TEMPLATE = (
     "{{ tools | map(attribute='function.name') | join if tools }}"
@@ -106,9 +134,9 @@ TEMPLATE = (
 )
 
 
-def save_scripted_model(folder, parser, replies=None):
+def save_scripted_model(folder, parser, replies=None, template=TEMPLATE):
     """Like the bigram model, but each piece of a script is a token of its own."""
-    tokenizer = tokenizer_kinds.save("llama2", folder, chat_template=TEMPLATE)
+    tokenizer = tokenizer_kinds.save("llama2", folder, chat_template=template)
     scripts = [[f"<|{name}|>", *pieces, "</s>"] for name, pieces in (replies or SCRIPTS[parser]).items()]
     for piece in dict.fromkeys(piece for script in scripts for piece in script[:-1]):
         token = AddedToken(piece, normalized=False, special=piece in SPECIAL)

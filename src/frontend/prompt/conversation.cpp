@@ -79,7 +79,9 @@ std::string render_messages(const Frontend& frontend, const Field& request, cons
   std::vector<Message> given(messages.size());
   for (size_t i = 0; i < given.size(); ++i) given[i] = read_message(messages, i);
   const Placeholders placeholders = placeholders_of(frontend);
-  const FittedMessages fitted(chat_template, variables, std::move(given), placeholders);
+  const std::string& parser = frontend.options().tool_call_parser;
+  const FittedMessages fitted(chat_template, variables, std::move(given), placeholders,
+                              parser.empty() ? nullptr : &tool_syntax(parser));
   const Shield shield(placeholders.spellings);
   if (request["tools"] && request["tools"].size() > 0) {
     if (fitted.drops_tools() && leaves_choice_to_model(request)) {

@@ -60,8 +60,9 @@ Message take_text(Message& message) {
 }  // namespace
 
 FittedMessages::FittedMessages(const ChatTemplate& chat_template, const Json& variables, Messages messages,
-                               const Placeholders& placeholders)
-    : wants_lists_(chat_template.wants_content_parts(static_cast<bool>(Field(variables)["tools"]))),
+                               const Placeholders& placeholders, const ToolSyntax* calls)
+    : calls_(calls),
+      wants_lists_(chat_template.wants_content_parts(static_cast<bool>(Field(variables)["tools"]))),
       messages_(first_form(chat_template, std::move(messages), wants_lists_)),
       trial_(chat_template, variables, messages_, placeholders) {
   using Self = FittedMessages;
@@ -184,18 +185,22 @@ Messages FittedMessages::with_strings_where_lists_are_printed() {
   return result;
 }
 
-// Any model can be made to call a tool, and this is how it then writes its calls.
+// Any model can be made to call a tool, and this is how it then writes its calls. Granite's template has no
+// place for them either, and its models put a marker before the list.
 Messages FittedMessages::with_calls_as_text() {
+  const bool is_marked = calls_ != nullptr && calls_->form == ToolSyntax::Form::kMarkedList;
   Messages result = messages_;
   for (size_t i = 0; i < result.size(); ++i) {
     if (!trial_.outcomes[i].drops_calls) continue;
     Json written = Json::array();
     for (const Json& call : std::exchange(result[i].calls, Json::array())) {
-      written.push_back({{"name", call["function"]["name"]}, {"parameters", call["function"]["arguments"]}});
+      written.push_back({{"name", call["function"]["name"]},
+                         {is_marked ? "arguments" : "parameters", call["function"]["arguments"]}});
     }
     if (!result[i].has_text())
       std::erase_if(result[i].parts, [](const Message::Part& part) { return part.is_text(); });
-    result[i].parts.push_back({"text", own_texts_.emplace_back(written.dump())});
+    result[i].parts.push_back(
+        {"text", own_texts_.emplace_back(std::string(is_marked ? calls_->opener : "") + written.dump())});
   }
   return result;
 }

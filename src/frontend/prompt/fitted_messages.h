@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "frontend/prompt/template_trial.h"
+#include "text/tools/syntax.h"
 
 namespace tenon {
 
@@ -13,8 +14,9 @@ namespace tenon {
 class FittedMessages {
  public:
   // Throws a RequestError that names the message for which there is no such form.
+  // `calls` is how the model writes them, if that is known.
   FittedMessages(const ChatTemplate& chat_template, const Json& variables, std::vector<Message> messages,
-                 const Placeholders& placeholders);
+                 const Placeholders& placeholders, const ToolSyntax* calls);
 
   const std::vector<Message>& messages() const { return messages_; }
   bool drops_tools() const { return trial_.drops_tools; }
@@ -39,6 +41,7 @@ class FittedMessages {
   bool may_lose(size_t index) const { return trial_.raises || trial_.outcomes[index].drops_text; }
   Messages with_systems_as_user(size_t from) const;
 
+  const ToolSyntax* calls_;
   bool wants_lists_;
   Messages messages_;
   std::deque<std::string> own_texts_;

@@ -16,9 +16,9 @@ Thinking thinking_after(const ReasoningSyntax& syntax, std::string_view prompt_e
                                                                            : Thinking::kClosed;
 }
 
-ReasoningParser::ReasoningParser(const ReasoningSyntax& syntax, Thinking start, std::string_view call_opener)
+ReasoningParser::ReasoningParser(const ReasoningSyntax& syntax, Thinking start, const ToolSyntax* calls)
     : syntax_(&syntax),
-      call_opener_(call_opener),
+      ends_({syntax.closer, calls != nullptr ? calls->opener : ""}),
       is_open_(start == Thinking::kOpen),
       state_(start == Thinking::kClosed ? State::kAnswer : State::kOpening) {}
 
@@ -38,7 +38,7 @@ std::string ReasoningParser::push(std::string_view text, ReplyEvents& out) {
 std::string ReasoningParser::finish(ReplyEvents& out) {
   std::string answer;
   if (state_ == State::kOpening) end_opening(out, answer);
-  if (state_ == State::kReasoning) append(out, ReplyEvent::Kind::kReasoning, std::exchange(held_, {}));
+  if (state_ == State::kReasoning) append(out, ReplyEvent::Kind::kReasoning, ends_.finish());
   state_ = State::kAnswer;
   return answer;
 }
@@ -59,14 +59,11 @@ std::string ReasoningParser::without_late_closer(std::string_view content, bool 
 // False if the byte is not part of the opening. A model may repeat an opener that the prompt has.
 bool ReasoningParser::read_opening(char byte, ReplyEvents& out, std::string& answer) {
   constexpr size_t kMaxSpaces = 64;
-  const std::string begun = held_.substr(held_.size() - matched_) + byte;
-  for (const std::string_view opener : {syntax_->opener, syntax_->answer_opener}) {
-    if (!opener.starts_with(begun)) continue;
+  if (byte == syntax_->opener[matched_]) {
     held_ += byte;
-    if (++matched_ < opener.size()) return true;
+    if (++matched_ < syntax_->opener.size()) return true;
     held_.clear();
-    matched_ = 0;
-    state_ = opener == syntax_->opener ? State::kReasoning : State::kAnswer;
+    state_ = State::kReasoning;
     return true;
   }
   if (matched_ == 0 && is_json_space(byte) && held_.size() < kMaxSpaces) {
@@ -90,15 +87,11 @@ void ReasoningParser::end_opening(ReplyEvents& out, std::string& answer) {
 }
 
 void ReasoningParser::read_reasoning(char byte, ReplyEvents& out, std::string& answer) {
-  const auto may_be_marker = [&] {
-    return syntax_->closer.starts_with(held_) || call_opener_.starts_with(held_);
-  };
-  for (held_ += byte; !may_be_marker(); held_.erase(0, 1))
-    append(out, ReplyEvent::Kind::kReasoning, {held_.data(), 1});
-  if (held_.empty() || (held_ != syntax_->closer && held_ != call_opener_)) return;
-  awaits_closer_ = held_ == call_opener_;
-  if (awaits_closer_) answer += held_;
-  held_.clear();
+  const auto [text, marker] = ends_.push(byte);
+  append(out, ReplyEvent::Kind::kReasoning, text);
+  if (marker.empty()) return;
+  awaits_closer_ = marker != syntax_->closer;
+  if (awaits_closer_) answer += marker;
   state_ = State::kAnswer;
 }
 

@@ -3,6 +3,7 @@
 #include <string>
 #include <string_view>
 
+#include "text/tools/marker_scanner.h"
 #include "text/tools/reply_event.h"
 #include "text/tools/syntax.h"
 
@@ -23,9 +24,9 @@ Thinking thinking_after(const ReasoningSyntax& syntax, std::string_view prompt_e
 // Takes the reasoning off the front of a reply. Markers that come after it has ended are ordinary text.
 class ReasoningParser {
  public:
-  // `syntax` must outlive the parser. `call_opener`, unless it is empty, ends the reasoning too, and begins
-  // the answer.
-  ReasoningParser(const ReasoningSyntax& syntax, Thinking start, std::string_view call_opener = {});
+  // `syntax` must outlive the parser. What opens one of the `calls`, if they are given, ends the reasoning
+  // too, and begins the answer.
+  ReasoningParser(const ReasoningSyntax& syntax, Thinking start, const ToolSyntax* calls);
 
   // These add the reasoning to `out`, and return what belongs to the answer.
   std::string push(std::string_view text, ReplyEvents& out);
@@ -43,7 +44,7 @@ class ReasoningParser {
   void end_opening(ReplyEvents& out, std::string& answer);
 
   const ReasoningSyntax* syntax_;
-  std::string_view call_opener_;
+  MarkerScanner ends_;
   bool is_open_;
   State state_;
   bool awaits_closer_ = false;

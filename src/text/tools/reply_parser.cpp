@@ -3,9 +3,12 @@
 namespace tenon {
 
 ReplyParser::ReplyParser(const ReplyRules& rules) : rules_(&rules) {
-  if (rules.reasoning != nullptr)
-    reasoning_.emplace(*rules.reasoning, rules.thinking, rules.calls != nullptr ? rules.calls->opener : "");
-  if (rules.calls != nullptr) answer_.emplace(*rules.calls, rules.tools);
+  if (rules.is_harmony()) {
+    messages_.emplace(rules);
+    return;
+  }
+  if (rules.reasoning != nullptr) reasoning_.emplace(*rules.reasoning, rules.thinking, rules.calls);
+  if (rules.calls != nullptr) answer_.emplace(rules);
 }
 
 ReplyEvents ReplyParser::push(std::string_view text, bool is_last) {
@@ -13,7 +16,10 @@ ReplyEvents ReplyParser::push(std::string_view text, bool is_last) {
   ReplyEvents found;
   std::string answer = reasoning_ ? reasoning_->push(text, found) : std::string(text);
   if (reasoning_ && is_last) answer += reasoning_->finish(found);
-  if (answer_) {
+  if (messages_) {
+    messages_->push(answer, found);
+    if (is_last) messages_->finish(found);
+  } else if (answer_) {
     answer_->push(answer, found);
     if (is_last) answer_->finish(found);
   } else {

@@ -3,28 +3,17 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
+#include "text/tools/formats/harmony.h"
 #include "text/tools/reasoning_parser.h"
+#include "text/tools/reply_rules.h"
 #include "text/tools/tool_call_parser.h"
 
 namespace tenon {
 
-// How the replies to one request are read.
-struct ReplyRules {
-  const ReasoningSyntax* reasoning = nullptr;
-  Thinking thinking = Thinking::kUndecided;
-  bool include_reasoning = true;
-
-  const ToolSyntax* calls = nullptr;
-  std::vector<std::string> tools;  // their names, sorted; only the one for kNamedCall
-  bool parallel_calls = true;      // if not, calls after the first are dropped
-
-  bool is_plain() const { return reasoning == nullptr && calls == nullptr; }
-};
-
 // Splits one reply into reasoning, content and calls, in linear time and bounded memory. The events are the
 // same however the text is cut, and are valid UTF-8 if each piece is. A copy goes on from the same point.
+// Only in Harmony may reasoning come after anything else.
 class ReplyParser {
  public:
   // `rules` must outlive the parser.
@@ -40,6 +29,7 @@ class ReplyParser {
   const ReplyRules* rules_;
   std::optional<ReasoningParser> reasoning_;
   std::optional<ToolCallParser> answer_;
+  std::optional<HarmonyParser> messages_;  // in place of those two
   size_t calls_ = 0;
   bool drops_call_ = false;
 };

@@ -37,6 +37,8 @@ class ValueScanner {
     return Step::kInside;
   }
 
+  bool is_in_string() const { return in_string_; }
+
  private:
   size_t depth_ = 0;
   bool in_string_ = false;

@@ -6,54 +6,10 @@
 
 #include "base/error.h"
 #include "base/random.h"
+#include "replies.h"
 
 namespace tenon {
 namespace {
-
-using Kind = ReplyEvent::Kind;
-
-// `calls` is a parser's name, "required", "named" or nothing.
-ReplyRules rules_for(std::string_view calls, std::string_view reasoning = "",
-                     Thinking thinking = Thinking::kUndecided) {
-  ReplyRules rules{.thinking = thinking, .tools = {"f", "g"}};
-  if (!reasoning.empty()) rules.reasoning = &reasoning_syntax(reasoning);
-  if (calls.empty()) return rules;
-  rules.calls = calls == "required" ? &kRequiredCalls : calls == "named" ? &kNamedCall : &tool_syntax(calls);
-  return rules;
-}
-
-// Reasoning is R«…», content C«…», a call's name F«…» and its arguments A«…».
-std::string spelled(const ReplyEvents& events) {
-  std::string text;
-  for (const auto& [kind, part] : events) text += fmt::format("{}«{}»", "RCFA"[static_cast<int>(kind)], part);
-  return text;
-}
-
-std::string whole(const ReplyRules& rules, std::string_view text) {
-  return spelled(ReplyParser(rules).push(text, true));
-}
-
-std::string in_pieces(const ReplyRules& rules, std::string_view text, uint64_t seed) {
-  ReplyParser parser(rules);
-  ReplyEvents joined;
-  for (uint64_t i = 0; !text.empty(); ++i) {
-    const std::string_view piece = text.substr(0, seed == 0 ? 1 : random_at(seed, i) % 12);
-    text.remove_prefix(piece.size());
-    for (const auto& [kind, part] : parser.push(piece, text.empty())) append(joined, kind, part);
-  }
-  return spelled(joined);
-}
-
-void expect_however_cut(const ReplyRules& rules, std::string_view text, std::string_view expected) {
-  EXPECT_EQ(whole(rules, text), expected) << text;
-  for (uint64_t seed = 0; seed < 8; ++seed) EXPECT_EQ(in_pieces(rules, text, seed), expected) << text;
-}
-
-struct Case {
-  std::string_view parser;
-  std::string_view text;
-  std::string_view events;
-};
 
 constexpr auto kCalls = std::to_array<Case>({
     {"hermes", "<tool_call>\n{\"name\": \"f\", \"arguments\": {\"a\": 1}}\n</tool_call>",
@@ -68,7 +24,7 @@ constexpr auto kCalls = std::to_array<Case>({
      "F«f»A«{}»F«g»A«{}»"},
     {"hermes", R"(A <<tool_call>{"name":"f"}</tool_call> B <tool_call>{"name":"g"}</tool_call> C)",
      "C«A <»F«f»A«{}»C« B »F«g»A«{}»C« C»"},
-    {"hermes", R"(<tool_call>{"name":"f","arguments":{"a":1</tool_call>)", R"(F«f»A«{"a":1»C«</tool_call>»)"},
+    {"hermes", R"(<tool_call>{"name":"f","arguments":{"a":1</tool_call>)", R"(F«f»A«{"a":1»)"},
     {"hermes", R"(<tool_call>{"name":"f","arguments":{"a":"cut)", R"(F«f»A«{"a":"cut»)"},
     {"hermes", R"(<tool_call>{"name":"f","arguments":{} oops)", "F«f»A«{}»C« oops»"},
     {"hermes", R"(<tool_call>{bad}<tool_call>{"name":"f"})", "C«<tool_call>{bad}»F«f»A«{}»"},
