@@ -77,7 +77,7 @@ constexpr uint64_t kTlsAllowance = uint64_t{51} << 20;
 struct ServerOptions {
   std::string host = "127.0.0.1";
   int port = 8000;  // 0: any free port
-  uint64_t max_body_bytes = uint64_t{32} << 20;
+  uint64_t max_body_bytes = uint64_t{64} << 20;
   // How long a connection may go without sending the next request, or without taking any of its reply.
   int idle_timeout_seconds = 120;
   std::filesystem::path uds;  // a Unix socket, in place of the host and port

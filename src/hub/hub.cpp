@@ -125,6 +125,7 @@ fs::path find(const std::string& model, ModelParts parts, const HubOptions& opti
   std::error_code failure;
   const fs::file_status status = fs::status(model, failure);
   if (fs::is_directory(status)) {
+    if (parts.config) refuse_gguf(model, files_in(model));
     if (parts.config && is_only_adapter(files_in(model))) throw IsAdapter(model);
     if (parts.adapter && !is_file(fs::path(model) / kAdapterConfigFile)) {
       throw ModelError("the folder {} has no {}: Tenon needs an adapter as peft saves it", model,
@@ -136,6 +137,12 @@ fs::path find(const std::string& model, ModelParts parts, const HubOptions& opti
     }
     return model;
   }
+  // llama.cpp and vLLM name one file of a repository as owner/model-GGUF:Q4_K_M.
+  const size_t colon = model.find(':');
+  const bool names_quantization = colon != std::string::npos && is_repository_name(model.substr(0, colon)) &&
+                                  lower_case(model).find("gguf") < colon;
+  if (fs::exists(status) || !is_repository_name(model))
+    refuse_gguf(model, {names_quantization ? model + ".gguf" : model});
   if (fs::exists(status)) {
     throw ModelError("{} is a file; give the folder that holds the model's {}", model,
                      parts.adapter ? kAdapterConfigFile : kConfigFile);

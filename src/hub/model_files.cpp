@@ -119,6 +119,16 @@ bool is_only_adapter(const std::vector<std::string>& names) {
   return std::ranges::count(names, kAdapterConfigFile) > 0 && !main_weights_file(names);
 }
 
+void refuse_gguf(std::string_view model, const std::vector<std::string>& names) {
+  const auto is_gguf = [](const std::string& name) { return lower_case(name).ends_with(".gguf"); };
+  if (main_weights_file(names) || std::ranges::none_of(names, is_gguf)) return;
+  throw ModelError(
+      "{} is in the GGUF format, which Tenon does not read. Give the safetensors model that it was made "
+      "from, "
+      "with --quantization int4 or int8 to make it as small",
+      one_line(model));
+}
+
 bool is_file(const std::filesystem::path& path) {
   std::error_code ignored;
   return std::filesystem::is_regular_file(path, ignored);

@@ -41,6 +41,9 @@ std::vector<std::string> names_in(const Listing& listing);
 // Whether these are an adapter's files. A merged model may still have its adapter's beside its own weights.
 bool is_only_adapter(const std::vector<std::string>& names);
 
+// Throws a ModelError with the way out if `model`, whose files these are, has its weights only as GGUF.
+void refuse_gguf(std::string_view model, const std::vector<std::string>& names);
+
 // Follows links, and never throws.
 bool is_file(const std::filesystem::path& path);
 

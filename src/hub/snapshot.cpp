@@ -66,6 +66,7 @@ class SnapshotDownload {
       }
       return;
     }
+    if (parts.config || parts.weights) refuse_gguf(model, names_in(listing_));
     if (parts.config && is_only_adapter(names_in(listing_))) throw IsAdapter(model);
     if (parts.config && !listing_.contains(kConfigFile)) {
       throw ModelError("{} has no {}: Tenon needs a model as transformers saves it", model, kConfigFile);

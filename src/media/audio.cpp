@@ -106,6 +106,7 @@ class Resampler {
 std::unique_ptr<SoundReader> open_sound(std::string_view file) {
   const AudioFormat format = audio_format_of(file);
   const auto open = [format, data = without_id3(file)] {
+    if (format == AudioFormat::kContainer) return open_sound_track(data);
     return format == AudioFormat::kMp3 ? open_mp3(data) : open_sndfile(data, format);
   };
   std::unique_ptr<SoundReader> reader = open();
@@ -136,7 +137,9 @@ void mix_down(std::span<float> samples, size_t channels) {
 
 AudioHeader read_audio_header(std::string_view file) {
   const auto reader = open_sound(file);
-  return header_of(*reader->frames, reader->rate, reader->channels);
+  AudioHeader header = header_of(*reader->frames, reader->rate, reader->channels);
+  header.decoding_bytes += reader->extra_bytes;
+  return header;
 }
 
 std::vector<float> decode_audio(std::string_view file) {

@@ -26,6 +26,7 @@ std::optional<ImageFormat> find_image_format(std::string_view file) {
   if (matches(file, "\xff\xd8\xff")) return ImageFormat::kJpeg;
   if (matches(file, "\x89PNG\r\n\x1a\n")) return ImageFormat::kPng;
   if (matches(file, "RIFF????WEBP")) return ImageFormat::kWebp;
+  if (matches(file, "GIF87a") || matches(file, "GIF89a")) return ImageFormat::kGif;
   return std::nullopt;
 }
 
@@ -48,13 +49,24 @@ std::optional<AudioFormat> find_audio_format(std::string_view file) {
   return std::nullopt;
 }
 
+bool is_matroska(std::string_view file) { return matches(file, "\x1a\x45\xdf\xa3"); }
+
+bool is_mp4(std::string_view file) {
+  // QuickTime's older files have no `ftyp`. Images that share MP4's boxes have one of the next three.
+  const auto matches_any = [&](std::initializer_list<std::string_view> patterns) {
+    return std::ranges::any_of(patterns, [&](std::string_view pattern) { return matches(file, pattern); });
+  };
+  return matches_any({"????ftyp", "????moov", "????mdat", "????wide", "????free"}) &&
+         !matches_any({"????ftyphei", "????ftypmif1", "????ftypavi"});
+}
+
 struct Signature {
   std::string_view pattern;
   std::string_view name;
 };
 
 constexpr auto kUnread = std::to_array<Signature>({
-    {"GIF8", "a GIF image"},
+
     {"BM????\0\0\0\0"sv, "a BMP image"},
     {"II*\0"sv, "a TIFF image"},
     {"MM\0*"sv, "a TIFF image"},
@@ -80,7 +92,7 @@ constexpr auto kUnread = std::to_array<Signature>({
 });
 
 std::string_view describe(std::string_view file) {
-  constexpr std::array kImages{"a JPEG image", "a PNG image", "a WebP image"};
+  constexpr std::array kImages{"a JPEG image", "a PNG image", "a WebP image", "a GIF image"};
   constexpr std::array kSounds{"WAV audio", "FLAC audio", "MP3 audio", "Ogg audio"};
   if (file.empty()) return "empty";
   if (const auto format = find_image_format(file)) return kImages[static_cast<size_t>(*format)];
@@ -103,19 +115,20 @@ std::string_view describe(std::string_view file) {
 
 ImageFormat image_format_of(std::string_view file) {
   if (const auto format = find_image_format(file)) return *format;
-  throw MediaError("The data is {}, but an image must be JPEG, PNG or WebP.", describe(file));
+  throw MediaError("The data is {}, but an image must be JPEG, PNG, WebP or GIF.", describe(file));
 }
 
 AudioFormat audio_format_of(std::string_view file) {
   if (const auto format = find_audio_format(file)) return *format;
-  throw MediaError("The data is {}, but audio must be WAV, FLAC, MP3 or Ogg (Vorbis or Opus).",
+  if (is_matroska(without_id3(file)) || is_mp4(without_id3(file))) return AudioFormat::kContainer;
+  throw MediaError("The data is {}, but audio must be WAV, FLAC, MP3, Ogg, M4A, MP4 or WebM.",
                    describe(file));
 }
 
 Container video_container_of(std::string_view file) {
   // Matroska and AVI take about 16 bytes for each entry of an index.
   const uint64_t entries = std::min<uint64_t>(file.size() / 16, kMaxVideoFrames);
-  if (matches(file, "\x1a\x45\xdf\xa3")) {
+  if (is_matroska(file)) {
     check_matroska_headers(file);
     return {"WebM or Matroska", "matroska", entries};
   }
@@ -124,12 +137,7 @@ Container video_container_of(std::string_view file) {
       throw_damaged("AVI", "it is shorter than it states");
     return {"AVI", "avi", entries};
   }
-  // QuickTime's older files have no `ftyp`. Images that share MP4's boxes have one of the next three.
-  const auto matches_any = [&](std::initializer_list<std::string_view> patterns) {
-    return std::ranges::any_of(patterns, [&](std::string_view pattern) { return matches(file, pattern); });
-  };
-  if (matches_any({"????ftyp", "????moov", "????mdat", "????wide", "????free"}) &&
-      !matches_any({"????ftyphei", "????ftypmif1", "????ftypavi"})) {
+  if (is_mp4(file)) {
     return {"MP4", "mov", count_mp4_samples(file)};
   }
   throw MediaError("The data is {}, but a video must be MP4, QuickTime, WebM, Matroska or AVI.",

@@ -5,14 +5,17 @@
 
 namespace tenon {
 
-enum class ImageFormat : uint8_t { kJpeg, kPng, kWebp };
-enum class AudioFormat : uint8_t { kWav, kFlac, kMp3, kOgg };
+enum class ImageFormat : uint8_t { kJpeg, kPng, kWebp, kGif };
+enum class AudioFormat : uint8_t { kWav, kFlac, kMp3, kOgg, kContainer };
 
 // A kind of file that FFmpeg takes apart. No other demuxer is ever opened.
 struct Container {
   std::string_view name;
   const char* demuxer = nullptr;
   uint64_t listed_packets = 0;  // in the index that FFmpeg keeps of all its streams
+
+  // FFmpeg's own tables, and that index.
+  uint64_t demuxer_bytes() const { return (uint64_t{16} << 20) + 64 * listed_packets; }
 };
 
 // The first bytes decide. Anything else is a MediaError that says what the data is and what is accepted.

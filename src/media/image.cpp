@@ -16,6 +16,7 @@ Codec codec_of(std::string_view file) {
   const ImageFormat format = image_format_of(file);
   if (format == ImageFormat::kJpeg) return {read_jpeg_header, decode_jpeg};
   if (format == ImageFormat::kPng) return {read_png_header, decode_png};
+  if (format == ImageFormat::kGif) return {read_gif_header, decode_gif};
   return {read_webp_header, decode_webp};
 }
 

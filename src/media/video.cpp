@@ -30,8 +30,8 @@ void check_work(const VideoIndex& index, std::span<const int> sampled) {
 }
 
 uint64_t decoding_bytes(const VideoIndex& index) {
-  // FFmpeg's own tables, and then its list of the file's packets and its copies of the latest.
-  const uint64_t fixed = 16 * kMiB + 64 * index.container.listed_packets + uint64_t{4} * index.largest_packet;
+  // FFmpeg has several copies of the latest packet.
+  const uint64_t fixed = index.container.demuxer_bytes() + uint64_t{4} * index.largest_packet;
   // Converted, copied out, and turned.
   const uint64_t pictures = 3 * ImageSize{round_up(index.facts.width, 64), index.facts.height}.rgb_bytes();
   return fixed + pictures + index.facts.decoder_bytes;

@@ -54,6 +54,21 @@ def test_a_model_that_is_not_there_exits_with_1(tmp_path):
         assert "acme/absent is neither a folder here nor a model" in failure("acme/absent")
 
 
+def test_gguf_is_refused_as_such(tmp_path):
+    (tmp_path / "files").mkdir()
+    (tmp_path / "files/m.Q4_0.gguf").write_bytes(b"GGUF")
+    with MockHub() as hub:
+        hub.publish("acme/m-GGUF", {"config.json": b"{}", "Q8/m.gguf": b"GGUF"})
+        for model in [
+            tmp_path / "files",
+            tmp_path / "files/m.Q4_0.gguf",
+            "acme/m-GGUF",
+            "acme/m-GGUF:Q4_K_M",
+        ]:
+            failure = failure_of(tenon("serve", model, "--port", 0, env=hub.environment(tmp_path)))
+            assert "GGUF format" in failure and "--quantization int4" in failure
+
+
 def test_a_busy_port(real_model):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]

@@ -35,25 +35,36 @@ def test_short_benchmark_has_no_failed_request(run_client, real_server, tmp_path
 
 
 def test_tenon_bench_serve_agrees_with_it(run_client, real_server, tmp_path):
-    """Needs a quiet machine. With one stream, neither client's pacing shapes the batches."""
-    requests, prompt, output = 12, 128, 64
+    """Needs a quiet machine."""
+    requests, prompt, output, streams = 32, 128, 64, 8
+    real_server.complete("Warm up. " * 50)
     options = {
         "--backend": f"kind=openai_http,target={real_server.url},request_format=/v1/completions",
-        "--profile": "kind=concurrent,streams=1",
+        "--profile": f"kind=concurrent,streams={streams}",
         "--constraint": f"kind=max_requests,count={requests}",
         "--data": f"kind=synthetic_text,prompt_tokens={prompt},output_tokens={output}",
         "--output": f"kind=json,path={tmp_path / 'report.json'}",
     }
     run_client("guidellm", "run", *(word for pair in options.items() for word in pair), cwd=tmp_path)
     theirs = json.loads((tmp_path / "report.json").read_text())["benchmarks"][0]["metrics"]
-    load = ["--num-prompts", requests, "--input-len", prompt, "--output-len", output, "--max-concurrency", 1]
+    load = [
+        "--num-prompts",
+        requests,
+        "--input-len",
+        prompt,
+        "--output-len",
+        output,
+        "--max-concurrency",
+        streams,
+    ]
     saving = ["--percentile-metrics", "ttft,tpot,e2el", "--save-result", "--result-filename", tmp_path / "r"]
     output_of(tenon("bench", "serve", "--base-url", real_server.url, "--temperature", 0, *load, *saving))
     ours = json.loads((tmp_path / "r").read_text())
 
     for our_name, their_name, scale in [
-        ("median_ttft_ms", "time_to_first_token_ms", 1),
-        ("median_tpot_ms", "inter_token_latency_ms", 1),
-        ("median_e2el_ms", "request_latency", 1000),
+        ("mean_ttft_ms", "time_to_first_token_ms", 1),
+        ("mean_tpot_ms", "inter_token_latency_ms", 1),
+        ("mean_e2el_ms", "request_latency", 1000),
+        ("output_throughput", "output_tokens_per_second", 1),
     ]:
-        assert ours[our_name] == pytest.approx(theirs[their_name]["successful"]["median"] * scale, rel=0.05)
+        assert ours[our_name] == pytest.approx(theirs[their_name]["successful"]["mean"] * scale, rel=0.05)

@@ -121,8 +121,8 @@ REFUSED = {
     "several streams": 2 * VORBIS,
     "fails its checksum": VORBIS[:-1] + bytes([VORBIS[-1] ^ 1]),
     "ends inside its headers": VORBIS[: VORBIS.index(b"OggS", 1)],
-    "AIFF audio, but audio must be WAV, FLAC, MP3 or Ogg": sound_file(TONE, 16_000, "AIFF"),
-    "M4A": b"\0\0\0\x18ftypM4A ",
+    "AIFF audio, but audio must be WAV, FLAC, MP3, Ogg, M4A, MP4 or WebM": sound_file(TONE, 16_000, "AIFF"),
+    "MP4 data is damaged": b"\0\0\0\x18ftypM4A ",
     "AAC": ID3 + b"\xff\xf1\x50\x80",
     "JPEG image": image_file(picture(0, 8, 8), "JPEG"),
 }

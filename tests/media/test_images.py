@@ -41,6 +41,17 @@ def in_mode(mode):
         *[("PNG", mode, {}) for mode in ("1", "L", "LA", "P", "RGB", "RGBA")],
         ("PNG", "RGB", {"save_all": True, "append_images": [picture(2, *PHOTO.size)]}),
         *[("WEBP", mode, {"lossless": lossless}) for mode in ("RGB", "RGBA") for lossless in (False, True)],
+        *[
+            ("GIF", mode, {"interlace": interlace})
+            for mode in ("1", "L", "P", "RGBA")
+            for interlace in (False, True)
+        ],
+        ("GIF", "P", {"transparency": 3, "comment": bytes(600)}),
+        (
+            "GIF",
+            "RGB",
+            {"save_all": True, "append_images": [picture(2, *PHOTO.size)], "loop": 0, "disposal": 3},
+        ),
         ("WEBP", "RGBA", {"save_all": True, "append_images": [picture(2, *PHOTO.size)]}),
     ],
 )
@@ -120,7 +131,7 @@ def test_stray_bytes_in_and_after_a_jpeg_are_harmless(media):
 @pytest.mark.parametrize(
     ("file", "name"),
     [
-        *[(image_file(PHOTO, kind), kind) for kind in ("GIF", "BMP", "TIFF", "AVIF", "PDF")],
+        *[(image_file(PHOTO, kind), kind) for kind in ("BMP", "TIFF", "AVIF", "PDF")],
         (b"\0\0\0\x18ftypheic", "HEIC"),
         (b"\0\0\0\x18ftypisom", "MP4"),
         (b"\x1a\x45\xdf\xa3", "WebM"),
@@ -133,7 +144,7 @@ def test_stray_bytes_in_and_after_a_jpeg_are_harmless(media):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_other_formats_are_named(media, file, name):
-    with pytest.raises(MediaError, match=f"{name}.*JPEG, PNG or WebP"):
+    with pytest.raises(MediaError, match=f"{name}.*JPEG, PNG, WebP or GIF"):
         media.image(file)
 
 
@@ -168,3 +179,14 @@ def test_resizing_equals_pillows(media, resample):
         # Pure noise overshoots everywhere, so any difference in rounding or clipping shows.
         image = Image.fromarray(rng.integers(0, 256, (height, width, 3), np.uint8))
         assert_array_equal(media.resize(image, size, resample), np.asarray(image.resize(size, resample)))
+
+
+def test_a_gif_that_is_cut_short_or_too_large_is_refused(media):
+    file = image_file(PHOTO, "GIF")
+    for length in range(6, len(file) - 1, 97):
+        with pytest.raises(MediaError, match="GIF data is damaged"):
+            media.image(file[:length])
+    with pytest.raises(MediaError, match="outside its canvas"):
+        media.image(file[:6] + struct.pack("<HH", 9, 9) + file[10:])
+    with pytest.raises(MediaError, match="Scale it down"):
+        media.image(file[:6] + b"\xff" * 4 + file[10:])

@@ -105,7 +105,7 @@ def test_http_1_0_stream_ends_by_closing(server):
         (head(length="many"), 400),
         (head("Transfer-Encoding: chunked") + b"zz\r\n", 400),
         (b"GET /\xff HTTP/1.1\r\n\r\n", 404),
-        (head("Expect: 100-continue", length=2**25 + 1), 413),
+        (head("Expect: 100-continue", length=2**26 + 1), 413),
         (head("Padding: " + "a" * 70_000), 431),
     ],
     ids=["garbage", "length", "chunk", "path", "body", "headers"],
@@ -125,7 +125,7 @@ def strict_server(endless_model):
 def test_client_still_sending_an_oversized_body_sees_the_refusal(strict_server):
     for content in (b" " * 5_000_000, iter([b" " * 600] * 2)):
         response = strict_server.http.post("/v1/completions", content=content)
-        assert response.status_code == 413 and "1000 bytes" in response.text
+        assert response.status_code == 413 and "1000 bytes (--max-body-bytes)" in response.text
 
 
 def test_idle_connections_are_closed_but_waiting_for_the_model_is_not_idle(strict_server):

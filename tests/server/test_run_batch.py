@@ -96,7 +96,7 @@ def test_results_are_the_servers_replies_in_the_order_of_the_input(batch, server
 def test_a_bad_line_fails_alone(batch):
     good = json.loads(request("x"))
     bad = [
-        ('{"custom_id": "x", ', 400, "not valid JSON"),
+        ('{"custom_id": "x", ', 400, "not valid JSON: parse error at column"),
         ("[1]", 400, "must be a JSON object"),
         (json.dumps(good | {"custom_id": None}), 400, "custom_id is missing"),
         (json.dumps(good | {"method": "GET"}), 400, "method must be POST"),

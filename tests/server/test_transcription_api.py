@@ -298,7 +298,10 @@ def test_a_shutdown_ends_a_transcription(endless):
 
 @pytest.mark.slow
 def test_an_hour_fits_the_default_flags(folder):
+    # A tag makes the file as large as an hour at 128 kbit/s.
+    size = 3600 * 16_000
+    file = b"ID3\3\0\0" + bytes(size >> shift & 127 for shift in (21, 14, 7, 0)) + bytes(size) + silence(60)
     with serve(folder, *DUMMY) as server:
-        reply = transcribe(server, silence(60), response_format="verbose_json", max_completion_tokens=2)
+        reply = transcribe(server, file, response_format="verbose_json", max_completion_tokens=2)
     assert reply["usage"] == {"type": "duration", "seconds": 3600}
     assert [segment["seek"] for segment in reply["segments"]] == list(range(0, 360000, 3000))

@@ -95,7 +95,12 @@ class BatchRun {
           std::move(route), line["body"].dump(),
           [this, key, custom_id](const LocalClient::Reply& reply) { record(key, custom_id, reply); });
     } catch (const RequestError& error) {
-      refuse(key, custom_id, error_response(400, error.what(), error.field()));
+      // The parser has seen only this line, and would call it the first.
+      constexpr std::string_view kFirstLine = "at line 1, column";
+      std::string message = error.what();
+      if (const size_t at = message.find(kFirstLine); at != std::string::npos)
+        message.replace(at, kFirstLine.size(), "at column");
+      refuse(key, custom_id, error_response(400, message, error.field()));
     }
   }
 

@@ -46,9 +46,13 @@ std::string describe_ffmpeg() {
   return loaded().library != nullptr ? loaded().library->version : loaded().problem;
 }
 
+const ffmpeg::Library& ffmpeg_for(std::string_view what) {
+  if (loaded().library == nullptr) throw MediaError("{} needs FFmpeg, and {}.", what, loaded().problem);
+  return *loaded().library;
+}
+
 std::unique_ptr<ffmpeg::VideoTrack> open_video_track(std::string_view file, const Container& container) {
-  if (loaded().library == nullptr) throw MediaError("A video file needs FFmpeg, and {}.", loaded().problem);
-  return std::unique_ptr<ffmpeg::VideoTrack>(loaded().library->open_video(file, container.demuxer));
+  return std::unique_ptr<ffmpeg::VideoTrack>(ffmpeg_for("A video file").open_video(file, container.demuxer));
 }
 
 }  // namespace tenon

@@ -9,10 +9,13 @@
 
 namespace tenon {
 
-// The first call of either loads the plug-in, and FFmpeg with it.
+// The first call of any of these loads the plug-in, and FFmpeg with it.
 
 // Its version, or why it cannot be loaded.
 std::string describe_ffmpeg();
+
+// Throws a MediaError that begins with `what` if FFmpeg cannot be loaded.
+const ffmpeg::Library& ffmpeg_for(std::string_view what);
 
 // `file` must outlive the track. Throws MediaError if FFmpeg cannot be loaded.
 std::unique_ptr<ffmpeg::VideoTrack> open_video_track(std::string_view file, const Container& container);

@@ -16,4 +16,7 @@ Image decode_png(std::string_view file);
 ImageHeader read_webp_header(std::string_view file);
 Image decode_webp(std::string_view file);
 
+ImageHeader read_gif_header(std::string_view file);
+Image decode_gif(std::string_view file);
+
 }  // namespace tenon

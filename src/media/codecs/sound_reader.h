@@ -25,10 +25,13 @@ class SoundReader {
   int rate = 0;
   int channels = 0;
   std::optional<int64_t> frames;  // unknown if the file was written to a pipe
+  uint64_t extra_bytes = 0;       // what it holds beyond a plain decoder's tables
 };
 
 // `file` must outlive the reader.
 std::unique_ptr<SoundReader> open_mp3(std::string_view file);
+// The sound of an MP4, M4A or WebM file, with or without pictures.
+std::unique_ptr<SoundReader> open_sound_track(std::string_view file);
 std::unique_ptr<SoundReader> open_sndfile(std::string_view file, AudioFormat format);
 
 // libsndfile stops without a word at a broken page, and at the end of the first of several streams.

@@ -1,5 +1,5 @@
 # The FFmpeg plug-in, libtenon_ffmpegN.so, where N is the major version of the libavformat that it links. The first
-# video file loads it.
+# file that needs it loads it.
 
 set(TENON_FFMPEG AUTO CACHE STRING "ON, OFF, or AUTO to build the plug-in if FFmpeg is found")
 set(TENON_FFMPEG_PREFIXES "" CACHE STRING "Installations of FFmpeg to build one plug-in each for, in place of the system's")
@@ -9,7 +9,7 @@ endif()
 
 function(ffmpeg_plugin major headers libraries)
   set(name tenon_ffmpeg${major})
-  add_library(${name} MODULE calls.cpp demuxer.cpp video_track.cpp)
+  add_library(${name} MODULE calls.cpp demuxer.cpp entry.cpp gif_frame.cpp sound_track.cpp video_track.cpp)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/src)
   target_include_directories(${name} SYSTEM PRIVATE ${headers})
   target_link_libraries(${name} PRIVATE ${libraries})

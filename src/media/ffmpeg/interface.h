@@ -10,7 +10,7 @@
 // Tenon's.
 namespace tenon::ffmpeg {
 
-constexpr int kInterfaceVersion = 1;
+constexpr int kInterfaceVersion = 2;
 
 // The file is damaged. The text completes "the data is damaged:".
 class __attribute__((visibility("default"))) Failure : public std::runtime_error {
@@ -75,10 +75,31 @@ class VideoTrack {
   virtual void copy_frame(std::span<uint8_t> rgb) = 0;
 };
 
+struct SoundBlock {
+  int rate = 0;
+  int channels = 0;
+  std::span<const float> samples;  // each moment's channels together
+};
+
+// The sound of one file. It starts no thread.
+class SoundTrack {
+ public:
+  SoundTrack() = default;
+  virtual ~SoundTrack() = default;
+  SoundTrack(const SoundTrack&) = delete;
+  SoundTrack& operator=(const SoundTrack&) = delete;
+
+  // It lasts until the next call, and has no samples only at the end. Throws Failure or Refusal.
+  virtual SoundBlock next_block() = 0;
+};
+
 struct Library {
   const char* version;
   // `file` must outlive the track, which the caller deletes. `demuxer` is FFmpeg's name for its format.
   VideoTrack* (*open_video)(std::string_view file, const char* demuxer);
+  SoundTrack* (*open_sound)(std::string_view file, const char* demuxer);
+  // The first frame of a GIF whose canvas has this size, as rows of red, green, blue and alpha.
+  void (*decode_gif)(std::string_view file, int width, int height, std::span<uint8_t> rgba);
 };
 
 }  // namespace tenon::ffmpeg

@@ -1,4 +1,4 @@
-// The plug-in's entry, and its video decoder.
+// The plug-in's video decoder.
 
 extern "C" {
 #include <libavcodec/avcodec.h>
@@ -13,8 +13,8 @@ extern "C" {
 #include <cstring>
 
 #include <utility>
+#include "media/ffmpeg/decoders.h"
 #include "media/ffmpeg/demuxer.h"
-#include "media/ffmpeg/interface.h"
 
 namespace tenon::ffmpeg {
 namespace {
@@ -249,14 +249,10 @@ class Track final : public VideoTrack {
   std::array<int, 5> scaler_key_{};
 };
 
+}  // namespace
+
 VideoTrack* open_video(std::string_view file, const char* demuxer) {
   return std::make_unique<Track>(file, demuxer).release();
 }
 
-}  // namespace
 }  // namespace tenon::ffmpeg
-
-const tenon::ffmpeg::Library* tenon_ffmpeg(int interface_version) {
-  static const tenon::ffmpeg::Library library{av_version_info(), tenon::ffmpeg::open_video};
-  return interface_version == tenon::ffmpeg::kInterfaceVersion ? &library : nullptr;
-}

@@ -33,7 +33,8 @@ std::string head_for(const HttpResponse& first, const ResponseFramer& framer) {
 struct RequestParser::State {
   Fault explain(boost::system::error_code error) const {
     if (error == http::error::body_limit) {
-      return {413, fmt::format("The request body is over the limit of {} bytes", max_body_bytes)};
+      return {413, fmt::format("The request body is over the limit of {} bytes (--max-body-bytes)",
+                               max_body_bytes)};
     }
     if (error == http::error::header_limit) {
       return {431, fmt::format("The request headers are over the limit of {} bytes", kMaxHeadBytes)};
