@@ -93,6 +93,18 @@ def test_results_are_the_servers_replies_in_the_order_of_the_input(batch, server
     assert sorted(path.name for path in batch.input.parent.iterdir()) == ["in.jsonl", "out.jsonl"]
 
 
+def test_the_routes_of_agents(batch):
+    messages = [{"role": "user", "content": "a"}]
+    responses = request("a", "/v1/responses", input="a", temperature=0)
+    anthropic = request(
+        "b", "/v1/messages", model="org/bigram", messages=messages, max_tokens=9, temperature=0
+    )
+    first, second, third = batch.run([responses, anthropic, request("c", "/v1/messages", max_tokens=1)])
+    assert first["response"]["body"]["output"][0]["content"][0]["text"] == " world the model token"
+    assert second["response"]["body"]["content"][0]["text"] == " world the model token"
+    assert third["error"]["error"]["message"].startswith("Line 3: ")
+
+
 def test_a_bad_line_fails_alone(batch):
     good = json.loads(request("x"))
     bad = [
