@@ -6,6 +6,8 @@ COPY --from=mambaorg/micromamba:2 /bin/micromamba /usr/local/bin/
 WORKDIR /tenon
 COPY . .
 RUN make release && python3 -m venv /opt/tenon && /opt/tenon/bin/pip install --no-cache-dir dist/*.whl
+# Deployments that name their own command say `vllm serve`.
+RUN ln -s tenon /opt/tenon/bin/vllm
 
 FROM debian:12-slim
 # Commands written for vLLM's image mount the model cache under /root, whatever user they run as.

@@ -152,9 +152,11 @@ Prompt Call::read_chat_prompt(const Downloads* downloads, WorkLease& lease) cons
   };
   RequestMedia media = read_media(frontend_, body_, downloads, lease, supply);
   const std::optional<std::string> source = body_["own_template"].get<std::string>();
+  const ChatTemplate chosen =
+      source ? session_.compile_template(*source).with_content_parts(frontend_.options().content_as_parts)
+             : frontend_.chat_template_for("messages");
   std::string text = render_conversation(
-      frontend_, body_, source ? session_.compile_template(*source) : frontend_.chat_template_for("messages"),
-      lease);
+      frontend_, body_, chosen.with_content_parts(body_["content_as_parts"].get<bool>()), lease);
   Prompt prompt = prompt_from_text(frontend_, text, body_["add_special_tokens"].get<bool>(),
                                    std::move(media.items), lease, "messages");
   prompt.text = Shield::without_marks(std::move(text));

@@ -32,6 +32,7 @@ constexpr auto kNothingToDo = std::to_array<Family>({
     {"Ranks are threads of one process, and they never reduce",
      "disable-custom-all-reduce disable-frontend-multiprocessing worker-use-ray engine-use-ray "
      "ray-workers-use-nsight enable-shm-tensor-arena enable-batch-sharded-sampling aggregate-engine-logging",
+     "api-server-count distributed-timeout-seconds endpoint-plugin-stop-timeout "
      "cpu-distributed-timeout-seconds tokenizer-pool-size tokenizer-pool-type "
      "tokenizer-pool-extra-config renderer-num-workers mm-tensor-ipc mm-ipc-gpu-memory-gb"},
     {"They tune vLLM's scheduler and cache",
@@ -47,9 +48,9 @@ constexpr auto kNothingToDo = std::to_array<Family>({
      "skip-mm-profiling disable-mm-preprocessor-cache",
      "mm-processor-cache-gb mm-processor-cache-type mm-shm-cache-max-object-size-mb mm-shm-cache-buffer-name "
      "mm-hasher-algorithm encoder-cache-size"},
-    {"They tune vLLM's weight loader", "use-tqdm-on-load shuffle-safetensors-files",
+    {"They tune vLLM's weight loader", "use-tqdm-on-load shuffle-safetensors-files release-weight-page-cache",
      "max-parallel-loading-workers safetensors-load-strategy safetensors-prefetch-num-threads "
-     "safetensors-prefetch-block-size pt-load-map-location"},
+     "safetensors-prefetch-block-size pt-load-map-location model-loader-extra-config"},
     {"They tune kinds of layer that no model of Tenon's has",
      "enable-mamba-cache-stochastic-rounding enable-mamba-shared-prefix-checkpoint use-replayssm "
      "kv-sharing-fast-prefill swa-bounded-replay enable-ep-weight-filter enable-hc-sp "
@@ -62,10 +63,12 @@ constexpr auto kNothingToDo = std::to_array<Family>({
      "fully-sharded-loras specialize-active-lora enable-lora-embedding-modules",
      "lora-split-k-reduction lora-extra-vocab-size"},
     {"Every rank holds a slice of every expert, so the load is already even",
-     "enable-expert-parallel enable-eplb"},
+     "enable-expert-parallel enable-eplb enable-prefill-hold enable-dbo",
+     "eplb-config all2all-timeout-seconds prefill-hold-max-wait prefill-hold-ttft-weight ubatch-size"},
     {"They tune a feature whose own flag is refused",
      "allow-deprecated-quantization dcp-q-replicate disable-nccl-for-dp-synchronization "
-     "sleep-mode-offload-cudagraph enable-nccl-comm-suspend enable-log-deltas cohere-is-reasoning-model",
+     "sleep-mode-offload-cudagraph enable-nccl-comm-suspend enable-log-deltas cohere-is-reasoning-model "
+     "mm-encoder-fp8-scale-save-every-wrap",
      "dcp-comm-backend dcp-kv-cache-interleave-size cp-kv-cache-interleave-size dp-sync-interval "
      "dp-supervisor-probe-interval-s dp-supervisor-probe-timeout-s dp-supervisor-probe-failure-threshold "
      "data-parallel-coordinator-startup-timeout-seconds dbo-decode-token-threshold "
@@ -93,21 +96,21 @@ constexpr auto kRefused = std::to_array<Family>({
      "ngram-prompt-lookup-min spec-decoding-acceptance-method typical-acceptance-sampler-posterior-threshold "
      "typical-acceptance-sampler-posterior-alpha"},
     {"Tenon splits a model only by --tensor-parallel-size and --pipeline-parallel-size",
-     "enable-elastic-ep enable-dbo data-parallel-hybrid-lb "
+     "enable-elastic-ep data-parallel-hybrid-lb "
      "data-parallel-external-lb data-parallel-multi-port-external-lb enable-fault-tolerance",
      "data-parallel-size=1 data-parallel-size-local=1 data-parallel-rank=0 data-parallel-start-rank=0 "
      "data-parallel-address data-parallel-rpc-port data-parallel-backend=mp data-parallel-supervisor-port "
-     "decode-context-parallel-size=1 prefill-context-parallel-size=1 eplb-config elastic-ep-max-dp-size "
-     "ubatch-size=0 fault-tolerance-config"},
+     "decode-context-parallel-size=1 prefill-context-parallel-size=1 elastic-ep-max-dp-size "
+     "fault-tolerance-config"},
     {"Tenon leaves starting other hosts to mpirun, srun or Ray, and `tenon plan` takes --hosts", "headless",
      "nnodes=1 node-rank=0 master-addr=127.0.0.1|localhost "
-     "master-port=29501 api-server-count=1 headless-client-handshake-address"},
+     "master-port=29501 headless-client-handshake-address"},
     {"Tenon names GPUs with --devices; on CPUs, see --threads and taskset", "numa-bind", "device-ids",
      "numa-bind-nodes numa-bind-cpus"},
     {"Tenon keeps each rank's weights and KV cache on its own device, and sends them nowhere",
      "enable-sleep-mode checkpoint-prepare-on-startup",
      "cpu-offload-gb=0|0.0 offload-group-size=0 kv-offloading-size=0|0.0 kv-transfer-config kv-events-config "
-     "weight-transfer-config"},
+     "weight-transfer-config model-share-config"},
     {"Tenon applies a LoRA adapter whole, and only to a decoder's dense layers, embeddings and head",
      "enable-lora-bias enable-tower-connector-lora enable-mixed-moe-lora-format enable-moe-shared-loras "
      "enable-prompt-adapter",
@@ -124,14 +127,11 @@ constexpr auto kRefused = std::to_array<Family>({
      "hf-config-path image-input-type image-token-id image-input-shape image-feature-size image-processor "
      "image-processor-revision"},
     {"Tenon reads only config.json, tokenizer.json and safetensors, as transformers saves them", "",
-     "tokenizer-mode=auto|hf config-format=auto|hf model-loader-extra-config",
-     "ignore-patterns=original/**/*"},
-    {"Tenon reads the form of a message's content from the template", "",
-     "chat-template-content-format=auto"},
+     "tokenizer-mode=auto|hf config-format=auto|hf"},
     {"Tenon puts an item where the template or a placeholder in the text says, and otherwise before the text",
      "interleave-mm-strings"},
-    {"Tenon takes a template only from --chat-template, and its variables only from requests",
-     "trust-request-chat-template", "default-chat-template-kwargs reasoning-effort-map reasoning-config"},
+    {"Tenon takes a template only from --chat-template, and has no other names for efforts or markers",
+     "trust-request-chat-template", "reasoning-effort-map reasoning-config"},
     {"Tenon always takes a request's mm_processor_kwargs", "trust-request-mm-kwargs=true"},
     {"Tenon takes its rules for tools from each request, and runs no tool",
      "exclude-tools-when-tool-choice-none", "tool-strict-level tool-server"},
@@ -144,8 +144,7 @@ constexpr auto kRefused = std::to_array<Family>({
     {"Tenon samples only as a request says, and reports the model's own log-probabilities",
      "enable-trace-replay return-sampling-mask enable-return-routed-experts",
      "logprobs-mode=raw_logprobs watermark-config aux-output-config", "masked-token-ids"},
-    {"Tenon's replies have no such addition; a request can ask for usage with stream_options",
-     "enable-force-include-usage enable-per-request-metrics",
+    {"Tenon's replies have no such addition", "enable-prompt-token-ids enable-per-request-metrics",
      "sse-keep-alive-interval=0 fingerprint-mode fingerprint-value"},
     {"Tenon has no such route; /openapi.json lists those that it has",
      "grpc tokens-only enable-scale-out enable-tokenizer-info-endpoint",
@@ -162,8 +161,6 @@ constexpr auto kRefused = std::to_array<Family>({
      "custom-histogram-buckets profiler-config", "collect-detailed-traces"},
     {"Tenon's watchdog is set by --stall-timeout", "", "watchdog-config"},
     {"Tenon warns of each VLLM_ variable that it ignores, and goes on", "fail-on-environ-validation"},
-    {"Tenon takes the token from HF_TOKEN, since every user of a machine can read a command line", "",
-     "hf-token=true|True"},
 });
 
 constexpr auto kAliases = std::to_array<std::pair<std::string_view, std::string_view>>({
@@ -206,7 +203,7 @@ Flag read_entry(std::string_view entry, Flag::Arity arity) {
   constexpr std::array kObjectEndings{"-config", "-kwargs", "-map", "-overrides", "-priority", "-buckets"};
   if (arity == Flag::Arity::kOne && std::ranges::any_of(kObjectEndings, has_ending))
     flag.placeholder = "JSON";
-  flag.secret = flag.name == "hf-token";
+
   return flag;
 }
 

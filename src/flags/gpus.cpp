@@ -1,61 +1,20 @@
 #include "flags/gpus.h"
 
 #include <algorithm>
-#include <array>
-#include <cctype>
+#include <ranges>
 #include <string_view>
 
+#include <fmt/ranges.h>
 #include "base/error.h"
+#include "plan/cards.h"
 
 namespace tenon {
 namespace {
 
-// The narrowest type that a card multiplies in, on Tenon's kernels.
-enum class Arithmetic { kF16, kBF16, kFp8 };
-using enum Arithmetic;
-
-struct Gpu {
-  std::string_view name;
-  std::string_view device;
-  std::string_view memory;
-  Arithmetic arithmetic = kBF16;
-};
-
-// Capacities as PyTorch reports them, which is less than the box says. They vary by a few tenths of a GiB
-// with the driver, and these are at the low end.
-constexpr auto kGpus = std::to_array<Gpu>({
-    {"t4", "cuda", "14.58GiB", kF16},
-    {"a10g", "cuda", "21.98GiB"},
-    {"l4", "cuda", "22.03GiB", kFp8},
-    {"l20", "cuda", "44.52GiB", kFp8},
-    {"l40s", "cuda", "44.39GiB", kFp8},
-    {"a100-40gb", "cuda", "39.49GiB"},
-    {"a100-80gb", "cuda", "79.15GiB"},
-    {"h100", "cuda", "79.09GiB", kFp8},
-    {"h200", "cuda", "139.70GiB", kFp8},
-    {"rtx3090", "cuda", "23.58GiB"},
-    {"rtx4090", "cuda", "23.51GiB", kFp8},
-    {"mi100", "rocm", "31.98GiB"},
-    {"mi300x", "rocm", "191.69GiB"},
-});
-
-// "RTX 4090", "rtx-4090" and "rtx4090" are one card.
-std::string letters_and_digits(std::string_view name) {
-  std::string kept;
-  for (const char c : name) {
-    if (c != ' ' && c != '-' && c != '_')
-      kept += static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
-  }
-  return kept;
-}
-
-const Gpu& look_up(const FlagValue& name) {
-  std::string known;
-  for (const Gpu& gpu : kGpus) {
-    if (letters_and_digits(gpu.name) == letters_and_digits(name.text())) return gpu;
-    known.append(known.empty() ? "" : ", ").append(gpu.name);
-  }
-  name.reject("one of " + known + " (--device and --device-memory describe any other)");
+const Card& look_up(const FlagValue& name) {
+  if (const Card* card = find_card(name.text())) return *card;
+  name.reject(fmt::format("one of {} (--device and --device-memory describe any other)",
+                          fmt::join(known_cards() | std::views::transform(&Card::name), ", ")));
 }
 
 DeviceId gpu_named(const FlagValue& name, std::string_view expected) {
@@ -70,15 +29,19 @@ DeviceId gpu_named(const FlagValue& name, std::string_view expected) {
 
 std::vector<std::string> expand_gpu(const FlagValue& value) {
   if (value.is_none())
-    return {"--device", "auto", "--device-memory", "None", "--device-bf16", "--device-fp8"};
+    return {"--device",      "auto",         "--device-memory",   "None",
+            "--device-bf16", "--device-fp8", "--no-device-nvlink"};
   std::string device;
   std::string memory;
-  Arithmetic shared = kFp8;
+  using enum Card::Arithmetic;
+  Card::Arithmetic shared = kFp8;
+  bool has_nvlink = true;
   value.for_each_item([&](const FlagValue& name) {
-    const Gpu& gpu = look_up(name);
+    const Card& gpu = look_up(name);
     if (!device.empty() && device != gpu.device) value.reject("cards of one maker");
     device = gpu.device;
     shared = std::min(shared, gpu.arithmetic);
+    has_nvlink &= gpu.has_nvlink;
     memory.append(memory.empty() ? "" : ",").append(gpu.memory);
   });
   return {"--device",
@@ -86,7 +49,8 @@ std::vector<std::string> expand_gpu(const FlagValue& value) {
           "--device-memory",
           memory,
           shared >= kBF16 ? "--device-bf16" : "--no-device-bf16",
-          shared == kFp8 ? "--device-fp8" : "--no-device-fp8"};
+          shared == kFp8 ? "--device-fp8" : "--no-device-fp8",
+          has_nvlink ? "--device-nvlink" : "--no-device-nvlink"};
 }
 
 std::vector<DeviceId> device_list(const FlagValue& value) {

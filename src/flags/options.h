@@ -27,6 +27,7 @@ struct AdapterOptions {
   std::optional<LoraModule> as_model;
   std::optional<DType> dtype;
   std::filesystem::path download_dir;  // for those that are loaded later
+  std::string hf_token;                // as well
 };
 
 // How requests are read and answered, named after the flags.
@@ -35,6 +36,9 @@ struct FrontendOptions {
   std::vector<std::string> served_model_names;
   // The text of a template that takes the place of the model's.
   std::optional<std::string> chat_template;
+  // Whether templates get a message's content as a list of parts. Empty: as each one's source suggests.
+  std::optional<bool> content_as_parts;
+  std::string default_chat_template_kwargs;  // a JSON object, under a request's own
   // Whether special tokens that users and tools spell out become those tokens.
   bool trust_request_special_tokens = false;
   std::string response_role = "assistant";
@@ -45,6 +49,7 @@ struct FrontendOptions {
   std::string override_generation_config;
   bool skip_tokenizer_init = false;
   bool enable_prompt_tokens_details = false;
+  bool enable_force_include_usage = false;
   bool return_tokens_as_token_ids = false;
 
   AdapterOptions adapters;

@@ -51,6 +51,13 @@ Flags model_flags() {
        [](S s, V v) { if (!v.is_none()) s.hub.revision = v.nonempty_text(); }},
       {"download-dir", kOne, "FOLDER", "", "A cache folder to use in place of Hugging Face's",
        [](S s, V v) { s.hub.download_dir = v.optional_text(); }},
+      {.name = "hf-token", .placeholder = "TOKEN",
+       .help = "For private and gated models. Other users of the machine can read a command line, so prefer `HF_TOKEN`",
+       .apply = [](S s, V v) { s.hub.token = v.text() == "true" || v.text() == "True" ? "" : v.optional_text(); },
+       .secret = true},
+      {"ignore-patterns", kMany, "PATTERN...", "",
+       "Files of weights that must not be downloaded; Tenon takes only those that it needs in any case",
+       [](S s, V v) { s.hub.ignore_patterns = v.nonempty_texts(); }},
       {"tokenizer", kOne, "MODEL", "", "Take the tokenizer and chat template from another folder or name",
        [](S s, V v) { s.tokenizer = v.optional_text(); }},
       {"tokenizer-revision", kOne, "REVISION", "",
@@ -98,6 +105,15 @@ Flags request_flags() {
        [](S s, V v) { s.serve.frontend.served_model_names = v.nonempty_texts(); }},
       {"chat-template", kOne, "TEMPLATE", "", "A Jinja file, or its text, in place of the model's template",
        [](S s, V v) { if (!v.is_none()) s.serve.frontend.chat_template = v.template_text(); }},
+      {"chat-template-content-format", kOne, "FORMAT", "auto",
+       "How a template gets a message's content: as a `string`, as a list of parts (`openai`), or as its source suggests",
+       [](S s, V v) {
+         const size_t format = v.choice({"auto", "string", "openai"});
+         s.serve.frontend.content_as_parts = format == 0 ? std::nullopt : std::optional(format == 2);
+       }},
+      {"default-chat-template-kwargs", kOne, "JSON", "",
+       "Variables for the chat template, such as `enable_thinking`; a request's own overrule them",
+       [](S s, V v) { s.serve.frontend.default_chat_template_kwargs = v.json_object(); }},
       {"trust-request-special-tokens", kSwitch, "", "false",
        "Turn special tokens that users' and tools' messages spell out into those tokens, as vLLM does",
        [](S s, V v) { s.serve.frontend.trust_request_special_tokens = v.boolean(); }},
@@ -121,6 +137,8 @@ Flags request_flags() {
        [](S s, V v) { s.serve.engine.max_logprobs = v.integer(); }},
       {"enable-prompt-tokens-details", kSwitch, "", "false", "Report cached prompt tokens in `usage`",
        [](S s, V v) { s.serve.frontend.enable_prompt_tokens_details = v.boolean(); }},
+      {"enable-force-include-usage", kSwitch, "", "false", "Put `usage` in every chunk of every stream",
+       [](S s, V v) { s.serve.frontend.enable_force_include_usage = v.boolean(); }},
       {"return-tokens-as-token-ids", kSwitch, "", "false",
        "Write tokens in log-probabilities as `token_id:N`",
        [](S s, V v) { s.serve.frontend.return_tokens_as_token_ids = v.boolean(); }},
@@ -203,9 +221,12 @@ Flags device_flags() {
        "Whether products with FP8 weights use FP8 tensor cores, which rounds their inputs to FP8; a card that is "
        "here and lacks them is noticed",
        [](S s, V v) { s.serve.engine.gpus_have_fp8 = v.boolean(); }},
+      {"device-nvlink", kSwitch, "", "false",
+       "Whether NVLink joins the GPUs, for the plan's advice; known cards that are here are noticed",
+       [](S s, V v) { s.serve.engine.gpus_have_nvlink = v.boolean(); }},
       {.name = "gpu", .placeholder = "NAME[,NAME...]",
-       .help = "Stands for the `--device`, `--device-memory`, `--device-bf16` and `--device-fp8` of a common "
-       "card, such as `t4`, `h100` or `mi300x`",
+       .help = "Stands for the `--device` and the `--device-*` flags of a common card, such as `t4`, `h100` or "
+       "`mi300x`, also as nvidia-smi names it",
        .expand = expand_gpu},
       {"enforce-eager", kSwitch, "", "false",
        "On a GPU, launch each kernel by itself instead of replaying graphs; replies are the same",

@@ -8,6 +8,7 @@
 
 #include "frontend/launch/media_setup.h"
 #include "frontend/parser_choice.h"
+#include "frontend/prompt/conversation.h"
 #include "frontend/prompt/placeholders.h"
 #include "frontend/telemetry/trace.h"
 
@@ -38,11 +39,13 @@ Frontend::Frontend(const std::filesystem::path& model_folder, const std::filesys
       block_size_(engine_options.block_size),
       tracer_(Tracer::open(options_.otlp_traces_endpoint)) {
   check_parser_options(options_);
+  check_default_template_arguments(options_);
   // Reading a vocabulary takes about as long as packing a small model's weights.
   auto text = std::async(std::launch::async, [&] {
     if (options_.skip_tokenizer_init) return;
     tokenizer_ = std::make_unique<const Tokenizer>(tokenizer_folder);
     chat_template_ = ChatTemplate::load(tokenizer_folder, options_.chat_template);
+    if (chat_template_) chat_template_ = chat_template_->with_content_parts(options_.content_as_parts);
   });
   hooks.on_step = [this, also = std::move(hooks.on_step)](int tokens) {
     metrics_->count_step(tokens);

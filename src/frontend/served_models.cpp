@@ -10,7 +10,7 @@
 namespace tenon {
 
 ServedModels::ServedModels(Engine& engine, std::vector<std::string> names, const AdapterOptions& options)
-    : engine_(engine), download_dir_(options.download_dir) {
+    : engine_(engine), download_dir_(options.download_dir), hf_token_(options.hf_token) {
   const PlanReport& plan = engine.plan();
   if (plan.lora && options.dtype.value_or(plan.dtype) != plan.dtype) {
     throw UsageError("--lora-dtype is {}, but adapters are stored in the model's type, {}; leave it out",
@@ -76,7 +76,8 @@ void ServedModels::check_free(const std::string& name, bool replace) const {
 void ServedModels::load(LoraModule module, bool replace, const std::function<void()>& on_transfer) {
   check_name(module.name, replace);
   try {
-    module.folder = find_adapter(module.path, {.download_dir = download_dir_, .on_transfer = on_transfer});
+    module.folder = find_adapter(
+        module.path, {.download_dir = download_dir_, .token = hf_token_, .on_transfer = on_transfer});
   } catch (const ModelError& error) {
     throw NotFound("lora_path", "{}", error.what());
   }

@@ -53,6 +53,7 @@ class ServedModels {
 
   Engine& engine_;
   const std::filesystem::path download_dir_;
+  const std::string hf_token_;
   std::vector<Entry> own_;
   std::string base_name_;  // of the model without an adapter
 

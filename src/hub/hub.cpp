@@ -108,6 +108,9 @@ fs::path find_by_name(const std::string& name, ModelParts parts, const HubOption
   }
   Settings settings = read_settings(options.download_dir);
   settings.on_transfer = options.on_transfer;
+  settings.ignore_patterns = options.ignore_patterns;
+  if (!options.token.empty()) settings.token = options.token;
+  std::erase_if(settings.token, [](unsigned char c) { return c <= ' '; });
   const ModelCache cache(settings, name);
   if (parts.config && is_cached_adapter(cache, options.revision)) throw IsAdapter(name);
   RemoteModel remote(settings, name);

@@ -5,6 +5,7 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <vector>
 #include "base/error.h"
 
 namespace tenon {
@@ -32,7 +33,9 @@ class IsAdapter : public ModelError {
 
 struct HubOptions {
   std::string revision = "main";
-  std::filesystem::path download_dir;  // empty: the standard Hugging Face cache
+  std::filesystem::path download_dir;        // empty: the standard Hugging Face cache
+  std::string token;                         // empty: the environment's
+  std::vector<std::string> ignore_patterns;  // of weights, as a shell's
   // When the model is already cached, how long the hub has to say whether there is a newer commit.
   std::chrono::milliseconds update_check{400};
   // For a model that can be done without: the hub has this long to answer, and is not asked again.

@@ -64,7 +64,7 @@ std::string find_token(const fs::path& hf_home) {
   if (token.empty() && ::access(file.c_str(), R_OK) == 0 && fs::is_regular_file(file, ignored)) {
     token = read_file(file);
   }
-  std::erase_if(token, [](unsigned char c) { return c <= ' '; });
+
   return token;
 }
 

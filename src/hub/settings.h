@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <functional>
 #include <string>
+#include <vector>
 
 namespace tenon::hub {
 
@@ -17,7 +18,9 @@ struct Settings {
   bool symlinks = true;
   std::chrono::milliseconds query_timeout{};     // for a whole question to the hub
   std::chrono::milliseconds download_timeout{};  // for a silence during a download
-  std::function<void()> on_transfer;             // from HubOptions
+  // From HubOptions.
+  std::function<void()> on_transfer;
+  std::vector<std::string> ignore_patterns;
 };
 
 // `download_dir`, unless empty, takes the place of the cache. Throws UsageError.

@@ -4,6 +4,7 @@
 #include <utility>
 #include <vector>
 
+#include <fnmatch.h>
 #include "base/log.h"
 #include "base/weight_files.h"
 #include "hub/disk.h"
@@ -47,6 +48,7 @@ class SnapshotDownload {
     if (parts.weights && parts.adapter) names.emplace_back(kAdapterWeightsFile);
     if (parts.weights && !parts.adapter) std::ranges::copy(weight_files(), std::back_inserter(names));
     std::erase_if(names, [&](const std::string& name) { return is_present(name); });
+    for (const std::string& name : names) check_not_ignored(name);
     announce(names);
     for (const std::string& name : names) fetch(name);
     note_absences(parts);
@@ -55,6 +57,15 @@ class SnapshotDownload {
  private:
   bool is_present(const std::string& name) const {
     return is_intact(folder_ / name, name, listing_.at(name));
+  }
+
+  void check_not_ignored(const std::string& name) const {
+    for (const std::string& pattern : repository_.settings.ignore_patterns) {
+      if (!name.ends_with(".safetensors") || ::fnmatch(pattern.c_str(), name.c_str(), 0) != 0) continue;
+      throw UsageError(
+          "{} needs {}, which --ignore-patterns {} rules out; Tenon reads weights in no other form",
+          repository_.name, name, one_line(pattern));
+    }
   }
 
   void require_essentials(ModelParts parts) const {

@@ -15,6 +15,8 @@ using Advice = std::optional<Suggestion>;
 // Planning takes time for each rank, and an answer is promised within a second.
 constexpr int kMostRanksPlanned = 256;
 constexpr int kLeastTokenBudget = 32;
+// Above this, the driver and other programs have too little to spare.
+constexpr int kMostPercent = 97;
 
 // Each method tries one kind of change to options that do not fit.
 class Advisor {
@@ -62,7 +64,8 @@ class Advisor {
           static_cast<double>(rank.total_bytes()) / static_cast<double>(rank.budget_bytes);
       needed = std::max(needed, options_.gpu_memory_utilization * fullness);
     }
-    if (needed > 1 || !planner_.with(utilizing(100)).attempt().fits()) return std::nullopt;
+    if (needed * 100 > kMostPercent || !planner_.with(utilizing(kMostPercent)).attempt().fits())
+      return std::nullopt;
     int percent = static_cast<int>(needed * 100);
     while (!planner_.with(utilizing(percent)).attempt().fits()) ++percent;
     return if_it_fits(utilizing(percent), {utilization_flag(percent), "a higher utilization"});
@@ -121,16 +124,26 @@ class Advisor {
 
   // The most bits that fit.
   Advice quantized_weights() const {
-    if (planner_.model().quantization != Quantization::kOff) return std::nullopt;
-    EngineOptions options = options_;
-    for (const auto& [quantization, reason] :
-         {std::pair(Quantization::kInt8, "8-bit weights"),
-          std::pair(Quantization::kInt4, "4-bit weights, which cost accuracy")}) {
-      options.quantization = quantization;
-      Advice advice = if_it_fits(options, {{"--quantization", std::string(name_of(quantization))}, reason});
-      if (advice) return advice;
-    }
-    return std::nullopt;
+    return first_quantized([&](const EngineOptions& options, Suggestion suggestion) {
+      return if_it_fits(options, std::move(suggestion));
+    });
+  }
+
+  Advice quantized_and_shorter() const {
+    return first_quantized([&](const EngineOptions& options, Suggestion suggestion) {
+      suggestion.reason += ", and a shorter length";
+      return shorter_with(options, std::move(suggestion));
+    });
+  }
+
+  Advice quantized_higher_and_shorter() const {
+    if (options_.gpu_memory_utilization * 100 >= kMostPercent) return std::nullopt;
+    return first_quantized([&](EngineOptions options, Suggestion suggestion) {
+      options.gpu_memory_utilization = kMostPercent / 100.0;
+      std::ranges::copy(utilization_flag(kMostPercent), std::back_inserter(suggestion.flags));
+      suggestion.reason += ", a higher utilization and a shorter length";
+      return shorter_with(options, std::move(suggestion));
+    });
   }
 
   Advice fewer_images() const {
@@ -212,18 +225,18 @@ class Advisor {
 
   // For when no one change on the same devices is enough.
   Advice higher_and_shorter() const {
-    constexpr int kPercent = 98;
-    if (options_.gpu_memory_utilization * 100 >= kPercent) return std::nullopt;
-    return shorter_with(utilizing(kPercent),
-                        {utilization_flag(kPercent), "a higher utilization and a shorter length"});
+    if (options_.gpu_memory_utilization * 100 >= kMostPercent) return std::nullopt;
+    return shorter_with(utilizing(kMostPercent),
+                        {utilization_flag(kMostPercent), "a higher utilization and a shorter length"});
   }
 
   // The same devices in as few stages as keep the exchanges shorter than the arithmetic.
   Advice more_stages() const {
     if (!is_bound_by_exchanges(planner_)) return std::nullopt;
-    const std::string reason =
-        fmt::format("pipeline stages, since over {} the exchanges would outlast the arithmetic",
-                    is_bound_by_network(planner_) ? "the network" : "PCIe");
+    const std::string reason = fmt::format(
+        "pipeline stages, since over {} the exchanges would outlast the arithmetic",
+        is_bound_by_network(planner_) ? "the network"
+                                      : traffic_of(planner_.programs(), attempt_.bounds, options_).link());
     EngineOptions options = options_;
     const int devices = options.tensor_parallel_size * options.pipeline_parallel_size;
     for (int ranks = options_.tensor_parallel_size - 1; ranks > 0; --ranks) {
@@ -249,9 +262,25 @@ class Advisor {
     return changed.attempt().fits() ? Advice(std::move(suggestion)) : std::nullopt;
   }
 
+  template <typename Try>
+  Advice first_quantized(const Try& try_with) const {
+    if (planner_.model().quantization != Quantization::kOff) return std::nullopt;
+    EngineOptions options = options_;
+    for (const auto& [quantization, reason] :
+         {std::pair(Quantization::kInt8, "8-bit weights"),
+          std::pair(Quantization::kInt4, "4-bit weights, which cost accuracy")}) {
+      if (quantization == options_.quantization) continue;
+      options.quantization = quantization;
+      if (Advice advice =
+              try_with(options, Suggestion{{"--quantization", std::string(name_of(quantization))}, reason}))
+        return advice;
+    }
+    return std::nullopt;
+  }
+
   Advice shorter_with(EngineOptions options, Suggestion suggestion) const {
     const int length = planner_.with(options).longest_that_fits(attempt_.bounds.max_length - 1);
-    if (length == 0) return std::nullopt;
+    if (length < std::min(kUsefulLength, ceil_div(attempt_.bounds.max_length, 2))) return std::nullopt;
     options.max_model_len = length;
     suggestion.flags.insert(suggestion.flags.end(), {"--max-model-len", std::to_string(length)});
     return if_it_fits(options, std::move(suggestion));
@@ -283,8 +312,8 @@ class Advisor {
   }
 
   bool is_bound_by_exchanges(const Planner& planner) const {
-    const PlanReport::Traffic traffic = traffic_of(planner.programs(), attempt_.bounds, options_.device);
-    return traffic.pcie_seconds > traffic.compute_seconds || is_bound_by_network(planner);
+    const PlanReport::Traffic traffic = traffic_of(planner.programs(), attempt_.bounds, options_);
+    return traffic.link_seconds() > traffic.compute_seconds || is_bound_by_network(planner);
   }
 
   bool is_bound_by_network(const Planner& planner) const {
@@ -309,8 +338,7 @@ std::vector<Suggestion> suggest(const Planner& planner, const Attempt& attempt) 
     offer(advisor.more_stages());
     return suggestions;
   }
-  offer(advisor.more_ranks());
-  const size_t on_other_devices = suggestions.size();
+
   offer(advisor.shorter_length());
   offer(advisor.higher_utilization());
   offer(advisor.other_cache_size());
@@ -324,11 +352,17 @@ std::vector<Suggestion> suggest(const Planner& planner, const Attempt& attempt) 
   offer(advisor.fewer_adapters());
   offer(advisor.smaller_adapter_cache());
   offer(advisor.lower_adapter_rank());
-  if (suggestions.size() == on_other_devices) offer(advisor.higher_and_shorter());
-  // These come last, since they change the model's answers.
+  if (suggestions.empty()) offer(advisor.higher_and_shorter());
+  const bool keeps_answers = !suggestions.empty();
+  // These change the model's answers.
   offer(advisor.narrower_cache());
   offer(advisor.smaller_images());
-  offer(advisor.quantized_weights());
+  Advice quantized = advisor.quantized_weights();
+  if (!quantized && !keeps_answers) quantized = advisor.quantized_and_shorter();
+  if (!quantized && suggestions.empty()) quantized = advisor.quantized_higher_and_shorter();
+  offer(std::move(quantized));
+  // The hardware that the user has comes first.
+  offer(advisor.more_ranks());
   return suggestions;
 }
 

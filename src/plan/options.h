@@ -89,6 +89,7 @@ struct EngineOptions {
   std::vector<int> gpus;
   bool gpus_have_bf16 = true;
   bool gpus_have_fp8 = true;
+  bool gpus_have_nvlink = false;
   bool enforce_eager = false;  // no graphs
   // How long each GPU may spend on checking and timing its kernels. With none, the portable ones run.
   double kernel_tuning_seconds = 1.5;

@@ -197,7 +197,7 @@ PlanReport report_on(const Planner& planner, const Attempt& attempt) {
           .host_bytes = attempt.host_bytes,
           .ranks = report_ranks(planner, attempt),
           .media = report_media(planner, attempt),
-          .traffic = traffic_of(planner.programs(), bounds, planner.options().device),
+          .traffic = traffic_of(planner.programs(), bounds, planner.options()),
           .notes = notes_on(planner, attempt),
           .suggestions = suggest(planner, attempt),
           .hosts = planner.options().hosts,

@@ -45,9 +45,6 @@ constexpr uint64_t kDriverHostBytes = 256 * kMiB;
 // They load its weights, and sample the rows that need the host.
 constexpr int kMostThreadsForGpu = 8;
 
-// When no length fits, the refusal and its advice are about this one.
-constexpr int kUsefulLength = 2048;
-
 const DeviceRules& rules_of(Device device) { return device == Device::kCpu ? kCpuRules : kGpuRules; }
 
 bool takes_whole_texts(const Model& model) { return model.pooling && model.pooling->takes_whole_texts; }

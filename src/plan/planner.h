@@ -12,6 +12,10 @@
 
 namespace tenon {
 
+// Advice offers no length below this, unless little more was asked for. When no length fits, the refusal is
+// about this one.
+constexpr int kUsefulLength = 2048;
+
 // The sizes of one way to run a model. If it does not fit, the cache is the least that it would need.
 struct Attempt {
   struct Rank {

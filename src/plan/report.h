@@ -43,6 +43,10 @@ struct PlanReport {
     uint64_t bytes = 0;          // received by all ranks together
     double pcie_seconds = 0;     // an estimate for GPUs on PCIe, during prefill; 0 on CPU
     double compute_seconds = 0;  // the same for that token's products
+    double nvlink_seconds = 0;   // in place of PCIe's, if the GPUs have it
+
+    double link_seconds() const { return nvlink_seconds > 0 ? nvlink_seconds : pcie_seconds; }
+    std::string_view link() const { return nvlink_seconds > 0 ? "NVLink" : "PCIe"; }
   };
 
   // For one token, between hosts. The times are estimates for a token of a prompt.

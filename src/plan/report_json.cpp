@@ -32,6 +32,7 @@ Json json_of(const PlanReport::Traffic& traffic) {
   Json json;
   json["bytes"] = traffic.bytes;
   json["pcie_seconds"] = traffic.pcie_seconds;
+  json["nvlink_seconds"] = traffic.nvlink_seconds;
   json["compute_seconds"] = traffic.compute_seconds;
   return json;
 }

@@ -300,8 +300,8 @@ std::string traffic_in_words(const PlanReport& report) {
   std::string bytes = fmt::format("{} a token between ranks", size_of(traffic.bytes));
   if (report.network && traffic.pcie_seconds == 0) return bytes;
   if (traffic.pcie_seconds == 0) return bytes + ", through shared memory";
-  return fmt::format("{}: about {} over PCIe, beside {} of arithmetic", bytes, time_of(traffic.pcie_seconds),
-                     time_of(traffic.compute_seconds));
+  return fmt::format("{}: about {} over {}, beside {} of arithmetic", bytes, time_of(traffic.link_seconds()),
+                     traffic.link(), time_of(traffic.compute_seconds));
 }
 
 std::string network_in_words(const PlanReport::Network& network) {

@@ -12,6 +12,9 @@ namespace {
 // Round figures for a mid-range card on PCIe 4.0 x16. They serve only to say which of the two dominates.
 constexpr double kPcieBytesPerSecond = 20e9;
 constexpr double kFlopsPerSecond = 50e12;
+// The same for an A100, the slowest card with NVLink.
+constexpr double kNvLinkBytesPerSecond = 300e9;
+constexpr double kNvLinkFlopsPerSecond = 300e12;
 // The same for 10 Gb/s Ethernet, and for a server's CPU.
 constexpr double kNetworkBytesPerSecond = 1.25e9;
 constexpr double kCpuFlopsPerSecond = 1e12;
@@ -120,7 +123,8 @@ class Crossings {
 
 }  // namespace
 
-PlanReport::Traffic traffic_of(std::span<const Program> programs, const Bounds& bounds, Device device) {
+PlanReport::Traffic traffic_of(std::span<const Program> programs, const Bounds& bounds,
+                               const EngineOptions& options) {
   PlanReport::Traffic traffic;
   for (const Program& program : programs) {
     uint64_t body_bytes = 0;
@@ -129,11 +133,14 @@ PlanReport::Traffic traffic_of(std::span<const Program> programs, const Bounds& 
       traffic.bytes += bytes;
       if (index < program.head_begin) body_bytes += bytes;
     }
-    if (device == Device::kCpu) continue;
+    if (options.device == Device::kCpu) continue;
     traffic.pcie_seconds =
         std::max(traffic.pcie_seconds, static_cast<double>(body_bytes) / kPcieBytesPerSecond);
-    traffic.compute_seconds = std::max(traffic.compute_seconds, body_flops(program) / kFlopsPerSecond);
+    const double flops_per_second = options.gpus_have_nvlink ? kNvLinkFlopsPerSecond : kFlopsPerSecond;
+    traffic.compute_seconds = std::max(traffic.compute_seconds, body_flops(program) / flops_per_second);
   }
+  if (options.gpus_have_nvlink)
+    traffic.nvlink_seconds = traffic.pcie_seconds * kPcieBytesPerSecond / kNvLinkBytesPerSecond;
   return traffic;
 }
 

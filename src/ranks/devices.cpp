@@ -7,6 +7,7 @@
 #include "backend/gpu/plugin.h"
 #include "base/bytes.h"
 #include "base/error.h"
+#include "plan/cards.h"
 #include "plan/processes.h"
 
 namespace tenon {
@@ -92,6 +93,10 @@ void take_gpus(const Machine& machine, EngineOptions& options, bool to_run) {
     sizes.push_back(card.total_bytes);
   }
   gpu::check(*machine.runtime);
+  options.gpus_have_nvlink |= std::ranges::all_of(cards, [](const gpu::DeviceFacts& card) {
+    const Card* known = find_card(card.name);
+    return known != nullptr && known->has_nvlink;
+  });
   if (std::ranges::min(sizes) == std::ranges::max(sizes)) sizes.resize(1);
   if (options.device_memory.empty()) options.device_memory = sizes;
   options.device = machine.kind();

@@ -31,6 +31,7 @@ ReplyOptions read_reply_options(const Frontend& frontend, const HttpRequest& htt
   if (!reply.stream && (reply.include_usage || reply.continuous_usage)) {
     stream_options.reject("applies only when stream is true");
   }
+  if (reply.stream && served.enable_force_include_usage) reply.include_usage = reply.continuous_usage = true;
   request["echo"].read(reply.echo);
   request["return_token_ids"].read(reply.return_token_ids);
   request["return_tokens_as_token_ids"].read(reply.tokens_as_ids);

@@ -98,6 +98,8 @@ Json describe(const ServeSettings& settings) {
   json["model"] = model;
   json["revision"] = settings.hub.revision;
   json["download_dir"] = settings.hub.download_dir.string();
+  json["hf_token"] = settings.hub.token;
+  json["ignore_patterns"] = settings.hub.ignore_patterns;
   json["tokenizer"] = settings.tokenizer;
   json["tokenizer_revision"] = settings.tokenizer_revision;
   json["distributed_executor_backend"] = settings.on_ray ? "ray" : "mp";
@@ -130,6 +132,7 @@ Json describe(const ServeSettings& settings) {
   json["devices"] = engine.gpus;
   json["device_bf16"] = engine.gpus_have_bf16;
   json["device_fp8"] = engine.gpus_have_fp8;
+  json["device_nvlink"] = engine.gpus_have_nvlink;
   json["kernel_tuning_seconds"] = engine.kernel_tuning_seconds;
   json["enforce_eager"] = engine.enforce_eager;
   json["cpu_cache_bytes"] = or_null(settings.cpu_cache_bytes);
@@ -146,6 +149,11 @@ Json describe(const ServeSettings& settings) {
   json["override_generation_config"] = frontend.override_generation_config;
   json["skip_tokenizer_init"] = frontend.skip_tokenizer_init;
   json["enable_prompt_tokens_details"] = frontend.enable_prompt_tokens_details;
+  json["enable_force_include_usage"] = frontend.enable_force_include_usage;
+  json["default_chat_template_kwargs"] = frontend.default_chat_template_kwargs;
+  json["chat_template_content_format"] = !frontend.content_as_parts   ? "auto"
+                                         : *frontend.content_as_parts ? "openai"
+                                                                      : "string";
   json["return_tokens_as_token_ids"] = frontend.return_tokens_as_token_ids;
   json["host"] = server.host;
   json["port"] = server.port;

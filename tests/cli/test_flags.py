@@ -74,6 +74,12 @@ EXAMPLES = {
     "device-memory": ("1.5GiB,2G", [3 << 29, 2 << 30]),
     "no-device-bf16": (None, False),
     "no-device-fp8": (None, False),
+    "device-nvlink": (None, True),
+    "hf-token": ("hf_abc", "hf_abc"),
+    "ignore-patterns": ("original/**/*", ["original/**/*"]),
+    "enable-force-include-usage": (None, True),
+    "default-chat-template-kwargs": ('{"enable_thinking": false}', '{"enable_thinking": false}'),
+    "chat-template-content-format": ("string", "string"),
     "enforce-eager": (None, True),
     "kernel-tuning-seconds": ("0.25", 0.25),
     "host-pool-bytes": ("64MiB", 64 << 20),
@@ -326,7 +332,7 @@ def test_short_forms_of_flags_with_nothing_to_do():
             "--api-key:s3cret",
             "--api-key.s3cret a",
         ),
-        *("'--api-key s3cret'", "--api-key 's3cret\n'", "--api-key s3cret ''", "--hf-token s3cret"),
+        *("'--api-key s3cret'", "--api-key 's3cret\n'", "--api-key s3cret ''", "--hf-token s3cret --port x"),
         *("--port https://me:s3cret@host", "https://host/?token=s3cret", "--port http://me:a/s3cret@@host"),
         """--model-loader-extra-config '{"key": "s3cret"}'""",
     ],
@@ -366,13 +372,12 @@ def test_speculation(flags, expected):
     assert interpret(f"m {flags}")["speculative_config"] == expected
 
 
-def test_refused_flags_give_a_reason_and_keep_secrets():
+def test_refused_flags_give_a_reason():
     refused = [flag for flag in table() if flag["refused"] and not (flag["switch"] and flag["harmless"])]
     lines = [["m", f"--{flag['name']}"] + ([] if flag["switch"] else ["s3cret"]) for flag in refused]
     messages = dict(zip((flag["name"] for flag in refused), interpret_all(lines), strict=True))
     for name, message in messages.items():
-        assert re.fullmatch(rf"--{name}( s3cret| \*\*\*)? is not supported: .{{20,}}", message)
-    assert "s3cret" not in messages["hf-token"]
+        assert re.fullmatch(rf"--{name}( s3cret)? is not supported: .{{20,}}", message)
     assert {"quantization-config", "speculative-model", "enable-lora-bias", "middleware"} < set(messages)
 
 

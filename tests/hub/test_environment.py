@@ -36,6 +36,21 @@ def test_the_token_reaches_the_hub_and_no_other_host(user, hub, source):
     assert [request.headers["Authorization"] for request in hub.cdn.requests] == [None]
 
 
+def test_the_flags_token_wins_and_is_not_logged(user, hub):
+    user.publish(access="private")
+    refused = user.run("--hf-token", "stale", HF_TOKEN=hub.TOKEN)
+    assert refused.returncode != 0 and "stale" not in refused.stderr
+    assert user.has_model(user.download("--hf-token", hub.TOKEN, HF_TOKEN="stale"))
+
+
+def test_ignore_patterns_are_kept_to(user):
+    assert "--ignore-patterns *.safetensors rules out" in failure_of(
+        user.run("--ignore-patterns", "*.safetensors")
+    )
+    assert not list(user.cache.rglob("*.safetensors"))
+    assert user.has_model(user.download("--ignore-patterns", "original/**/*", "*.bin"))
+
+
 def test_the_token_does_not_follow_a_listing_to_another_host(user, hub):
     with LoopbackServer(lambda request: request.reply(200, b"[]")) as other:
         link = f'<{other.url}/more>; rel="next"'

@@ -95,6 +95,27 @@ def test_messages_are_rendered_by_the_template(server, fields, prompt):
     assert rendered(server, **{"messages": HI} | fields) == "<s> " + prompt
 
 
+def test_the_servers_template_variables_yield_to_the_requests(model):
+    with serve(model.folder, "--default-chat-template-kwargs", '{"opener": "well"}') as server:
+        assert rendered(server, messages=HI).endswith(" well")
+        assert rendered(server, messages=HI, chat_template_kwargs={"other": 1}).endswith(" well")
+        assert rendered(server, messages=HI, chat_template_kwargs={"opener": "hello"}).endswith(" hello")
+
+
+@pytest.mark.parametrize(("form", "word"), [("auto", "hello"), ("string", "hello"), ("openai", "world")])
+def test_the_form_of_content_can_be_set(model, form, word):
+    template = "{{ ' hello' if messages[0].content is string else ' world' }}"
+    with serve(model.folder, "--chat-template", template, "--chat-template-content-format", form) as server:
+        assert rendered(server, messages=HI).strip() == word
+
+
+def test_usage_can_be_forced_into_every_chunk(model):
+    with serve(model.folder, "--enable-force-include-usage") as server:
+        *chunks, last = server.stream(PATH, messages=HI, temperature=0)
+        assert all("usage" in chunk for chunk in chunks) and last["choices"] == []
+        assert last["usage"] == server.post(PATH, messages=HI, temperature=0)["usage"]
+
+
 def test_echo_repeats_the_message_that_is_continued(server):
     messages = [*HI, {"role": "narrator", "content": "hello"}]
     reply = server.post(PATH, messages=messages, continue_final_message=True, echo=True, temperature=0)

@@ -98,10 +98,10 @@ class LLM(PoolingMethods):
         mm_processor_kwargs: Mapping[str, Any] | None = None,
     ) -> list[RequestOutput]:
         """Replies to one conversation or many. Calls to `tools` come back as text."""
-        if chat_template_content_format != "auto":
+        as_parts = {"auto": None, "string": False, "openai": True}
+        if chat_template_content_format not in as_parts:
             raise RequestError(
-                "chat_template_content_format must be 'auto': Tenon reads the form from the template",
-                "chat_template_content_format",
+                "chat_template_content_format must be 'auto', 'string' or 'openai'", "chat_template_content_format"
             )
         if isinstance(messages, (str, Mapping)):
             raise RequestError("messages must be a list of messages, or a list of such lists", "messages")
@@ -109,6 +109,7 @@ class LLM(PoolingMethods):
         batch: Sequence[Any] = messages if several else [messages]
         fields = tokenizing_options(tokenization_kwargs) | {
             "own_template": chat_template,  # HTTP refuses a field named chat_template.
+            "content_as_parts": as_parts[chat_template_content_format],
             "add_generation_prompt": add_generation_prompt,
             "continue_final_message": continue_final_message,
             "tools": tools,

@@ -58,6 +58,7 @@ void with_base_model(ServeSettings settings, bool to_run,
                      const std::function<void(const ServeSettings&)>& use) {
   AdapterOptions& adapters = settings.serve.frontend.adapters;
   adapters.download_dir = settings.hub.download_dir;
+  adapters.hf_token = settings.hub.token;
   if (!adapters.modules.empty()) settings.serve.engine.lora.enabled = true;
   if (to_run) find_modules(settings);
   try {

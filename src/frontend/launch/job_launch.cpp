@@ -23,15 +23,16 @@ constexpr auto kTopic = Line::Topic::kConfiguration;
 // Every member is named, so that adding one to EngineOptions does not compile until it is sent too.
 auto fields_of_engine(auto& options) {
   auto& [dtype, kv_cache_dtype, quantization, load_format, hf_overrides, linked_models, max_model_len,
-         max_logprobs, seed, device, device_is_open, gpus, gpus_have_bf16, gpus_have_fp8, enforce_eager,
-         tuning_seconds, device_memory, host_pool_bytes, tls_bytes, utilization, kv_cache_bytes, blocks,
-         block_size, prefix_caching, max_num_seqs, batched_tokens, chunked_prefill, policy, speculation, lora,
-         tensor_parallel, pipeline_parallel, threads, hosts, distributed_timeout, stall_timeout, mm_limits,
-         encoder_mode, encoder_devices, encoder_pieces, max_pixels, media_pool_bytes, pooling] = options;
+         max_logprobs, seed, device, device_is_open, gpus, gpus_have_bf16, gpus_have_fp8, nvlink,
+         enforce_eager, tuning_seconds, device_memory, host_pool_bytes, tls_bytes, utilization,
+         kv_cache_bytes, blocks, block_size, prefix_caching, max_num_seqs, batched_tokens, chunked_prefill,
+         policy, speculation, lora, tensor_parallel, pipeline_parallel, threads, hosts, distributed_timeout,
+         stall_timeout, mm_limits, encoder_mode, encoder_devices, encoder_pieces, max_pixels,
+         media_pool_bytes, pooling] = options;
   return std::tie(dtype, kv_cache_dtype, quantization, load_format, hf_overrides, linked_models,
                   max_model_len, max_logprobs, seed, device, device_is_open, gpus, gpus_have_bf16,
-                  gpus_have_fp8, enforce_eager, tuning_seconds, device_memory, host_pool_bytes, tls_bytes,
-                  utilization, kv_cache_bytes, blocks, block_size, prefix_caching, max_num_seqs,
+                  gpus_have_fp8, nvlink, enforce_eager, tuning_seconds, device_memory, host_pool_bytes,
+                  tls_bytes, utilization, kv_cache_bytes, blocks, block_size, prefix_caching, max_num_seqs,
                   batched_tokens, chunked_prefill, policy, speculation, lora, tensor_parallel,
                   pipeline_parallel, threads, hosts, distributed_timeout, stall_timeout, mm_limits,
                   encoder_mode, encoder_devices, encoder_pieces, max_pixels, media_pool_bytes, pooling);
@@ -43,11 +44,13 @@ struct Configuration {
   fs::path folder;
   std::string hub_name;  // empty if the user named a folder
   fs::path download_dir;
+  std::string hf_token;
   bool draft_is_from_hub = false;
 
   static auto fields(auto& self) {
-    return std::tuple_cat(fields_of_engine(self.engine), std::tie(self.log, self.folder, self.hub_name,
-                                                                  self.download_dir, self.draft_is_from_hub));
+    return std::tuple_cat(fields_of_engine(self.engine),
+                          std::tie(self.log, self.folder, self.hub_name, self.download_dir, self.hf_token,
+                                   self.draft_is_from_hub));
   }
 };
 
@@ -61,6 +64,7 @@ fs::path find_files(const Configuration& configuration, Job& job, EngineOptions&
   const bool weights = engine.load_format != LoadFormat::kDummy;
   const HubOptions hub{.revision = configuration.folder.filename(),
                        .download_dir = configuration.download_dir,
+                       .token = configuration.hf_token,
                        .names_only = true,
                        .on_transfer = [&job] { job.moved(); }};
   fs::path folder = configuration.folder;
@@ -83,7 +87,8 @@ fs::path find_files(const Configuration& configuration, Job& job, EngineOptions&
     return folder;
   }
   LinkedModels links(configuration.hub_name.empty() ? folder.string() : configuration.hub_name, folder,
-                     engine.hf_overrides, {.download_dir = hub.download_dir, .on_transfer = hub.on_transfer});
+                     engine.hf_overrides,
+                     {.download_dir = hub.download_dir, .token = hub.token, .on_transfer = hub.on_transfer});
   const auto limit = engine.limit_mm_per_prompt.find("audio");
   if (weights) links.fetch_weights(limit == engine.limit_mm_per_prompt.end() || limit->second > 0, [] {});
   engine.linked_models = links.folders();
@@ -151,7 +156,8 @@ void send_configuration(Job& job, const ServeSettings& settings, const ModelFold
   Configuration configuration{.engine = found.options.engine,
                               .log = settings.serve.log,
                               .folder = fs::absolute(found.model),
-                              .hub_name = fs::is_directory(settings.serve.model) ? "" : settings.serve.model};
+                              .hub_name = fs::is_directory(settings.serve.model) ? "" : settings.serve.model,
+                              .hf_token = settings.hub.token};
   if (!settings.hub.download_dir.empty())
     configuration.download_dir = fs::absolute(settings.hub.download_dir);
   for (auto& [key, folder] : configuration.engine.linked_models) folder = fs::absolute(folder);

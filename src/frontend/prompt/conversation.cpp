@@ -4,6 +4,7 @@
 #include <boost/algorithm/string/replace.hpp>
 #include <nlohmann/json.hpp>
 
+#include "frontend/document.h"
 #include "frontend/generation_request.h"
 #include "frontend/limits.h"
 #include "frontend/prompt/fitted_messages.h"
@@ -123,6 +124,15 @@ Json template_arguments(const Field& arguments) {
   return variables;
 }
 
+void check_default_template_arguments(const FrontendOptions& options) {
+  if (options.default_chat_template_kwargs.empty()) return;
+  try {
+    template_arguments(Document(options.default_chat_template_kwargs, "the text").root());
+  } catch (const RequestError& error) {
+    throw UsageError("--default-chat-template-kwargs: {}", error.what());
+  }
+}
+
 std::string render_conversation(const Frontend& frontend, const Field& request,
                                 const ChatTemplate& chat_template, WorkLease& lease) {
   const Field messages = request["messages"];
@@ -145,6 +155,10 @@ std::string render_conversation(const Frontend& frontend, const Field& request,
   if (const Field effort = request["reasoning_effort"]) {
     variables["reasoning_effort"] = read_short_string(effort);
     variables.emplace("enable_thinking", effort.text() != "none");
+  }
+  if (const std::string& usual = frontend.options().default_chat_template_kwargs; !usual.empty()) {
+    const Json defaults = parse_json(usual, "--default-chat-template-kwargs");
+    for (const auto& [name, value] : defaults.items()) variables.emplace(name, value);
   }
   variables["add_generation_prompt"] = opens_reply;
 

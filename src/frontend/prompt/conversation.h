@@ -27,6 +27,9 @@ bool adds_generation_prompt(const Field& request);
 // With a line break between its parts.
 std::string text_of_last_message(const Field& request);
 
+// Throws UsageError for a variable that --default-chat-template-kwargs may not set.
+void check_default_template_arguments(const FrontendOptions& options);
+
 // A request's chat_template_kwargs, checked.
 Json template_arguments(const Field& arguments);
 

@@ -99,7 +99,13 @@ std::string ChatTemplate::render(const Json& variables, bool continue_final_mess
 
 bool ChatTemplate::wants_content_parts(bool has_tools) const {
   const Program* program = compiled_->choose(has_tools);
-  return program && program->wants_content_parts;
+  return content_as_parts_.value_or(program && program->wants_content_parts);
+}
+
+ChatTemplate ChatTemplate::with_content_parts(std::optional<bool> as_parts) const {
+  ChatTemplate copy = *this;
+  if (as_parts) copy.content_as_parts_ = as_parts;
+  return copy;
 }
 
 bool ChatTemplate::mentions(std::string_view text) const {

@@ -25,6 +25,9 @@ class ChatTemplate {
   // A model may have a second template for requests with tools.
   bool wants_content_parts(bool has_tools = false) const;
 
+  // A copy that says so, or not, whatever its source suggests.
+  ChatTemplate with_content_parts(std::optional<bool> as_parts) const;
+
   // Whether the source of any of the model's templates holds this text.
   bool mentions(std::string_view text) const;
   // Where the template came from, for errors.
@@ -33,6 +36,7 @@ class ChatTemplate {
  private:
   struct Compiled;
   std::shared_ptr<const Compiled> compiled_;
+  std::optional<bool> content_as_parts_;
 };
 
 }  // namespace tenon
