@@ -56,9 +56,9 @@ Call::Call(Session& session, const Frontend& frontend, Field body, std::span<con
     throw RequestError("model",
                        "This model pools, and generates no text: use embed, score, classify or encode");
   }
-  if (frontend.task() == Task::kTranscribe) {
+  if (frontend.task() == Task::kTranscribe && (body_["messages"] || body_["structured_outputs"])) {
     throw RequestError("model",
-                       "This model only turns speech into text: use the audio routes of `tenon serve`");
+                       "This model only turns speech into text: use generate, with audio and no format");
   }
   refuse_unsupported_fields(body_, frontend.task());
   require_some_work(body_);
@@ -130,8 +130,19 @@ RequestMedia Call::read_attachments(WorkLease& lease) const {
   return media;
 }
 
+// The decoder's prompt has no placeholder: it attends to the whole clip.
+Prompt Call::read_speech_prompt(RequestMedia media, WorkLease& lease) const {
+  if (media.items.size() != 1) {
+    throw RequestError("multi_modal_data", "Whisper takes one clip, as the audio of multi_modal_data");
+  }
+  const Field ids = body_["prompt_token_ids"];
+  return {.ids = ids ? ids.as<std::vector<TokenId>>() : tokenize(frontend_.tokenizer_for("prompt"), body_["prompt"].as<std::string>(), false, lease, "prompt"),
+  .media = {{std::make_shared<const MediaItem>(std::move(media.items.front().item)), {0}}},
+  .media_bytes = media.bytes};}
+
 Prompt Call::read_plain_prompt(WorkLease& lease) const {
   RequestMedia media = read_attachments(lease);
+  if (frontend_.task() == Task::kTranscribe) return read_speech_prompt(std::move(media), lease);
   const Field ids = body_["prompt_token_ids"];
   const bool adds = body_["add_special_tokens"].get<bool>().value_or(true);
   Prompt prompt = ids ? prompt_from_ids(frontend_, ids.as<std::vector<TokenId>>(), std::move(media.items),

@@ -131,6 +131,21 @@ void bind_session(nb::module_& module) {
       .def(
           "unload_adapter", [](S self, const std::string& key) { self.session->unload_adapter(key); },
           Unlocked())
+      .def(
+          "sleep", [](S self, int level, const std::string& mode) { self.session->sleep(level, mode); },
+          Unlocked())
+      .def(
+          "wake_up", [](S self, const std::vector<std::string>& tags) { return self.session->wake_up(tags); },
+          Unlocked())
+      .def(
+          "reload_weights", [](S self, const std::string& folder) { self.session->reload_weights(folder); },
+          Unlocked())
+      .def(
+          "reset_prefix_cache", [](S self) { self.session->reset_prefix_cache(); }, Unlocked())
+      .def(
+          "metrics", [](S self) { return self.session->metrics(); }, Unlocked())
+      .def(
+          "end_tokens", [](S self) { return self.session->end_tokens(); }, Unlocked())
       .def("close", [](S self) { self.session->close(); }, Unlocked());
 }
 

@@ -28,7 +28,8 @@ Session::Use::Use(Session& session) {
 Session::Session(const ModelFolders& found, EngineHooks hooks)
     : process_(::getpid()),
       tokenizer_folder_(found.tokenizer),
-      max_num_seqs_(found.options.engine.max_num_seqs) {
+      max_num_seqs_(found.options.engine.max_num_seqs),
+      reports_logits_(found.options.engine.logprobs_mode.logits) {
   FrontendOptions options = found.options.frontend;
   if (options.served_model_names.empty()) options.served_model_names = {found.options.model};
   frontend_ = std::make_unique<const Frontend>(found.model, found.tokenizer, found.options.engine,
@@ -72,6 +73,8 @@ std::map<std::string, int64_t> Session::facts() {
       {"max_model_len", limits.max_model_len}, {"vocab_size", limits.vocab_size},
       {"max_num_seqs", max_num_seqs_},         {"requests", stats.running + stats.waiting},
       {"blocks_used", stats.blocks_used},      {"host_pool_used", use.frontend().pool().usage().used}};
+  facts["is_sleeping"] = use.frontend().sleep_control().is_sleeping() ? 1 : 0;
+  facts["reports_logits"] = reports_logits_ ? 1 : 0;
   if (limits.pooling) facts["pooling_task"] = static_cast<int>(use.frontend().pooling_for("").usual_task);
   if (limits.media && !limits.media->is_audio()) {
     facts["placeholder"] = limits.media->placeholder;
@@ -92,6 +95,8 @@ std::string Session::default_sampling() {
                      p.repetition_penalty, defaults.max_tokens.value_or(p.max_tokens));
 }
 
+std::vector<TokenId> Session::end_tokens() { return Use(*this).frontend().defaults().eos_token_ids; }
+
 void Session::load_adapter(const std::string& key, const std::string& path) {
   const Use use(*this);
   use.frontend().models().load({.name = key, .path = path}, /*replace=*/false, [this] {
@@ -100,6 +105,23 @@ void Session::load_adapter(const std::string& key, const std::string& path) {
 }
 
 void Session::unload_adapter(const std::string& key) { Use(*this).frontend().models().unload(key); }
+
+void Session::sleep(int level, const std::string& mode) {
+  Use(*this).frontend().sleep_control().sleep(level, mode);
+  return_free_memory();
+}
+
+bool Session::wake_up(const std::vector<std::string>& tags) {
+  return Use(*this).frontend().sleep_control().wake_up(tags);
+}
+
+void Session::reload_weights(const std::string& folder) {
+  Use(*this).frontend().engine().reload_weights(folder);
+}
+
+void Session::reset_prefix_cache() { Use(*this).frontend().engine().reset_prefix_cache(); }
+
+std::string Session::metrics() { return Use(*this).frontend().metrics().text(); }
 
 ChatTemplate Session::compile_template(const std::string& text) {
   const std::scoped_lock lock(mutex_);

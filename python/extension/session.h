@@ -55,10 +55,20 @@ class Session {
   std::map<std::string, int64_t> facts();
   // A JSON object of the values that a request gets if it gives none.
   std::string default_sampling();
+  std::vector<TokenId> end_tokens();
 
   // A request names an adapter by its `key`, as its `model`. Loading throws RequestError.
   void load_adapter(const std::string& key, const std::string& path);
   void unload_adapter(const std::string& key);
+
+  // See SleepControl and Engine.
+  void sleep(int level, const std::string& mode);
+  bool wake_up(const std::vector<std::string>& tags);
+  void reload_weights(const std::string& folder);
+  void reset_prefix_cache();
+
+  // In Prometheus's text format.
+  std::string metrics();
 
   const std::filesystem::path& tokenizer_folder() const { return tokenizer_folder_; }
   // `text` in place of the model's template. Throws RequestError.
@@ -73,6 +83,7 @@ class Session {
   const pid_t process_;
   const std::filesystem::path tokenizer_folder_;
   const int max_num_seqs_;
+  const bool reports_logits_;
 
   std::atomic<bool> closing_ = false;  // so that a stream of users cannot keep close() waiting
   std::shared_mutex lifetime_;

@@ -1,8 +1,10 @@
 """Tenon runs language, vision and audio models, with vLLM's Python interface."""
 
+from tenon import _absent
 from tenon._core import version as _version
 from tenon.engine.arg_utils import AsyncEngineArgs, EngineArgs
 from tenon.engine.async_llm_engine import AsyncLLMEngine
+from tenon.engine.llm_engine import LLMEngine
 from tenon.entrypoints.llm import LLM
 from tenon.errors import EngineError, ModelError, RequestError, TenonError, UsageError
 from tenon.inputs import PromptType, TextPrompt, TokensPrompt
@@ -27,6 +29,7 @@ __version__: str = _version()
 
 __all__ = [
     "LLM",
+    "LLMEngine",
     "ClassificationOutput",
     "ClassificationRequestOutput",
     "EmbeddingOutput",
@@ -55,3 +58,12 @@ __all__ = [
     "__version__",
     "plan",
 ]
+
+_absent.explain_missing_modules()
+
+
+def __getattr__(name: str) -> object:
+    # `from tenon import` would drop the message of an AttributeError.
+    if name in _absent.NAMES:
+        raise ImportError(_absent.message(name))
+    raise AttributeError(f"module 'tenon' has no attribute {name!r}")

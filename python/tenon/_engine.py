@@ -11,12 +11,14 @@ from typing import Any
 
 from tenon._adapters import Adapters
 from tenon._startup import load
+from tenon._training import TrainingMethods
 from tenon.lora.request import LoRARequest
 from tenon.sampling_params import SamplingParams
 from tenon.tokenizer import Tokenizer
+from tenon.v1.metrics.reader import Metric, read_metrics
 
 
-class Engine:
+class Engine(TrainingMethods):
     """A loaded model, which is unloaded when this is dropped or shut down, or the interpreter exits."""
 
     def __init__(self, model: str | os.PathLike[str], flags: Mapping[str, Any]) -> None:
@@ -37,6 +39,12 @@ class Engine:
         return ("embed", "classify", "token_embed", "token_classify")[
             self.session.facts().get("pooling_task", 0)
         ]
+
+    def get_tokenizer(self) -> Tokenizer:
+        return self.tokenizer
+
+    def get_metrics(self) -> list[Metric]:
+        return read_metrics(self.session.metrics())
 
     def default_sampling_params(self) -> SamplingParams:
         return SamplingParams(**json.loads(self.session.default_sampling()))

@@ -143,12 +143,7 @@ class PoolingBatch(Window[list[_Output]]):
         make_output: MakeOutput[_Output],
         use_tqdm: UseTqdm,
     ) -> None:
-        is_small = len(runs) <= _LEAST_JOBS
-        super().__init__(
-            _LEAST_JOBS
-            if is_small
-            else max(sequences_in_window(session) * len(runs) // len(ids), _LEAST_JOBS)
-        )
+        super().__init__(max(sequences_in_window(session) * len(runs) // max(len(ids), 1), _LEAST_JOBS))
         self._session, self._ids, self._runs, self._use_tqdm = session, ids, runs, use_tqdm
         self._make_chunk, self._make_output = make_chunk, make_output
 

@@ -14,7 +14,7 @@ from tenon.errors import RequestError
 from tenon.logprobs import Logprob, PromptLogprobs, SampleLogprobs
 from tenon.lora.request import LoRARequest
 from tenon.outputs import CompletionOutput, RequestOutput
-from tenon.sampling_params import SamplingParams
+from tenon.sampling_params import RequestOutputKind, SamplingParams
 
 _PROMPT_KEYS = ("prompt", "prompt_token_ids", "multi_modal_data", "mm_processor_kwargs", "cache_salt")
 # Only a hint for vLLM's cache. Tenon hashes the media itself.
@@ -40,10 +40,41 @@ def _fields_of(params: SamplingParams) -> dict[str, Any]:
     return params.request_fields()
 
 
+def fields_of_stream(
+    request_id: str, trace_headers: Mapping[str, str] | None, priority: int
+) -> dict[str, Any]:
+    return {
+        "priority": priority,
+        "request_id": str(request_id),
+        "traceparent": (trace_headers or {}).get("traceparent"),
+    }
+
+
+def _flattened(prompt: Mapping[str, Any]) -> dict[str, Any]:
+    """Whisper's prompt, written as one for its encoder and one for its decoder."""
+    rest = dict(prompt)
+    encoder, decoder = rest.pop("encoder_prompt"), rest.pop("decoder_prompt", None) or "<|startoftranscript|>"
+    if not isinstance(encoder, Mapping) or encoder.get("prompt") or encoder.get("prompt_token_ids"):
+        raise RequestError(
+            "encoder_prompt takes only multi_modal_data: no model has text for an encoder", "prompt"
+        )
+    return {**rest, **encoder, **_keyed(decoder)}
+
+
+def _keyed(prompt: Any) -> Mapping[str, Any]:
+    if isinstance(prompt, Mapping):
+        return _flattened(prompt) if "encoder_prompt" in prompt else prompt
+    return {"prompt" if isinstance(prompt, str) else "prompt_token_ids": prompt}
+
+
+def with_ids(prompt: Any, ids: list[int]) -> Mapping[str, Any]:
+    """The prompt with other tokens, and the same media."""
+    return {**_keyed(prompt), "prompt": None, "prompt_token_ids": ids}
+
+
 def read_prompt(prompt: Any) -> tuple[dict[str, Any], list[_core.Media]]:
     """The fields that a prompt gives its request, and its media."""
-    if not isinstance(prompt, Mapping):
-        prompt = {"prompt" if isinstance(prompt, str) else "prompt_token_ids": prompt}
+    prompt = _keyed(prompt)
     for key in prompt:
         if key not in _PROMPT_KEYS + _HARMLESS_KEYS:
             raise RequestError(f"a prompt has {key!r}, and Tenon takes {', '.join(_PROMPT_KEYS)}", "prompt")
@@ -146,6 +177,13 @@ class Transcript:
                 added.append(replace(ended, finish_reason="abort"))
         self._output.finished = True
         return replace(self._output, outputs=added, prompt_logprobs=None)
+
+    def to_show(self, added: RequestOutput) -> RequestOutput | None:
+        """What a stream's reader gets now, by its `output_kind`."""
+        kind = self._params.output_kind
+        if kind is RequestOutputKind.DELTA:
+            return added
+        return self.whole() if self.finished or kind is RequestOutputKind.CUMULATIVE else None
 
     def whole(self) -> RequestOutput:
         """Later parts leave it as it is."""

@@ -11,13 +11,13 @@ from typing import Any, Generic, Protocol, TypeVar, Union
 
 from tenon import _core
 from tenon._sessions import Job, Session
-from tenon.errors import RequestError
+from tenon.errors import EngineError, RequestError
 
 # Sequences beyond those that can run keep the scheduler fed while this thread is away.
 _WINDOW_PER_SEAT = 2
 _LEAST_WINDOW = 256
 # A signal may land on one of the engine's threads, and Python acts on it only when this one wakes.
-_POLL_MILLISECONDS = 100
+POLL_MILLISECONDS = 100
 
 UseTqdm = Union[bool, Callable[..., Any]]
 _Output = TypeVar("_Output")
@@ -35,7 +35,10 @@ class Collector(Protocol[_Output_co]):
 
 
 def sequences_in_window(session: Session) -> int:
-    return max(_WINDOW_PER_SEAT * session.facts()["max_num_seqs"], _LEAST_WINDOW)
+    facts = session.facts()
+    if facts["is_sleeping"]:  # The call would wait for ever.
+        raise EngineError("the engine is asleep: call wake_up() first")
+    return max(_WINDOW_PER_SEAT * facts["max_num_seqs"], _LEAST_WINDOW)
 
 
 def progress_bar(use_tqdm: UseTqdm, total: int) -> Any:
@@ -81,7 +84,7 @@ class Window(abc.ABC, Generic[_Output]):
                     self._prepare(index)[0].check()
             with self._progress() as note:
                 while self._open:
-                    poll.poll(_POLL_MILLISECONDS)
+                    poll.poll(POLL_MILLISECONDS)
                     for index in self._inbox.drain():
                         if index in self._open and (output := self._advance(index)):
                             outputs[index] = output

@@ -12,6 +12,8 @@ from tenon import _core
 from tenon._json import to_json
 from tenon.errors import RequestError
 
+_MOST_LENGTH_PENALTY = 32  # so that no length overflows
+
 
 class RequestOutputKind(enum.Enum):
     """What each output of the asynchronous engine holds."""
@@ -119,6 +121,27 @@ class SamplingParams:
             fields["guided_decoding_backend"] = asked.pop("backend", None)
             fields["structured_outputs"] = asked
         return fields
+
+
+@dataclass
+class BeamSearchParams:
+    beam_width: int
+    max_tokens: int
+    ignore_eos: bool = False
+    temperature: float = 0.0  # It counts only under logprobs_mode="processed_logprobs".
+    length_penalty: float = 1.0  # A beam's score is its log-probability over this power of its length.
+    include_stop_str_in_output: bool = False  # There are no stop strings.
+    structured_outputs: StructuredOutputsParams | None = None
+    skip_special_tokens: bool = True
+
+    def __post_init__(self) -> None:
+        for name in ("beam_width", "max_tokens"):
+            if not isinstance(getattr(self, name), int) or getattr(self, name) < 1:
+                raise RequestError(f"{name} must be a whole number of at least 1", name)
+        if not abs(self.length_penalty) <= _MOST_LENGTH_PENALTY:
+            raise RequestError(f"length_penalty must be within {_MOST_LENGTH_PENALTY} of 0", "length_penalty")
+        if self.structured_outputs is not None:
+            raise RequestError("beam search does not take structured_outputs", "structured_outputs")
 
 
 def _finite(bias: float) -> float:

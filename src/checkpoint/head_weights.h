@@ -41,6 +41,7 @@ class HeadWeights final : public WeightSource {
                       const QuantizedRows& out) const override {
     return !is_the_heads(tensor) && model_->read_quantized(tensor, channels, out);
   }
+  void drop_buffers() override { model_->drop_buffers(); }
 
  private:
   Safetensors files_;

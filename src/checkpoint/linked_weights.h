@@ -23,6 +23,11 @@ class LinkedWeights final : public WeightSource {
     holder_of(tensor).read(tensor, runs, out);
   }
 
+  void drop_buffers() override {
+    own_.drop_buffers();
+    for (auto& [prefix, files] : linked_) files.drop_buffers();
+  }
+
   const Safetensors& holder_of(const StoredTensor& tensor) const {
     for (const auto& [prefix, files] : linked_) {
       if (tensor.name.starts_with(prefix) && !holds_in_any_form(own_, tensor.name)) return files;

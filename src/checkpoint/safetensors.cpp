@@ -133,7 +133,11 @@ DType FileTensor::check_floats(const std::vector<int64_t>& wanted_shape) const {
 void FileTensor::read(int64_t first_element, std::span<std::byte> out) const {
   const uint64_t start = static_cast<uint64_t>(first_element) * element_bytes();
   TENON_ASSERT(start + out.size() <= bytes);
-  file->read(offset + start, out);
+  try {
+    file->read(offset + start, out);
+  } catch (const Error& error) {
+    throw ModelError("{}", error.what());
+  }
 }
 
 Safetensors::Safetensors(const fs::path& folder, std::vector<Alias> aliases,
@@ -221,6 +225,8 @@ void Safetensors::read(const StoredTensor& tensor, Runs runs, std::byte* out) co
     }
   }
 }
+
+void Safetensors::drop_buffers() { columns_->clear(); }
 
 std::vector<std::string> Safetensors::others_than(const std::vector<StoredTensor>& wanted) const {
   std::set<std::string> used;

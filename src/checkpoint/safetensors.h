@@ -53,6 +53,7 @@ class Safetensors final : public WeightSource {
 
   DType type_of(const StoredTensor& tensor) const override;
   void read(const StoredTensor& tensor, Runs runs, std::byte* out) const override;
+  void drop_buffers() override;
 
   // The tensors in the files that are none of `wanted`.
   std::vector<std::string> others_than(const std::vector<StoredTensor>& wanted) const;

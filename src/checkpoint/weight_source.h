@@ -72,6 +72,9 @@ class WeightSource {
                               const QuantizedRows& /*out*/) const {
     return false;
   }
+
+  // Frees what it kept to make reading quick. It can be read again.
+  virtual void drop_buffers() {}
 };
 
 }  // namespace tenon

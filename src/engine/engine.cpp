@@ -1,26 +1,25 @@
 #include "engine/engine.h"
 
 #include <condition_variable>
+#include <map>
 #include <mutex>
+#include <ranges>
 #include <thread>
 
-#include <ranges>
+#include <limits>
 #include "backend/adapter_slots.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "engine/adapter.h"
 #include "engine/check_request.h"
 #include "engine/open_requests.h"
-#include "engine/runner.h"
+#include "engine/runner_loader.h"
 #include "engine/watchdog.h"
 #include "plan/processes.h"
 #include "plan/speculation.h"
-#include "ranks/draft_ranks.h"
 #include "ranks/gpu_check.h"
 #include "ranks/job/start_up.h"
-#include "ranks/load/counted_weights.h"
 #include "ranks/load/open_weights.h"
-#include "ranks/open_ranks.h"
 #include "ranks/self_check.h"
 
 namespace tenon {
@@ -83,8 +82,21 @@ AdapterBase base_for_adapters(const std::filesystem::path& folder, const EngineO
   return base;
 }
 
-// Null for an engine that has all of its ranks in this process.
-Job* job_of(const EngineOptions& options) { return options.hosts.size() > 1 ? Job::current() : nullptr; }
+// The counts go on from one runner to the next.
+EngineStats after(const EngineStats& earlier, EngineStats stats) {
+  stats.steps += earlier.steps;
+  stats.preemptions += earlier.preemptions;
+  stats.computed_tokens += earlier.computed_tokens;
+  stats.encoded_pieces += earlier.encoded_pieces;
+  stats.adapter_fills += earlier.adapter_fills;
+  SpeculationStats& drafted = stats.speculation;
+  drafted.drafts += earlier.speculation.drafts;
+  drafted.draft_tokens += earlier.speculation.draft_tokens;
+  drafted.accepted_tokens += earlier.speculation.accepted_tokens;
+  std::ranges::transform(drafted.accepted_at, earlier.speculation.accepted_at, drafted.accepted_at.begin(),
+                         std::plus());
+  return stats;
+}
 
 }  // namespace
 
@@ -93,6 +105,7 @@ class Engine::Core {
  public:
   Core(const std::filesystem::path& folder, const EngineOptions& options, EngineHooks hooks)
       : on_step_(std::move(hooks.on_step)),
+        folder_(folder),
         options_(options),
         model_(open_model(folder, options)),
         draft_(read_draft(options)),
@@ -101,7 +114,8 @@ class Engine::Core {
         adapter_base_(base_for_adapters(folder, options_, model_, plan_)),
         adapter_cache_(std::make_shared<AdapterCache>(options.lora.cached())),
         kernels_(checked_kernels(plan_, options)),
-        runner_(make_runner(folder, hooks.on_loading)),
+        loader_(options_, model_, draft_, plan_, kernels_, runner_hooks()),
+        runner_(load_first(hooks.on_loading)),
         watchdog_(
             plan_, options.stall_timeout_seconds, [this] { return watched(); },
             [this, seconds = options.stall_timeout_seconds](bool first) { on_stall(seconds, first); }),
@@ -143,10 +157,54 @@ class Engine::Core {
     post([](Mail& mail) { mail.resume = true; });
   }
 
+  void reset_prefix_cache() {
+    const std::lock_guard lock(mutex_);
+    // Those that are still in the mailbox forget too, which is harmless.
+    mail_.forgets_prefixes = true;
+  }
+
+  void sleep(OpenWork open_work, bool unloads) {
+    if (unloads && !options_.enable_sleep_mode)
+      throw UsageError("to return its memory in sleep, the engine needs --enable-sleep-mode");
+    const auto control = take_control();
+    halt(open_work);
+    sleeping_ = true;
+    if (unloads) unload();
+  }
+
+  void wake_up() {
+    const auto control = take_control();
+    if (!sleeping_) return;
+    try {
+      if (!runner_) replace_runner(loader_.load());
+    } catch (const ModelError& error) {
+      note_no_weights(error);
+    }
+    sleeping_ = false;
+    proceed();
+  }
+
+  void reload_weights(const std::filesystem::path& folder) {
+    const auto control = take_control();
+    loader_.choose(folder.empty() ? folder_ : folder);
+    halt(OpenWork::kWait);
+    // The plan has room for one copy.
+    unload();
+    if (sleeping_) return;
+    try {
+      replace_runner(loader_.load());
+    } catch (const std::exception& error) {
+      note_no_weights(error);
+      proceed();
+      throw;
+    }
+    proceed();
+  }
+
   EngineStats stats() const {
     const std::lock_guard lock(mutex_);
     EngineStats stats = stats_;
-    stats.waiting += static_cast<int>(mail_.requests.size());
+    stats.waiting += static_cast<int>(mail_.requests.size()) + held_count_;
     return stats;
   }
 
@@ -160,14 +218,22 @@ class Engine::Core {
   }
 
  private:
+  static constexpr RequestId kNoneHeld = std::numeric_limits<RequestId>::max();
+
   struct Mail {
     std::vector<std::pair<RequestId, Request>> requests;
     std::vector<RequestId> cancels;
     bool wake = false;
     bool resume = false;
     bool stop = false;
+    std::optional<OpenWork> halt;
+    RequestId first_held = 0;       // the first to come after the halt
+    bool proceed = false;           // it comes before a halt in the same mail
+    bool forgets_prefixes = false;  // with the next mail
 
-    bool empty() const { return requests.empty() && cancels.empty() && !wake && !resume && !stop; }
+    bool empty() const {
+      return requests.empty() && cancels.empty() && !wake && !resume && !stop && !halt && !proceed;
+    }
   };
 
   template <typename Write>
@@ -182,33 +248,57 @@ class Engine::Core {
     std::unique_lock lock(mutex_);
     has_work_ = busy_ || !mail_.empty();
     posted_.wait(lock, [this] { return busy_ || !mail_.empty(); });
-    stats_.waiting += static_cast<int>(mail_.requests.size());
+    held_count_ += static_cast<int>(mail_.requests.size());
     return std::exchange(mail_, {});
   }
 
-  std::unique_ptr<Ranks> load(const std::filesystem::path& folder,
-                              const CountedWeights::Listener& on_loading) {
-    const std::unique_ptr<WeightSource> weights = open_weights(folder, options_, model_, plan_);
-    if (Job* job = job_of(options_)) {
-      return lead_ranks(*job, folder, options_, plan_, *weights, kernels_, on_loading);
-    }
-    return open_ranks(plan_, options_, CountedWeights(*weights, plan_, on_loading), kernels_);
+  std::unique_ptr<Runner> load_first(const CountedWeights::Listener& on_loading) {
+    loader_.choose(folder_);
+    std::unique_ptr<Runner> runner = loader_.load(on_loading);
+    plan_.report.kernels = loader_.kernel_reports();
+    return runner;
   }
 
-  Runner make_runner(const std::filesystem::path& folder, const CountedWeights::Listener& on_loading) {
-    // First, so that a fault in the draft's files shows before a long load.
-    const EngineOptions of_draft = options_of_draft(options_);
-    const std::unique_ptr<WeightSource> draft_weights =
-        draft_ ? open_weights(options_.speculation.folder, of_draft, *draft_, *plan_.draft) : nullptr;
-    std::unique_ptr<Ranks> ranks = load(folder, on_loading);
-    plan_.report.kernels = ranks->kernel_reports();
-    std::unique_ptr<Ranks> draft;
-    if (draft_) {
-      const CountedWeights counted(*draft_weights, *plan_.draft, on_loading);
-      draft = open_draft_ranks(*plan_.draft, of_draft, counted, kernels_, *ranks);
-      std::ranges::move(draft->kernel_reports(), std::back_inserter(plan_.report.kernels));
-    }
-    return {model_, plan_, options_, std::move(ranks), std::move(draft), kernels_, runner_hooks()};
+  std::unique_lock<std::mutex> take_control() {
+    if (job_of(options_) != nullptr)
+      throw UsageError("an engine of several processes cannot sleep or reload its weights");
+    if (!healthy()) throw Error("the engine has failed or stalled");
+    return std::unique_lock(control_mutex_);
+  }
+
+  // From its return until proceed(), the engine's thread leaves the runner alone.
+  void halt(OpenWork open_work) {
+    post([&](Mail& mail) {
+      mail.halt = open_work;
+      mail.first_held = next_id_;
+    });
+    std::unique_lock lock(mutex_);
+    has_halted_.wait(lock, [this] { return halted_; });
+    if (failed_) throw Error("the engine has failed");
+  }
+
+  void proceed() {
+    post([this](Mail& mail) {
+      mail.halt.reset();
+      mail.proceed = true;
+      halted_ = false;
+    });
+  }
+
+  void replace_runner(std::unique_ptr<Runner> runner) {
+    const std::lock_guard lock(runner_mutex_);
+    runner_.swap(runner);
+  }
+
+  void unload() {
+    replace_runner(nullptr);
+    const std::lock_guard lock(mutex_);
+    earlier_stats_ = stats_;
+  }
+
+  void note_no_weights(const std::exception& error) {
+    no_weights_ = fmt::format("the engine has no weights, and needs reload_weights: {}", error.what());
+    log::warning("{}", no_weights_);
   }
 
   // When a job fails, the engine's thread stays wherever it was waiting.
@@ -223,8 +313,9 @@ class Engine::Core {
 
   Runner::Hooks runner_hooks() {
     return {.report =
-                [this](const EngineStats& stats) {
+                [this](const EngineStats& of_runner) {
                   std::unique_lock lock(mutex_);
+                  const EngineStats stats = after(earlier_stats_, of_runner);
                   const uint64_t tokens =
                       stats.computed_tokens - std::exchange(stats_, stats).computed_tokens;
                   lock.unlock();
@@ -251,31 +342,85 @@ class Engine::Core {
         log::error("{}; {}", failure, whereabouts());
         failed_ = true;
       }
-      if (failed_) open_.end_all(FinishReason::kError, failure);
+      if (failed_) {
+        open_.end_all(FinishReason::kError, failure);
+        announce_halt();
+      }
     }
     open_.end_all(FinishReason::kAbort, "");
   }
 
   void serve(Mail& mail) {
     ++turns_;
-    for (auto& [id, request] : mail.requests) runner_.add(id, std::exchange(request, {}));
-    for (const RequestId id : mail.cancels) runner_.cancel(id);
-    if (mail.resume) runner_.resume();
-    busy_ = !mail.stop && runner_.step();
+    if (mail.proceed) first_held_ = kNoneHeld;
+    if (mail.halt) first_held_ = std::min(first_held_, mail.first_held);
+    has_runner_ |= mail.proceed;
+    forgets_prefixes_ |= mail.forgets_prefixes;
+    for (auto& [id, request] : mail.requests) held_.emplace(id, std::move(request));
+    if (has_runner_) release_held();
+    for (const RequestId id : mail.cancels) {
+      if (const auto held = held_.extract(id)) {
+        end_held(held.mapped(), {.finish = FinishReason::kAbort});
+      } else if (has_runner_ && runner_) {
+        runner_->cancel(id);
+      }
+    }
+    if (!has_runner_) return;
+    if (runner_) {
+      if (mail.halt == OpenWork::kAbort) runner_->cancel_all();
+      if (mail.resume) runner_->resume();
+      busy_ = !mail.stop && runner_->step();
+    }
+    if (first_held_ != kNoneHeld && !busy_ && (!runner_ || runner_->is_idle())) {
+      has_runner_ = false;
+      announce_halt();
+    }
+  }
+
+  void release_held() {
+    if (runner_ && std::exchange(forgets_prefixes_, false)) runner_->forget_prefixes();
+    while (!held_.empty() && held_.begin()->first < first_held_) {
+      const auto held = held_.extract(held_.begin());
+      if (!runner_) {
+        end_held(held.mapped(), {.finish = FinishReason::kError, .error = no_weights_});
+        continue;
+      }
+      runner_->add(held.key(), std::move(held.mapped()));
+      const std::lock_guard lock(mutex_);
+      --held_count_;
+      ++stats_.waiting;
+    }
+  }
+
+  void end_held(const Request& request, RequestUpdate update) {
+    std::unique_lock lock(mutex_);
+    --held_count_;
+    lock.unlock();
+    request.sink(std::move(update));
+  }
+
+  void announce_halt() {
+    const std::lock_guard lock(mutex_);
+    halted_ = true;
+    has_halted_.notify_one();
+  }
+
+  std::vector<RankProgress> progress() const {
+    const std::lock_guard lock(runner_mutex_);
+    return runner_ ? runner_->progress() : std::vector<RankProgress>(plan_.ranks.size());
   }
 
   // A failed engine is left wherever it was, and is not stalled as well.
   EngineProgress watched() const {
     return failed_ ? EngineProgress{std::vector<RankProgress>(plan_.ranks.size())}
-                   : EngineProgress{runner_.progress(), turns_, has_work_};
+                   : EngineProgress{progress(), turns_, has_work_};
   }
 
   std::string whereabouts() const {
     std::unique_lock lock(mutex_);
     const std::vector<RequestId> ids(in_step_.begin(), in_step_.end());
     lock.unlock();
-    return fmt::format("{}; requests in the step: {}", describe(plan_, runner_.progress()),
-                       open_.labels_of(ids));
+    return fmt::format("{}; requests in the step: {}", describe(plan_, progress()), open_.labels_of(ids));
   }
 
   void on_stall(double seconds, bool first) {
@@ -291,15 +436,32 @@ class Engine::Core {
   EngineStats stats_;
   RequestId next_id_ = 1;
   std::span<const RequestId> in_step_;  // the runner's
+  EngineStats earlier_stats_;           // of the runners that have been unloaded
+  int held_count_ = 0;
+  bool halted_ = false;
+  std::condition_variable has_halted_;
+
+  // Whoever holds this may halt the engine's thread, and then has the loader, the runner and these.
+  std::mutex control_mutex_;
+  bool sleeping_ = false;
+  std::string no_weights_;           // why, if it is awake without a runner
+  mutable std::mutex runner_mutex_;  // against the watchdog
 
   OpenRequests open_;
   std::atomic<bool> failed_ = false;
   std::atomic<bool> job_failed_ = false;
   std::atomic<uint64_t> turns_ = 0;
   std::atomic<bool> has_work_ = false;
+
+  // The engine's thread has these to itself.
   bool busy_ = false;
+  RequestId first_held_ = kNoneHeld;  // requests from this one on stay in `held_`
+  bool has_runner_ = true;            // false while it is halted
+  bool forgets_prefixes_ = false;
+  std::map<RequestId, Request> held_;
 
   const std::function<void(int tokens)> on_step_;
+  const std::filesystem::path folder_;
   const EngineOptions options_;
   const Model model_;
   const std::optional<Model> draft_;
@@ -308,7 +470,8 @@ class Engine::Core {
   const AdapterBase adapter_base_;
   const std::shared_ptr<AdapterCache> adapter_cache_;
   const cpu::Kernels& kernels_;
-  Runner runner_;
+  RunnerLoader loader_;
+  std::unique_ptr<Runner> runner_;
   Watchdog watchdog_;
   Job::Lease job_listener_;
   std::thread thread_;
@@ -330,6 +493,14 @@ std::shared_ptr<const Adapter> Engine::load_adapter(const std::filesystem::path&
 }
 
 void Engine::cancel(RequestId id) { core_->cancel(id); }
+
+void Engine::reset_prefix_cache() { core_->reset_prefix_cache(); }
+
+void Engine::sleep(OpenWork open_work, bool unloads) { core_->sleep(open_work, unloads); }
+
+void Engine::wake_up() { core_->wake_up(); }
+
+void Engine::reload_weights(const std::filesystem::path& folder) { core_->reload_weights(folder); }
 
 EngineStats Engine::stats() const { return core_->stats(); }
 

@@ -61,6 +61,9 @@ struct EngineHooks {
   std::function<void(int tokens)> on_step;
 };
 
+// What becomes of the requests that are under way when the engine goes to sleep.
+enum class OpenWork { kAbort, kWait };
+
 // A loaded model and the thread that runs it, on token ids. Every method may be called from any thread.
 class Engine {
  public:
@@ -85,6 +88,20 @@ class Engine {
 
   // Lets the paused requests go on whose `may_resume` agrees. It never waits for a sink.
   void resume();
+
+  // Later requests reuse nothing that earlier ones computed.
+  void reset_prefix_cache();
+
+  // The next three block, one at a time. New requests wait meanwhile, and until the engine wakes. They throw
+  // UsageError if the ranks are in several processes.
+  // With `unloads`, the weights, caches and arenas are freed.
+  void sleep(OpenWork open_work, bool unloads);
+  // If memory cannot be had, it throws and sleeps on. If the weights' files have been written to, it wakes
+  // without weights, and requests end with kError until reload_weights().
+  void wake_up();
+  // Open requests finish on the old weights. An empty `folder` stands for the model's own. Throws ModelError:
+  // the old weights then stay if a name or a shape was at fault, and otherwise there are none.
+  void reload_weights(const std::filesystem::path& folder);
 
   EngineStats stats() const;
 

@@ -94,6 +94,8 @@ Runner::Runner(const Model& model, const Plan& plan, const EngineOptions& option
     : model_(model),
       plan_(plan),
       seed_(options.seed ? *options.seed : seed_from_system()),
+      // Transcription judges silence and language by probabilities.
+      logprobs_mode_(model.task == Task::kGenerate ? options.logprobs_mode : LogprobsMode()),
       hooks_(std::move(hooks)),
       ranks_(std::move(ranks)),
       scheduler_(scheduler_config(model, plan, options)),
@@ -141,7 +143,7 @@ void Runner::add(RequestId id, Request request) {
                     .priority = request.priority,
                     .tokens = std::move(request.prompt),
                     .unscored = {0, scored},
-                    .root = root_hash(request.cache_salt),
+                    .root = root_hash(fmt::format("{} {}", cache_epoch_, request.cache_salt)),
                     .siblings = request.siblings,
                     .may_resample = request.mask != nullptr};
   if (media_) sequence.pieces = piece_uses(request.media, *model_.encoder, sequence.root);
@@ -159,6 +161,9 @@ void Runner::add(RequestId id, Request request) {
                                         std::move(request.may_resume),
                                         std::move(request.adapter)};
   active.pooling = request.pooling;
+  active.logprobs_mode = logprobs_mode_;
+  // Where processing changes nothing, a device can report it.
+  active.logprobs_mode.processed &= active.constraint || changes_distribution(active.params);
   scheduler_.add(std::move(sequence));
   if (speculator_) speculator_->add(scheduler_.sequence(id), active.params, seed);
   if (!request.mask) return;
@@ -192,6 +197,11 @@ void Runner::prepare_mask(RequestId id, Active& active) {
 
 void Runner::cancel(RequestId id) {
   if (active_.contains(id)) finish(id, {.finish = FinishReason::kAbort});
+}
+
+void Runner::cancel_all() {
+  while (!active_.empty())
+    finish(active_.begin()->first, {.finish = FinishReason::kAbort, .error = "The engine was put to sleep"});
 }
 
 bool Runner::step() {
@@ -317,6 +327,8 @@ void Runner::add_samples(ScheduledStep& scheduled) {
       if (is_draft_token && !scheduled.is_draft_token(row - 1)) with_drafts = active.device_sampling;
       DeviceSampling& sampling = is_draft_token ? with_drafts : active.device_sampling;
       sampling.add_sample(active.inputs_after(known.first(position + 1)), model_.vocab_size, scheduled.step);
+    } else if (logprobs_mode_.logits) {
+      scheduled.step.samples.emplace_back();  // for the host
     } else {
       DeviceSampling::add_score(known[position + 1], *active.params.prompt_logprobs, scheduled.step);
     }
@@ -434,7 +446,9 @@ void Runner::use_row(const ScheduledStep& scheduled, int row, std::span<const fl
   tokens_[row] = use.samples ? sampler.sample(logits, active.inputs_after(known.first(use.position + 1)))
                              : known[use.position + 1];
   if (const auto count = use.samples ? active.params.logprobs : active.params.prompt_logprobs) {
-    logprobs_[row] = sampler.logprobs(logits, tokens_[row], *count);
+    const auto [processed, as_logits] = active.logprobs_mode;
+    logprobs_[row] = use.samples && processed ? sampler.processed_logprobs(tokens_[row], *count, as_logits)
+                                              : sampler.logprobs(logits, tokens_[row], *count, as_logits);
   }
 }
 

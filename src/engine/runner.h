@@ -36,6 +36,10 @@ class Runner {
   // The request has been checked, and ids ascend.
   void add(RequestId id, Request request);
   void cancel(RequestId id);
+  void cancel_all();
+  // Requests that come later find nothing of those that came before in the prefix cache.
+  void forget_prefixes() { ++cache_epoch_; }
+  bool is_idle() const { return active_.empty() && outstanding_.empty(); }
   void resume();
   // Gives the encoder a turn if a sequence waits for it, fills the pipeline, and completes its oldest step.
   // False if there is nothing to do until a request comes or `wake` is called.
@@ -61,9 +65,12 @@ class Runner {
     DeviceSampling device_sampling;
     std::optional<PoolingParams> pooling;
     std::vector<float> pooled;
+    LogprobsMode logprobs_mode;
 
     SampleInputs inputs_after(std::span<const TokenId> known) const {
-      return {params, seed, known, static_cast<size_t>(prompt_length), constraint ? &constraint : nullptr};
+      return {
+          params,       seed, known, static_cast<size_t>(prompt_length), constraint ? &constraint : nullptr,
+          logprobs_mode};
     }
   };
 
@@ -91,6 +98,8 @@ class Runner {
   const Model& model_;
   const Plan& plan_;
   uint64_t seed_;
+  LogprobsMode logprobs_mode_;
+  uint64_t cache_epoch_ = 0;
   Hooks hooks_;
   std::deque<ScheduledStep> outstanding_;  // oldest first; they must outlive the ranks
   std::unique_ptr<Ranks> ranks_;

@@ -108,7 +108,7 @@ constexpr auto kRefused = std::to_array<Family>({
     {"Tenon names GPUs with --devices; on CPUs, see --threads and taskset", "numa-bind", "device-ids",
      "numa-bind-nodes numa-bind-cpus"},
     {"Tenon keeps each rank's weights and KV cache on its own device, and sends them nowhere",
-     "enable-sleep-mode checkpoint-prepare-on-startup",
+     "checkpoint-prepare-on-startup",
      "cpu-offload-gb=0|0.0 offload-group-size=0 kv-offloading-size=0|0.0 kv-transfer-config kv-events-config "
      "weight-transfer-config model-share-config"},
     {"Tenon applies a LoRA adapter whole, and only to a decoder's dense layers, embeddings and head",
@@ -141,9 +141,9 @@ constexpr auto kRefused = std::to_array<Family>({
      "worker-extension-cls scheduler-cls model-class-overrides logits-processor-pattern additional-config "
      "override-neuron-config",
      "logits-processors"},
-    {"Tenon samples only as a request says, and reports the model's own log-probabilities",
+    {"Tenon samples only as a request says, and returns tokens and their log-probabilities",
      "enable-trace-replay return-sampling-mask enable-return-routed-experts",
-     "logprobs-mode=raw_logprobs watermark-config aux-output-config", "masked-token-ids"},
+     "watermark-config aux-output-config", "masked-token-ids"},
     {"Tenon's replies have no such addition", "enable-prompt-token-ids enable-per-request-metrics",
      "sse-keep-alive-interval=0 fingerprint-mode fingerprint-value"},
     {"Tenon has no such route; /openapi.json lists those that it has",

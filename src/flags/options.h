@@ -100,6 +100,7 @@ struct ServerOptions {
   std::vector<std::string> allowed_headers{"*"};
   bool allow_credentials = false;
   bool allow_runtime_lora_updating = false;
+  bool dev_mode = false;  // the routes for training loops
 
   int max_connections = 4096;
   int max_queued_requests = 4096;  // sequences that wait for the engine

@@ -156,6 +156,10 @@ std::vector<Flag> access_flags() {
                "`VLLM_ALLOW_RUNTIME_LORA_UPDATING`",
        .apply = [](S s, V v) { s.serve.server.allow_runtime_lora_updating = v.boolean(); },
        .variable = "VLLM_ALLOW_RUNTIME_LORA_UPDATING"},
+      {.name = "server-dev-mode", .arity = kSwitch, .default_value = "false",
+       .help = "Let requests put the engine to sleep and load weights from any folder; also `VLLM_SERVER_DEV_MODE`",
+       .apply = [](S s, V v) { s.serve.server.dev_mode = v.boolean(); },
+       .variable = "VLLM_SERVER_DEV_MODE"},
       {"ssl-certfile", kOne, "FILE", "", "Speak TLS, with this PEM chain of certificates",
        [](S s, V v) {
          s.serve.server.ssl_certfile = v.optional_text();

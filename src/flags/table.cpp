@@ -132,6 +132,15 @@ Flags request_flags() {
          s.has_seed = !v.is_none();
          s.serve.engine.seed = s.has_seed ? v.unsigned_integer() : 0;
        }},
+      {"logprobs-mode", kOne, "MODE", "raw_logprobs",
+       "What is reported for a token: `raw_logprobs`, `raw_logits`, `processed_logprobs` or `processed_logits`",
+       [](S s, V v) {
+         const size_t mode = v.choice({"raw_logprobs", "raw_logits", "processed_logprobs", "processed_logits"});
+         s.serve.engine.logprobs_mode = {.processed = mode >= 2, .logits = mode % 2 == 1};
+       }},
+      {"enable-sleep-mode", kSwitch, "", "false",
+       "Allow `sleep`, which returns the model's memory; the files of weights then stay open",
+       [](S s, V v) { s.serve.engine.enable_sleep_mode = v.boolean(); }},
       {"max-logprobs", kOne, "N", "20",
        "The most log-probabilities a request may ask per token; `-1` for all",
        [](S s, V v) { s.serve.engine.max_logprobs = v.integer(); }},

@@ -61,6 +61,7 @@ Frontend::Frontend(const std::filesystem::path& model_folder, const std::filesys
   pooling_ = load_pooling_settings(engine_->limits().pooling, model_folder, tokenizer_folder, engine_options,
                                    options_, chat_template_);
   if (!pooling_) check_defaults(defaults_, engine_->limits());
+  sleep_control_ = std::make_unique<SleepControl>(*engine_);
   prepare_for_media(tokenizer_folder);
   if (tokenizer_ && !options_.trust_request_special_tokens) {
     control_tokens_ = ControlTokens(*tokenizer_, chat_template_, placeholders_of(*this).spellings);

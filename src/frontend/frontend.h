@@ -12,6 +12,7 @@
 #include "frontend/pooling/settings.h"
 #include "frontend/prompt/control_tokens.h"
 #include "frontend/served_models.h"
+#include "frontend/sleep_control.h"
 #include "frontend/telemetry/metrics.h"
 #include "grammar/compiler.h"
 #include "media/fetch.h"
@@ -36,6 +37,7 @@ class Frontend {
   HostPool& pool() const { return pool_; }
   Metrics& metrics() const { return *metrics_; }
   ServedModels& models() const { return *models_; }
+  SleepControl& sleep_control() const { return *sleep_control_; }
   // Null unless traces are sent.
   Tracer* tracer() const { return tracer_.get(); }
   // The first served name, or else the folder.
@@ -84,6 +86,7 @@ class Frontend {
   std::unique_ptr<Metrics> metrics_;
   std::unique_ptr<Engine> engine_;  // after those, since its thread uses them until it stops
   std::unique_ptr<ServedModels> models_;
+  std::unique_ptr<SleepControl> sleep_control_;
 };
 
 }  // namespace tenon

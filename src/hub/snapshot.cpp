@@ -12,6 +12,7 @@
 #include "hub/partial_blob.h"
 #include "hub/progress.h"
 #include "hub/sentence_files.h"
+#include "hub/names.h"
 
 namespace tenon::hub {
 namespace {

@@ -64,6 +64,14 @@ struct LoraOptions {
   int cached() const { return max_cpu_loras.value_or(max_loras); }
 };
 
+// What a reply reports as a token's log-probability.
+struct LogprobsMode {
+  bool processed = false;  // after penalties, bans, temperature and truncation
+  bool logits = false;     // not normalised
+
+  bool operator==(const LogprobsMode&) const = default;
+};
+
 // Everything that shapes an engine, named after the flags. An empty optional means that Tenon chooses.
 struct EngineOptions {
   // Takes the place of a length: the longest that fits.
@@ -79,7 +87,8 @@ struct EngineOptions {
   // configuration replaces the embedded one, and it supplies the weights that the checkpoint lacks.
   std::map<std::string, std::filesystem::path> linked_models;
   std::optional<int> max_model_len;
-  int max_logprobs = 20;             // -1: the whole vocabulary
+  int max_logprobs = 20;  // -1: the whole vocabulary
+  LogprobsMode logprobs_mode;
   std::optional<uint64_t> seed = 0;  // none: the system seeds the requests that bring no seed
 
   Device device = Device::kCpu;
@@ -118,6 +127,9 @@ struct EngineOptions {
   // For a job of several processes: the host of each, in order. Empty: one process holds every rank.
   std::vector<std::string> hosts;
   double distributed_timeout_seconds = 60;
+
+  // Keeps the files of weights open, so that the model can be unloaded and loaded again.
+  bool enable_sleep_mode = false;
 
   // How long the engine may go without finishing an op before it counts as stalled.
   double stall_timeout_seconds = 120;

@@ -10,7 +10,8 @@ bool device_lists(int count) { return count >= 0 && count <= kMostListed; }
 bool needs_host(const SampleInputs& inputs) {
   const SamplingParams& params = inputs.params;
   return inputs.constraint != nullptr || params.allowed_token_ids || !params.bad_words.empty() ||
-         !device_lists(params.logprobs.value_or(0));
+         !device_lists(params.logprobs.value_or(0)) ||
+         (params.logprobs && inputs.logprobs_mode != LogprobsMode());
 }
 
 }  // namespace

@@ -22,7 +22,41 @@ bool completes(std::span<const TokenId> word, std::span<const TokenId> output) {
   return start.size() <= output.size() && std::ranges::equal(start, output.last(start.size()));
 }
 
+// Ranks tokens by `scores`, and reports each as `value_of` its score.
+template <typename ValueOf>
+PositionLogprobs list_likeliest(std::span<const float> scores, TokenId chosen, int count,
+                                const ValueOf& value_of) {
+  const auto entry = [&](TokenId token, int64_t rank) {
+    return TokenLogprob{token, value_of(scores[token]), static_cast<int>(rank)};
+  };
+  const auto likelier = [&](TokenId a, TokenId b) {
+    return scores[a] > scores[b] || (scores[a] == scores[b] && a < b);
+  };
+
+  const auto vocabulary = std::views::iota(0, static_cast<int>(scores.size()));
+  std::vector<TokenId> top(count < 0 ? scores.size() : std::min<size_t>(count, scores.size()));
+  std::ranges::partial_sort_copy(vocabulary, top, likelier);
+
+  // A prompt may hold a token that has no logit.
+  PositionLogprobs result{{chosen, kBanned, static_cast<int>(scores.size()) + 1}};
+  if (chosen < std::ssize(scores)) {
+    result.chosen =
+        entry(chosen,
+              1 + std::ranges::count_if(vocabulary, [&](TokenId token) { return likelier(token, chosen); }));
+  }
+  result.top.reserve(top.size());
+  for (const TokenId token : top) result.top.push_back(entry(token, std::ssize(result.top) + 1));
+  return result;
+}
+
 }  // namespace
+
+bool changes_distribution(const SamplingParams& params) {
+  const bool truncates = params.temperature != 1 || params.top_k > 0 || params.top_p < 1 || params.min_p > 0;
+  return (params.temperature >= kGreedyBelow && truncates) || params.allowed_token_ids ||
+         !params.logit_bias.empty() || has_penalties(params) || !params.bad_words.empty() ||
+         params.min_tokens > 0;
+}
 
 // Minus infinity is how a model bans a token.
 bool has_overflowed(std::span<const float> logits) {
@@ -45,6 +79,7 @@ TokenId Sampler::sample(std::span<const float> logits, const SampleInputs& input
   std::span<const float> scores = adjust(logits, inputs);
   const TokenId favourite = kernels_.argmax(scores);
   const float best = scores[favourite];
+  drawn_ = {scores};
   if (best == kBanned && params.allowed_token_ids) return params.allowed_token_ids->front();
   if (params.temperature < kGreedyBelow || !std::isfinite(best)) return favourite;
 
@@ -53,6 +88,7 @@ TokenId Sampler::sample(std::span<const float> logits, const SampleInputs& input
   kernels_.exponentiate(scores, best, 1 / params.temperature, row_.data());
   float floor = std::max(params.min_p, std::numeric_limits<float>::min());
   if (params.top_p < 1) floor = top_p_floor(params.top_p, floor);
+  drawn_ = {row_, floor, best / params.temperature};
   return race(favourite, floor, random_at(inputs.seed, inputs.output().size()));
 }
 
@@ -158,31 +194,23 @@ TokenId Sampler::race(TokenId favourite, float floor, uint64_t stream) const {
   return winner;
 }
 
-PositionLogprobs Sampler::logprobs(std::span<const float> logits, TokenId chosen, int count) {
+PositionLogprobs Sampler::logprobs(std::span<const float> logits, TokenId chosen, int count, bool as_logits) {
   const float max = logits[kernels_.argmax(logits)];
-  const float sum = kernels_.exponentiate(logits, max, 1, row_.data());
+  if (as_logits || max == kBanned) return list_likeliest(logits, chosen, count, std::identity());
+  const float sum = kernels_.exponentiate(logits, max, 1, spare_.data());
   const auto log_sum = static_cast<float>(std::log(double{sum}));
-  const auto entry = [&](TokenId token, int64_t rank) {
-    return TokenLogprob{token, (logits[token] - max) - log_sum, static_cast<int>(rank)};
-  };
-  const auto likelier = [&](TokenId a, TokenId b) {
-    return logits[a] > logits[b] || (logits[a] == logits[b] && a < b);
-  };
+  return list_likeliest(logits, chosen, count, [&](float logit) { return (logit - max) - log_sum; });
+}
 
-  const auto vocabulary = std::views::iota(0, static_cast<int>(logits.size()));
-  std::vector<TokenId> top(count < 0 ? logits.size() : std::min<size_t>(count, logits.size()));
-  std::ranges::partial_sort_copy(vocabulary, top, likelier);
-
-  // A prompt may hold a token that has no logit.
-  PositionLogprobs result{{chosen, kBanned, static_cast<int>(logits.size()) + 1}};
-  if (chosen < std::ssize(logits)) {
-    result.chosen =
-        entry(chosen,
-              1 + std::ranges::count_if(vocabulary, [&](TokenId token) { return likelier(token, chosen); }));
-  }
-  result.top.reserve(top.size());
-  for (const TokenId token : top) result.top.push_back(entry(token, std::ssize(result.top) + 1));
-  return result;
+PositionLogprobs Sampler::processed_logprobs(TokenId chosen, int count, bool as_logits) {
+  const float floor = drawn_.floor;
+  if (floor == 0) return logprobs(drawn_.scores, chosen, count, as_logits);
+  double total = 0;
+  for (const float weight : row_) total += weight >= floor ? weight : 0;
+  const double offset = as_logits ? drawn_.best : -std::log(total);
+  return list_likeliest(row_, chosen, count, [&](float weight) {
+    return weight >= floor ? static_cast<float>(std::log(double{weight}) + offset) : kBanned;
+  });
 }
 
 }  // namespace tenon

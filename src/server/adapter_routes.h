@@ -1,12 +1,10 @@
 #pragma once
 
 #include <atomic>
-#include <future>
-#include <list>
-#include <mutex>
+
 #include "frontend/field.h"
 #include "frontend/served_models.h"
-#include "server/http.h"
+#include "server/slow_calls.h"
 
 namespace tenon {
 
@@ -19,17 +17,14 @@ class AdapterRoutes {
   AdapterRoutes(const AdapterRoutes&) = delete;
   AdapterRoutes& operator=(const AdapterRoutes&) = delete;
 
-  // Both throw RequestError. A load has a thread of its own, and goes on if its client leaves.
+  // Both throw RequestError.
   Answer load(const Field& body, Waker wake);
   HttpResponse unload(const Field& body);
 
  private:
-  HttpResponse run_load(const LoraModule& module, bool replace);
-
   ServedModels& models_;
   std::atomic<bool> stopping_ = false;
-  std::mutex mutex_;
-  std::list<std::future<void>> loads_;  // last, since destroying one waits for its thread
+  SlowCalls loads_;  // last, since destroying it waits for their threads
 };
 
 }  // namespace tenon

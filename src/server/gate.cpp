@@ -65,6 +65,7 @@ HttpRequest Gate::read_head(const net::RequestParser& head) const {
   const auto short_copy = [](std::string_view text) { return std::string(text.substr(0, kMaxPhraseBytes)); };
   return {.method = short_copy(head.method() == "HEAD" ? "GET" : head.method()),
           .path = short_copy(path),
+          .query = short_copy(head.query()),
           .request_id = has_id ? std::string(id) : random_id(),
           .id_is_clients = has_id,
           .trace_parent = short_copy(head.header("traceparent")),

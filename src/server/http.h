@@ -20,8 +20,9 @@ constexpr std::string_view kShuttingDown = "The server is shutting down";
 using HttpHeaders = std::vector<std::pair<std::string, std::string>>;
 
 struct HttpRequest {
-  std::string method;      // HEAD arrives as GET
-  std::string path;        // without --root-path or the query
+  std::string method;  // HEAD arrives as GET
+  std::string path;    // without --root-path or the query
+  std::string query;
   std::string request_id;  // its X-Request-Id, or else one made for it
   bool id_is_clients = false;
   std::string trace_parent;

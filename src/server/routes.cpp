@@ -90,6 +90,13 @@ const Routes::Route* Routes::find_route(std::string_view path) const {
       {kModelPrefix, kGet, &Routes::model},
       {"/v1/load_lora_adapter", kPost, &Routes::update_adapters},
       {"/v1/unload_lora_adapter", kPost, &Routes::update_adapters},
+      {"/sleep", kPost, &Routes::train},
+      {"/wake_up", kPost, &Routes::train},
+      {"/is_sleeping", kGet, &Routes::train},
+      {"/reset_prefix_cache", kPost, &Routes::train},
+      {"/reset_mm_cache", kPost, &Routes::train},
+      {"/reset_encoder_cache", kPost, &Routes::train},
+      {"/collective_rpc", kPost, &Routes::train},
       {"/tokenize", kPost, &Routes::tokenize},
       {"/detokenize", kPost, &Routes::detokenize},
       {"/health", kGet, &Routes::health},
@@ -349,6 +356,16 @@ Answer Routes::model(const HttpRequest& request) const {
   }
   throw NotFound("model", "The model `{:.200}` does not exist. This server has `{}`", name,
                  frontend_.model_name());
+}
+
+Answer Routes::train(const HttpRequest& request) const {
+  if (!options_.dev_mode)
+    return error_response(404,
+                          fmt::format("There is no route {} without VLLM_SERVER_DEV_MODE=1", request.path));
+  if (request.path != "/collective_rpc") return training_routes_.answer(request);
+  return read_body(request, [&](const Field& body, WorkLease& /*lease*/) {
+    return training_routes_.collective_rpc(body, request.admission->waker());
+  });
 }
 
 Answer Routes::update_adapters(const HttpRequest& request) const {

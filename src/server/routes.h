@@ -13,6 +13,7 @@
 #include "server/http.h"
 #include "server/json_writer.h"
 #include "server/pooling_call.h"
+#include "server/training_routes.h"
 
 namespace tenon {
 
@@ -55,6 +56,7 @@ class Routes final : public HttpHandler {
   Answer models(const HttpRequest& request) const;
   Answer model(const HttpRequest& request) const;
   Answer update_adapters(const HttpRequest& request) const;
+  Answer train(const HttpRequest& request) const;
   Answer page(const HttpRequest& request) const;
 
   template <typename Read>
@@ -76,6 +78,7 @@ class Routes final : public HttpHandler {
   mutable std::atomic<int> in_flight_ = 0;
   mutable AdapterRoutes adapter_routes_{frontend_.models()};
   mutable ResponseStore response_store_{response_store_bytes(frontend_.pool().usage().total)};
+  mutable TrainingRoutes training_routes_{frontend_};
 };
 
 }  // namespace tenon

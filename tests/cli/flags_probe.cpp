@@ -66,6 +66,7 @@ void describe_serving(const ServeOptions& options, Json& json) {
   json["allowed_headers"] = server.allowed_headers;
   json["allow_credentials"] = server.allow_credentials;
   json["allow_runtime_lora_updating"] = server.allow_runtime_lora_updating;
+  json["server_dev_mode"] = server.dev_mode;
   json["max_connections"] = server.max_connections;
   json["max_queued_requests"] = server.max_queued_requests;
   json["shutdown_timeout"] = server.shutdown_timeout_seconds;
@@ -133,6 +134,9 @@ Json describe(const ServeSettings& settings) {
   json["device_bf16"] = engine.gpus_have_bf16;
   json["device_fp8"] = engine.gpus_have_fp8;
   json["device_nvlink"] = engine.gpus_have_nvlink;
+  json["enable_sleep_mode"] = engine.enable_sleep_mode;
+  json["logprobs_mode"] = std::string(engine.logprobs_mode.processed ? "processed" : "raw") +
+                          (engine.logprobs_mode.logits ? "_logits" : "_logprobs");
   json["kernel_tuning_seconds"] = engine.kernel_tuning_seconds;
   json["enforce_eager"] = engine.enforce_eager;
   json["cpu_cache_bytes"] = or_null(settings.cpu_cache_bytes);

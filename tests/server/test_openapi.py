@@ -40,8 +40,8 @@ def test_it_has_the_routes_and_their_methods(document, server):
     for path, operations in document["paths"].items():
         for method in ["get", "post", "delete"]:
             status = server.http.request(method, path.replace("{name}", "alias")).status_code
-            # The routes for adapters are off by default, and no response has been stored.
-            answers = (404,) if path.endswith(("_lora_adapter", "{id}")) else (200, 400)
+            # Some routes are off by default, and no response has been stored.
+            answers = (404,) if "It needs VLLM_" in str(operations) or path.endswith("{id}") else (200, 400)
             assert status in (answers if method in operations else (405,)), (method, path)
 
 
@@ -71,7 +71,14 @@ def test_it_has_each_field_that_the_server_reads(document):
     described = set().union(
         *(
             fields_of(document, request_schema(document, p))
-            for p in [*LEAST, "/v1/load_lora_adapter", "/pooling", "/rerank", speech.TRANSCRIPTIONS]
+            for p in [
+                *LEAST,
+                "/v1/load_lora_adapter",
+                "/collective_rpc",
+                "/pooling",
+                "/rerank",
+                speech.TRANSCRIPTIONS,
+            ]
         )
     )
     assert len(read) > 25 and read - described == set()

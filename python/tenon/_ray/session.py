@@ -100,6 +100,24 @@ class RaySession:
     def unload_adapter(self, key: str) -> None:
         self.tell("unload_adapter", key)
 
+    def sleep(self, level: int, mode: str) -> None:
+        self.call("sleep", level, mode)
+
+    def wake_up(self, tags: Sequence[str]) -> bool:
+        return bool(self.call("wake_up", tags))
+
+    def reload_weights(self, folder: str) -> None:
+        self.call("reload_weights", folder)
+
+    def reset_prefix_cache(self) -> None:
+        self.call("reset_prefix_cache")
+
+    def metrics(self) -> str:
+        return str(self.call("metrics"))
+
+    def end_tokens(self) -> list[int]:
+        return list(self.call("end_tokens"))
+
     def healthy(self) -> bool:
         try:
             return bool(self.call("healthy"))

@@ -27,6 +27,9 @@ WOKEN = -2  # the keys of jobs that are worth asking again
 UNANSWERED = -3
 
 _POLL_SECONDS = 0.05
+_SLOW_CALLS = {"check", "start", "load_adapter", "sleep", "wake_up", "reload_weights"}
+# A job has a method named close, too.
+_SESSION_CALLS = {name for name in dir(_core.Session) if not name.startswith("_")} - {"close"}
 _PART_FIELDS = [name for name in dir(_core.Part) if not name.startswith("_")]
 
 
@@ -48,14 +51,14 @@ class _Worker:
                     number, name, arguments = self._user.recv()
                     call = functools.partial(self._answer, number, self._bind(name, *arguments))
                     # Tokenizing and decoding media must not hold up other streams. The rest keeps its order.
-                    if name in ("check", "start", "load_adapter"):
+                    if name in _SLOW_CALLS:
                         pool.submit(call)
                     else:
                         call()
                     del arguments, call  # They may hold media.
 
     def _bind(self, name: str, *arguments: Any) -> Callable[[], Any]:
-        if name in ("facts", "default_sampling", "healthy", "load_adapter", "unload_adapter"):
+        if name in _SESSION_CALLS:
             return functools.partial(getattr(self._session, name), *arguments)
         if name == "tokenizer_folder":
             return lambda: _core.TextModel(self._session).folder()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import itertools
-from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping
+from collections.abc import AsyncGenerator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,7 +13,7 @@ from tenon import _core
 from tenon._arguments import pooled_tokenizing_options
 from tenon._engine import Engine
 from tenon._pooling import chunk_of, fields_of, tensor_output
-from tenon._requests import Transcript, prompt_request
+from tenon._requests import Transcript, fields_of_stream, prompt_request
 from tenon._sessions import Job, open_job
 from tenon._startup import ModelConfig
 from tenon.engine.arg_utils import AsyncEngineArgs, EngineArgs
@@ -22,7 +22,7 @@ from tenon.inputs import PromptType
 from tenon.lora.request import LoRARequest
 from tenon.outputs import PoolingOutput, PoolingRequestOutput, RequestOutput
 from tenon.pooling_params import PoolingParams
-from tenon.sampling_params import RequestOutputKind, SamplingParams
+from tenon.sampling_params import SamplingParams
 from tenon.tokenizer import Tokenizer
 
 __all__ = ["AsyncEngineArgs", "AsyncLLMEngine"]
@@ -44,16 +44,6 @@ class _Stream:
         self.job = job
         while not self.aborted and not await asyncio.to_thread(job.start):
             await self.wait()
-
-
-def _fields_of_stream(
-    request_id: str, trace_headers: Mapping[str, str] | None, priority: int
-) -> dict[str, Any]:
-    return {
-        "priority": priority,
-        "request_id": str(request_id),
-        "traceparent": (trace_headers or {}).get("traceparent"),
-    }
 
 
 class _Mailbox:
@@ -96,7 +86,7 @@ class AsyncLLMEngine:
         priority: int = 0,
     ) -> AsyncGenerator[RequestOutput, None]:
         """Yields until an output is `finished`. Closing or cancelling it aborts the request."""
-        fields = _fields_of_stream(request_id, trace_headers, priority)
+        fields = fields_of_stream(request_id, trace_headers, priority)
         with self._open(request_id) as stream:
             # Reading an adapter, converting media and tokenizing are slow enough to hold up other streams.
             if lora_request is not None:
@@ -104,7 +94,6 @@ class AsyncLLMEngine:
                 fields["model"] = adapter.key
             request = await asyncio.to_thread(prompt_request, prompt, sampling_params, **fields)
             request.lora_request = lora_request
-            kind = sampling_params.output_kind
             transcript = Transcript(request_id, request)
             job = open_job(
                 self._engine.session, stream.inbox, stream.ticket, request.body, request.media, streams=True
@@ -119,10 +108,12 @@ class AsyncLLMEngine:
                 else:
                     await stream.wait()
                     continue
-                if not transcript.finished and kind is not RequestOutputKind.FINAL_ONLY:
-                    yield added if kind is RequestOutputKind.DELTA else transcript.whole()
+                shown = transcript.to_show(added)
+                if shown and not transcript.finished:
+                    yield shown
         # Outside the block, so that a reader who stops here holds nothing, and may use the id again.
-        yield added if kind is RequestOutputKind.DELTA else transcript.whole()
+        assert shown
+        yield shown
 
     async def encode(
         self,
@@ -137,7 +128,7 @@ class AsyncLLMEngine:
         """Yields one output, whose data is empty if the request was aborted."""
         task = getattr(pooling_params, "task", None) or self._engine.pooling_task
         fields = fields_of(pooling_params, task) | pooled_tokenizing_options(tokenization_kwargs)
-        fields |= _fields_of_stream(request_id, trace_headers, priority)
+        fields |= fields_of_stream(request_id, trace_headers, priority)
         with self._open(request_id) as stream:
             (choice,) = await asyncio.to_thread(self._engine.adapters.choose, lora_request, 1)
             fields["model"] = choice.model
@@ -195,6 +186,29 @@ class AsyncLLMEngine:
 
     async def pin_lora(self, lora_id: int) -> bool:
         return self._engine.pin_lora(lora_id)
+
+    async def sleep(self, level: int = 1, mode: str = "abort", reset_connector: bool = True) -> None:
+        await asyncio.to_thread(self._engine.sleep, level, mode)
+
+    async def wake_up(self, tags: Sequence[str] | None = None) -> bool:
+        return await asyncio.to_thread(self._engine.wake_up, tags)
+
+    async def is_sleeping(self) -> bool:
+        return self._engine.is_sleeping()
+
+    async def reset_prefix_cache(
+        self, reset_running_requests: bool = False, reset_connector: bool = False
+    ) -> bool:
+        return self._engine.reset_prefix_cache()
+
+    async def collective_rpc(
+        self,
+        method: object,
+        timeout: float | None = None,
+        args: Sequence[Any] = (),
+        kwargs: Mapping[str, Any] | None = None,
+    ) -> list[None]:
+        return await asyncio.to_thread(self._engine.collective_rpc, method, timeout, args, kwargs)
 
     @property
     def model_config(self) -> ModelConfig:

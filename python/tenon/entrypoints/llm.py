@@ -5,26 +5,31 @@ from __future__ import annotations
 import itertools
 import os
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from tenon import _absent
 from tenon._arguments import one_each, prompts_in, tokenizing_options
 from tenon._batch import Batch
-from tenon._engine import Engine
-from tenon._requests import Request, chat_request, prompt_request
+from tenon._requests import Request, chat_request, prompt_request, with_ids
 from tenon._startup import ModelConfig
+from tenon._training import TrainingMethods
+from tenon.beam_search import BeamSearchOutput, Search
+from tenon.engine.arg_utils import EngineArgs
+from tenon.engine.llm_engine import LLMEngine
 from tenon.entrypoints.pooling import PoolingMethods
 from tenon.errors import RequestError
 from tenon.inputs import MultiModalDataDict, PromptType
 from tenon.lora.request import LoRARequest
 from tenon.outputs import RequestOutput
-from tenon.sampling_params import SamplingParams
+from tenon.sampling_params import BeamSearchParams, SamplingParams
 from tenon.sequence import MultiModalData
 from tenon.tokenizer import Tokenizer
+from tenon.v1.metrics.reader import Metric
 
 Conversation = Sequence[Mapping[str, Any]]
 
 
-class LLM(PoolingMethods):
+class LLM(PoolingMethods, TrainingMethods):
     """A model in this process. Any number of threads may call it at once.
 
     `model` is a folder or a Hugging Face name. `flags` are those of `tenon serve`, with underscores.
@@ -35,8 +40,20 @@ class LLM(PoolingMethods):
     ) -> None:
         if flags.get("disable_log_stats") is None:  # The progress bar says the same.
             flags["disable_log_stats"] = True
-        self.llm_engine = Engine(model, flags | {"tokenizer": tokenizer})
+        self.llm_engine = LLMEngine(model, flags | {"tokenizer": tokenizer})
+        self.session = self.llm_engine.session
         self._request_ids = itertools.count()
+
+    @classmethod
+    def from_engine_args(cls, engine_args: EngineArgs) -> LLM:
+        return cls(**vars(engine_args))
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name in _absent.METHODS:
+                raise AttributeError(_absent.message(f"LLM.{name}"))
+            return object.__getattribute__(self, name)
 
     def generate(
         self,
@@ -101,7 +118,8 @@ class LLM(PoolingMethods):
         as_parts = {"auto": None, "string": False, "openai": True}
         if chat_template_content_format not in as_parts:
             raise RequestError(
-                "chat_template_content_format must be 'auto', 'string' or 'openai'", "chat_template_content_format"
+                "chat_template_content_format must be 'auto', 'string' or 'openai'",
+                "chat_template_content_format",
             )
         if isinstance(messages, (str, Mapping)):
             raise RequestError("messages must be a list of messages, or a list of such lists", "messages")
@@ -121,6 +139,46 @@ class LLM(PoolingMethods):
             return chat_request(batch[index], params, model=model, **fields)
 
         return self._run(range(len(batch)), make, sampling_params, lora_request, use_tqdm)
+
+    def beam_search(
+        self,
+        prompts: Sequence[PromptType],
+        params: BeamSearchParams,
+        lora_request: LoRARequest | Sequence[LoRARequest | None] | None = None,
+        use_tqdm: bool = False,
+        concurrency_limit: int | None = None,
+    ) -> list[BeamSearchOutput]:
+        """The likeliest continuations of each prompt. The engine limits concurrency itself."""
+        facts, batch = self.session.facts(), prompts_in(prompts)
+        if facts["reports_logits"]:
+            raise RequestError(
+                "beam search needs log-probabilities, and logprobs_mode asks for logits", "params"
+            )
+        adapters = [choice.request for choice in self.llm_engine.adapters.choose(lora_request, len(batch))]
+        end_tokens = () if params.ignore_eos else self.session.end_tokens()
+        searches = [Search(params, end_tokens, facts["max_model_len"]) for _ in batch]
+        # Twice the width, so that it is still filled when some of the tokens end their beams.
+        step = SamplingParams(temperature=params.temperature, max_tokens=1, logprobs=2 * params.beam_width)
+        while beams := [(index, beam) for index, search in enumerate(searches) for beam in search.beams]:
+            asked: list[Any] = [
+                with_ids(batch[i], beam.tokens) if beam.tokens else batch[i] for i, beam in beams
+            ]
+            outputs = iter(
+                self.generate(asked, step, use_tqdm=use_tqdm, lora_request=[adapters[i] for i, _ in beams])
+            )
+            for search in searches:
+                search.advance([next(outputs) for _ in search.beams])
+        decode = self.get_tokenizer().decode
+        return [
+            search.result(lambda ids: decode(ids, skip_special_tokens=params.skip_special_tokens))
+            for search in searches
+        ]
+
+    def get_metrics(self) -> list[Metric]:
+        return self.llm_engine.get_metrics()
+
+    def _check_can_wait(self) -> None:
+        self.llm_engine._check_can_wait()
 
     def _run(
         self,

@@ -26,6 +26,9 @@ class ColumnCache {
 
   explicit ColumnCache(int64_t band_bytes) : band_bytes_(band_bytes) {}
 
+  // While no thread reads.
+  void clear() { recent_.clear(); }
+
   // One thread's way into one tensor, whose elements have 1, 2 or 4 bytes.
   class Cursor {
    public:

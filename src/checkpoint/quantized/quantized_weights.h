@@ -55,6 +55,11 @@ class QuantizedWeights final : public WeightSource {
     return true;
   }
 
+  void drop_buffers() override {
+    files_->drop_buffers();
+    for (ColumnCache* cache : {&caches_.codes, &caches_.scales, &caches_.zeros}) cache->clear();
+  }
+
  private:
   void read_decoded(const QuantizedLayer& layer, Runs runs, float* out) const {
     TENON_ASSERT(runs.count == 1 && runs.first % layer.inputs == 0 && runs.length % layer.inputs == 0);

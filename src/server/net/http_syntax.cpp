@@ -86,6 +86,11 @@ std::string_view RequestParser::path() const {
   return target.substr(0, target.find('?'));
 }
 
+std::string_view RequestParser::query() const {
+  const std::string_view target = state_->parser.get().target();
+  return target.substr(std::min(path().size() + 1, target.size()));
+}
+
 std::string_view RequestParser::header(std::string_view name) const { return state_->parser.get()[name]; }
 
 bool RequestParser::is_http_1_1() const { return state_->parser.get().version() >= 11; }

@@ -32,6 +32,7 @@ class RequestParser {
   // Each is empty if the request lacks it.
   std::string_view method() const;
   std::string_view path() const;  // without the query
+  std::string_view query() const;
   std::string_view header(std::string_view name) const;
 
   bool is_http_1_1() const;
