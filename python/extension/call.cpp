@@ -136,9 +136,12 @@ Prompt Call::read_speech_prompt(RequestMedia media, WorkLease& lease) const {
     throw RequestError("multi_modal_data", "Whisper takes one clip, as the audio of multi_modal_data");
   }
   const Field ids = body_["prompt_token_ids"];
-  return {.ids = ids ? ids.as<std::vector<TokenId>>() : tokenize(frontend_.tokenizer_for("prompt"), body_["prompt"].as<std::string>(), false, lease, "prompt"),
-  .media = {{std::make_shared<const MediaItem>(std::move(media.items.front().item)), {0}}},
-  .media_bytes = media.bytes};}
+  return {.ids = ids ? ids.as<std::vector<TokenId>>()
+                     : tokenize(frontend_.tokenizer_for("prompt"), body_["prompt"].as<std::string>(), false,
+                                lease, "prompt"),
+          .media = {{std::make_shared<const MediaItem>(std::move(media.items.front().item)), {0}}},
+          .media_bytes = media.bytes};
+}
 
 Prompt Call::read_plain_prompt(WorkLease& lease) const {
   RequestMedia media = read_attachments(lease);

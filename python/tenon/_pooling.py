@@ -177,7 +177,8 @@ class PoolingBatch(Window[list[_Output]]):
                 bar.update(len(outputs))
             elif self._use_tqdm and done < len(self._ids) and time.monotonic() - began > _SECONDS_WITHOUT_BAR:
                 bar = progress_bar(self._use_tqdm, len(self._ids))
-                bar.start_t -= time.monotonic() - began
+                if not bar.disable:  # TQDM_DISABLE
+                    bar.start_t -= time.monotonic() - began
                 bar.update(done)
 
         try:

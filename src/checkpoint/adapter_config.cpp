@@ -122,6 +122,12 @@ void AdapterConfig::check_targeted(const std::string& module) const {
   if (layer < 0 && config_.flag("ensure_weight_tying", false)) return;
   if (targets_ && !(*targets_)(name_of(module))) config_.reject("target_modules", reason);
   if (excluded_ && (*excluded_)(name_of(module))) config_.reject("exclude_modules", reason);
+  // A module that is listed by its whole name is exempt from the choice of layers.
+  const Json listed = config_.json().value("target_modules", Json());
+  const auto is_listed = [&](const std::string& name) {
+    return std::count(listed.begin(), listed.end(), name) > 0;
+  };
+  if (listed.is_array() && std::ranges::any_of(name_of(module).spellings, is_listed)) return;
   if (layer >= 0 && !layers_.empty() && std::ranges::count(layers_, layer) == 0)
     config_.reject("layers_to_transform", reason);
 }

@@ -63,6 +63,11 @@ void check_media(const Request& request, const EngineLimits& limits) {
     throw RequestError("prompt", "the prompt has no audio, and Whisper does nothing without it");
   }
   if (!limits.media) throw RequestError("prompt", "the prompt has media, and this model takes only text");
+  if (limits.pooling && limits.pooling->takes_whole_texts) {
+    throw RequestError(
+        "prompt",
+        "the prompt has media, and Tenon pools such a prompt only by its last token (pooling_type LAST)");
+  }
   const auto check_count = [](int64_t count, std::string_view modality, int most) {
     if (count <= most) return;
     throw RequestError("prompt", "the prompt has {} {} items, and the limit is {} (--limit-mm-per-prompt)",

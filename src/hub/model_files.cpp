@@ -25,10 +25,10 @@ std::vector<std::string> text_file_names(ModelParts parts) {
   // and whether it is lowercased.
   if (parts.config || parts.tokenizer) names = {kConfigFile, "tokenizer_config.json", kTransformerModuleFile};
   if (parts.adapter) names.emplace_back(kAdapterConfigFile);
+  if (parts.config || parts.adapter) names.insert(names.end(), {kModulesFile, kSentenceConfigFile});
   if (parts.config) {
     names.emplace_back("generation_config.json");
     names.insert(names.end(), kProcessorFiles.begin(), kProcessorFiles.end());
-    names.insert(names.end(), {kModulesFile, kSentenceConfigFile});
   }
   if (parts.tokenizer) {
     for (const char* name : {kTokenizerFile, "special_tokens_map.json", "added_tokens.json",

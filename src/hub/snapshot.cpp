@@ -9,10 +9,10 @@
 #include "base/weight_files.h"
 #include "hub/disk.h"
 #include "hub/model_files.h"
+#include "hub/names.h"
 #include "hub/partial_blob.h"
 #include "hub/progress.h"
 #include "hub/sentence_files.h"
-#include "hub/names.h"
 
 namespace tenon::hub {
 namespace {
@@ -99,7 +99,7 @@ class SnapshotDownload {
   std::optional<std::string> main_weights() const { return main_weights_file(names_in(listing_)); }
 
   std::vector<std::string> files_of_modules(ModelParts parts) {
-    if (!parts.config || !listing_.contains(kModulesFile)) return {};
+    if (!(parts.config || parts.adapter) || !listing_.contains(kModulesFile)) return {};
     if (!is_present(kModulesFile)) fetch(kModulesFile);
     std::vector<std::string> names = module_files(folder_, parts);
     for (const std::string& name : names) {

@@ -131,9 +131,9 @@ void add_layer(const Module& module, const fs::path& folder, SentenceModules& re
 
 std::optional<SentenceModules> read_modules(const fs::path& folder) {
   constexpr std::string_view kSupported =
-      "Tenon runs sentence-transformers' Transformer and then either LogitScore, or Pooling followed by any "
-      "of "
-      "Dense, LayerNorm and Dense, and a last Normalize";
+      "Tenon runs sentence-transformers' Transformer and then either LogitScore or Pooling. After Pooling "
+      "may come "
+      "Dense modules, each perhaps behind a LayerNorm, and a last Normalize";
   std::vector<Module> modules = list_modules(folder);
   std::erase_if(modules, [](const Module& module) { return module.kind == "Dropout"; });
   if (!modules.empty() && modules.front().kind != "Transformer")
@@ -166,15 +166,36 @@ std::optional<int> tokenizer_limit(const fs::path& folder) {
                                                                 : std::nullopt;
 }
 
+// Arguments for transformers, which Tenon does not call. Those for padding and speed change no result.
+void refuse_arguments(const Config& arguments) {
+  constexpr std::array kHarmless{"padding",    "padding_side",      "pad_to_multiple_of",  "return_tensors",
+                                 "max_length", "trust_remote_code", "attn_implementation", "use_cache"};
+  for (const auto& [name, value] : arguments.json().items()) {
+    const bool cuts_as_usual = name == "truncation" && (value == true || value == "longest_first");
+    if (!cuts_as_usual && std::ranges::count(kHarmless, name) == 0)
+      arguments.reject(name, "it would change the results, and Tenon does not take it from this file");
+  }
+}
+
+std::optional<int> read_max_length(const Config& transformer, const fs::path& folder) {
+  for (const char* kind : {"text", "common"}) {
+    if (const Config arguments = transformer.part("processing_kwargs").part(kind);
+        arguments.has("max_length"))
+      return arguments.count("max_length");
+  }
+  return transformer.has("max_seq_length") ? transformer.count("max_seq_length") : tokenizer_limit(folder);
+}
+
 }  // namespace
 
 SentenceSettings read_sentence_settings(const fs::path& folder) {
   const Config transformer = settings_in(folder, "sentence_bert_config.json");
   const Config whole = settings_in(folder, "config_sentence_transformers.json");
+  for (const char* name : {"config_args", "config_kwargs"}) refuse_arguments(transformer.part(name));
+  for (const char* kind : {"text", "common"})
+    refuse_arguments(transformer.part("processing_kwargs").part(kind));
   return {.modules = read_modules(folder),
-          .max_length = transformer.has("max_seq_length") ? transformer.count("max_seq_length")
-                                                          : tokenizer_limit(folder),
-
+          .max_length = read_max_length(transformer, folder),
           .dimensions = whole.has("truncate_dim") ? std::optional(whole.count("truncate_dim")) : std::nullopt,
           .activation = whole.text("activation_fn", ""),
           .default_prompt = whole.part("prompts").text(whole.text("default_prompt_name", ""), "")};

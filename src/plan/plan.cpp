@@ -164,6 +164,11 @@ std::vector<std::string> notes_on(const Planner& planner, const Attempt& attempt
   const Bounds& bounds = attempt.bounds;
   std::vector<std::string> notes;
   if (planner.model().pooling) notes = planner.model().pooling->notes;
+  if (const EngineOptions& options = planner.options();
+      planner.model().text_encoder &&
+      (options.kv_cache_dtype || options.num_gpu_blocks_override || options.kv_cache_memory_bytes)) {
+    notes.emplace_back("An encoder has no KV cache, so the flags for its type and size change nothing.");
+  }
   if (planner.options().device != Device::kCpu) {
     notes.emplace_back("The reserve, for the driver and graphs, is an estimate.");
   }

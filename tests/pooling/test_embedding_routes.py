@@ -193,6 +193,7 @@ def test_a_tagger_classifies_each_token_with_the_flags_calibration(tmp_path):
         ({"truncate_prompt_tokens": 2}, "leaves none for text"),
         ({"truncate_prompt_tokens": 0}, "at least 1"),
         ({"truncation_side": "middle"}, "left or right"),
+        ({"instruction": "Find tides"}, "is for a template"),
         ({"dimensions": 0}, "from 1 to 72"),
         ({"encoding_format": "hex"}, "must be one of float, base64"),
         ({"embed_dtype": "float16"}, "needs encoding_format"),

@@ -4,6 +4,7 @@
 #include "base/log.h"
 #include "hub/adapters.h"
 #include "hub/model_files.h"
+#include "models/sentence_transformers.h"
 #include "text/template/model_files.h"
 
 namespace tenon {
@@ -34,6 +35,28 @@ void take_text_files(const fs::path& folder, ServeSettings& settings) {
   if (!chosen && templates.contains("default")) chosen = templates.at("default").text;
 }
 
+// sentence-transformers saves its modules beside an adapter, and they need not be the base's.
+void take_pooling(const std::string& adapter, const fs::path& folder, ServeOptions& serve) {
+  const SentenceSettings files = read_sentence_settings(folder);
+  if (!files.modules) return;
+  if (files.modules->gives_scores || !files.modules->pooler.layers.empty()) {
+    throw ModelError(
+        "the adapter {} has modules of its own after the pooling, and Tenon applies only its LoRA matrices. "
+        "Merge it into its base, or use the base's modules: tenon serve BASE --lora-modules NAME={}",
+        adapter, adapter);
+  }
+  PoolingOptions& pooling = serve.engine.pooling;
+  if (pooling.runner == PoolingOptions::Runner::kGenerate ||
+      pooling.convert == PoolingOptions::Convert::kClassify)
+    return;
+  pooling.convert = PoolingOptions::Convert::kEmbed;
+  pooling.method = pooling.method.value_or(files.modules->pooler.method);
+  PoolerOptions& pooler = serve.frontend.pooler;
+  pooler.normalizes = pooler.normalizes.value_or(files.modules->normalizes);
+  if (!pooler.dimensions) pooler.dimensions = files.dimensions;
+  if (!serve.engine.max_model_len) serve.engine.max_model_len = files.max_length;
+}
+
 void put_base_in_place(ServeSettings& settings, bool to_run) {
   ServeOptions& serve = settings.serve;
   const std::string adapter = serve.model;
@@ -42,6 +65,7 @@ void put_base_in_place(ServeSettings& settings, bool to_run) {
   const BaseOfAdapter base = read_adapter_base(adapter, folder);
   if (to_run) log::info("{} is a LoRA adapter of rank {} for {}", adapter, base.rank, base.model);
   if (wants_text) take_text_files(folder, settings);
+  take_pooling(adapter, folder, serve);
 
   std::vector<std::string>& names = serve.frontend.served_model_names;
   if (names.empty()) names = {adapter};

@@ -3,6 +3,7 @@
 #include "base/error.h"
 #include "checkpoint/config.h"
 #include "hub/hub.h"
+#include "models/sentence_transformers.h"
 #include "models/with_pooling.h"
 #include "ranks/load/open_weights.h"
 #include "text/tokenizer/tokenizer.h"
@@ -12,6 +13,13 @@ namespace tenon {
 void require_pooling_files(const ServeSettings& settings, const std::filesystem::path& folder,
                            const EngineOptions& engine) {
   const std::string& model = settings.serve.model;
+  if (const auto& adapter = settings.serve.frontend.adapters.as_model;
+      adapter && has_sentence_pooling(adapter->folder)) {
+    if (const auto modules = read_sentence_settings(folder).modules;
+        modules && !modules->pooler.layers.empty())
+      throw ModelError(
+          "its modules.json has dense layers, and the adapter's has none; merge the adapter into it");
+  }
   if (!may_lack_modules(model, folder, settings.hub)) return;
   const std::optional<Pooling> pooling = open_model(folder, engine).pooling;
   if (!pooling || pooling->output != Pooling::Output::kEmbedding) return;

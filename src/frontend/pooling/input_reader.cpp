@@ -8,7 +8,8 @@ InputReader::InputReader(const Frontend& frontend, const Field& request, WorkLea
     : frontend_(frontend),
       lease_(lease),
       longest_(frontend.engine().limits().max_model_len),
-      adds_special_tokens_(request["add_special_tokens"].get<bool>()) {
+      adds_special_tokens_(request["add_special_tokens"].get<bool>()),
+      cuts_start_(frontend.pooling_for("model").cuts_start) {
   if (const Field field = request["truncate_prompt_tokens"]) {
     const int count = field.as<int>();
     if (count < 1 && count != -1) field.reject_type("at least 1, or -1 for as many as fit");

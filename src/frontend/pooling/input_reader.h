@@ -47,7 +47,7 @@ class InputReader {
   const size_t longest_;
   const std::optional<bool> adds_special_tokens_;
   std::optional<size_t> kept_;
-  bool cuts_start_ = false;
+  bool cuts_start_;
 };
 
 }  // namespace tenon

@@ -69,6 +69,13 @@ const PromptTemplate* template_for_texts(const PoolingSettings& settings, const 
   return applies ? &*settings.prompt_template : nullptr;
 }
 
+void refuse_template_fields(const Field& request, std::string_view reason) {
+  for (const char* name : {"instruction", "chat_template_kwargs"}) {
+    const Field field = request[name];
+    if (field && !field.equals("{}") && !field.equals(R"("")")) field.reject("{}", reason);
+  }
+}
+
 std::string_view text_of(const Field& field) {
   if (field.is_string()) return field.text();
   if (!field.is_object()) field.reject_type("a string");
@@ -212,6 +219,7 @@ std::vector<Prompt> read_pooling_inputs(const Frontend& frontend, const Field& r
       return (writer ? *writer : writer.emplace(frontend, request, source, reader, lease))
           .make("", one.text(), one);
     }
+    refuse_template_fields(request, "is for a template, and this input goes to the model without one");
     if (one.is_string()) return reader.from_text(reader.encode(one.text(), one), one);
     if (!one.is_array()) one.reject_type("a string or an array of token ids");
 
@@ -253,12 +261,10 @@ PoolingRequest read_scoring_request(const Frontend& frontend, const Field& reque
   const InputReader reader(frontend, request, lease);
   const PromptTemplate* source = embeds(task) ? template_for_texts(settings, reader) : own_template;
   if (!embeds(task) && source == nullptr && settings.prompt_template) source = &*settings.prompt_template;
-  for (const char* name : {"instruction", "chat_template_kwargs"}) {
-    const Field field = request[name];
-    if (source != nullptr || !field || field.equals("{}") || field.equals(R"("")")) continue;
-    field.reject(
+  if (source == nullptr)
+    refuse_template_fields(
+        request,
         "needs a score template, and this model has none; a reranker takes one from --chat-template");
-  }
 
   std::optional<PromptWriter> writer;
   if (source != nullptr || settings.concatenates_pairs) {

@@ -109,6 +109,8 @@ std::optional<PoolingSettings> load_pooling_settings(const std::optional<Pooling
       .logit_mean = pooler.logit_mean,
       .logit_sigma = pooler.logit_sigma};
   check(settings, pooler);
+  if (const fs::path file = tokenizer_folder / "tokenizer_config.json"; fs::exists(file))
+    settings.cuts_start = Config::read_other(file).text("truncation_side", "right") == "left";
   if (options.skip_tokenizer_init) return settings;
   settings.prompt_template = !gives_embeddings && options.chat_template && chat_template
                                  ? PromptTemplate{*chat_template}

@@ -31,6 +31,7 @@ struct PoolingSettings {
   double logit_sigma = 1;
   std::optional<PromptTemplate> prompt_template;  // for each text to embed, or for each pair to score
   bool concatenates_pairs = false;                // as text, where there is no template
+  bool cuts_start = false;                        // unless a request names the side
 };
 
 // Empty unless the model pools. `chat_template` is the front end's. Throws ModelError or UsageError.

@@ -159,8 +159,8 @@ std::string render_conversation(const Frontend& frontend, const Field& request,
   if (const std::string& usual = frontend.options().default_chat_template_kwargs; !usual.empty()) {
     const Json defaults = parse_json(usual, "--default-chat-template-kwargs");
     for (const auto& [name, value] : defaults.items()) {
- if (!variables.contains(name)) variables[name] = value;
-}
+      if (!variables.contains(name)) variables[name] = value;
+    }
   }
   variables["add_generation_prompt"] = opens_reply;
 

@@ -8,16 +8,10 @@
 #include "frontend/tool_choice.h"
 
 namespace tenon {
-namespace {
-
-// The worst text is one long word, each byte of which is a symbol and some entries in the queue of merges.
-constexpr uint64_t kTokenizingBytesPerByte = 72;
-
-}  // namespace
 
 std::vector<TokenId> tokenize(const Tokenizer& tokenizer, std::string_view text, bool add_special_tokens,
                               WorkLease& lease, std::string_view field) {
-  lease.borrow(kTokenizingBytesPerByte * text.size(), field);
+  lease.borrow(tokenizer.working_bytes_per_byte() * text.size(), field);
   // The text of messages is what render_conversation made of them.
   std::vector<TokenId> ids = tokenizer.encode(text, add_special_tokens, field == "messages");
   lease.add(ids.capacity() * sizeof(TokenId), field);
@@ -26,7 +20,7 @@ std::vector<TokenId> tokenize(const Tokenizer& tokenizer, std::string_view text,
 
 std::vector<TokenId> tokenize_briefly(const Tokenizer& tokenizer, std::string_view text, bool is_shielded,
                                       WorkLease& lease, std::string_view field) {
-  lease.borrow(kTokenizingBytesPerByte * text.size(), field);
+  lease.borrow(tokenizer.working_bytes_per_byte() * text.size(), field);
   return tokenizer.encode(text, /*add_special_tokens=*/false, is_shielded);
 }
 

@@ -200,6 +200,12 @@ std::vector<TokenId> Tokenizer::added_tokens_in(std::string_view text) const {
 
 std::span<const TokenId> Tokenizer::end_token_ids() const { return pipeline_->end_ids; }
 
+// The worst text is one long word. Under BPE each of its bytes is a symbol and some entries in the queue of
+// merges. Unigram keeps a score for each byte of the normalized word, which can be six times as long.
+uint64_t Tokenizer::working_bytes_per_byte() const {
+  return std::holds_alternative<Unigram>(pipeline_->model) ? 128 : 72;
+}
+
 int Tokenizer::size() const { return pipeline_->size(); }
 
 }  // namespace tenon

@@ -67,6 +67,8 @@ class Tokenizer {
   std::span<const TokenId> end_token_ids() const;
   // The highest id plus one.
   int size() const;
+  // The most memory that encode() takes for each byte of a text.
+  uint64_t working_bytes_per_byte() const;
 
  private:
   friend class Detokenizer;
