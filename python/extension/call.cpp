@@ -70,7 +70,11 @@ std::vector<std::string> Call::urls() const {
 
 GenerationRequest Call::read(const Downloads* downloads, WorkLease& lease) const {
   std::vector<Prompt> prompts;
-  prompts.push_back(body_["messages"] ? read_chat_prompt(downloads, lease) : read_plain_prompt(lease));
+  if (frontend_.task() == Task::kTranscribe) {
+    prompts.push_back(read_speech_prompt(lease));
+  } else {
+    prompts.push_back(body_["messages"] ? read_chat_prompt(downloads, lease) : read_plain_prompt(lease));
+  }
   // vLLM refuses a max_tokens that does not fit only over HTTP. Here it gives way to the prompt as a default
   // does, unless the prompt is to give way to it.
   const Field max_tokens = body_["max_tokens"];
@@ -131,7 +135,8 @@ RequestMedia Call::read_attachments(WorkLease& lease) const {
 }
 
 // The decoder's prompt has no placeholder: it attends to the whole clip.
-Prompt Call::read_speech_prompt(RequestMedia media, WorkLease& lease) const {
+Prompt Call::read_speech_prompt(WorkLease& lease) const {
+  RequestMedia media = read_attachments(lease);
   if (media.items.size() != 1) {
     throw RequestError("multi_modal_data", "Whisper takes one clip, as the audio of multi_modal_data");
   }
@@ -145,7 +150,7 @@ Prompt Call::read_speech_prompt(RequestMedia media, WorkLease& lease) const {
 
 Prompt Call::read_plain_prompt(WorkLease& lease) const {
   RequestMedia media = read_attachments(lease);
-  if (frontend_.task() == Task::kTranscribe) return read_speech_prompt(std::move(media), lease);
+
   const Field ids = body_["prompt_token_ids"];
   const bool adds = body_["add_special_tokens"].get<bool>().value_or(true);
   Prompt prompt = ids ? prompt_from_ids(frontend_, ids.as<std::vector<TokenId>>(), std::move(media.items),

@@ -34,7 +34,7 @@ class Call {
  private:
   void read_names(GenerationRequest& request) const;
   PoolingRequest read_pairs(WorkLease& lease) const;
-  Prompt read_speech_prompt(RequestMedia media, WorkLease& lease) const;
+  Prompt read_speech_prompt(WorkLease& lease) const;
   Prompt read_plain_prompt(WorkLease& lease) const;
   Prompt read_chat_prompt(const Downloads* downloads, WorkLease& lease) const;
   RequestMedia read_attachments(WorkLease& lease) const;

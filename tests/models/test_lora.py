@@ -129,6 +129,7 @@ def test_the_language_model_of_a_vision_model(family, tmp_path):
 
 
 SETTINGS = {
+    "whole-name": {"target_modules": ["model.layers.1.mlp.up_proj", "q_proj"], "layers_to_transform": [0]},
     "queries-and-values": {"target_modules": ["q_proj", "v_proj"], "r": 8, "lora_alpha": 16},
     "rslora": {"use_rslora": True, "r": 16, "target_modules": r".*\.mlp\.(up|down)_proj"},
     "patterns": {

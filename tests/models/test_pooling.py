@@ -7,7 +7,7 @@ import shutil
 import pytest
 import safetensors.torch
 import torch
-from support import models, plans, poolers
+from support import adapters, models, plans, poolers
 from support.command import failure_of, tenon
 from support.poolers import pooled
 from support.server import serve
@@ -107,6 +107,18 @@ def test_a_reranker_scores_with_logits(tmp_path, tied, false_token):
     with serving(poolers.add_modules(poolers.write(tmp_path, model), score), "-tp", 2) as server:
         expected = [row[250:251] - (row[false_token] if false_token else 0) for row in last]
         assert_close(pooled(server, TEXTS, "classify"), expected)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+@pytest.mark.parametrize("table", ["embed_tokens", "lm_head"])
+def test_a_rerankers_adapter_tells_the_head_from_the_tied_table(tmp_path, table):
+    model = poolers.random_model("qwen3", "logits", tie_word_embeddings=True)
+    score = ("LogitScore", {"true_token_id": 7, "false_token_id": 5})
+    folder = poolers.add_modules(poolers.write(tmp_path / "base", model), score)
+    adapter = adapters.write(tmp_path / "adapter", model, target_modules=[table, "q_proj"])
+    last = [poolers.logits(adapters.load(model, adapter), ids)[-1] for ids in TEXTS]
+    with serving(folder, *adapters.flags(tuned=adapter)) as server:
+        assert_close(pooled(server, TEXTS, "classify", model="tuned"), [row[7:8] - row[5] for row in last])
 
 
 @pytest.fixture(scope="module")
