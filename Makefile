@@ -77,6 +77,7 @@ test-slow: build-all
 	$(PYTHON) -m pip install --quiet --no-compile --no-deps --upgrade --target build/ray -r requirements-ray.txt
 	$(PYTHON) -m pip install --quiet --no-compile --no-deps --upgrade --target build/packers -r requirements-packers.txt
 	$(PYTHON) -m pip install --quiet --no-compile --no-deps --upgrade --target build/cutlass nvidia-cutlass==4.2.0.0
+	$(PYTHON) -m pip install --quiet --no-compile --no-deps --upgrade --target build/trl trl==1.21.0
 	$(PYTEST) -m slow --junit-xml build/pytest-slow.xml
 	$(CHECK_SKIPS) build/pytest-slow.xml
 

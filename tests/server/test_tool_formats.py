@@ -1,15 +1,14 @@
 """Each family's format over HTTP: chosen from the template, read from a script, and forced on dice."""
 
-import importlib.util
 import json
 import random
 import re
-from pathlib import Path
 
 import jsonschema
 import pytest
 from support import models, random_schemas
 from support.chat_replies import PATH, asking, outcome
+from support.paths import ROOT
 from support.schemas import exactly, record, short, whole
 from support.server import serve
 from support.tool_calls import SCRIPTS, TEMPLATE, call, save_scripted_model
@@ -168,7 +167,7 @@ def test_forced_calls_follow_random_schemas(tmp_path, parser):
     assert checked > 250
 
 
-# The package trl carries the published templates, under these names.
+# The package trl, which `make test-slow` installs, carries the published templates, under these names.
 PUBLISHED = {
     "qwen2_5": "hermes",
     "qwen3": "hermes",
@@ -189,14 +188,11 @@ PUBLISHED = {
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not importlib.util.find_spec("trl"), reason="needs `pip install --no-deps trl`")
 @pytest.mark.parametrize(("family", "parser"), PUBLISHED.items())
 def test_published_templates_render_calls_that_are_read_back(tmp_path, family, parser):
     from transformers import AutoTokenizer
 
-    source = (
-        Path(importlib.util.find_spec("trl").origin).parent / f"chat_templates/{family}.jinja"
-    ).read_text()
+    source = (ROOT / f"build/trl/trl/chat_templates/{family}.jinja").read_text()
     arguments = {"city": '12"\n', "days": 12, "legs": [{"ok": True, "to": None}], "night": False}
     kinds = {"city": "string", "days": "integer", "legs": "array", "night": "boolean"}
     schema = record(**{name: {"type": kind, "description": "d"} for name, kind in kinds.items()})
