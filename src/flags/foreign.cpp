@@ -32,7 +32,7 @@ constexpr auto kNothingToDo = std::to_array<Family>({
     {"Ranks are threads of one process, and they never reduce",
      "disable-custom-all-reduce disable-frontend-multiprocessing worker-use-ray engine-use-ray "
      "ray-workers-use-nsight enable-shm-tensor-arena enable-batch-sharded-sampling aggregate-engine-logging",
-     "api-server-count distributed-timeout-seconds endpoint-plugin-stop-timeout "
+     "api-server-count endpoint-plugin-stop-timeout "
      "cpu-distributed-timeout-seconds tokenizer-pool-size tokenizer-pool-type "
      "tokenizer-pool-extra-config renderer-num-workers mm-tensor-ipc mm-ipc-gpu-memory-gb"},
     {"They tune vLLM's scheduler and cache",
@@ -50,7 +50,7 @@ constexpr auto kNothingToDo = std::to_array<Family>({
      "mm-hasher-algorithm encoder-cache-size"},
     {"They tune vLLM's weight loader", "use-tqdm-on-load shuffle-safetensors-files release-weight-page-cache",
      "max-parallel-loading-workers safetensors-load-strategy safetensors-prefetch-num-threads "
-     "safetensors-prefetch-block-size pt-load-map-location model-loader-extra-config"},
+     "safetensors-prefetch-block-size pt-load-map-location"},
     {"They tune kinds of layer that no model of Tenon's has",
      "enable-mamba-cache-stochastic-rounding enable-mamba-shared-prefix-checkpoint use-replayssm "
      "kv-sharing-fast-prefill swa-bounded-replay enable-ep-weight-filter enable-hc-sp "
@@ -127,7 +127,7 @@ constexpr auto kRefused = std::to_array<Family>({
      "hf-config-path image-input-type image-token-id image-input-shape image-feature-size image-processor "
      "image-processor-revision"},
     {"Tenon reads only config.json, tokenizer.json and safetensors, as transformers saves them", "",
-     "tokenizer-mode=auto|hf config-format=auto|hf"},
+     "tokenizer-mode=auto|hf config-format=auto|hf model-loader-extra-config"},
     {"Tenon puts an item where the template or a placeholder in the text says, and otherwise before the text",
      "interleave-mm-strings"},
     {"Tenon takes a template only from --chat-template, and has no other names for efforts or markers",

@@ -21,6 +21,11 @@ constexpr double kCpuFlopsPerSecond = 1e12;
 
 using Kind = OpDescription::Exchange;
 
+double flops_per_second(const EngineOptions& options) {
+  if (options.device == Device::kCpu) return kCpuFlopsPerSecond;
+  return options.gpus_have_nvlink ? kNvLinkFlopsPerSecond : kFlopsPerSecond;
+}
+
 // What a tensor holds for one token.
 uint64_t token_bytes(const Program& program, const Bounds& bounds, TensorId id) {
   const TensorShape shape = program.tensors[id];
@@ -136,8 +141,9 @@ PlanReport::Traffic traffic_of(std::span<const Program> programs, const Bounds& 
     if (options.device == Device::kCpu) continue;
     traffic.pcie_seconds =
         std::max(traffic.pcie_seconds, static_cast<double>(body_bytes) / kPcieBytesPerSecond);
-    const double flops_per_second = options.gpus_have_nvlink ? kNvLinkFlopsPerSecond : kFlopsPerSecond;
-    traffic.compute_seconds = std::max(traffic.compute_seconds, body_flops(program) / flops_per_second);
+
+    traffic.compute_seconds =
+        std::max(traffic.compute_seconds, body_flops(program) / flops_per_second(options));
   }
   if (options.gpus_have_nvlink)
     traffic.nvlink_seconds = traffic.pcie_seconds * kPcieBytesPerSecond / kNvLinkBytesPerSecond;
@@ -169,7 +175,7 @@ std::optional<PlanReport::Network> network_of(std::span<const Program> programs,
     // A host's CPU ranks share its processor.
     double& flops = flops_by_host[crossings.host_of(rank)];
     flops = body_flops(program) + (on_cpu ? flops : 0);
-    const double seconds = flops / (on_cpu ? kCpuFlopsPerSecond : kFlopsPerSecond);
+    const double seconds = flops / flops_per_second(options);
     network.compute_seconds = std::max(network.compute_seconds, seconds);
   }
   for (const auto& [host, bytes] : prompt_bytes_by_host) {

@@ -47,7 +47,7 @@ def test_the_length_and_the_side_of_truncation(folder):
 )
 def test_other_arguments_for_transformers_are_refused(folder, changes, name):
     poolers.change_json(folder / "sentence_bert_config.json", **changes)
-    assert name in failure_of(tenon("plan", folder))
+    assert name in failure_of(tenon("plan", folder), 2)
 
 
 def test_an_adapter_pools_as_its_own_files_say(folder, tmp_path):
