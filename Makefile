@@ -33,6 +33,7 @@ KEEP_BYTECODE := PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$(CURDIR)/build/by
 .NOTPARALLEL:
 .PHONY: build rocm gpu-kit wheel release test-release serve test test-all test-slow test-asan test-tsan test-neon fuzz lint format bench \
   bench-perplexity bench-ranks bench-adapters bench-attention bench-encoders bench-neighbours bench-scheduler bench-tokenizer \
+  bench-agreement \
   clean setup lint-tools configure build-all
 
 build:
@@ -129,6 +130,11 @@ bench-attention: configure
 bench-encoders: configure
 	cmake --build --preset release --target tenon_encoder
 	$(PYTHON) -m bench.encoders $(ARGS)
+
+bench-agreement: configure
+	cmake --build --preset release --target tenon
+	scripts/make_clients_venv.sh
+	$(PYTHON) -m bench.agreement $(ARGS)
 
 bench-neighbours: configure
 	cmake --build --preset release --target tenon

@@ -49,6 +49,8 @@ class TrainingMethods:
         """Only for "reload_weights". Tenon's ranks run no Python."""
         if method != "reload_weights":
             raise UsageError(f"collective_rpc has only 'reload_weights', and not {method!r}")
+        if timeout is not None:
+            raise UsageError("timeout is not supported: a reload waits for the open requests")
         self._check_can_wait()
         self._reload_weights(*args, **kwargs or {})
         return [None]

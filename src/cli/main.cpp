@@ -80,6 +80,9 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   download->add_option("--revision", arguments.hub.revision, "A branch, tag or commit")
       ->capture_default_str();
   download->add_option("--download-dir", arguments.download_dir, "A cache folder in place of Hugging Face's");
+  download->add_option("--hf-token", arguments.hub.token, "For private and gated models; prefer HF_TOKEN");
+  download->add_option("--ignore-patterns", arguments.hub.ignore_patterns,
+                       "Files of weights that must not be fetched");
   download->callback([&] {
     arguments.hub.download_dir = arguments.download_dir;
     print(download_model(arguments.model, arguments.hub).string() + "\n");

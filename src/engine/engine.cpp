@@ -208,7 +208,7 @@ class Engine::Core {
     return stats;
   }
 
-  bool healthy() const { return !failed_ && !job_failed_ && !stalled(); }
+  bool healthy() const { return runs() && !lacks_weights_; }
   bool stalled() const { return watchdog_.stalled(); }
 
   const PlanReport& plan() const { return plan_.report; }
@@ -259,10 +259,12 @@ class Engine::Core {
     return runner;
   }
 
+  bool runs() const { return !failed_ && !job_failed_ && !stalled(); }
+
   std::unique_lock<std::mutex> take_control() {
     if (job_of(options_) != nullptr)
       throw UsageError("an engine of several processes cannot sleep or reload its weights");
-    if (!healthy()) throw Error("the engine has failed or stalled");
+    if (!runs()) throw Error("the engine has failed or stalled");
     return std::unique_lock(control_mutex_);
   }
 
@@ -287,6 +289,7 @@ class Engine::Core {
 
   void replace_runner(std::unique_ptr<Runner> runner) {
     const std::lock_guard lock(runner_mutex_);
+    if (runner) lacks_weights_ = false;
     runner_.swap(runner);
   }
 
@@ -298,6 +301,7 @@ class Engine::Core {
 
   void note_no_weights(const std::exception& error) {
     no_weights_ = fmt::format("the engine has no weights, and needs reload_weights: {}", error.what());
+    lacks_weights_ = true;
     log::warning("{}", no_weights_);
   }
 
@@ -450,6 +454,7 @@ class Engine::Core {
   OpenRequests open_;
   std::atomic<bool> failed_ = false;
   std::atomic<bool> job_failed_ = false;
+  std::atomic<bool> lacks_weights_ = false;
   std::atomic<uint64_t> turns_ = 0;
   std::atomic<bool> has_work_ = false;
 

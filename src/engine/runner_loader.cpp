@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include "base/error.h"
+#include "checkpoint/stored_head.h"
 #include "plan/speculation.h"
 #include "ranks/draft_ranks.h"
 #include "ranks/job/start_up.h"
@@ -29,6 +30,11 @@ void RunnerLoader::choose(const std::filesystem::path& folder) {
   // Trainers start on dummy weights, and then give their own.
   EngineOptions options = options_;
   if (!folder_.empty()) options.load_format = LoadFormat::kSafetensors;
+  if (!folder_.empty() && model_.ties_embeddings && has_own_head(Safetensors(folder))) {
+    throw ModelError(
+        R"(the head in {} differs from its embeddings, and this engine has one matrix for both; start it with --hf-overrides '{{"tie_word_embeddings": false}}')",
+        folder.string());
+  }
   weights_ = open_weights(folder, options, model_, plan_);
   folder_ = folder;
 }

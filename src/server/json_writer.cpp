@@ -91,6 +91,12 @@ JsonWriter& JsonWriter::integer(int64_t number) {
   return *this;
 }
 
+JsonWriter& JsonWriter::boolean(bool truth) {
+  begin_value();
+  out_ += truth ? "true" : "false";
+  return *this;
+}
+
 JsonWriter& JsonWriter::framing(std::string_view text) {
   out_ += text;
   after_value_ = false;

@@ -23,7 +23,16 @@ class JsonWriter {
   JsonWriter& value(std::nullptr_t);
   // Reads back as exactly this value, as a float or as a double. JSON has no infinity or NaN: they are null.
   JsonWriter& value(float number);
-  JsonWriter& value(std::integral auto number) { return integer(static_cast<int64_t>(number)); }
+  template <std::integral Number>
+    requires(!std::same_as<Number, bool>)
+  JsonWriter& value(Number number) {
+    return integer(static_cast<int64_t>(number));
+  }
+  // A template, so that no pointer converts to it.
+  template <std::same_as<bool> Truth>
+  JsonWriter& value(Truth truth) {
+    return boolean(truth);
+  }
 
   // A string in parts, each of them valid UTF-8.
   JsonWriter& begin_string() { return open('"'); }
@@ -44,6 +53,7 @@ class JsonWriter {
   JsonWriter& open(char bracket);
   JsonWriter& close(char bracket);
   JsonWriter& integer(int64_t number);
+  JsonWriter& boolean(bool truth);
   void begin_value();
 
   std::string out_;

@@ -205,7 +205,8 @@ auto Routes::read_as_chat(const HttpRequest& request, ResponseSettings& settings
     const Translation translation =
         is_anthropic_route(request.path)
             ? translate_messages(body)
-            : translate_responses(body, response_store_, request.api_key.value(), lease, settings);
+            : translate_responses(body, frontend_.engine().limits().max_model_len, response_store_,
+                                  request.api_key.value(), lease, settings);
     return translation.names().rewording(
         [&] { return read(body, translation, fetch_media(request, translation.chat())); });
   });

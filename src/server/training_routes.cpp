@@ -79,6 +79,7 @@ Answer TrainingRoutes::collective_rpc(const Field& body, Waker wake) {
   if (body["kwargs"]["is_checkpoint_format"].get<bool>() == false)
     body["kwargs"]["is_checkpoint_format"].reject(
         "must be true: Tenon takes weights as a checkpoint names them");
+  if (body["timeout"]) body["timeout"].reject("is not supported: a reload waits for the open requests");
   const Field path = body["kwargs"]["weights_path"];
   if (const Field kwargs = body["kwargs"]; kwargs && !path && !kwargs.equals("{}"))
     kwargs.reject("must have weights_path, or be empty");

@@ -152,7 +152,7 @@ def test_dummy_weights_need_only_the_configuration(tmp_path):
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"architectures": ["MambaForCausalLM"]}, "supported architectures are GPT2LMHeadModel"),
+        ({"architectures": ["MambaForCausalLM"]}, "supported architectures are BertModel"),
         ({"architectures": None}, "model_type is missing"),
         ({"architectures": "LlamaForCausalLM"}, "list of strings"),
         ({"quantization_config": {"quant_method": "awq"}}, "says that the layer is quantized"),

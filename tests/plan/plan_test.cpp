@@ -153,7 +153,7 @@ TEST(Plan, TheDefaultCacheIsModestButHoldsAFullSequence) {
 }
 
 TEST(Plan, AdviceIsTheLongestLengthThatFits) {
-  const Host small{832 * kMiB};
+  const Host small{896 * kMiB};
   const PlanReport longest =
       make_plan(llama_135m(), {.max_model_len = EngineOptions::kLongestThatFits}, small).report;
   const int length = longest.max_model_len;
@@ -250,7 +250,7 @@ TEST(Plan, RefusalsNameTheFlag) {
   EXPECT_THAT(refusal({.max_model_len = 0}), HasSubstr("--max-model-len"));
   EXPECT_THAT(refusal({.gpu_memory_utilization = 1.5}), HasSubstr("--gpu-memory-utilization"));
   EXPECT_THAT(refusal({.kv_cache_memory_bytes = 64 * kGiB}), HasSubstr("--kv-cache-memory-bytes"));
-  EXPECT_THAT(refusal({.num_gpu_blocks_override = 4}), HasSubstr("It fits with: --max-model-len 64"));
+  EXPECT_THAT(refusal({.num_gpu_blocks_override = 256}), HasSubstr("It fits with: --max-model-len 4096"));
   EXPECT_THAT(refusal({.block_size = 24}), HasSubstr("multiple of 16"));
   EXPECT_THAT(refusal({.max_num_batched_tokens = 64, .enable_chunked_prefill = false}),
               HasSubstr("--max-num-batched-tokens 64"));

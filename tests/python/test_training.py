@@ -114,7 +114,9 @@ def test_files_that_were_written_over_in_sleep_are_not_served(load, folder):
         assert llm.wake_up()
         with pytest.raises(EngineError, match=r"needs reload_weights.*changed"):
             sample(llm)
+        assert not llm.session.healthy()
         reload(llm)
+        assert llm.session.healthy()
         assert sample(llm) == samples
 
 
@@ -140,6 +142,12 @@ def test_a_failed_reload_leaves_the_old_weights(llm, folder):
         with pytest.raises(error, match=words):
             reload(llm, **kwargs)
         assert sample(llm) == samples
+
+
+def test_a_head_that_was_untied_is_not_dropped(load, folder):
+    tied = load(folder, load_format="dummy", hf_overrides={"tie_word_embeddings": True})
+    with tied, pytest.raises(ModelError, match="tie_word_embeddings"):
+        reload(tied)
 
 
 def test_requests_beside_reloads_get_one_set_of_weights(load, text_model, folder):

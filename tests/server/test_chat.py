@@ -104,9 +104,9 @@ def test_the_servers_template_variables_yield_to_the_requests(model):
 
 @pytest.mark.parametrize(("form", "word"), [("auto", "hello"), ("string", "hello"), ("openai", "world")])
 def test_the_form_of_content_can_be_set(model, form, word):
-    template = "{{ ' hello' if messages[0].content is string else ' world' }}"
+    template = "{{ ' hello' if messages[0].content is string else ' world' }} {{ messages[0].content }}"
     with serve(model.folder, "--chat-template", template, "--chat-template-content-format", form) as server:
-        assert rendered(server, messages=HI).strip() == word
+        assert rendered(server, messages=HI).split()[0] == word
 
 
 def test_usage_can_be_forced_into_every_chunk(model):

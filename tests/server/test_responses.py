@@ -169,7 +169,7 @@ def test_items_give_chats_prompt(scripted):
 def test_an_earlier_response_brings_its_conversation_but_not_its_instructions(scripted):
     first = respond(scripted, input="plain", instructions="Forget this.")
     second = respond(scripted, input="again", previous_response_id=first["id"])
-    assert scripted.http.delete(f"{PATH}/{first['id']}").json()["deleted"]
+    assert scripted.http.delete(f"{PATH}/{first['id']}").json()["deleted"] is True
     texts = ["plain", "Just words.", "again", blocks(second)[1][1], "more"]
     chat = {"messages": [{"role": ["user", "assistant"][i % 2], "content": t} for i, t in enumerate(texts)]}
     chat["messages"][3]["reasoning"] = "So "
@@ -189,6 +189,14 @@ def test_fields_that_steer_the_output(scripted):
     )
     cut = {"truncation": "auto", "max_output_tokens": CONTEXT - 5}
     assert respond(scripted, input="plain", **cut)["usage"]["input_tokens"] == 5
+    unlimited = respond(scripted, input="a b " * CONTEXT, truncation="auto")
+    assert unlimited["usage"]["input_tokens"] == CONTEXT - CONTEXT // 4
+
+
+@pytest.mark.parametrize("field", [{"max_tokens": 2}, {"response_format": {"type": "json_object"}}])
+def test_chats_own_fields_are_refused(server, field):
+    response = server.http.post(PATH, json={"input": "hi"} | field)
+    assert response.status_code == 400 and response.json()["error"]["param"] in field
 
 
 def test_a_call_can_be_forced_and_text_held_to_a_schema(server):

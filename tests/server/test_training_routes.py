@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import httpx
 import pytest
 from safetensors.torch import load_file, save_file
 from support.server import serve
@@ -34,11 +35,24 @@ def test_requests_wait_until_it_wakes(trainee):
             trainee.wait_for_load(waiting=2)
         trainee.wait_for_load(waiting=1)
         assert trainee.post("/wake_up?tags=weights") == {"status": "sleeping", "tags": ["weights"]}
-        assert trainee.get("/is_sleeping") == {"is_sleeping": True} and not reply.done()
+        assert trainee.get("/is_sleeping")["is_sleeping"] is True and not reply.done()
         assert trainee.http.get("/health").status_code == 200
         assert trainee.post("/wake_up") == {"status": "awake", "tags": None}
         assert reply.result() == expected
     assert trainee.wait_for_load(waiting=0)["steps"] == steps + 1
+
+
+def test_held_requests_cannot_keep_it_asleep(model):
+    with serve(model.folder, "--max-connections", 2, env=SWITCH) as server:
+        server.post("/sleep?level=0")
+        with (
+            server.request(prompt="hello") as held,
+            server.request(prompt="hello"),
+            server.request(prompt="hello") as late,
+        ):
+            assert late.getresponse().status == 503
+            assert httpx.post(f"{server.url}/wake_up", trust_env=False).json()["status"] == "awake"
+            assert held.getresponse().status == 200
 
 
 def test_weights_are_reloaded(trainee, model, tmp_path):
@@ -62,6 +76,7 @@ def test_weights_are_reloaded(trainee, model, tmp_path):
         ("/sleep?mode=keep", None, "mode"),
         ("/wake_up?tags=all", None, "tags"),
         ("/collective_rpc", {"method": "exec"}, "method"),
+        ("/collective_rpc", {"method": "reload_weights", "timeout": 5}, "timeout"),
         ("/collective_rpc", {"method": "reload_weights", "args": ["x"]}, "args"),
         ("/collective_rpc", {"method": "reload_weights", "kwargs": {"path": "x"}}, "weights_path"),
     ],
@@ -69,7 +84,7 @@ def test_weights_are_reloaded(trainee, model, tmp_path):
 def test_a_wrong_call_changes_nothing(trainee, path, body, word):
     response = trainee.http.post(path, json=body)
     assert response.status_code == 400 and word in response.json()["error"]["message"]
-    assert trainee.get("/is_sleeping") == {"is_sleeping": False}
+    assert trainee.get("/is_sleeping")["is_sleeping"] is False
 
 
 def test_open_requests_are_waited_for_or_ended(endless_model):

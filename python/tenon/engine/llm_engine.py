@@ -103,7 +103,7 @@ class LLMEngine(Engine):
 
     def _check_can_wait(self) -> None:
         # A request pauses when nobody reads it, and this thread is its reader.
-        if self._open:
+        if self._open and not self.is_sleeping():
             raise UsageError("step() until the open requests have finished, or abort them, before this call")
 
     def _start(self, opened: _Open) -> None:

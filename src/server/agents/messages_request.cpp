@@ -6,6 +6,7 @@ namespace {
 
 constexpr auto kUnsupported = std::to_array<Unsupported>({{"thread"},
                                                           {"resumption"},
+                                                          {"response_format"},
                                                           {"compaction"},
                                                           {"container"},
                                                           {"mcp_servers", {"[]"}},

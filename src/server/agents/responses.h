@@ -18,8 +18,8 @@ struct ResponseSettings {
 };
 
 // `owner` is the request's API key, whose earlier response it may go on from.
-Translation translate_responses(const Field& body, ResponseStore& store, size_t owner, WorkLease& lease,
-                                ResponseSettings& settings);
+Translation translate_responses(const Field& body, int context, ResponseStore& store, size_t owner,
+                                WorkLease& lease, ResponseSettings& settings);
 
 std::unique_ptr<PendingResponse> start_response(const Frontend& frontend, TurnCall& call,
                                                 ResponseSettings settings, ResponseStore& store,

@@ -9,6 +9,9 @@ constexpr auto kUnsupported = std::to_array<Unsupported>({
     {"background", {"false"}},
     {"conversation"},
     {"prompt"},
+    {"max_tokens"},
+    {"max_completion_tokens"},
+    {"response_format"},
     {"context_management", {"[]"}},
     {"moderation"},
     {"top_logprobs", {"0"}},
@@ -129,10 +132,13 @@ void set_format(Translation& chat, const Field& format) {
   chat.copy("response_format", format);
 }
 
-void set_truncation(Translation& chat, const Field& truncation) {
+void set_truncation(Translation& chat, const Field& body, int context) {
+  const Field truncation = body["truncation"];
   const std::string kind = truncation.string_or("disabled");
   if (kind != "auto" && kind != "disabled") truncation.reject(R"(must be "auto" or "disabled")");
-  if (kind == "auto") chat.set("truncate_prompt_tokens", -1, truncation);
+  // A reply without a limit gets a quarter of the context at least.
+  const int kept = body["max_output_tokens"] ? -1 : context - context / 4;
+  if (kind == "auto") chat.set("truncate_prompt_tokens", kept, truncation);
 }
 
 // The rest ask for the results of hosted tools, or for reasoning in a form that can be sent back, as Tenon's
@@ -162,8 +168,8 @@ std::string repeated_members(const Field& body) {
 
 }  // namespace
 
-Translation translate_responses(const Field& body, ResponseStore& store, size_t owner, WorkLease& lease,
-                                ResponseSettings& settings) {
+Translation translate_responses(const Field& body, int context, ResponseStore& store, size_t owner,
+                                WorkLease& lease, ResponseSettings& settings) {
   refuse_fields(body, kUnsupported);
   check_include(body["include"]);
   Translation chat(body, "input");
@@ -178,7 +184,7 @@ Translation translate_responses(const Field& body, ResponseStore& store, size_t 
   if (body["input"] || !previous) add_input(chat, body["input"], record);
   add_tools(chat, body["tools"], body["tool_choice"]);
   set_format(chat, body["text"]["format"]);
-  set_truncation(chat, body["truncation"]);
+  set_truncation(chat, body, context);
   chat.set_max_tokens(body["max_output_tokens"]);
   chat.copy("parallel_tool_calls", body["parallel_tool_calls"]);
   chat.copy("reasoning_effort", body["reasoning"]["effort"]);

@@ -169,7 +169,9 @@ std::optional<HttpResponse> Connection::screen() {
   if (site_.stage != Stage::kServing && path != "/metrics" && path != "/load") {
     return error_response(503, kShuttingDown);
   }
-  if (!spare_ || (is_probe(path) && parser_->done())) return std::nullopt;
+  // The requests that a sleeping engine holds may have every place.
+  const bool always_fits = is_probe(path) || path == "/wake_up" || path == "/is_sleeping";
+  if (!spare_ || (always_fits && parser_->done())) return std::nullopt;
   if (!site_.find_place()) {
     return error_response(
         503, fmt::format("All {} connections are in use (--max-connections). Try again later", site_.places));
