@@ -73,7 +73,8 @@ std::optional<JsonLines::Line> JsonLines::next_or_blank() {
     if (line.size <= longest_line_) line.text += rest.substr(0, size);
     at_ += size;
     if (size == rest.size()) continue;
-    if (block_[at_++] == '\r' && fill() && block_[at_] == '\n') ++at_;
+    const char ending = block_[at_++];
+    if (ending == '\r' && fill() && block_[at_] == '\n') ++at_;
     break;
   }
   return line;

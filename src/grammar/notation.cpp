@@ -217,6 +217,7 @@ std::vector<Passage::Exit> Notations::exits_into(const Shape& object,
   std::vector<int> between(object.listed + 1);
   for (int& passage : between) passage = add_passage({.filling = Passage::Filling::kSpaces});
   std::vector<int> values;
+  values.reserve(object.members.size());
   for (const Language::Member& member : object.members)
     values.push_back(
         passage_for_value(member.value, between[std::min<size_t>(values.size() + 1, object.listed)]));

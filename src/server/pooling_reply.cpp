@@ -172,7 +172,7 @@ class PoolingReply final : public PendingResponse {
     const std::vector<float> scores = form_.scores(outputs_);
     std::vector<size_t> order(scores.size());
     std::iota(order.begin(), order.end(), 0);
-    std::ranges::stable_sort(order, std::greater(), [&](size_t index) { return scores[index]; });
+    std::ranges::sort(order, {}, [&](size_t index) { return std::pair(-scores[index], index); });
     order.resize(std::min(order.size(), call_.top_n));
 
     json_.begin_object().member("id", call_.reply.id).member("model", call_.reply.model);

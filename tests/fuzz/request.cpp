@@ -25,13 +25,15 @@ void run(std::string_view input) {
                                  with_parsers());
   const int route = take_byte(input) % 4;
   WorkLease lease(frontend.pool());
+  const HttpRequest http{.request_id = "id",
+                         .admission = std::make_unique<Admission>(frontend.pool(), [] {})};
   try {
     lease.add(Document::bytes_to_parse(input), "");
     const Document document(input, "The request body");
     const Field body = document.root();
     refuse_unsupported_fields(body);
-    if (route == 0) read_chat_call(frontend, body, nullptr, read_reply_options(frontend, body, "id"), lease);
-    if (route == 1) read_completion_call(frontend, body, read_reply_options(frontend, body, "id"), lease);
+    if (route == 0) read_chat_call(frontend, body, nullptr, read_reply_options(frontend, http, body), lease);
+    if (route == 1) read_completion_call(frontend, body, read_reply_options(frontend, http, body), lease);
     if (route == 2) read_tokenize_call(frontend, body, nullptr, lease);
     if (route == 3) read_detokenize_call(frontend, body);
   } catch (const RequestError&) {

@@ -45,7 +45,7 @@ def test_the_flags_token_wins_and_is_not_logged(user, hub):
 
 def test_ignore_patterns_are_kept_to(user):
     assert "--ignore-patterns *.safetensors rules out" in failure_of(
-        user.run("--ignore-patterns", "*.safetensors")
+        user.run("--ignore-patterns", "*.safetensors"), 2
     )
     assert not list(user.cache.rglob("*.safetensors"))
     assert user.has_model(user.download("--ignore-patterns", "original/**/*", "*.bin"))

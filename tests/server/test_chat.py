@@ -104,7 +104,9 @@ def test_the_servers_template_variables_yield_to_the_requests(model):
 
 @pytest.mark.parametrize(("form", "word"), [("auto", "hello"), ("string", "hello"), ("openai", "world")])
 def test_the_form_of_content_can_be_set(model, form, word):
-    template = "{{ ' hello' if messages[0].content is string else ' world' }} {{ messages[0].content }}"
+    template = (
+        "{% set c = messages[0].content %}{{ ' hello ' + c if c is string else ' world ' + c[0].text }}"
+    )
     with serve(model.folder, "--chat-template", template, "--chat-template-content-format", form) as server:
         assert rendered(server, messages=HI).split()[0] == word
 

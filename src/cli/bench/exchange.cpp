@@ -11,8 +11,10 @@ constexpr size_t kLongestBody = size_t{64} << 20;
 // A chat may open with its role alone, and end with an empty delta. Neither is a token.
 bool has_output(const Json& delta) {
   for (const char* key : {"content", "reasoning", "reasoning_content", "tool_calls", "function_call"}) {
-    if (const Json* value = find_member(delta, key); value != nullptr && !value->empty() && *value != "")
-      return true;
+    const Json* value = find_member(delta, key);
+    if (value == nullptr) continue;
+    // To the JSON library no string is empty.
+    if (value->is_string() ? !value->get_ref<const std::string&>().empty() : !value->empty()) return true;
   }
   // A token may decode to nothing.
   return find_member(delta, "content") != nullptr && find_member(delta, "role") == nullptr;

@@ -1,3 +1,4 @@
+#include <fmt/format.h>
 #include "frontend/document.h"
 #include "frontend/unsupported.h"
 #include "server/agents/responses.h"
