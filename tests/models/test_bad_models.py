@@ -136,7 +136,7 @@ def test_weights_that_are_rewritten_while_loading_are_an_error(tmp_path):
     try:
         # A busy machine may hold the writer up for all of a load, which then rightly succeeds.
         with pytest.raises(RuntimeError, match="changed while it was being read"):
-            for _ in range(5):
+            for _ in range(200):
                 with serve(folder, "--skip-tokenizer-init"):
                     pass
     finally:

@@ -37,11 +37,11 @@ bool has_developer(const Messages& messages) {
   return std::ranges::count(messages, "developer", &Message::role) > 0;
 }
 
-// Strings stay strings, as they do in transformers. Templates print a tool's result as it is, and a list
-// without text has no tag to show that it was printed.
+// Unless a flag says otherwise, strings stay strings, as in transformers. Templates print a tool's result as
+// it is, and a list without text has no tag to show that it was printed.
 Messages first_form(const ChatTemplate& chat_template, Messages messages, bool wants_lists) {
   for (Message& message : messages) {
-    message.is_list = message.is_list && wants_lists &&
+    message.is_list = (message.is_list || chat_template.insists_on_parts()) && wants_lists &&
                       (message.has_media() || (message.role != "tool" && message.has_text()));
   }
   const bool knows_developer =

@@ -27,6 +27,8 @@ class ChatTemplate {
 
   // A copy that says so, or not, whatever its source suggests.
   ChatTemplate with_content_parts(std::optional<bool> as_parts) const;
+  // Whether even a plain string is to become a list.
+  bool insists_on_parts() const { return content_as_parts_.value_or(false); }
 
   // Whether the source of any of the model's templates holds this text.
   bool mentions(std::string_view text) const;
