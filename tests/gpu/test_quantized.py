@@ -55,9 +55,7 @@ class Cpu:
 
 def answers_of(subject, bank, *flags, **ranks):
     with subject.serve(bank, *flags, **ranks) as server:
-        # On the CPU the requests that should hold the seats may finish first, and a batch changes no bit.
-        ask = media_oracle.ask_together if isinstance(bank, Cpu) else media_oracle.ask_in_one_batch
-        return ask(server, subject.turns, **SAMPLING)
+        return media_oracle.ask_in_one_batch(server, subject.turns, **SAMPLING)
 
 
 def quantized_and_twin(subject, folder, config, packer):

@@ -39,8 +39,8 @@ def test_256_images_at_once(media_checkpoint, family):
     assert planned < CROWD * WIDTH * HEIGHT * 3
 
     turns = [Photo(seed) for seed in range(CROWD)]
-    with serve(folder, *FLAGS) as server:
-        answers = oracle.ask_in_one_batch(server, turns, seats=CROWD, score_prompt=False)
+    with serve(folder, *FLAGS, "--server-dev-mode") as server:
+        answers = oracle.ask_in_one_batch(server, turns, score_prompt=False)
         load = server.wait_for_load(running=0, waiting=0, blocks_used=0)
         peak = server.peak_bytes()
     print(f"planned {planned // MIB} MiB, peak {peak // MIB} MiB")

@@ -90,7 +90,7 @@ def test_in_one_batch_under_other_flags(subject, flags):
 
 @pytest.mark.parametrize("types", ["--dtype bfloat16", "--dtype float16", "-q int4 --kv-cache-dtype fp8"])
 def test_in_narrower_types(subject, types):
-    flags = [subject.folder, *types.split(), "--max-num-seqs", oracle.SEATS]
+    flags = [subject.folder, *types.split(), "--max-num-seqs", oracle.SEATS, "--server-dev-mode"]
     with serve(*flags) as server:
         expected = subject.ask_in_turn(server)
     assert expected != subject.alone

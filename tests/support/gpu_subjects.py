@@ -27,7 +27,7 @@ RMS_FACTOR, MAX_FACTOR = 1.5, 2.5
 # A cache of 2,048 tokens keeps start-up short on a large card.
 FLAGS = [
     *("--max-model-len", 1024, "--num-gpu-blocks-override", 128, "--max-num-seqs", media_oracle.SEATS),
-    *("--max-num-batched-tokens", 512, "--enable-prompt-tokens-details"),
+    *("--max-num-batched-tokens", 512, "--enable-prompt-tokens-details", "--server-dev-mode"),
 ]
 
 # Five KV heads leave a remainder on 3 ranks, and no width is a multiple of a tile's.

@@ -27,7 +27,7 @@ NEW_TOKENS = 6
 SEATS = 8
 BLOCK = 16
 CHAT = "/v1/chat/completions"
-FLAGS = ["--dtype", "float32", "--max-num-seqs", SEATS, "--enable-prompt-tokens-details"]
+FLAGS = ["--dtype", "float32", "--max-num-seqs", SEATS, "--enable-prompt-tokens-details", "--server-dev-mode"]
 
 
 @dataclass
@@ -91,22 +91,18 @@ def ask(server, turn, **fields):
     return ask_together(server, [turn], **fields)[0]
 
 
-def ask_in_one_batch(server, turns, seats=SEATS, **fields):
-    """The turns queue behind requests that take all `seats` (--max-num-seqs), and start when those leave."""
+def ask_in_one_batch(server, turns, **fields):
+    """The turns queue while the server, which needs --server-dev-mode, sleeps."""
     with contextlib.ExitStack() as clients:
-        with contextlib.ExitStack() as seated:
-            for _ in range(seats):
-                seated.enter_context(
-                    server.request(prompt=[1], max_tokens=None, ignore_eos=True, temperature=0)
-                )
-            server.wait_for_load(running=seats)
-            deadline = time.monotonic() + TIMEOUT
-            connections = _send(server, clients, turns, fields)
-            # A turn that is refused never queues, and one that is answered early is not in the batch.
-            while (load := server.get("/load"))["running"] + load["waiting"] != seats + len(turns):
-                early, _, _ = select.select([connection.sock for connection in connections], [], [], 0.002)
-                assert not early, early[0].recv(1000)
-                assert time.monotonic() < deadline, load
+        server.post("/sleep?level=0")
+        deadline = time.monotonic() + TIMEOUT
+        connections = _send(server, clients, turns, fields)
+        # A turn that is refused never queues.
+        while (load := server.get("/load"))["waiting"] != len(turns):
+            early, _, _ = select.select([connection.sock for connection in connections], [], [], 0.002)
+            assert not early, early[0].recv(1000)
+            assert time.monotonic() < deadline, load
+        server.post("/wake_up")
         return [_answer(connection) for connection in connections]
 
 

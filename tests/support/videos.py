@@ -2,6 +2,7 @@
 
 import base64
 import io
+from concurrent.futures import ThreadPoolExecutor
 from fractions import Fraction
 
 import av
@@ -20,7 +21,13 @@ def footage(seed, count, width, height):
     return np.stack([wide[:, left : left + width] for left in range(count)])
 
 
-def video_file(frames, fps=10, *, container, codec, pixels="yuv420p", options=(), muxing=(), prepare=None):
+def video_file(*arguments, **settings):
+    """On its own thread: under root, SVT-AV1 makes its caller real-time, and children inherit that."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(_encode, *arguments, **settings).result()
+
+
+def _encode(frames, fps=10, *, container, codec, pixels="yuv420p", options=(), muxing=(), prepare=None):
     file = io.BytesIO()
     with av.open(file, "w", container, options=dict(muxing)) as output:
         stream = output.add_stream(codec, Fraction(fps), dict(options))
