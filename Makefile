@@ -33,7 +33,7 @@ KEEP_BYTECODE := PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$(CURDIR)/build/by
 .NOTPARALLEL:
 .PHONY: build rocm gpu-kit wheel release test-release serve test test-all test-slow test-asan test-tsan test-neon fuzz lint format bench \
   bench-perplexity bench-ranks bench-adapters bench-attention bench-encoders bench-neighbours bench-scheduler bench-tokenizer \
-  bench-agreement \
+  bench-agreement bench-replicas \
   clean setup lint-tools configure build-all
 
 build:
@@ -118,6 +118,10 @@ bench-perplexity: configure
 bench-ranks: configure
 	cmake --build --preset release --target tenon_bench
 	$(PYTHON) -m bench.ranks $(ARGS)
+
+bench-replicas: configure
+	cmake --build --preset release --target tenon
+	$(PYTHON) -m bench.replicas $(ARGS)
 
 bench-adapters: configure
 	cmake --build --preset release --target tenon tenon_adapters

@@ -1,4 +1,4 @@
-"""Runs a workload on Tenon, with its default settings."""
+"""Runs a workload on Tenon, with its default settings but for speculation, which the peers do without."""
 
 import json
 import time
@@ -22,7 +22,7 @@ class Tenon:
         ]
 
     def serving(self, *flags: str) -> AbstractContextManager[Server]:
-        return serving([self._build / "tenon", "serve", *self._flags, *flags])
+        return serving([self._build / "tenon", "serve", *self._flags, "--speculative-config", "None", *flags])
 
     def weight_bytes(self) -> int:
         plan = json.loads(run([self._build / "tenon", "plan", *self._flags, "--max-model-len", 64, "--json"]))

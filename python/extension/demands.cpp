@@ -18,8 +18,7 @@ std::string demands_of(const std::vector<std::string>& arguments) {
       R"({{"on_ray": {}, "device": "{}", "names_gpus": {}, "decoder_ranks": {}, "cpu_encoder_ranks": {},)"
       R"( "gpu_encoder_ranks": {}, "threads": {}, "cores": {}, "timeout_seconds": {}}})",
       settings.on_ray, engine.device_is_open ? "auto" : named_device, !engine.gpus.empty(),
-      int64_t{engine.tensor_parallel_size} * engine.pipeline_parallel_size, cpu_encoders,
-      std::ssize(engine.mm_encoder_devices) - cpu_encoders,
+      engine.decoder_ranks(), cpu_encoders, std::ssize(engine.mm_encoder_devices) - cpu_encoders,
       engine.threads ? std::to_string(*engine.threads) : "null", usable_cores(),
       engine.distributed_timeout_seconds);
 }

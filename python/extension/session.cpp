@@ -28,7 +28,7 @@ Session::Use::Use(Session& session) {
 Session::Session(const ModelFolders& found, EngineHooks hooks)
     : process_(::getpid()),
       tokenizer_folder_(found.tokenizer),
-      max_num_seqs_(found.options.engine.max_num_seqs),
+      max_num_seqs_(int64_t{found.options.engine.max_num_seqs} * found.options.engine.data_parallel_size),
       reports_logits_(found.options.engine.logprobs_mode.logits) {
   FrontendOptions options = found.options.frontend;
   if (options.served_model_names.empty()) options.served_model_names = {found.options.model};

@@ -82,7 +82,7 @@ class Session {
 
   const pid_t process_;
   const std::filesystem::path tokenizer_folder_;
-  const int max_num_seqs_;
+  const int64_t max_num_seqs_;  // of all the replicas
   const bool reports_logits_;
 
   std::atomic<bool> closing_ = false;  // so that a stream of users cannot keep close() waiting

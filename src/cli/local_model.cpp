@@ -12,7 +12,9 @@ namespace tenon::cli {
 
 void LocalModel::run(size_t most_open, const std::function<bool()>& post_next,
                      const std::function<void()>& on_turn) const {
-  if (most_open == 0) most_open = std::max(1024, 2 * settings.serve.engine.max_num_seqs);
+  if (most_open == 0)
+    most_open = std::max(1024, 2 * std::min(settings.serve.engine.max_num_seqs, 1 << 16) *
+                                   settings.serve.engine.data_parallel_size);
   for (bool has_more = true; has_more || client.open_calls() > 0;) {
     const bool posts = has_more && client.open_calls() < most_open && !client.is_backed_up();
     if (posts) has_more = post_next();

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -9,6 +8,7 @@
 #include <vector>
 
 #include "engine/request.h"
+#include "engine/stats.h"
 #include "models/pooling.h"
 #include "models/task.h"
 #include "plan/options.h"
@@ -32,43 +32,23 @@ struct EngineLimits {
   std::optional<Pooling> pooling;  // under Task::kPool
 };
 
-struct SpeculationStats {
-  uint64_t drafts = 0;  // runs of draft tokens that the model has checked
-  uint64_t draft_tokens = 0;
-  uint64_t accepted_tokens = 0;
-  std::array<uint64_t, SpeculationOptions::kMostTokens> accepted_at{};  // by place in the run
-};
-
-struct EngineStats {
-  int running = 0;
-  int waiting = 0;
-  int blocks_used = 0;  // held by requests; blocks kept only for the prefix cache count as free
-  int blocks_total = 0;
-  uint64_t steps = 0;
-  uint64_t preemptions = 0;
-  uint64_t computed_tokens = 0;
-  uint64_t encoded_pieces = 0;
-  int media_held = 0;  // places in the encoder cache and the cross-attention cache that requests hold
-  SpeculationStats speculation;
-  uint64_t adapter_fills = 0;  // how often an adapter has been put in a slot
-};
-
 // Either may be empty.
 struct EngineHooks {
   // Called often, on the threads that load weights. What it throws ends the load.
   std::function<void(uint64_t done_bytes, uint64_t total_bytes)> on_loading;
-  // Called on the engine's thread after each step.
+  // Called on a replica's thread after each of its steps.
   std::function<void(int tokens)> on_step;
 };
 
 // What becomes of the requests that are under way when the engine goes to sleep.
 enum class OpenWork { kAbort, kWait };
 
-// A loaded model and the thread that runs it, on token ids. Every method may be called from any thread.
+// A loaded model and the threads that run its replicas, on token ids. Every method may be called from any
+// thread.
 class Engine {
  public:
   // Plans memory, loads the model in `folder` and starts. Throws ModelError or UsageError.
-  Engine(const std::filesystem::path& folder, const EngineOptions& options, EngineHooks hooks = {});
+  Engine(const std::filesystem::path& folder, const EngineOptions& options, const EngineHooks& hooks = {});
   // Requests still unfinished get kAbort.
   ~Engine();
   Engine(const Engine&) = delete;
@@ -103,9 +83,11 @@ class Engine {
   // the old weights then stay if a name or a shape was at fault, and otherwise there are none.
   void reload_weights(const std::filesystem::path& folder);
 
+  // Of all the replicas together, and of each.
   EngineStats stats() const;
+  std::vector<EngineStats> replica_stats() const;
 
-  // False once the engine has failed, and while it is stalled; every request then ends with kError.
+  // False once a replica has failed, and while one is stalled; all of its requests then end with kError.
   bool healthy() const;
   // Whether it has work and has finished no op for --stall-timeout. Destroying it would then block.
   bool stalled() const;

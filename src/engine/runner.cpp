@@ -102,8 +102,8 @@ Runner::Runner(const Model& model, const Plan& plan, const EngineOptions& option
       masks_(std::max(2, plan.sampling_rank().layout.sampler_threads / 2), hooks_.wake) {
   if (plan.media) media_.emplace(*model.encoder, plan, options.media_pool_bytes, *ranks_, hooks_.wake);
   if (plan.bounds.adapter_slots > 0) adapters_.emplace(*ranks_, hooks_.wake);
-  if (options.speculation.method != SpeculationOptions::Method::kOff) {
-    speculator_.emplace(plan, options.speculation, model.vocab_size, *ranks_, std::move(draft), kernels);
+  if (plan.speculation.method != SpeculationOptions::Method::kOff) {
+    speculator_.emplace(plan, plan.speculation, model.vocab_size, *ranks_, std::move(draft), kernels);
   }
   for (int lane = 0; lane < plan.sampling_rank().layout.sampler_threads; ++lane) {
     const size_t skipped = lane * host::sampler_bytes(plan.vocabulary()) / sizeof(float);

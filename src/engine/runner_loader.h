@@ -8,30 +8,33 @@
 
 namespace tenon {
 
-// Makes an engine's runner, at first and again after sleep or with other weights. One thread at a time uses
-// it.
+// Makes the runners of an engine's replicas, at first and again after sleep or with other weights. One thread
+// at a time uses it.
 class RunnerLoader {
  public:
-  // Its arguments must outlive it.
-  RunnerLoader(const EngineOptions& options, const Model& model, const std::optional<Model>& draft,
-               const Plan& plan, const cpu::Kernels& kernels, Runner::Hooks hooks);
+  // Opens the weights in `folder`, and checks every name and shape. Its other arguments must outlive it.
+  RunnerLoader(const std::filesystem::path& folder, const EngineOptions& options, const Model& model,
+               const std::optional<Model>& draft, std::span<const Plan> plans, const cpu::Kernels& kernels);
 
-  // Takes the weights in `folder` for the next load, having checked every name and shape. If it throws
-  // ModelError, nothing has changed.
+  // Takes the weights in `folder` for the next load, after the same checks. If it throws ModelError, nothing
+  // has changed.
   void choose(const std::filesystem::path& folder);
-  const std::filesystem::path& folder() const { return folder_; }
 
-  // Without sleep mode the files are then closed, and another load needs another choice.
-  std::unique_ptr<Runner> load(const CountedWeights::Listener& on_loading = {});
+  // One for each plan, with its hooks. Without sleep mode the files are then closed, and another load needs
+  // another choice.
+  std::vector<std::unique_ptr<Runner>> load(std::span<const Runner::Hooks> hooks,
+                                            const CountedWeights::Listener& on_loading = {});
   const std::vector<KernelReport>& kernel_reports() const { return kernel_reports_; }
 
  private:
+  void open(const std::filesystem::path& folder, const EngineOptions& options);
+  std::vector<std::unique_ptr<Ranks>> open_replicas(const CountedWeights::Listener& on_loading) const;
+
   const EngineOptions& options_;
   const Model& model_;
   const std::optional<Model>& draft_;
-  const Plan& plan_;
+  const std::span<const Plan> plans_;
   const cpu::Kernels& kernels_;
-  const Runner::Hooks hooks_;
   std::filesystem::path folder_;
   std::unique_ptr<WeightSource> weights_;
   std::unique_ptr<WeightSource> draft_weights_;

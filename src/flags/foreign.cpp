@@ -95,11 +95,11 @@ constexpr auto kRefused = std::to_array<Family>({
      "speculative-max-model-len speculative-disable-by-batch-size ngram-prompt-lookup-max "
      "ngram-prompt-lookup-min spec-decoding-acceptance-method typical-acceptance-sampler-posterior-threshold "
      "typical-acceptance-sampler-posterior-alpha"},
-    {"Tenon splits a model only by --tensor-parallel-size and --pipeline-parallel-size",
+    {"Tenon has tensor and pipeline parallelism, and whole replicas behind one port",
      "enable-elastic-ep data-parallel-hybrid-lb "
      "data-parallel-external-lb data-parallel-multi-port-external-lb enable-fault-tolerance",
-     "data-parallel-size=1 data-parallel-size-local=1 data-parallel-rank=0 data-parallel-start-rank=0 "
-     "data-parallel-address data-parallel-rpc-port data-parallel-backend=mp data-parallel-supervisor-port "
+     " data-parallel-rank=0 data-parallel-start-rank=0 "
+     "data-parallel-address data-parallel-rpc-port  data-parallel-supervisor-port "
      "decode-context-parallel-size=1 prefill-context-parallel-size=1 elastic-ep-max-dp-size "
      "fault-tolerance-config"},
     {"Tenon leaves starting other hosts to mpirun, srun or Ray, and `tenon plan` takes --hosts", "headless",
@@ -169,12 +169,12 @@ constexpr auto kAliases = std::to_array<std::pair<std::string_view, std::string_
     {"-cc", "compilation-config"},
     {"-dc", "diffusion-config"},
     {"-dcp", "decode-context-parallel-size"},
-    {"-dp", "data-parallel-size"},
+
     {"-dpa", "data-parallel-address"},
-    {"-dpb", "data-parallel-backend"},
+
     {"-dpe", "data-parallel-external-lb"},
     {"-dph", "data-parallel-hybrid-lb"},
-    {"-dpl", "data-parallel-size-local"},
+
     {"-dpm", "data-parallel-multi-port-external-lb"},
     {"-dpn", "data-parallel-rank"},
     {"-dpp", "data-parallel-rpc-port"},

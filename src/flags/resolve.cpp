@@ -139,6 +139,7 @@ void apply(const GivenFlag& one, ServeSettings& settings) {
 ServeSettings resolve_flags(std::span<const GivenFlag> given) {
   ServeSettings settings;
   settings.serve.engine.device_is_open = true;
+  settings.serve.engine.speculation_is_open = true;
   const std::vector<GivenFlag> expanded = expand_shorthands(from_all_sources(given));
   for (const Flag& flag : serve_flags()) {
     if (const GivenFlag* last = last_given(expanded, flag.name)) {

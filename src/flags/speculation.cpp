@@ -11,7 +11,6 @@ namespace {
 
 using Method = SpeculationOptions::Method;
 
-constexpr int kUsualTokens = 5;
 constexpr int kLongestLookup = 1024;
 
 // A key of vLLM's that is refused, unless it has the value that describes what Tenon does.
@@ -70,7 +69,7 @@ Method method_for(std::string model) {
 
 // What has been read, before the defaults that depend on other keys.
 struct Given {
-  SpeculationOptions options{.tokens = kUsualTokens};
+  SpeculationOptions options{.tokens = SpeculationOptions::kUsualTokens};
   std::optional<int> lookup_min;
   std::optional<int> lookup_max;
   bool names_ngram = false;  // as its model, which is vLLM's older way

@@ -9,6 +9,7 @@
 #include "flags/serving_table.h"
 #include "flags/speculation.h"
 #include "flags/value.h"
+#include "plan/check_options.h"
 
 // Flags are applied in the order of this table. Ranges that depend on the model are the engine's to check.
 namespace tenon {
@@ -194,8 +195,12 @@ Flags batching_flags() {
       {"speculative-config", kOne, "JSON", "",
        "Draft tokens ahead and check them in one step, with the same output: "
        R"(`{"method": "ngram"}`, `{"method": "mtp"}`, `{"method": "eagle3", "model": "HEAD"}`, or )"
-       R"(`{"model": "DRAFT", "num_speculative_tokens": 5}`)",
-       [](S s, V v) { if (!v.is_none()) s.serve.engine.speculation = speculation_options(v); }, "-sc"},
+       R"(`{"model": "DRAFT", "num_speculative_tokens": 5}`. )"
+       "On CPUs the default is `ngram`, and `{}` or `None` turns it off",
+       [](S s, V v) {
+         s.serve.engine.speculation_is_open = false;
+         if (!v.is_none()) s.serve.engine.speculation = speculation_options(v);
+       }, "-sc"},
       {"stall-timeout", kOne, "SECONDS", "120",
        "How long the engine may go without finishing an op before its requests and `/health` fail",
        [](S s, V v) {
@@ -250,14 +255,25 @@ Flags device_flags() {
       {"threads", kOne, "N", "", "Compute threads in each process; by default, as many as affinity and cgroups allow",
        [](S s, V v) { s.serve.engine.threads = optional_integer(v); }},
       {"tensor-parallel-size", kOne, "N", "1", "The ranks that each layer is split over",
-       [](S s, V v) { s.serve.engine.tensor_parallel_size = v.integer(); }, "-tp"},
+       [](S s, V v) { s.serve.engine.tensor_parallel_size = v.integer(1, kMaxRanks); }, "-tp"},
       {"pipeline-parallel-size", kOne, "N", "1",
        "The stages that the layers are split into, each with its own ranks",
-       [](S s, V v) { s.serve.engine.pipeline_parallel_size = v.integer(); }, "-pp"},
+       [](S s, V v) { s.serve.engine.pipeline_parallel_size = v.integer(1, kMaxRanks); }, "-pp"},
+      {"data-parallel-size", kOne, "N", "1",
+       "Replicas of the model behind the one port, each with its own ranks, cache and `--max-num-seqs`",
+       [](S s, V v) { s.serve.engine.data_parallel_size = v.integer(1, kMaxRanks); }, "-dp"},
+      {"data-parallel-size-local", kOne, "N", "",
+       "It must equal `--data-parallel-size`, since mpirun, srun or Ray puts replicas on other hosts",
+       [](S s, V v) {
+         if (!v.is_none() && v.integer(0) != s.serve.engine.data_parallel_size)
+           v.reject("the same as --data-parallel-size; for replicas on other hosts, leave it out and use mpirun or Ray");
+       }, "-dpl"},
       {"distributed-executor-backend", kOne, "BACKEND", "mp",
        "`ray` runs the job on nodes of a Ray cluster. With `mp` or `uni`, the ranks are in the processes that "
        "were started",
        [](S s, V v) { s.on_ray = !v.is_none() && v.choice({"mp", "uni", "ray"}) == 2; }},
+      {"data-parallel-backend", kOne, "BACKEND", "mp", "`ray` is the same as `--distributed-executor-backend ray`",
+       [](S s, V v) { s.on_ray |= v.choice({"mp", "ray"}) == 1; }, "-dpb"},
       {"distributed-timeout", kOne, "SECONDS", "60",
        "Across hosts, how soon the job ends once a process has died, hung or been cut off",
        [](S s, V v) {

@@ -51,7 +51,7 @@ Frontend::Frontend(const std::filesystem::path& model_folder, const std::filesys
     metrics_->count_step(tokens);
     if (also) also(tokens);
   };
-  engine_ = std::make_unique<Engine>(model_folder, engine_options, std::move(hooks));
+  engine_ = std::make_unique<Engine>(model_folder, engine_options, hooks);
   metrics_ = std::make_unique<Metrics>(model_name(), engine_options, *engine_, pool_, tracer_.get());
   const std::vector<std::string>& names = options_.served_model_names;
   models_ = std::make_unique<ServedModels>(*engine_, names.empty() ? std::vector{model_name()} : names,

@@ -126,6 +126,7 @@ struct Generation::Shared {
   // A sequence that is paused may be a token or two in debt.
   WorkLease::Draw pay_for(size_t tokens) {
     if (open_bytes_per_token == 0 || tokens == 0) return WorkLease::Draw::kDone;
+    const std::scoped_lock lock(paying);
     for (paid_tokens -= static_cast<int64_t>(tokens); paid_tokens < 0; paid_tokens += kTokensPerDraw) {
       const auto drawn = lease->draw(kTokensPerDraw * open_bytes_per_token,
                                      [&engine = frontend.engine()] { engine.resume(); });
@@ -172,8 +173,8 @@ struct Generation::Shared {
   const Delivery delivery;
   const std::function<void()> wake;
 
-  // Only updates with tokens touch these, and those all come from the engine's thread.
   uint64_t open_bytes_per_token = 0;
+  std::mutex paying;  // since the choices may be on several replicas
   int64_t paid_tokens = 0;
 
   std::mutex mutex;

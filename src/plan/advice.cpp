@@ -38,7 +38,7 @@ class Advisor {
     EngineOptions options = options_;
     const int first = std::max(options_.tensor_parallel_size + 1, fewest_conceivable_ranks());
     for (int ranks = first, planned = 0;; ++ranks) {
-      const int devices = ranks * options.pipeline_parallel_size;
+      const int devices = ranks * options.pipeline_parallel_size * options.data_parallel_size;
       planned += devices;
       if (planned > kMostRanksPlanned) break;
       options.tensor_parallel_size = ranks;
@@ -51,6 +51,30 @@ class Advisor {
       if (Advice advice = if_it_fits(options, suggestion)) return advice;
     }
     return std::nullopt;
+  }
+
+  // The most that fit. Devices of their own go to those that are left.
+  Advice fewer_replicas() const {
+    const int asked = options_.data_parallel_size;
+    const bool keeps_ranks = !options_.device_memory.empty() || !options_.hosts.empty();
+    std::vector<int> counts;
+    for (int count = asked - 1; count > 0; --count) {
+      if (!keeps_ranks || asked % count == 0) counts.push_back(count);
+    }
+    const auto advice_for = [&](int count) {
+      EngineOptions options = options_;
+      options.data_parallel_size = count;
+      Suggestion suggestion{{"--data-parallel-size", std::to_string(count)}, "fewer replicas"};
+      if (keeps_ranks) {
+        options.tensor_parallel_size *= asked / count;
+        suggestion.flags.insert(suggestion.flags.end(),
+                                {"--tensor-parallel-size", std::to_string(options.tensor_parallel_size)});
+        suggestion.reason += ", each on more devices";
+      }
+      return if_it_fits(options, suggestion);
+    };
+    const auto most = std::ranges::partition_point(counts, [&](int count) { return !advice_for(count); });
+    return most == counts.end() ? std::nullopt : advice_for(*most);
   }
 
   Advice shorter_length() const { return shorter_with(options_, {{}, "a shorter length"}); }
@@ -233,12 +257,13 @@ class Advisor {
   // The same devices in as few stages as keep the exchanges shorter than the arithmetic.
   Advice more_stages() const {
     if (!is_bound_by_exchanges(planner_)) return std::nullopt;
-    const std::string reason = fmt::format(
-        "pipeline stages, since over {} the exchanges would outlast the arithmetic",
-        is_bound_by_network(planner_) ? "the network"
-                                      : traffic_of(planner_.programs(), attempt_.bounds, options_).link());
+    const std::string reason =
+        fmt::format("pipeline stages, since over {} the exchanges would outlast the arithmetic",
+                    is_bound_by_network(planner_)
+                        ? "the network"
+                        : traffic_of(planner_.replica_programs(), attempt_.bounds, options_).link());
     EngineOptions options = options_;
-    const int devices = options.tensor_parallel_size * options.pipeline_parallel_size;
+    const int devices = options.replica_ranks();
     for (int ranks = options_.tensor_parallel_size - 1; ranks > 0; --ranks) {
       if (devices % ranks != 0) continue;
       options.tensor_parallel_size = ranks;
@@ -307,12 +332,13 @@ class Advisor {
     const double room =
         static_cast<double>(std::ranges::min(options_.device_memory)) * options_.gpu_memory_utilization -
         static_cast<double>(attempt_.ranks.front().reserve_bytes);
-    const double ranks = bytes / std::max(room, 1.0) / options_.pipeline_parallel_size;
+    const double ranks =
+        bytes / std::max(room, 1.0) / options_.pipeline_parallel_size / options_.data_parallel_size;
     return static_cast<int>(std::min<double>(ranks, kMostRanksPlanned + 1));
   }
 
   bool is_bound_by_exchanges(const Planner& planner) const {
-    const PlanReport::Traffic traffic = traffic_of(planner.programs(), attempt_.bounds, options_);
+    const PlanReport::Traffic traffic = traffic_of(planner.replica_programs(), attempt_.bounds, options_);
     return traffic.link_seconds() > traffic.compute_seconds || is_bound_by_network(planner);
   }
 
@@ -341,6 +367,7 @@ std::vector<Suggestion> suggest(const Planner& planner, const Attempt& attempt) 
 
   offer(advisor.shorter_length());
   offer(advisor.higher_utilization());
+  offer(advisor.fewer_replicas());
   offer(advisor.other_cache_size());
   offer(advisor.smaller_steps());
   offer(advisor.narrower_type());

@@ -34,7 +34,7 @@ void check_devices(const EngineOptions& options, int ranks) {
   if (!std::ranges::all_of(options.device_memory, is_plausible)) {
     throw UsageError("--device-memory must be above 0 and at most {}", format_bytes(kMaxBytes));
   }
-  const int decoders = options.tensor_parallel_size * options.pipeline_parallel_size;
+  const int decoders = options.decoder_ranks();
   if (!options.gpus.empty() && std::ssize(options.gpus) != decoders) {
     throw UsageError(
         "--devices names {} for {} rank{}; name one for each, the same card again if they are to share it",
@@ -48,6 +48,11 @@ void check_devices(const EngineOptions& options, int ranks) {
 void check_encoder_devices(const EngineOptions& options, int decoders) {
   const std::vector<DeviceId>& devices = options.mm_encoder_devices;
   check_range("the number of --mm-encoder-devices", static_cast<int>(devices.size()), 0, kMaxRanks);
+  if (!devices.empty() && options.data_parallel_size > 1) {
+    throw UsageError(
+        "--mm-encoder-devices does not go with --data-parallel-size, under which each replica encodes on its "
+        "own ranks; leave one out");
+  }
   for (const DeviceId& device : devices) {
     if (device.kind != devices.front().kind) {
       throw UsageError(
@@ -128,8 +133,9 @@ void check_options(const EngineOptions& options, const Model& model, const std::
   }
   check_range("--tensor-parallel-size", options.tensor_parallel_size, 1, kMaxRanks);
   check_range("--pipeline-parallel-size", options.pipeline_parallel_size, 1, kMaxRanks);
-  const int ranks = options.tensor_parallel_size * options.pipeline_parallel_size;
-  check_range("--tensor-parallel-size times --pipeline-parallel-size", ranks, 1, kMaxRanks);
+  check_range("--tensor-parallel-size times --pipeline-parallel-size", options.replica_ranks(), 1, kMaxRanks);
+  check_range("--data-parallel-size", options.data_parallel_size, 1, kMaxRanks / options.replica_ranks());
+  const int ranks = options.decoder_ranks();
   check_media(options, model);
   check_encoder_devices(options, ranks);
   const auto has_a_size = [&](DeviceId device) {

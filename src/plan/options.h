@@ -31,6 +31,7 @@ struct DeviceId {
 struct SpeculationOptions {
   enum class Method { kOff, kNgram, kDraftModel, kMtp, kEagle3 };
   static constexpr int kMostTokens = 32;
+  static constexpr int kUsualTokens = 5;
 
   Method method = Method::kOff;
   int tokens = 0;      // the most that are drafted for a sequence in a step
@@ -94,7 +95,7 @@ struct EngineOptions {
   Device device = Device::kCpu;
   // For --device auto, until settle_devices() has looked at the machine.
   bool device_is_open = false;
-  // The GPU of each of the decoder's ranks, which may share one. Empty: rank r has GPU r.
+  // The GPU of each of the decoders' ranks, replica by replica, which may share one. Empty: rank r has GPU r.
   std::vector<int> gpus;
   bool gpus_have_bf16 = true;
   bool gpus_have_fp8 = true;
@@ -118,10 +119,13 @@ struct EngineOptions {
   bool enable_chunked_prefill = true;
   SchedulingPolicy scheduling_policy = SchedulingPolicy::kFcfs;
   SpeculationOptions speculation;
+  // No flag has said whether to draft, so the planner turns n-grams on where they pay.
+  bool speculation_is_open = false;
   LoraOptions lora;
 
   int tensor_parallel_size = 1;
   int pipeline_parallel_size = 1;
+  int data_parallel_size = 1;  // replicas, each with all of those ranks
   std::optional<int> threads;  // shared among the ranks
 
   // For a job of several processes: the host of each, in order. Empty: one process holds every rank.
@@ -145,6 +149,10 @@ struct EngineOptions {
   uint64_t media_pool_bytes = uint64_t{768} << 20;
 
   PoolingOptions pooling;
+
+  int replica_ranks() const { return tensor_parallel_size * pipeline_parallel_size; }
+  // Of all the replicas.
+  int decoder_ranks() const { return replica_ranks() * data_parallel_size; }
 };
 
 }  // namespace tenon

@@ -60,7 +60,11 @@ std::vector<PlanReport::Rank> report_ranks(const Planner& planner, const Attempt
     if (rank.draft) add_draft(*rank.draft, ranks.back());
   }
   const std::vector<Range> shares = ranks_by_process(planner.options());
-  for (int rank = 0; rank < std::ssize(ranks); ++rank) ranks[rank].process = process_of(shares, rank);
+  const auto in_replica = static_cast<int>(planner.replica_programs().size());
+  for (int rank = 0; rank < std::ssize(ranks); ++rank) {
+    ranks[rank].process = process_of(shares, rank);
+    ranks[rank].replica = rank / in_replica;
+  }
   return ranks;
 }
 
@@ -91,7 +95,7 @@ PlanReport::Speculation report_head(const Planner& planner, const Attempt& attem
   const bool is_mtp = options.method == SpeculationOptions::Method::kMtp;
   PlanReport::Speculation head{is_mtp ? "mtp" : "eagle3", options.tokens, is_mtp ? "MTP" : "EAGLE-3",
                                arrangement_of(planner.model(), planner.options()).draft_quantization};
-  for (size_t rank = 0; rank < attempt.ranks.size(); ++rank) {
+  for (size_t rank = 0; rank < planner.replica_programs().size(); ++rank) {
     const Program& program = planner.programs()[rank];
     const RankLayout& layout = attempt.ranks[rank].layout;
     if (program.hidden_width == 0) continue;
@@ -125,11 +129,12 @@ std::optional<PlanReport::Speculation> report_speculation(const Planner& planner
                                  .activation_bytes = layout.arena_bytes};
 }
 
-std::optional<PlanReport::State> report_state(const Attempt& attempt) {
+std::optional<PlanReport::State> report_state(const Planner& planner, const Attempt& attempt) {
   const int blocks = attempt.bounds.state_blocks;
   if (blocks == 0) return std::nullopt;
   PlanReport::State state{.sequences = attempt.usable_blocks / (blocks + 1)};
-  for (const Attempt::Rank& rank : attempt.ranks) state.bytes += rank.layout.block_bytes * blocks;
+  for (const Attempt::Rank& rank : std::span(attempt.ranks).first(planner.replica_programs().size()))
+    state.bytes += rank.layout.block_bytes * blocks;
   return state;
 }
 
@@ -194,6 +199,7 @@ PlanReport report_on(const Planner& planner, const Attempt& attempt) {
           .quantization = planner.quantization(),
           .tensor_parallel_size = planner.options().tensor_parallel_size,
           .pipeline_parallel_size = planner.options().pipeline_parallel_size,
+          .data_parallel_size = planner.options().data_parallel_size,
           .max_model_len = bounds.max_length,
           .max_num_batched_tokens = bounds.token_budget(),
           .short_cache_tokens =
@@ -202,26 +208,85 @@ PlanReport report_on(const Planner& planner, const Attempt& attempt) {
           .host_bytes = attempt.host_bytes,
           .ranks = report_ranks(planner, attempt),
           .media = report_media(planner, attempt),
-          .traffic = traffic_of(planner.programs(), bounds, planner.options()),
+          .traffic = traffic_of(planner.replica_programs(), bounds, planner.options()),
           .notes = notes_on(planner, attempt),
           .suggestions = suggest(planner, attempt),
           .hosts = planner.options().hosts,
           .network = network_of(planner.programs(), bounds, planner.options()),
           .speculation = report_speculation(planner, attempt),
           .fp8_inputs = has_fp8_inputs(planner, attempt),
-          .state = report_state(attempt),
+          .state = report_state(planner, attempt),
           .lora = report_lora(planner.options().lora, attempt),
           .pooling = report_pooling(planner, attempt)};
 }
 
-std::shared_ptr<const Plan> plan_of_draft(const Planner& draft, const Attempt& attempt) {
-  const Attempt::Rank& rank = rank_with_draft(attempt);
+std::shared_ptr<const Plan> plan_of_draft(const Planner& draft, const Attempt& attempt,
+                                          const Attempt::Rank& rank) {
   const Bounds& bounds = rank.draft->bounds;
   Plan plan{.bounds = bounds, .blocks = attempt.blocks};
   plan.ranks.push_back({draft.programs().front(), *rank.draft, rank.threads, rank.device});
   // Its graphs come out of the same reserve.
   plan.report.ranks.push_back({.reserve_bytes = rank.reserve_bytes});
   return std::make_shared<const Plan>(std::move(plan));
+}
+
+Plan plan_of_replica(const Planner& planner, const Attempt& attempt, int replica) {
+  Plan plan{.bounds = attempt.bounds,
+            .blocks = attempt.blocks,
+            .pages = attempt.pages,
+            .media = attempt.media,
+            .speculation = planner.options().speculation,
+            .replica = replica};
+  size_t index = replica * planner.replica_programs().size();
+  for (const Program& program : planner.replica_programs()) {
+    const Attempt::Rank& rank = attempt.ranks[index++];
+    plan.ranks.push_back({program, rank.layout, rank.threads, rank.device});
+    if (rank.draft) plan.draft = plan_of_draft(*planner.draft(), attempt, rank);
+  }
+  return plan;
+}
+
+void note_a_costly_draft(Plan& plan) {
+  if (!plan.draft && !plan.speculation.uses_head()) return;
+  if (const float cost = cost_of_draft(plan); cost + RowPrices(plan).at(1) >= kHighestDraftCost) {
+    plan.report.notes.push_back(fmt::format(
+        "A step of the draft {} would take {:.0f}% of the time of the model's, which cannot pay, so it "
+        "will draft nothing. {}, or use the method ngram.",
+        plan.draft ? "model" : "head", 100 * cost, plan.draft ? "Name a smaller draft" : "Quantize it"));
+  }
+}
+
+std::vector<Plan> first_plans(const Model& model, const EngineOptions& options, const Host& host,
+                              const std::optional<Model>& draft, int count) {
+  check_options(options, model, draft);
+  const Planner planner(model, with_usual_drafts(options, model), host, draft ? &*draft : nullptr);
+  const Attempt attempt = planner.best_attempt();
+  std::vector<Plan> plans;
+  plans.reserve(count);
+  for (int replica = 0; replica < count; ++replica)
+    plans.push_back(plan_of_replica(planner, attempt, replica));
+  plans.front().report = report_on(planner, attempt);
+  note_a_costly_draft(plans.front());
+  for (Plan& plan : std::span(plans).subspan(1)) plan.report = plans.front().report;
+  return plans;
+}
+
+// --device-memory may describe a larger machine than this one.
+void require_host_memory(const PlanReport& report, const EngineOptions& options, const Host& host) {
+  for (int process = 0; process < std::max<int>(1, static_cast<int>(options.hosts.size())); ++process) {
+    uint64_t needed = process == 0 ? report.host_bytes : 0;
+    for (const PlanReport::Rank& rank : report.ranks) {
+      if (rank.process == process && rank.threads > 0) needed += rank.total_bytes - rank.reserve_bytes;
+    }
+    if (const uint64_t available = host_of_process(options, host, process).available_bytes;
+        needed > available) {
+      throw UsageError("the plan takes {}, and {} has {} available; {}", format_bytes(needed),
+                       options.hosts.empty() ? "this machine" : options.hosts[process],
+                       format_bytes(available),
+                       options.device == Device::kCpu ? "lower --device-memory or leave it out"
+                                                      : "lower --host-pool-bytes or --media-pool-bytes");
+    }
+  }
 }
 
 }  // namespace
@@ -239,64 +304,28 @@ Host this_host() {
   return first;
 }
 
-int Plan::threads() const {
-  int total = 0;
-  for (const Rank& rank : ranks) total += rank.threads;
-  return total;
+Range Plan::own(Range all) const {
+  const auto within = [&](int rank) { return std::clamp(rank - in_report().begin, 0, in_report().size()); };
+  return {within(all.begin), within(all.end)};
 }
 
 Plan try_plan(const Model& model, const EngineOptions& options, const Host& host,
               const std::optional<Model>& draft) {
-  check_options(options, model, draft);
-  const Planner planner(model, options, host, draft ? &*draft : nullptr);
-  Attempt attempt = planner.best_attempt();
-  Plan plan{.bounds = attempt.bounds,
-            .blocks = attempt.blocks,
-            .pages = attempt.pages,
-            .media = attempt.media,
-            .report = report_on(planner, attempt)};
+  return std::move(first_plans(model, options, host, draft, 1).front());
+}
 
-  std::vector<Program> programs = planner.programs();
-  for (size_t i = 0; i < programs.size(); ++i) {
-    plan.ranks.push_back(
-        {std::move(programs[i]), attempt.ranks[i].layout, attempt.ranks[i].threads, attempt.ranks[i].device});
-  }
-
-  if (draft) plan.draft = plan_of_draft(*planner.draft(), attempt);
-  if (!draft && !options.speculation.uses_head()) return plan;
-  if (const float cost = cost_of_draft(plan); cost + RowPrices(plan).at(1) >= kHighestDraftCost) {
-    plan.report.notes.push_back(fmt::format(
-        "A step of the draft {} would take {:.0f}% of the time of the model's, which cannot pay, so it "
-        "will draft nothing. {}, or use the method ngram.",
-        draft ? "model" : "head", 100 * cost, draft ? "Name a smaller draft" : "Quantize it"));
-  }
-  return plan;
+std::vector<Plan> plan_replicas(const Model& model, const EngineOptions& options, const Host& host,
+                                const std::optional<Model>& draft) {
+  std::vector<Plan> plans = first_plans(model, options, host, draft, options.data_parallel_size);
+  const PlanReport& report = plans.front().report;
+  if (!report.fits) throw UsageError("{}", refusal_of(report));
+  require_host_memory(report, options, host);
+  return plans;
 }
 
 Plan make_plan(const Model& model, const EngineOptions& options, const Host& host,
                const std::optional<Model>& draft) {
-  Plan plan = try_plan(model, options, host, draft);
-  if (!plan.report.fits) throw UsageError("{}", refusal_of(plan.report));
-
-  // --device-memory may describe a larger machine than this one.
-  for (int process = 0; const Range ranks : ranks_by_process(options)) {
-    uint64_t needed = process == 0 ? plan.report.host_bytes : 0;
-    if (plan.draft && options.device == Device::kCpu)
-      needed += plan.draft->ranks.front().layout.total_bytes();
-    for (const Plan::Rank& rank : plan.ranks_in(ranks)) {
-      needed += rank.device.kind == Device::kCpu ? rank.layout.total_bytes() : 0;
-    }
-    if (const uint64_t available = host_of_process(options, host, process).available_bytes;
-        needed > available) {
-      throw UsageError("the plan takes {}, and {} has {} available; {}", format_bytes(needed),
-                       options.hosts.empty() ? "this machine" : options.hosts[process],
-                       format_bytes(available),
-                       options.device == Device::kCpu ? "lower --device-memory or leave it out"
-                                                      : "lower --host-pool-bytes or --media-pool-bytes");
-    }
-    ++process;
-  }
-  return plan;
+  return std::move(plan_replicas(model, options, host, draft).front());
 }
 
 std::string refusal_of(const PlanReport& report) {

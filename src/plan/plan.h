@@ -12,7 +12,7 @@
 
 namespace tenon {
 
-// Every byte that the ranks will hold, settled before any weight is read.
+// Every byte that one replica's ranks will hold, settled before any weight is read.
 struct Plan {
   struct Rank {
     Program program;
@@ -26,11 +26,16 @@ struct Plan {
   int blocks = 0;           // of the pool
   int pages = 0;            // of the cross cache
   std::optional<MediaRules> media;
-  PlanReport report;
+  SpeculationOptions speculation;
+  PlanReport report;  // of all the replicas
+  int replica = 0;
   // Of a draft model: one rank beside the sampling rank, whose cache has the same blocks.
   std::shared_ptr<const Plan> draft;
 
-  int threads() const;
+  // Where its ranks are among those of all the replicas.
+  Range in_report() const { return Range{replica, replica + 1} * static_cast<int>(ranks.size()); }
+  // Its own numbers for those of `all`, which counts as the report does. It may be empty.
+  Range own(Range all) const;
   int stages() const { return report.pipeline_parallel_size; }
   Range ranks_of_stage(int stage) const { return Range{stage, stage + 1} * report.tensor_parallel_size; }
   // Empty unless the encoder has ranks of its own.
@@ -46,12 +51,17 @@ struct Plan {
 
 Host this_host();
 
-// A pure function. The report says whether the plan fits, and if not what would. Throws UsageError for
-// options that are wrong in themselves. `draft` is the model in options.speculation.folder, if there is one.
+// The first replica's plan, by a pure function. The report says whether the plan fits, and if not what would.
+// Throws UsageError for options that are wrong in themselves. `draft` is the model in
+// options.speculation.folder, if there is one.
 Plan try_plan(const Model& model, const EngineOptions& options, const Host& host,
               const std::optional<Model>& draft = {});
 
-// A plan that this build can run on `host`. Throws UsageError, with advice, if there is none.
+// A plan for each replica, which this build can run on `host`. Throws UsageError, with advice, if they do not
+// fit.
+std::vector<Plan> plan_replicas(const Model& model, const EngineOptions& options, const Host& host,
+                                const std::optional<Model>& draft = {});
+// The first of those.
 Plan make_plan(const Model& model, const EngineOptions& options, const Host& host,
                const std::optional<Model>& draft = {});
 

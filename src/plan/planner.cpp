@@ -39,6 +39,8 @@ constexpr uint64_t kLargeCardBytes = 70 * kGiB;
 // The program, a tokenizer, grammars, the first connections, stacks and the allocator's slack.
 constexpr uint64_t kProcessBytes = 256 * kMiB;
 constexpr int kThreadsInProcessBytes = 64;
+// Another scheduler's tables, its threads, and what the router remembers of its prompts.
+constexpr uint64_t kReplicaBytes = 32 * kMiB;
 
 // The driver's own, for each GPU; like the reserve, an estimate.
 constexpr uint64_t kDriverHostBytes = 256 * kMiB;
@@ -55,19 +57,21 @@ int usual_token_budget(const Model& model, const EngineOptions& options, const H
   if (options.device != Device::kCpu) return usual;
   // An encoder's matrices are small, so its threads divide the rows, and a step takes as long on any number.
   constexpr int kMostThreadsCounted = 16;
-  return usual * std::min(options.threads.value_or(host.cores), kMostThreadsCounted);
+  const int threads =
+      options.threads.value_or(host.cores) / (options.hosts.empty() ? options.data_parallel_size : 1);
+  return usual * std::clamp(threads, 1, kMostThreadsCounted);
 }
 
 bool wants_large_steps(const EngineOptions& options) {
   if (options.max_num_batched_tokens || !options.enable_chunked_prefill) return false;
   if (options.device != Device::kCuda || !options.gpus_have_fp8 || options.device_memory.empty())
     return false;
-  const int decoders = options.tensor_parallel_size * options.pipeline_parallel_size;
+  const int decoders = options.decoder_ranks();
   return std::ranges::min(options.device_memory | std::views::take(decoders)) >= kLargeCardBytes;
 }
 
 std::vector<DeviceId> devices_of(const EngineOptions& options, size_t ranks) {
-  const int decoders = options.tensor_parallel_size * options.pipeline_parallel_size;
+  const int decoders = options.decoder_ranks();
   std::vector<DeviceId> devices(ranks);
   for (int rank = 0; rank < std::ssize(devices); ++rank) {
     devices[rank] = rank < decoders
@@ -112,6 +116,15 @@ uint64_t adapter_host_bytes(std::span<const Program> programs, const EngineOptio
   return size_of(type) * elements * options.lora.max_lora_rank * copies;
 }
 
+std::vector<Program> record_replicas(const Model& model, const EngineOptions& options) {
+  std::vector<Program> programs = record(model, arrangement_of(model, options));
+  const size_t in_replica = programs.size();
+  programs.reserve(in_replica * options.data_parallel_size);
+  while (programs.size() < in_replica * options.data_parallel_size)
+    programs.push_back(programs[programs.size() - in_replica]);
+  return programs;
+}
+
 Bounds on_device(Bounds bounds, Device device) {
   bounds.fp8_inputs &= device == Device::kCuda;
   bounds.activation_type = device == Device::kCpu ? DType::kF32 : bounds.weight_type;
@@ -132,12 +145,13 @@ Planner::Planner(const Model& model, EngineOptions options, const Host& host, co
     : model_(&model),
       options_(std::move(options)),
       host_(&host),
-      programs_(std::make_shared<const std::vector<Program>>(record(model, arrangement_of(model, options_)))),
+      programs_(std::make_shared<const std::vector<Program>>(record_replicas(model, options_))),
       draft_(draft != nullptr ? std::make_shared<const Planner>(*draft, options_of_draft(options_), host)
                               : nullptr) {}
 
 Planner Planner::with(const EngineOptions& options) const {
-  const bool is_alike = arrangement_of(*model_, options) == arrangement_of(*model_, options_);
+  const bool is_alike = arrangement_of(*model_, options) == arrangement_of(*model_, options_) &&
+                        options.data_parallel_size == options_.data_parallel_size;
   Planner other = is_alike ? *this : Planner(*model_, options, *host_);
   other.options_ = options;
   const bool keeps_draft = draft_ && options.speculation.method == SpeculationOptions::Method::kDraftModel;
@@ -233,18 +247,21 @@ Attempt Planner::without_cache(int length, int pass_rows) const {
   const uint64_t store_bytes =
       model_->task == Task::kGenerate ? response_store_bytes(options_.host_pool_bytes) : 0;
   attempt.host_bytes += std::max(options_.host_pool_bytes + store_bytes, loading_bytes) + options_.tls_bytes +
-                        (attempt.media ? attempt.media->host_bytes : 0) + kProcessBytes +
+                        (attempt.media ? attempt.media->host_bytes : 0) * options_.data_parallel_size +
+                        kProcessBytes + kReplicaBytes * (options_.data_parallel_size - 1) +
                         kMiB * std::max(0, own_threads - kThreadsInProcessBytes);
   return attempt;
 }
 
 void Planner::add_draft(Attempt& attempt) const {
-  Attempt::Rank& rank = attempt.ranks[options_.tensor_parallel_size * (options_.pipeline_parallel_size - 1)];
   const Program& program = draft_->programs().front();
   const int length = std::min(attempt.bounds.max_length, draft_->model().max_length);
-  rank.draft = lay_out_rank(program, draft_->bounds(length, std::nullopt), rank.device.kind, rank.threads);
-  keep_layers_apart(*rank.draft);
-  if (rank.device.kind != Device::kCpu) attempt.host_bytes += gpu::host_bytes(program, *rank.draft);
+  for (int replica = 1; replica <= options_.data_parallel_size; ++replica) {
+    Attempt::Rank& rank = attempt.ranks[replica * options_.replica_ranks() - options_.tensor_parallel_size];
+    rank.draft = lay_out_rank(program, draft_->bounds(length, std::nullopt), rank.device.kind, rank.threads);
+    keep_layers_apart(*rank.draft);
+    if (rank.device.kind != Device::kCpu) attempt.host_bytes += gpu::host_bytes(program, *rank.draft);
+  }
 }
 
 Attempt Planner::attempt(int length, int pass_rows) const {

@@ -56,7 +56,11 @@ class Planner {
 
   const Model& model() const { return *model_; }
   const EngineOptions& options() const { return options_; }
+  // Of every rank, replica by replica.
   const std::vector<Program>& programs() const { return *programs_; }
+  std::span<const Program> replica_programs() const {
+    return std::span(*programs_).first(programs_->size() / options_.data_parallel_size);
+  }
   // Null without a draft model.
   const Planner* draft() const { return draft_.get(); }
   // The checkpoint's, or else what the options ask for.

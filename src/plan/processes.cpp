@@ -23,12 +23,12 @@ std::vector<Range> deal(int ranks, int processes) {
 
 std::vector<Range> ranks_by_process(const EngineOptions& options) {
   const int processes = std::max(1, static_cast<int>(options.hosts.size()));
-  const int decoders = options.tensor_parallel_size * options.pipeline_parallel_size;
+  const int decoders = options.decoder_ranks();
   const int ranks = decoders + static_cast<int>(options.mm_encoder_devices.size());
   if (processes > ranks) {
     throw UsageError(
         "the job has {} processes and the model only {} rank{}; start fewer, or raise "
-        "--pipeline-parallel-size or --tensor-parallel-size",
+        "--pipeline-parallel-size, --tensor-parallel-size or --data-parallel-size",
         processes, ranks, ranks == 1 ? "" : "s");
   }
   if (ranks == decoders || processes == 1) return deal(ranks, processes);

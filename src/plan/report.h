@@ -30,6 +30,7 @@ struct PlanReport {
     int process = 0;             // its index in `hosts`
     uint64_t draft_bytes = 0;    // all of a draft model that lies beside it; part of total_bytes
     uint64_t adapter_bytes = 0;  // all of its slots
+    int replica = 0;
   };
 
   // Arguments to append to the command line. The result has been planned, and fits.
@@ -111,12 +112,13 @@ struct PlanReport {
   Quantization quantization = Quantization::kOff;
   int tensor_parallel_size = 1;
   int pipeline_parallel_size = 1;
+  int data_parallel_size = 1;
   int max_model_len = 0;
   int max_num_batched_tokens = 0;
   int64_t short_cache_tokens = 0;  // of sequences that fit their windows
   int64_t kv_cache_tokens = 0;     // if it does not fit: how many the memory that is left would hold
   uint64_t host_bytes = 0;         // the allowance for everything outside the ranks
-  std::vector<Rank> ranks;
+  std::vector<Rank> ranks;         // of every replica; the figures for caches and steps are those of one
   std::optional<Media> media;
   Traffic traffic;
   std::vector<std::string> notes;  // whole sentences, such as which rope regime applies

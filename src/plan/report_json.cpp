@@ -11,6 +11,7 @@ Json json_of(const PlanReport::Rank& rank) {
   Json json;
   json["device"] = rank.device;
   json["role"] = rank.role;
+  json["replica"] = rank.replica;
   json["stage"] = rank.stage;
   json["threads"] = rank.threads;
   json["budget_bytes"] = rank.budget_bytes;
@@ -125,6 +126,7 @@ std::string plan_as_json(const PlanReport& report) {
   json["fp8_inputs"] = report.fp8_inputs;
   json["tensor_parallel_size"] = report.tensor_parallel_size;
   json["pipeline_parallel_size"] = report.pipeline_parallel_size;
+  json["data_parallel_size"] = report.data_parallel_size;
   json["max_model_len"] = report.max_model_len;
   json["max_num_batched_tokens"] = report.max_num_batched_tokens;
   json["kv_cache_tokens"] = report.kv_cache_tokens;

@@ -109,8 +109,9 @@ bool are_alike(const Rank& a, const Rank& b) {
   const auto is_close = [&](uint64_t Rank::* bytes) {
     return std::max(a.*bytes, b.*bytes) - std::min(a.*bytes, b.*bytes) <= a.total_bytes / 1000;
   };
-  return a.role == b.role && a.stage == b.stage && a.process == b.process && a.threads == b.threads &&
-         is_close(&Rank::budget_bytes) && std::ranges::all_of(kParts, is_close, &Part::bytes);
+  return a.role == b.role && a.replica == b.replica && a.stage == b.stage && a.process == b.process &&
+         a.threads == b.threads && is_close(&Rank::budget_bytes) &&
+         std::ranges::all_of(kParts, is_close, &Part::bytes);
 }
 
 std::vector<Group> group_ranks(std::span<const Rank> ranks) {
@@ -135,6 +136,7 @@ std::string place_of(const PlanReport& report, Group group) {
   if (last != rank.device) place += "-" + last.substr(last.find(':') + 1);
   if (rank.threads > 0) place += ", " + counted(rank.threads, "thread");
   if (has_only_encoder(rank)) return place + ", encoder";
+  if (report.data_parallel_size > 1) place += fmt::format(", replica {}", rank.replica);
   if (report.pipeline_parallel_size > 1) place += fmt::format(", stage {}", rank.stage);
   return place;
 }
@@ -211,11 +213,13 @@ std::string table(const PlanReport& report, std::span<const Group> groups) {
 
 std::string title(const PlanReport& report) {
   const int64_t encoders = std::ranges::count_if(report.ranks, has_only_encoder);
-  std::string ranks = counted(std::ssize(report.ranks) - encoders, "rank");
+  std::string ranks = counted((std::ssize(report.ranks) - encoders) / report.data_parallel_size, "rank");
   if (report.pipeline_parallel_size > 1) {
     ranks += fmt::format(" ({} pipeline stages of {})", report.pipeline_parallel_size,
                          report.tensor_parallel_size);
   }
+  if (report.data_parallel_size > 1)
+    ranks = fmt::format("{} replicas of {}", report.data_parallel_size, ranks);
   if (encoders > 0) ranks += fmt::format(", and {} for the encoder", encoders);
   const std::string_view type =
       report.quantization == Quantization::kOff ? name_of(report.dtype) : name_of(report.quantization);
@@ -246,7 +250,8 @@ std::string cache_in_words(const PlanReport& report) {
 std::string encoder_in_words(const PlanReport& report, EncoderMode mode) {
   const auto encodes = [](const Rank& rank) { return rank.role != "decoder"; };
   const auto first = static_cast<size_t>(std::ranges::find_if(report.ranks, encodes) - report.ranks.begin());
-  const auto count = static_cast<size_t>(std::ranges::count_if(report.ranks, encodes));
+  const auto count =
+      static_cast<size_t>(std::ranges::count_if(report.ranks, encodes) / report.data_parallel_size);
   const std::string_view how = count == 1                   ? "on"
                                : mode == EncoderMode::kData ? "a copy on each of"
                                                             : "split over";
@@ -316,7 +321,13 @@ std::string network_in_words(const PlanReport::Network& network) {
 
 std::string facts(const PlanReport& report) {
   constexpr size_t kIndent = 12;
-  std::string text = paragraph("  KV cache", kIndent, cache_in_words(report));
+  std::string text;
+  if (report.data_parallel_size > 1) {
+    text += paragraph(
+        "  Replicas", kIndent,
+        fmt::format("{}, each with the cache and the steps that follow", report.data_parallel_size));
+  }
+  text += paragraph("  KV cache", kIndent, cache_in_words(report));
   if (report.state) {
     text += paragraph(
         "  State", kIndent,

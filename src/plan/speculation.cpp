@@ -86,6 +86,13 @@ Model with_draft_head(Model model, const std::filesystem::path& folder, const En
   return model;
 }
 
+// On a GPU, a step with draft tokens gives up the next one's place in the queue, at a cost that is not known.
+EngineOptions with_usual_drafts(EngineOptions options, const Model& model) {
+  if (options.speculation_is_open && options.device == Device::kCpu && model.task == Task::kGenerate)
+    options.speculation = {.method = Method::kNgram, .tokens = SpeculationOptions::kUsualTokens};
+  return options;
+}
+
 EngineOptions options_of_draft(EngineOptions options) {
   options.quantization = options.speculation.quantization;
   options.speculation = {};
@@ -93,6 +100,7 @@ EngineOptions options_of_draft(EngineOptions options) {
   options.kernel_tuning_seconds *= kDraftShareOfTuning;
   options.tensor_parallel_size = 1;
   options.pipeline_parallel_size = 1;
+  options.data_parallel_size = 1;
   return options;
 }
 

@@ -18,6 +18,9 @@ std::optional<Model> read_draft(const EngineOptions& options);
 // are yet to be downloaded. Throws UsageError or ModelError.
 Model with_draft_head(Model model, const std::filesystem::path& folder, const EngineOptions& options);
 
+// With n-gram drafts, if the flags leave that open and they pay.
+EngineOptions with_usual_drafts(EngineOptions options, const Model& model);
+
 // Of the time that a GPU has for tuning its kernels.
 constexpr double kDraftShareOfTuning = 0.25;
 

@@ -79,8 +79,7 @@ class Crossings {
       : options_(options), width_(options.tensor_parallel_size) {
     int process = 0;
     for (const Range ranks : ranks_by_process(options)) process_.resize(ranks.end, process++);
-    for (const Program& program :
-         programs.first(static_cast<size_t>(width_) * options.pipeline_parallel_size)) {
+    for (const Program& program : programs.first(options.decoder_ranks())) {
       exchanges_.push_back(exchanges_of(program, bounds));
     }
   }
@@ -159,7 +158,7 @@ std::optional<PlanReport::Network> network_of(std::span<const Program> programs,
   PlanReport::Network network;
   std::map<std::string, uint64_t> prompt_bytes_by_host;
   std::map<std::string, double> flops_by_host;
-  for (int rank = 0; rank < options.tensor_parallel_size * options.pipeline_parallel_size; ++rank) {
+  for (int rank = 0; rank < options.decoder_ranks(); ++rank) {
     const Program& program = programs[rank];
     int exchanges = 0;
     crossings.for_each_arrival(rank, [&](bool in_head, uint64_t bytes) {
@@ -182,6 +181,12 @@ std::optional<PlanReport::Network> network_of(std::span<const Program> programs,
     network.prompt_bytes += bytes;
     network.seconds = std::max(network.seconds, static_cast<double>(bytes) / kNetworkBytesPerSecond);
   }
+  // A token goes to one replica.
+  const int replicas = options.data_parallel_size;
+  network.prompt_bytes /= replicas;
+  network.generated_bytes /= replicas;
+  network.seconds /= replicas;
+  network.compute_seconds /= replicas;
   return network;
 }
 

@@ -59,9 +59,7 @@ struct Machine {
 // Those of the decoder's ranks, and then of the encoder's.
 std::vector<int> gpus_of(const EngineOptions& options) {
   std::vector<int> gpus = options.gpus;
-  const int64_t ranks = int64_t{options.tensor_parallel_size} * options.pipeline_parallel_size;
-  // More would be refused by the planner.
-  for (int rank = 0; options.gpus.empty() && rank < std::min<int64_t>(ranks, 1 << 16); ++rank)
+  for (int rank = 0; options.gpus.empty() && rank < options.decoder_ranks(); ++rank)
     gpus.push_back(place_on_host(options, rank));
   for (const DeviceId device : options.mm_encoder_devices) {
     if (device.kind != Device::kCpu) gpus.push_back(device.index);

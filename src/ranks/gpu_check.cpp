@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/log.h"
 #include "checkpoint/dummy_weights.h"
+#include "plan/processes.h"
 #include "ranks/host_ranks.h"
 #include "ranks/open_ranks.h"
 #include "ranks/self_check.h"
@@ -84,9 +85,7 @@ double precision_of(const Plan& tiny, const WeightFormat& format) {
   return bounds.weight_type == DType::kF16 ? 0x1p-11 : 0x1p-8;
 }
 
-}  // namespace
-
-void check_gpus(const Plan& plan, const EngineOptions& options, const cpu::Kernels& kernels, Range ranks) {
+void check_replica(const Plan& plan, const EngineOptions& options, const cpu::Kernels& kernels, Range ranks) {
   std::set<int> gpus;
   for (const Plan::Rank& rank : plan.ranks_in(ranks)) {
     if (rank.device.kind != Device::kCpu) gpus.insert(rank.device.index);
@@ -117,6 +116,16 @@ void check_gpus(const Plan& plan, const EngineOptions& options, const cpu::Kerne
         fmt::join(gpus, ", "),
         agrees ? "samples other tokens than the CPU does"
                : fmt::format("is off from the reference by {:.2g} of its size", error));
+  }
+}
+
+}  // namespace
+
+void check_gpus(std::span<const Plan> replicas, const EngineOptions& options, const cpu::Kernels& kernels,
+                int process) {
+  for (const Plan& plan : replicas) {
+    if (const Range held = plan.own(ranks_by_process(options)[process]); !held.empty())
+      check_replica(plan, options, kernels, held);
   }
 }
 

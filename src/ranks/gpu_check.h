@@ -5,9 +5,9 @@
 
 namespace tenon {
 
-// Runs a tiny model, split over all of the plan's GPUs, and throws UsageError unless it agrees with the
-// reference to within rounding, and samples as the CPU does. In a job, `ranks` are this process's.
-void check_gpus(const Plan& plan, const EngineOptions& options, const cpu::Kernels& kernels,
-                Range ranks = {});
+// Runs a tiny model, split over each replica's GPUs in `process`, and throws UsageError unless it agrees with
+// the reference to within rounding, and samples as the CPU does.
+void check_gpus(std::span<const Plan> replicas, const EngineOptions& options, const cpu::Kernels& kernels,
+                int process = 0);
 
 }  // namespace tenon

@@ -29,7 +29,7 @@ GpuMemory::GpuMemory(gpu::Runtime& runtime, const Plan& plan, const EngineOption
     Card& card = cards_[device.index];
     offsets.push_back(round_up(card.bytes, gpu::kAlignment));
     card.bytes = offsets.back() + plan.ranks[rank].layout.total_bytes();
-    card.reserve_bytes += plan.report.ranks[rank].reserve_bytes;
+    card.reserve_bytes += plan.report.ranks[plan.in_report().begin + rank].reserve_bytes;
   }
   for (auto& [device, card] : cards_) {
     runtime.prepare(device);

@@ -3,14 +3,13 @@
 #include <future>
 
 #include <utility>
-#include "base/machine.h"
 
 namespace tenon {
 
 HostRanks::HostRanks(const Plan& plan, const WeightSource& weights, const cpu::Kernels* kernels,
                      const PlaceThread& place)
     : plan_(plan) {
-  const Cores cores = plan.threads() > usable_processors() ? Cores::kShared : Cores::kOwn;
+  const Cores cores = cores_of(plan);
   for (int index = 0; index < plan.stages(); ++index) {
     stages_.emplace_back(plan, plan.ranks_of_stage(index), cores, place,
                          index == 0 ? nullptr : &stages_.back());

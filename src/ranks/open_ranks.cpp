@@ -14,8 +14,7 @@ std::unique_ptr<Ranks> open_ranks(const Plan& plan, const EngineOptions& options
     if (runtime == nullptr) throw UsageError("this Tenon was built without nvcc, and so has no GPU plug-in");
     return std::make_unique<GpuRanks>(*runtime, plan, options, weights, kernels);
   }
-  return std::make_unique<HostRanks>(plan, weights, &kernels,
-                                     place_on_numa_nodes(static_cast<int>(plan.ranks.size())));
+  return std::make_unique<HostRanks>(plan, weights, &kernels, place_on_numa_nodes(plan));
 }
 
 }  // namespace tenon

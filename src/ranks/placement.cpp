@@ -5,7 +5,9 @@
 #include <memory>
 #include <vector>
 
+#include <algorithm>
 #include "base/log.h"
+#include "base/machine.h"
 #include "base/range.h"
 
 namespace tenon {
@@ -62,11 +64,21 @@ class Nodes {
 
 }  // namespace
 
-PlaceThread place_on_numa_nodes(int ranks) {
+PlaceThread place_on_numa_nodes(const Plan& plan, int process) {
+  const auto held = std::ranges::equal_range(plan.report.ranks, process, {}, &PlanReport::Rank::process);
+  const auto ranks = static_cast<int>(held.size());
   if (ranks == 1) return {};
   auto nodes = std::make_shared<const Nodes>();
   if (nodes->count() < 2) return {};
-  return [nodes, ranks](int rank) { nodes->bind(rank, ranks); };
+  const auto offset = static_cast<int>(plan.in_report().begin - (held.begin() - plan.report.ranks.begin()));
+  return [nodes, ranks, offset](int rank) { nodes->bind(rank + offset, ranks); };
+}
+
+Cores cores_of(const Plan& plan, int process) {
+  int threads = 0;
+  for (const PlanReport::Rank& rank : plan.report.ranks)
+    threads += rank.process == process ? rank.threads : 0;
+  return threads > usable_processors() ? Cores::kShared : Cores::kOwn;
 }
 
 }  // namespace tenon

@@ -59,6 +59,14 @@ std::string with_slashes(std::string name) {
   return name;
 }
 
+void write_load(const EngineStats& stats, JsonWriter& json) {
+  json.member("running", stats.running).member("waiting", stats.waiting);
+  json.member("blocks_used", stats.blocks_used).member("blocks_total", stats.blocks_total);
+  json.member("steps", stats.steps).member("preemptions", stats.preemptions);
+  json.member("computed_tokens", stats.computed_tokens);
+  json.member("encoded_pieces", stats.encoded_pieces).member("media_held", stats.media_held);
+}
+
 }  // namespace
 
 struct Routes::Route {
@@ -295,11 +303,13 @@ Answer Routes::load(const HttpRequest& /*request*/) const {
   const EngineStats stats = frontend_.engine().stats();
   JsonWriter json;
   json.begin_object().member("server_load", in_flight_.load());
-  json.member("running", stats.running).member("waiting", stats.waiting);
-  json.member("blocks_used", stats.blocks_used).member("blocks_total", stats.blocks_total);
-  json.member("steps", stats.steps).member("preemptions", stats.preemptions);
-  json.member("computed_tokens", stats.computed_tokens);
-  json.member("encoded_pieces", stats.encoded_pieces).member("media_held", stats.media_held);
+  write_load(stats, json);
+  json.key("replicas").begin_array();
+  for (const EngineStats& replica : frontend_.engine().replica_stats()) {
+    write_load(replica, json.begin_object());
+    json.end_object();
+  }
+  json.end_array();
   const HostPool::Usage pool = frontend_.pool().usage();
   json.member("host_pool_used", pool.used).member("host_pool_total", pool.total);
   json.member("host_pool_waiting", pool.waiting).end_object();

@@ -75,9 +75,9 @@ void write_values(const Opened& opened) {
 void compare(const std::filesystem::path& folder, const std::filesystem::path& other_folder) {
   const Opened one(folder, 1);
   const Opened other(other_folder, 1);
-  fmt::print("{}",
-             difference(prove(folder, one.options, one.plan, *one.weights, 0, [] {}),
-                        prove(other_folder, other.options, other.plan, *other.weights, 0, [] {}), one.plan));
+  fmt::print("{}", difference(prove(folder, one.options, {&one.plan, 1}, *one.weights, 0, [] {}),
+                              prove(other_folder, other.options, {&other.plan, 1}, *other.weights, 0, [] {}),
+                              one.plan));
 }
 
 }  // namespace

@@ -129,6 +129,7 @@ Json describe(const ServeSettings& settings) {
   json["scheduling_policy"] = engine.scheduling_policy == SchedulingPolicy::kFcfs ? "fcfs" : "priority";
   json["tensor_parallel_size"] = engine.tensor_parallel_size;
   json["pipeline_parallel_size"] = engine.pipeline_parallel_size;
+  json["data_parallel_size"] = engine.data_parallel_size;
   json["device"] = engine.device_is_open ? "auto" : device_name(engine.device);
   json["devices"] = engine.gpus;
   json["device_bf16"] = engine.gpus_have_bf16;

@@ -311,7 +311,7 @@ def test_the_environment():
         *("--disable-frontend-multiprocessing", "--num-scheduler-steps 8", "--worker-use-ray"),
         *("--async-scheduling", "--no-async-scheduling", "--enable-reasoning", "--trust-request-mm-kwargs"),
         *("--mm-processor-cache-gb 0", "--disable-mm-preprocessor-cache", "--no-enable-mm-embeds"),
-        *("--calculate-kv-scales", "--speculative-model None", "--data-parallel-size 1", "--nnodes 1"),
+        *("--calculate-kv-scales", "--speculative-model None", "--data-parallel-rank 0", "--nnodes 1"),
     ],
 )
 def test_a_flag_with_nothing_to_do_is_reported(flag):
@@ -346,7 +346,7 @@ def test_no_error_holds_a_secret(flags):
 
 
 def test_a_refused_value_can_be_overridden():
-    assert changes("-dp 2 --data-parallel-size 1") == {"without_effect": ["--data-parallel-size 1"]}
+    assert changes("-dpn 2 --data-parallel-rank 0") == {"without_effect": ["--data-parallel-rank 0"]}
 
 
 def test_quantization_by_its_other_names():
@@ -452,7 +452,7 @@ def test_refused_flags_give_a_reason():
         ("--rope-scaling []", "--rope-scaling takes a JSON object"),
         ("--rope-theta 0", "--rope-theta takes a positive number"),
         ("--chat-template absent.jinja", "a file that exists or a Jinja template"),
-        ("-dp 2", "--data-parallel-size 2 is not supported"),
+        ("-dpn 2", "--data-parallel-rank 2 is not supported"),
         ("-sc.method eagle", "--speculative-config.method takes ngram, draft_model, mtp or eagle3, not"),
         ("-sc.num_speculative_tokens 3", 'needs a draft "model", or the "method" ngram'),
         ("-sc.model d -sc.num_speculative_tokens 0", "num_speculative_tokens takes a whole number from 1"),

@@ -48,6 +48,10 @@ def alone(bank, subject_of):
     return answers_of
 
 
+def test_replicas(bank, subject_of, alone):
+    assert_batch_is_as_alone(bank, subject_of(QUICK[0]), alone(QUICK[0]), "", {"tp": 2, "dp": 2})
+
+
 def assert_batch_is_as_alone(bank, subject, expected, flags, ranks):
     with subject.serve(bank, *flags.split(), **ranks) as server:
         assert oracle.ask_in_one_batch(server, subject.turns, **SAMPLING) == expected

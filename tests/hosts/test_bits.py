@@ -35,18 +35,26 @@ SPLITS = {
     "mixed-2": "01 -tp 2 -pp 2",
     "mixed-across-stages": "012 -tp 3 -pp 2",
     "two-processes-on-a-host": "0012 -tp 2 -pp 2",
-    "replicas": "012 -tp 3 --mm-encoder-tp-mode data",
+    "encoder-copies": "012 -tp 3 --mm-encoder-tp-mode data",
+    "replicas-2": "01 -dp 2",
+    "replicas-of-stages": "0012 -dp 2 -pp 2",
+    "replicas-across-hosts": "01 -dp 3 -tp 2",
     "encoder-2": "01 -tp 2 --mm-encoder-devices cpu",
     "encoder-3": "012 -pp 2 --mm-encoder-devices cpu",
     "encoder-split": "012 --mm-encoder-devices cpu,cpu",
-    "encoder-replicas": "01 --mm-encoder-devices cpu,cpu,cpu --mm-encoder-tp-mode data",
+    "encoder-copies-apart": "01 --mm-encoder-devices cpu,cpu,cpu --mm-encoder-tp-mode data",
 }
-QUICK = [("llava", "mixed-across-stages"), ("mllama", "encoder-3"), ("ultravox", "tensor-2")]
+QUICK = [
+    ("llava", "mixed-across-stages"),
+    ("mllama", "encoder-3"),
+    ("ultravox", "tensor-2"),
+    ("llava", "replicas-across-hosts"),
+]
 CASES = [
     pytest.param(family, split, marks=[] if (family, split) in QUICK else pytest.mark.slow)
     for family in ITEMS
     for split in SPLITS
-    if family not in ("idefics3", "qwen3-vl") or "replicas" in split or split == "mixed-across-stages"
+    if family not in ("idefics3", "qwen3-vl") or "copies" in split or split == "mixed-across-stages"
 ]
 
 
@@ -78,7 +86,8 @@ def test_chat(hosts, media_checkpoint, alone, family, split):
     expected = alone(family)
     with job_of(hosts, split, media_checkpoint(family), *FLAGS) as server:
         assert oracle.ask_together(server, turns_of(family), **SAMPLING) == expected
-        server.wait_for_load(running=0, blocks_used=0, media_held=0)
+        load = server.wait_for_load(running=0, blocks_used=0, media_held=0)
+        assert all(replica["steps"] for replica in load["replicas"])
 
 
 @pytest.mark.slow
@@ -119,6 +128,7 @@ def test_transcription(hosts, tmp_path):
     [
         ("llava", "tensor-2", []),
         ("llava", "mixed-2", []),
+        ("llava", "replicas-across-hosts", []),
         ("llava", "pipeline-2", ["--mm-encoder-devices", "cuda:1"]),
         ("mllama", "mixed-across-stages", ["--mm-encoder-tp-mode", "data"]),
     ],

@@ -85,7 +85,9 @@ def break_job(server, culprit, harm):
     assert_fails_naming(server, culprit)
 
 
-@pytest.mark.parametrize("split", ["-pp", pytest.param("-tp", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "split", ["-pp", *(pytest.param(flag, marks=pytest.mark.slow) for flag in ("-tp", "-dp"))]
+)
 def test_a_process_is_killed(hosts, start, split):
     with start(split, 3) as server:
         break_job(server, "rank 1 on node1 (process 1)", lambda: signal_host(hosts[1], signal.SIGKILL))

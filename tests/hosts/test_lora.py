@@ -36,5 +36,6 @@ def test_adapters_take_turns_in_a_slot(hosts, tmp_path):
     with serve(base, *flags) as server:
         expected = answers_of(server)
     assert expected[0] != expected[1] != expected[4]
-    with serve_job(hosts, base, *flags, "-tp", 3, "-pp", 2, names=["node0", "node1", "node2"]) as server:
-        assert answers_of(server) == expected
+    for split in (["-tp", 3, "-pp", 2], ["-dp", 2, "-tp", 2]):
+        with serve_job(hosts, base, *flags, *split, names=["node0", "node1", "node2"]) as server:
+            assert answers_of(server) == expected

@@ -95,9 +95,9 @@ class RayCluster:
         assert not list(self.folder.glob("tenon-ray-*"))
 
     @contextlib.contextmanager
-    def serving(self, model):
+    def serving(self, model, flags=ON_RAY):
         path = self.folder / "http"
-        process = self.python("-m", "tenon", "serve", model, *as_arguments(ON_RAY), "--uds", path)
+        process = self.python("-m", "tenon", "serve", model, *as_arguments(flags), "--uds", path)
         try:
             log = ""
             while "Serving" not in log:
@@ -168,6 +168,15 @@ def test_llm_gives_the_bits_of_one_process(ray, llava):
     assert len(expected["outputs"]) == 3 and expected["refusal"][0] == "RequestError"
     assert expected["closed"][0] == "EngineError"
     assert last_said(ray.user("everything", llava, ON_RAY)) == expected
+
+
+def test_replicas_take_a_node_each(ray, llava):
+    expected = last_said(ray.user("everything", llava, FLAGS))
+    replicas = FLAGS | {"data_parallel_size": 2, "data_parallel_backend": "ray"}
+    assert last_said(ray.user("everything", llava, replicas)) == expected
+    with ray.serving(llava, replicas) as (_, client):
+        assert client.get("/plan").json()["hosts"] == ["node0", "node1"]
+        assert reply_to_a_picture(client) == reply_to_a_picture(client)
 
 
 def test_ctrl_c_ends_a_call_and_not_the_engine(ray, llava):

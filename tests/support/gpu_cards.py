@@ -101,12 +101,12 @@ class Bank:
         )
         self.has_bf16 = not any(", sm_75," in line for line in lines)
 
-    def serve(self, model, *flags, tp=1, pp=1, encoders=0):
+    def serve(self, model, *flags, tp=1, pp=1, dp=1, encoders=0):
         """Deals the ranks out to the cards in turn, the encoder's own last."""
-        names = [self.names[rank % len(self.names)] for rank in range(tp * pp + encoders)]
-        placement = ["-tp", tp, "-pp", pp, "--devices", ",".join(names[: tp * pp])]
+        names = [self.names[rank % len(self.names)] for rank in range(tp * pp * dp + encoders)]
+        placement = ["-tp", tp, "-pp", pp, "-dp", dp, "--devices", ",".join(names[: tp * pp * dp])]
         if encoders:
-            placement += ["--mm-encoder-devices", ",".join(names[tp * pp :])]
+            placement += ["--mm-encoder-devices", ",".join(names[tp * pp * dp :])]
         return self.cards.serve(model, *placement, *flags)
 
 

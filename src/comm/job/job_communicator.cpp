@@ -33,12 +33,12 @@ void JobCommunicator::exchange(int rank, RowsView offer, const Trade& trade, con
 }
 
 void JobCommunicator::post(int process, Line::Topic topic, std::span<const float> values) {
-  requests_.emplace_back(process, links_.send({process, topic, map_.stage}, std::as_bytes(values)));
+  requests_.emplace_back(process, links_.send({process, topic, map_.channel}, std::as_bytes(values)));
 }
 
 void JobCommunicator::expect(int process, std::span<float> values) {
   requests_.emplace_back(process,
-                         links_.receive({process, kGathers, map_.stage}, std::as_writable_bytes(values)));
+                         links_.receive({process, kGathers, map_.channel}, std::as_writable_bytes(values)));
 }
 
 void JobCommunicator::complete_all() {
@@ -63,7 +63,7 @@ void JobCommunicator::trade_columns(int rows) {
     if (is_own(part) || !wants) continue;
     // Only the sender knows how wide its part is.
     const size_t count =
-        links_.await({part.process, kGathers, map_.stage}, Waiting::kForPeer) / sizeof(float);
+        links_.await({part.process, kGathers, map_.channel}, Waiting::kForPeer) / sizeof(float);
     offered_[part.seats.begin] = {next, count / rows, rows, static_cast<int>(count / rows)};
     expect(part.process, {next, count});
     next += count;
@@ -122,7 +122,7 @@ void JobCommunicator::send(int rank, RowsView rows) {
 
 void JobCommunicator::receive(int rank, RowsView rows) {
   if (rank == seats_.begin) {
-    links_.take({map_.fed_by, kHandover, map_.stage - 1}, std::as_writable_bytes(extent_of(rows)),
+    links_.take({map_.fed_by, kHandover, map_.channel - 1}, std::as_writable_bytes(extent_of(rows)),
                 Waiting::kForPeer);
     offered_[rank] = rows;
   }

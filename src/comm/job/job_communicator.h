@@ -17,7 +17,7 @@ struct StageMap {
     Range seats;
   };
 
-  int stage = 0;
+  int channel = 0;          // that of the stage before is one less
   std::vector<Part> parts;  // in order
   std::vector<int> feeds;   // the processes to which this one hands the stage's output
   int fed_by = 0;

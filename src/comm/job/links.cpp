@@ -29,7 +29,7 @@ Links::Links(mpi::Transport& transport)
     : transport_(transport), process_(transport.process()), waiters_(transport.processes()) {}
 
 int Links::tag_of(Line line) {
-  return line.stage * static_cast<int>(Line::Topic::kCount) + static_cast<int>(line.topic);
+  return line.channel * static_cast<int>(Line::Topic::kCount) + static_cast<int>(line.topic);
 }
 
 std::unique_lock<std::mutex> Links::enter() {

@@ -37,7 +37,7 @@ struct Line {
 
   int peer = 0;
   Topic topic = Topic::kHello;
-  int stage = 0;
+  int channel = 0;  // tells apart the stages and replicas that speak on one topic
 };
 
 // Why a thread waits, which decides how it polls and who is blamed if nothing moves.

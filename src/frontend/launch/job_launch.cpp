@@ -27,16 +27,17 @@ auto fields_of_engine(auto& options) {
          max_logprobs, logprobs_mode, seed, device, device_is_open, gpus, gpus_have_bf16, gpus_have_fp8,
          nvlink, enforce_eager, tuning_seconds, device_memory, host_pool_bytes, tls_bytes, utilization,
          kv_cache_bytes, blocks, block_size, prefix_caching, max_num_seqs, batched_tokens, chunked_prefill,
-         policy, speculation, lora, tensor_parallel, pipeline_parallel, threads, hosts, distributed_timeout,
-         sleep_mode, stall_timeout, mm_limits, encoder_mode, encoder_devices, encoder_pieces, max_pixels,
-         media_pool_bytes, pooling] = options;
+         policy, speculation, speculation_is_open, lora, tensor_parallel, pipeline_parallel, data_parallel,
+         threads, hosts, distributed_timeout, sleep_mode, stall_timeout, mm_limits, encoder_mode,
+         encoder_devices, encoder_pieces, max_pixels, media_pool_bytes, pooling] = options;
   return std::tie(dtype, kv_cache_dtype, quantization, load_format, hf_overrides, linked_models,
                   max_model_len, max_logprobs, seed, device, device_is_open, gpus, gpus_have_bf16,
                   gpus_have_fp8, nvlink, enforce_eager, tuning_seconds, device_memory, host_pool_bytes,
                   tls_bytes, utilization, kv_cache_bytes, blocks, block_size, prefix_caching, max_num_seqs,
-                  batched_tokens, chunked_prefill, policy, speculation, lora, tensor_parallel,
-                  pipeline_parallel, threads, hosts, distributed_timeout, stall_timeout, mm_limits,
-                  encoder_mode, encoder_devices, encoder_pieces, max_pixels, media_pool_bytes, pooling);
+                  batched_tokens, chunked_prefill, policy, speculation, speculation_is_open, lora,
+                  tensor_parallel, pipeline_parallel, data_parallel, threads, hosts, distributed_timeout,
+                  stall_timeout, mm_limits, encoder_mode, encoder_devices, encoder_pieces, max_pixels,
+                  media_pool_bytes, pooling);
 }
 
 struct Configuration {

@@ -1,4 +1,4 @@
-#include "base/machine.h"
+
 #include "comm/job/job_communicator.h"
 #include "plan/processes.h"
 #include "ranks/job/part.h"
@@ -9,7 +9,8 @@ namespace {
 
 StageMap map_of_stage(const JobMap& map, int own, int stage) {
   const bool decodes = stage < map.plan().stages();
-  StageMap result{.stage = stage, .fed_by = decodes && stage > 0 ? map.feeder_of(own, stage) : kNone};
+  StageMap result{.channel = map.channel(stage),
+                  .fed_by = decodes && stage > 0 ? map.feeder_of(own, stage) : kNone};
   for (int process = 0; process < map.processes(); ++process) {
     if (const Range held = map.held(process, stage); !held.empty()) {
       result.parts.push_back({process, held + -map.ranks_of(stage).begin});
@@ -22,18 +23,6 @@ StageMap map_of_stage(const JobMap& map, int own, int stage) {
   return result;
 }
 
-Cores cores_of(const Plan& plan, Range share) {
-  int threads = 0;
-  for (int rank = share.begin; rank < share.end; ++rank) threads += plan.ranks[rank].threads;
-  return threads > usable_processors() ? Cores::kShared : Cores::kOwn;
-}
-
-PlaceThread placement_of(Range share) {
-  PlaceThread place = place_on_numa_nodes(share.size());
-  if (!place) return {};
-  return [place = std::move(place), share](int rank) { place(rank - share.begin); };
-}
-
 class CpuPart final : public Part {
  public:
   CpuPart(const PartSite& site, int stage, int process, Cores cores)
@@ -42,7 +31,7 @@ class CpuPart final : public Part {
         communicator_(site.links, map_of_stage(site.map, process, stage),
                       gathered_bytes(plan_.ranks[site.map.ranks_of(stage).begin].program, plan_.bounds),
                       cores),
-        stage_(plan_, site.map.held(process, stage), cores, placement_of(site.map.share(process)), nullptr,
+        stage_(plan_, site.map.held(process, stage), cores, place_on_numa_nodes(plan_, process), nullptr,
                &communicator_) {
     stage_.load(site.weights, &site.kernels);
   }
@@ -81,7 +70,7 @@ class CpuPart final : public Part {
 
 std::unique_ptr<Part> open_cpu_part(const PartSite& site, int stage) {
   const int process = site.links.process();
-  return std::make_unique<CpuPart>(site, stage, process, cores_of(site.map.plan(), site.map.share(process)));
+  return std::make_unique<CpuPart>(site, stage, process, cores_of(site.map.plan(), process));
 }
 
 }  // namespace tenon

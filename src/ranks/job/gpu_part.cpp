@@ -13,8 +13,9 @@ using Circle = gpu::Bridge::Circle;
 // The part with a circle's first rank makes its id, and sends it to every other part in it.
 gpu::Nccl::Id meet(const PartSite& site, int stage, Circle circle, const gpu::Nccl& nccl) {
   constexpr int kCircles = 3;
-  const auto line_to = [](int process, int its_stage, Circle its_circle) {
-    return Line{process, Line::Topic::kCircles, its_stage * kCircles + static_cast<int>(its_circle)};
+  const auto line_to = [&](int process, int its_stage, Circle its_circle) {
+    return Line{process, Line::Topic::kCircles,
+                site.map.channel(its_stage) * kCircles + static_cast<int>(its_circle)};
   };
   const int own = site.links.process();
   const int root =

@@ -7,7 +7,9 @@
 namespace tenon {
 
 JobMap::JobMap(const Plan& plan, const EngineOptions& options)
-    : plan_(plan), shares_(ranks_by_process(options)) {}
+    : plan_(plan), shares_(ranks_by_process(options)) {
+  for (Range& share : shares_) share = plan.own(share);
+}
 
 int JobMap::process_of(int rank) const { return tenon::process_of(shares_, rank); }
 
@@ -21,8 +23,9 @@ bool JobMap::computes(int process, int pass) const {
 }
 
 bool JobMap::reads_features(Range ranks) const {
-  return std::ranges::any_of(plan_.ranks_in(ranks),
-                             [](const Plan::Rank& rank) { return rank.program.reads_features; });
+  return !ranks.empty() && std::ranges::any_of(plan_.ranks_in(ranks), [](const Plan::Rank& rank) {
+    return rank.program.reads_features;
+  });
 }
 
 }  // namespace tenon

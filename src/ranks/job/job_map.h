@@ -2,11 +2,12 @@
 
 #include <vector>
 
+#include "comm/job/links.h"
 #include "plan/plan.h"
 
 namespace tenon {
 
-// Which process holds which of a plan's ranks. The encoder's own ranks count as one more stage, after the
+// Which process holds which of a replica's ranks. The encoder's own ranks count as one more stage, after the
 // last.
 class JobMap {
  public:
@@ -15,8 +16,12 @@ class JobMap {
 
   const Plan& plan() const { return plan_; }
   int processes() const { return static_cast<int>(shares_.size()); }
+  // It is empty if the process has only other replicas.
   Range share(int process) const { return shares_[process]; }
   int process_of(int rank) const;
+  // Of the messages about a stage. Those about the whole replica take its first stage's.
+  int channel(int stage) const { return plan_.replica * (plan_.stages() + 1) + stage; }
+  Line line(int peer, Line::Topic topic, int stage = 0) const { return {peer, topic, channel(stage)}; }
 
   Range ranks_of(int stage) const {
     return stage < plan_.stages() ? plan_.ranks_of_stage(stage) : plan_.encoder_ranks();

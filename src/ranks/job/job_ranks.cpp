@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include <ranges>
 #include "backend/host/sizing.h"
 #include "checkpoint/adapter_weights.h"
 #include "ranks/job/orders.h"
@@ -10,20 +11,28 @@ namespace tenon {
 
 using enum Line::Topic;
 
-JobRanks::JobRanks(Job& job, const Plan& plan, const EngineOptions& options, const WeightSource& weights,
-                   const cpu::Kernels& kernels)
-    : job_(job),
-      links_(job.links()),
-      map_(plan, options),
-      on_gpus_(options.device != Device::kCpu),
-      vocabulary_(plan.vocabulary()),
-      logits_stride_(plan.sampling_rank().layout.tensors[plan.sampling_rank().program.logits].stride),
-      logits_(sizeof(float) * logits_stride_ * plan.bounds.logit_rows),
-      sampler_room_(plan, std::min(plan.sampling_rank().layout.sampler_threads, plan.ranks.front().threads)),
-      share_(job, {map_, options, weights, kernels, links_}) {
-  for (int stage = plan.stages() - 1; stage >= 0; --stage) {
+namespace {
+
+size_t logits_stride_of(const Plan::Rank& rank) { return rank.layout.tensors[rank.program.logits].stride; }
+
+int sampler_threads_of(const Plan& plan) {
+  return std::min(plan.sampling_rank().layout.sampler_threads, plan.ranks.front().threads);
+}
+
+}  // namespace
+
+JobRanks::JobRanks(Links& links, std::shared_ptr<const Shares> shares, int replica)
+    : links_(links),
+      shares_(std::move(shares)),
+      map_(shares_->map(replica)),
+      on_gpus_(map_.plan().sampling_rank().device.kind != Device::kCpu),
+      vocabulary_(map_.plan().vocabulary()),
+      logits_stride_(logits_stride_of(map_.plan().sampling_rank())),
+      logits_(sizeof(float) * logits_stride_ * map_.plan().bounds.logit_rows),
+      sampler_room_(map_.plan(), sampler_threads_of(map_.plan())) {
+  for (int stage = map_.plan().stages() - 1; stage >= 0; --stage) {
     for (int process = 0; process < map_.processes(); ++process) {
-      if (!map_.held(process, stage).empty()) parts_.push_back({process, kResults, stage});
+      if (!map_.held(process, stage).empty()) parts_.push_back(map_.line(process, kResults, stage));
     }
   }
 }
@@ -35,7 +44,7 @@ JobRanks::~JobRanks() {
 void JobRanks::send(Flight& flight, const Step& step) {
   flight.order = serialize(step);
   for (const Line part : parts_) {
-    flight.sends.push_back(links_.send({part.peer, kSteps, part.stage}, flight.order));
+    flight.sends.push_back(links_.send({part.peer, kSteps, part.channel}, flight.order));
   }
 }
 
@@ -91,16 +100,17 @@ void JobRanks::encode(std::span<const EncoderPass> passes) {
     }
     if (!concerned) continue;
     Errand& errand = errands.emplace_back(Errand{process, wire::pack(order)});
-    errand.send = links_.send({process, kPieces}, errand.order);
+    errand.send = links_.send(map_.line(process, kPieces), errand.order);
   }
   for (Errand& errand : errands) links_.complete(errand.send, errand.process, Waiting::kForResult);
-  for (const Errand& errand : errands) links_.take({errand.process, kEncoded}, Waiting::kForResult);
+  for (const Errand& errand : errands) links_.take(map_.line(errand.process, kEncoded), Waiting::kForResult);
 }
 
 void JobRanks::store_adapter(int slot, const AdapterWeights& weights) {
+  auto holders = std::views::iota(0, map_.processes()) |
+                 std::views::filter([&](int process) { return !map_.share(process).empty(); });
   const auto tell_all = [&](const wire::Bytes& bytes) {
-    for (int process = 0; process < map_.processes(); ++process)
-      links_.give({process, kAdapters}, bytes, Waiting::kForResult);
+    for (const int process : holders) links_.give(map_.line(process, kAdapters), bytes, Waiting::kForResult);
   };
   tell_all(wire::pack(AdapterOrder{slot, static_cast<int>(weights.layers.size())}));
   for (const auto& [name, factors] : weights.layers) {
@@ -108,21 +118,7 @@ void JobRanks::store_adapter(int slot, const AdapterWeights& weights) {
     wire::write(layer, factors);
     tell_all(layer);
   }
-  for (int process = 0; process < map_.processes(); ++process)
-    links_.take({process, kAdapted}, Waiting::kForResult);
-}
-
-std::vector<RankProgress> JobRanks::progress() const {
-  std::vector<RankProgress> ranks = share_.progress();
-  for (int process = 1; process < map_.processes(); ++process) {
-    if (const wire::Bytes report = job_.report_of(process); !report.empty()) {
-      for (const RankReport rank : wire::unpack<std::vector<RankReport>>(report)) {
-        ranks.push_back({rank.ops_done, static_cast<int>(rank.op)});
-      }
-    }
-    ranks.resize(map_.share(process).end);
-  }
-  return ranks;
+  for (const int process : holders) links_.take(map_.line(process, kAdapted), Waiting::kForResult);
 }
 
 }  // namespace tenon

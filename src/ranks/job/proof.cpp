@@ -85,8 +85,7 @@ Digest digest_of_plan(const Plan& plan) {
 }
 
 // A GPU's tensor cores round in their own way.
-std::string instruction_class(const Plan& plan, Range share) {
-  const DeviceId device = plan.ranks[share.begin].device;
+std::string instruction_class(DeviceId device) {
   if (device.kind == Device::kCpu) return kProcessors;
   gpu::Runtime& runtime = *gpu::find_runtime();
   return fmt::format("{} and {}{}", kProcessors, device.kind == Device::kCuda ? "sm_" : "gfx",
@@ -95,13 +94,17 @@ std::string instruction_class(const Plan& plan, Range share) {
 
 }  // namespace
 
-Proof prove(const std::filesystem::path& folder, const EngineOptions& options, const Plan& plan,
+Proof prove(const std::filesystem::path& folder, const EngineOptions& options, std::span<const Plan> replicas,
             const WeightSource& weights, int process, const std::function<void()>& on_read) {
   std::string configuration = read_file(folder / "config.json");
   for (const auto& [key, linked] : options.linked_models) configuration += read_file(linked / "config.json");
-  Proof proof{instruction_class(plan, ranks_by_process(options)[process]), digest_of({configuration}),
-              digest_of_plan(plan)};
-  for (const auto& [name, tensor] : tensors_by_name(plan)) {
+  const int first = ranks_by_process(options)[process].begin;
+  const size_t in_replica = replicas.front().ranks.size();
+  Proof proof{instruction_class(replicas[first / in_replica].ranks[first % in_replica].device),
+              digest_of({configuration})};
+  for (const Plan& plan : replicas)
+    proof.plan = digest_of({bytes_of(proof.plan), bytes_of(digest_of_plan(plan))});
+  for (const auto& [name, tensor] : tensors_by_name(replicas.front())) {
     proof.tensors.push_back(sample(weights, tensor));
     on_read();
   }

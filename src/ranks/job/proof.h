@@ -24,7 +24,7 @@ struct Proof {
 
 // It reads at most 16 KiB of each tensor, so it tells two fine-tunes apart but may miss one damaged byte.
 // `on_read` is called after each tensor.
-Proof prove(const std::filesystem::path& folder, const EngineOptions& options, const Plan& plan,
+Proof prove(const std::filesystem::path& folder, const EngineOptions& options, std::span<const Plan> replicas,
             const WeightSource& weights, int process, const std::function<void()>& on_read);
 
 // What is wrong with `other`, to follow the name of its host; empty if nothing is.

@@ -14,11 +14,8 @@ namespace tenon {
 using enum Line::Topic;
 
 template <typename Obey>
-void Share::start_worker(Line orders, Obey obey) {
-  workers_.emplace_back([this, orders, obey](const std::stop_token& stop) {
-    const std::string name = orders.topic == kSteps    ? fmt::format("stage {}", orders.stage)
-                             : orders.topic == kPieces ? "media"
-                                                       : "adapters";
+void Share::start_worker(std::string name, Line orders, Obey obey) {
+  workers_.emplace_back([this, name = std::move(name), orders, obey](const std::stop_token& stop) {
     ::pthread_setname_np(::pthread_self(), name.c_str());
     try {
       while (const std::optional<wire::Bytes> order = links_.take_order(orders, stop)) {
@@ -44,19 +41,16 @@ Share::Share(Job& job, const PartSite& site) : job_(job), links_(job.links()), m
     }
     for (auto& [stage, load] : loads) parts_.emplace(stage, load.get());
   }
-  report_ = job.report([this] {
-    std::vector<RankReport> ranks;
-    for (const RankProgress rank : progress()) ranks.push_back({rank.ops_done, rank.op});
-    return wire::pack(ranks);
-  });
   for (const auto& [stage, part] : parts_) {
     if (stage == plan.stages()) continue;
-    start_worker({0, kSteps, stage},
+    start_worker(fmt::format("stage {}", stage), map_.line(0, kSteps, stage),
                  [this, index = stage](const wire::Bytes& order) { run_step(index, order); });
   }
-  if (plan.media) start_worker({0, kPieces}, [this](const wire::Bytes& order) { encode(order); });
+  if (plan.media)
+    start_worker("media", map_.line(0, kPieces), [this](const wire::Bytes& order) { encode(order); });
   if (plan.bounds.adapter_slots > 0)
-    start_worker({0, kAdapters}, [this](const wire::Bytes& order) { store_adapter(order); });
+    start_worker("adapters", map_.line(0, kAdapters),
+                 [this](const wire::Bytes& order) { store_adapter(order); });
 }
 
 std::vector<RankProgress> Share::progress() const {
@@ -73,7 +67,7 @@ std::vector<KernelReport> Share::kernel_reports() const {
 }
 
 void Share::run_step(int stage, std::span<const std::byte> order) {
-  const Line results{0, kResults, stage};
+  const Line results = map_.line(0, kResults, stage);
   const std::span sampled = parts_.at(stage)->run(deserialize_step(order), [&](RowsView logits, Range rows) {
     links_.give(results, wire::pack(StepResult{rows}), Waiting::kForPeer);
     links_.give(results, std::as_bytes(std::span(logits.data, logits.stride * logits.rows)),
@@ -87,13 +81,13 @@ void Share::store_adapter(std::span<const std::byte> order) {
   const auto [slot, layers] = wire::unpack<AdapterOrder>(order);
   AdapterWeights weights;
   for (int layer = 0; layer < layers; ++layer) {
-    const wire::Bytes message = links_.take({0, kAdapters}, Waiting::kForPeer);
+    const wire::Bytes message = links_.take(map_.line(0, kAdapters), Waiting::kForPeer);
     std::span<const std::byte> rest = message;
     const auto name = wire::read<std::string>(rest);
     weights.layers[name] = wire::read<AdapterWeights::Factors>(rest);
   }
   for (const auto& [stage, part] : parts_) part->store_adapter(slot, weights);
-  links_.give({0, kAdapted}, {}, Waiting::kForPeer);
+  links_.give(map_.line(0, kAdapted), {}, Waiting::kForPeer);
 }
 
 // Whether this process owes another the output of a piece that it computes.
@@ -150,20 +144,20 @@ void Share::encode(std::span<const std::byte> order) {
   for (int index = 0; index < std::ssize(passes) && to_host; ++index) {
     for (int process = 0; process < map_.processes(); ++process) {
       if (!is_sent(numbers[index], process)) continue;
-      sends.emplace_back(process,
-                         links_.send({process, kFeatures}, std::as_bytes(std::span(outputs[index]))));
+      sends.emplace_back(
+          process, links_.send(map_.line(process, kFeatures), std::as_bytes(std::span(outputs[index]))));
     }
     store_features(passes[index].blocks, outputs[index], map_.encoding_stage());
   }
   for (int pass = 0; pass < std::ssize(pieces.blocks) && map_.reads_features(own); ++pass) {
     if (map_.computes(own, pass)) continue;
-    const Line line{map_.source_of(pass), kFeatures};
-    received_.resize(links_.await(line, Waiting::kForPeer) / sizeof(float));
-    links_.take(line, std::as_writable_bytes(std::span(received_)), Waiting::kForPeer);
+    const Line source = map_.line(map_.source_of(pass), kFeatures);
+    received_.resize(links_.await(source, Waiting::kForPeer) / sizeof(float));
+    links_.take(source, std::as_writable_bytes(std::span(received_)), Waiting::kForPeer);
     store_features(pieces.blocks[pass], received_);
   }
   for (auto& [process, request] : sends) links_.complete(request, process, Waiting::kForPeer);
-  links_.give({0, kEncoded}, {}, Waiting::kForPeer);
+  links_.give(map_.line(0, kEncoded), {}, Waiting::kForPeer);
 }
 
 }  // namespace tenon

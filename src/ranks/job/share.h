@@ -8,8 +8,8 @@
 
 namespace tenon {
 
-// The ranks that this process holds, carrying out the first process's orders; that one sends itself orders
-// too. Each stage has a thread, and so has the encoder, so all of them can be at work at once.
+// The ranks of one replica that this process holds, carrying out the first process's orders; that one sends
+// itself orders too. Each stage has a thread, and so has the encoder, so all of them can be at work at once.
 class Share {
  public:
   // Loads the weights.
@@ -21,7 +21,8 @@ class Share {
 
  private:
   template <typename Obey>
-  void start_worker(Line orders, Obey obey);
+  void start_worker(std::string name, Line orders, Obey obey);
+
   void run_step(int stage, std::span<const std::byte> order);
   void encode(std::span<const std::byte> order);
   void store_adapter(std::span<const std::byte> order);
@@ -34,7 +35,7 @@ class Share {
   const JobMap& map_;
   std::map<int, std::unique_ptr<Part>> parts_;  // by stage
   std::vector<float> received_;
-  Job::Lease report_;
+
   std::vector<std::jthread> workers_;
 };
 

@@ -43,23 +43,26 @@ std::vector<Proof> hear_all(Job& job) {
   Links& links = job.links();
   Job::Lease working = job.work();
   const Model model = open_model(folder, options);
-  const Plan plan = make_plan(model, options, this_host());
-  const JobMap map(plan, options);
-  const cpu::Kernels& kernels = choose_kernels(plan);
+  const std::vector<Plan> replicas = plan_replicas(model, options, this_host());
+  const cpu::Kernels& kernels = choose_kernels(replicas.front());
   std::vector<DeviceId> devices;
-  for (const Plan::Rank& rank : plan.ranks_in(map.share(job.process()))) devices.push_back(rank.device);
+  for (const Plan& plan : replicas) {
+    const Range held = plan.own(ranks_by_process(options)[job.process()]);
+    for (int rank = held.begin; rank < held.end; ++rank) devices.push_back(plan.ranks[rank].device);
+  }
   require_gpus(devices);
-  check_gpus(plan, options, kernels, map.share(job.process()));
-  std::unique_ptr<WeightSource> weights = open_weights(folder, options, model, plan);
-  const Word word{.proof = prove(folder, options, plan, *weights, job.process(), [&] { job.moved(); })};
+  check_gpus(replicas, options, kernels, job.process());
+  std::unique_ptr<WeightSource> weights = open_weights(folder, options, model, replicas.front());
+  const Word word{.proof = prove(folder, options, replicas, *weights, job.process(), [&] { job.moved(); })};
   working.reset();
   links.give({0, kTopic}, wire::pack(word), Waiting::kIdle);
   links.take({0, kTopic}, Waiting::kIdle);
 
-  const CountedWeights counted(*weights, plan, [&](uint64_t /*done*/, uint64_t /*total*/) { job.moved(); });
-  std::optional<Share> share;
+  const CountedWeights counted(*weights, replicas,
+                               [&](uint64_t /*done*/, uint64_t /*total*/) { job.moved(); });
+  std::optional<Shares> shares;
   try {
-    share.emplace(job, PartSite{map, options, counted, kernels, links});
+    shares.emplace(job, replicas, options, counted, kernels);
   } catch (const std::exception& error) {
     // The first process may be inside NCCL, waiting for this one, and deaf to a word.
     if (options.device != Device::kCpu) job.fail(error.what());
@@ -72,27 +75,28 @@ std::vector<Proof> hear_all(Job& job) {
 
 }  // namespace
 
-std::unique_ptr<Ranks> lead_ranks(Job& job, const std::filesystem::path& folder, const EngineOptions& options,
-                                  const Plan& plan, const WeightSource& weights, const cpu::Kernels& kernels,
-                                  const CountedWeights::Listener& on_loading) {
-  const Proof own = prove(folder, options, plan, weights, 0, [&] { job.moved(); });
+std::vector<std::unique_ptr<Ranks>> lead_ranks(Job& job, const std::filesystem::path& folder,
+                                               const EngineOptions& options, std::span<const Plan> replicas,
+                                               const WeightSource& weights, const cpu::Kernels& kernels,
+                                               const CountedWeights::Listener& on_loading) {
+  const Proof own = prove(folder, options, replicas, weights, 0, [&] { job.moved(); });
   const std::vector<Proof> proofs = hear_all(job);
   for (int process = 1; process < std::ssize(proofs); ++process) {
-    if (const std::string wrong = difference(own, proofs[process], plan); !wrong.empty()) {
+    if (const std::string wrong = difference(own, proofs[process], replicas.front()); !wrong.empty()) {
       throw ModelError("{} {}", job.name_of(process), wrong);
     }
   }
   for (int process = 1; process < std::ssize(proofs); ++process) {
     job.links().give({process, kTopic}, {}, Waiting::kForResult);
   }
-  const CountedWeights counted(
-      weights, plan,
-      [&](uint64_t done, uint64_t total) {
-        job.moved();
-        if (on_loading) on_loading(done, total);
-      },
-      ranks_by_process(options).front());
-  auto ranks = std::make_unique<JobRanks>(job, plan, options, counted, kernels);
+  const CountedWeights counted(weights, replicas, [&](uint64_t done, uint64_t total) {
+    job.moved();
+    if (on_loading) on_loading(done, total);
+  });
+  const auto shares = std::make_shared<const Shares>(job, replicas, options, counted, kernels);
+  std::vector<std::unique_ptr<Ranks>> ranks;
+  for (const Plan& plan : replicas)
+    ranks.push_back(std::make_unique<JobRanks>(job.links(), shares, plan.replica));
   hear_all(job);
   return ranks;
 }

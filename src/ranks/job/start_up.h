@@ -13,11 +13,12 @@
 // loads its share and says so. Whatever goes wrong on any host is thrown in the first process, by name.
 namespace tenon {
 
-// In the first process. `plan`, `options` and `kernels` must outlive the result. Throws UsageError or
-// ModelError.
-std::unique_ptr<Ranks> lead_ranks(Job& job, const std::filesystem::path& folder, const EngineOptions& options,
-                                  const Plan& plan, const WeightSource& weights, const cpu::Kernels& kernels,
-                                  const CountedWeights::Listener& on_loading);
+// In the first process, it returns each replica's ranks. `replicas`, `options` and `kernels` must outlive the
+// result. Throws UsageError or ModelError.
+std::vector<std::unique_ptr<Ranks>> lead_ranks(Job& job, const std::filesystem::path& folder,
+                                               const EngineOptions& options, std::span<const Plan> replicas,
+                                               const WeightSource& weights, const cpu::Kernels& kernels,
+                                               const CountedWeights::Listener& on_loading);
 
 // In each of the others, which then serves until the job ends it. `find_files` gives the model's folder on
 // this host, and may change options.linked_models to match.

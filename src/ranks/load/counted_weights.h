@@ -13,15 +13,15 @@ class CountedWeights final : public WeightSource {
  public:
   using Listener = std::function<void(uint64_t done_bytes, uint64_t total_bytes)>;
 
-  // `source` must outlive it. `ranks` are those that this process loads; by default, all.
-  CountedWeights(const WeightSource& source, const Plan& plan, Listener listener, Range ranks = {})
-      : source_(source), element_bytes_(size_of(plan.bounds.weight_type)), listener_(std::move(listener)) {
-    for (const Plan::Rank& rank : plan.ranks_in(ranks)) {
-      for (const Weight& weight : rank.program.weights) {
-        for (const WeightSlice& slice : weight.slices) {
-          if (!slice.tensor.name.empty())
-            total_ += element_bytes_ * slice.channels.size() * weight.inputs * weight.experts;
-        }
+  // `source` must outlive it. It counts the ranks that `process` loads, of every replica.
+  CountedWeights(const WeightSource& source, std::span<const Plan> replicas, Listener listener,
+                 int process = 0)
+      : source_(source),
+        element_bytes_(size_of(replicas.front().bounds.weight_type)),
+        listener_(std::move(listener)) {
+    for (const Plan& plan : replicas) {
+      for (int index = plan.in_report().begin; const Plan::Rank& rank : plan.ranks) {
+        if (plan.report.ranks[index++].process == process) add_to_total(rank.program);
       }
     }
   }
@@ -39,6 +39,15 @@ class CountedWeights final : public WeightSource {
   }
 
  private:
+  void add_to_total(const Program& program) {
+    for (const Weight& weight : program.weights) {
+      for (const WeightSlice& slice : weight.slices) {
+        if (!slice.tensor.name.empty())
+          total_ += element_bytes_ * slice.channels.size() * weight.inputs * weight.experts;
+      }
+    }
+  }
+
   void count(int64_t elements) const {
     if (listener_) listener_(done_ += element_bytes_ * elements, total_);
   }

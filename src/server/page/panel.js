@@ -43,6 +43,7 @@ export function showPlan(plan) {
     "Context": `${count(plan.max_model_len)} tokens`,
     "Cache holds": plan.kv_cache_tokens ? `${count(plan.kv_cache_tokens)} tokens` : "no cache is needed",
     "Ranks × stages": `${plan.tensor_parallel_size} × ${plan.pipeline_parallel_size}`,
+    ...(plan.data_parallel_size > 1 && { "Replicas": String(plan.data_parallel_size) }),
     "Host memory": size(plan.host_bytes),
   });
   byId("ranks").replaceChildren(...plan.ranks.flatMap(describeRank));
