@@ -24,16 +24,7 @@ FIGURES = [
 
 
 def by_tenon(program: Path, url: str, result: Path) -> list[float]:
-    load: Command = [
-        "--num-prompts",
-        REQUESTS,
-        "--input-len",
-        PROMPT,
-        "--output-len",
-        OUTPUT,
-        "--temperature",
-        0,
-    ]
+    load: Command = ["--num-prompts", REQUESTS, "--input-len", PROMPT, "--output-len", OUTPUT]
     saving: Command = ["--percentile-metrics", "ttft,tpot,e2el", "--save-result", "--result-filename", result]
     run([program, "bench", "serve", "--base-url", url, "--max-concurrency", STREAMS, *load, *saving])
     figures = json.loads(result.read_text())
@@ -57,15 +48,18 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.agreement", description=__doc__)
     arguments.add_common(parser)
     parser.add_argument("--repeats", type=arguments.positive, default=5)
-    # A client that had to share a core with the server would slow what it measures.
     parser.set_defaults(threads=max(arguments.physical_cores() - 1, 1))
     args = parser.parse_args()
     program, folder = args.build / "tenon", arguments.find_model(args.model, args.build)
     os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TRACK="1", no_proxy=LOOPBACK)
 
     rounds = []
+    # guidellm keeps more than a core busy, and would slow the server if they could share one.
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, cores[: args.threads])
     command: Command = [program, "serve", folder, "--threads", args.threads, "--no-enable-prefix-caching"]
     with serving(command) as server, tempfile.TemporaryDirectory() as results:
+        os.sched_setaffinity(0, cores[args.threads :] or cores)
         url = f"http://{LOOPBACK}:{server.port}"
         by_tenon(program, url, Path(results, "warm-up.json"))
         for repeat in range(args.repeats):
