@@ -1,10 +1,10 @@
-# The everyday commands. Each installs what it needs; docs/development.md describes them.
+# The everyday commands. Each installs what it needs; docs/dev/development.md describes them.
 
 # "a|b" is the first of the two that the distribution has.
 BUILD_PACKAGES := cmake ninja-build ccache mold ca-certificates python3-pip \
   $(patsubst %,'%',$(shell grep '^[a-z]' build-packages.txt))
 PYTHON_PACKAGES := python3-venv python3-dev
-TEST_PACKAGES := libgtest-dev libgmock-dev librapidcheck-dev $(PYTHON_PACKAGES) openssl espeak-ng \
+TEST_PACKAGES := libgtest-dev libgmock-dev librapidcheck-dev $(PYTHON_PACKAGES) curl openssl espeak-ng \
   libopenmpi-dev openmpi-bin iproute2
 llvm_tool = '$(1)-22|$(1)-24|$(1)-23|$(1)-21|$(1)-20|$(1)-19'
 LINT_PACKAGES := $(call llvm_tool,clang-format) $(call llvm_tool,clang-tidy) shellcheck

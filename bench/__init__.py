@@ -1,1 +1,1 @@
-"""Measures Tenon against llama.cpp. docs/performance.md gives the method."""
+"""Measures Tenon against llama.cpp. docs/dev/benchmarks.md gives the method."""

@@ -33,7 +33,11 @@ SOURCES = [
     "tests/kit/instructions/*",
     "tests/support/*.py",
 ]
-RENAMED = {"tests/kit/run.sh": "run", "tests/kit/recompile.sh": "recompile", "docs/gpu-kit.md": "README.md"}
+RENAMED = {
+    "tests/kit/run.sh": "run",
+    "tests/kit/recompile.sh": "recompile",
+    "docs/dev/gpu-kit.md": "README.md",
+}
 # pytest, less what transformers needs too.
 PACKAGES = ["pytest", "_pytest", "py", "pluggy", "iniconfig", "pygments"]
 # The driver and cuBLASLt are loaded into the same process, and were built for the machine's own copies.

@@ -1,1 +1,1 @@
-"""Measures Tenon on a GPU, beside cuBLASLt, vLLM and transformers. docs/gpu-kit.md gives the method."""
+"""Measures Tenon on a GPU, beside cuBLASLt, vLLM and transformers. docs/dev/gpu-kit.md gives the method."""

@@ -24,7 +24,7 @@ _MODULES = {
 
 
 def message(name: str) -> str:
-    return f"vLLM has {name}, and Tenon does not; docs/python.md says what it has"
+    return f"vLLM has {name}, and Tenon does not; docs/reference/python.md says what it has"
 
 
 class _Finder:

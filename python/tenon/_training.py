@@ -17,13 +17,20 @@ class TrainingMethods:
     session: Session
 
     def sleep(self, level: int = 1, mode: str = "abort", reset_connector: bool = True) -> None:
-        """Levels 1 and 2 return the model's memory, and level 0 only holds new requests back."""
+        """Holds new requests back. Levels 1 and 2 also free the memory, and need `enable_sleep_mode`.
+
+        With `mode="wait"`, open requests finish first. With "abort", they end with an error.
+        """
         if mode == "wait":
             self._check_can_wait()
         self.session.sleep(level, mode)
 
     def wake_up(self, tags: Sequence[str] | None = None) -> bool:
-        """Whether it is now wholly awake. The memory is taken again only then."""
+        """Ends sleep, and returns whether the engine is now wholly awake.
+
+        With `tags`, it wakes and takes its memory once it has had both "weights" and "kv_cache", or
+        "scheduling" after level 0.
+        """
         return self.session.wake_up([tags] if isinstance(tags, str) else list(tags or ()))
 
     def is_sleeping(self) -> bool:
@@ -35,6 +42,7 @@ class TrainingMethods:
         return True
 
     def reset_encoder_cache(self) -> None:
+        """The same as `reset_prefix_cache`."""
         self.session.reset_prefix_cache()
 
     reset_mm_cache = reset_encoder_cache
@@ -46,7 +54,12 @@ class TrainingMethods:
         args: Sequence[Any] = (),
         kwargs: Mapping[str, Any] | None = None,
     ) -> list[None]:
-        """Only for "reload_weights". Tenon's ranks run no Python."""
+        """Replaces the weights. `method` must be "reload_weights", since Tenon's ranks run no Python.
+
+        `kwargs` may hold `weights_path`, a folder of safetensors, or `weights_iterator`, the whole model's
+        named torch tensors, which pass through a nameless file in TMPDIR. With neither, the model's own
+        folder is read. The caches start empty, and adapters stay.
+        """
         if method != "reload_weights":
             raise UsageError(f"collective_rpc has only 'reload_weights', and not {method!r}")
         if timeout is not None:

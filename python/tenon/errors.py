@@ -4,7 +4,7 @@ from __future__ import annotations
 
 
 class TenonError(Exception):
-    """The base of them all."""
+    """The base of all of Tenon's errors."""
 
 
 class UsageError(TenonError, ValueError):

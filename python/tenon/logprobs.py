@@ -8,6 +8,8 @@ from typing import Optional
 
 @dataclass
 class Logprob:
+    """A token's entry in `logprobs`, where each position is a dict from token ids to these."""
+
     logprob: float
     rank: int | None = None  # 1 for the likeliest
     decoded_token: str | None = None

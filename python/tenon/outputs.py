@@ -27,6 +27,8 @@ class CompletionOutput:
 
 @dataclass
 class RequestOutput:
+    """The result of one prompt, with a CompletionOutput for each of its `n` choices."""
+
     request_id: str
     prompt: str | None
     prompt_token_ids: list[int]

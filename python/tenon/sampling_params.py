@@ -16,7 +16,7 @@ _MOST_LENGTH_PENALTY = 32  # so that no length overflows
 
 
 class RequestOutputKind(enum.Enum):
-    """What each output of the asynchronous engine holds."""
+    """Whether an engine's outputs hold all of the text so far, only what is new, or only the final result."""
 
     CUMULATIVE = 0
     DELTA = 1
@@ -25,7 +25,7 @@ class RequestOutputKind(enum.Enum):
 
 @dataclass
 class StructuredOutputsParams:
-    """Set one of the first five."""
+    """The format of an output. Set one of `json`, `regex`, `choice`, `grammar` and `json_object`."""
 
     json: Any = None  # a schema: a dict, its text, or a pydantic model
     regex: str | None = None
@@ -48,9 +48,10 @@ class GuidedDecodingParams(StructuredOutputsParams):
 
 @dataclass
 class SamplingParams:
-    """A wrong value raises RequestError here, or at submission if it depends on the model.
+    """How to choose tokens. The fields mean what they do over HTTP.
 
-    None for one of the seven values from `presence_penalty` to `min_p` takes the model's own.
+    None for one of the seven values from `presence_penalty` to `min_p` takes the model's own. A wrong
+    value raises RequestError here, or at submission if it depends on the model.
     """
 
     n: int = 1

@@ -11,7 +11,12 @@ __all__ = ["Logprob", "MultiModalData", "PromptLogprobs", "SampleLogprobs"]
 
 @dataclass
 class MultiModalData:
-    """Images for LLaVA, already resized and normalised, as a tensor of [images, 3, height, width]."""
+    """Images for LLaVA, already resized and normalised, as a tensor of [images, 3, height, width].
+
+    This is vLLM's form of 2024, with a prompt that already holds every image token. `image_input_type`,
+    `image_token_id`, `image_input_shape` and `image_feature_size` are not needed, and are checked if
+    given.
+    """
 
     class Type(enum.Enum):
         IMAGE = enum.auto()

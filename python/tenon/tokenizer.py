@@ -25,7 +25,10 @@ def _list_of(ids: Any) -> list[int]:
 
 
 class Tokenizer:
-    """It keeps no engine alive. `name_or_path` is a folder that transformers can load, for all the rest."""
+    """What `get_tokenizer` returns, with the commonest methods of a tokenizer in transformers.
+
+    For the rest, load its `name_or_path` with transformers. It keeps no engine alive.
+    """
 
     def __init__(self, session: Session) -> None:
         self._text = text_model_of(session)

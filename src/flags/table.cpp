@@ -168,8 +168,7 @@ Flags memory_flags() {
       {"block-size", kOne, "TOKENS", "16", "The tokens in a block of the KV cache",
        [](S s, V v) { s.serve.engine.block_size = v.integer(); }},
       {"kv-cache-dtype", kOne, "TYPE", "auto",
-       "`auto` (as `--dtype`) or, on CPU, any of `bfloat16`, `float16`, `float32`, `fp8` (`fp8_e4m3`) and "
-       "`int8`",
+       "`auto` (as `--dtype`), `int8` or `fp8` (`fp8_e4m3`); on CPU also `bfloat16`, `float16` or `float32`",
        [](S s, V v) { s.serve.engine.kv_cache_dtype = cache_dtype(v); }},
       {"enable-prefix-caching", kSwitch, "", "true", "Compute a prefix that prompts share only once",
        [](S s, V v) { s.serve.engine.enable_prefix_caching = v.boolean(); }},

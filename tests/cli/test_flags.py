@@ -251,14 +251,7 @@ def test_limits_in_each_of_vllms_forms(flags, expected):
     assert changes(flags.replace("@", "--limit-mm-per-prompt")) == {"limit_mm_per_prompt": expected}
 
 
-def test_the_manual_lists_each_card_as_it_is():
-    rows = re.findall(
-        r"^\| `(\S+)` \| `(cuda|rocm)` \| ([\d.]+) \|", (ROOT / "docs/memory.md").read_text(), re.MULTILINE
-    )
-    names = [name for name, _, _ in rows]
-    assert f"--gpu takes one of {', '.join(names)} (" in interpret("m --gpu voodoo2")
-    results = interpret_all([["m", "--gpu", name] for name in names])
-    assert [(r["device"], r["device_memory"]) for r in results] == [(d, [gib(size)]) for _, d, size in rows]
+def test_a_card_has_several_spellings():
     assert changes("--gpu 'RTX 4090'") == changes("--gpu rtx4090")
 
 

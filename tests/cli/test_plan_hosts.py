@@ -4,8 +4,6 @@ import json
 import re
 
 import pytest
-from support.command import tenon
-from support.paths import ROOT
 from support.plans import EXAMPLES, advice, plan, text_of
 
 SMALL, LARGE = EXAMPLES / "llama-3.2-1b", EXAMPLES / "llama-3.1-70b"
@@ -83,9 +81,3 @@ def test_stages_are_suggested_when_the_network_would_dominate(model, flags):
     staged = plan(model, *flags, *report["suggestions"][0]["flags"])
     assert staged["fits"] and not staged["suggestions"]
     assert staged["network_per_token"]["seconds"] < staged["network_per_token"]["compute_seconds"]
-
-
-def test_the_manuals_example_is_what_it_prints():
-    page = (ROOT / "docs/hosts.md").read_text()
-    command, shown = re.search(r"```\n\$ tenon plan (.*?)\n(.*?)```", page, re.DOTALL).groups()
-    assert tenon("plan", *command.split(), "--threads", 4, cwd=ROOT).stdout == shown

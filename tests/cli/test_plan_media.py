@@ -245,7 +245,7 @@ def test_smaller_images_take_less_memory_and_are_advised():
 
 def test_the_manuals_figures_are_the_plans():
     pattern = r"^\| `(\S+)` \| (\d) x `(\S+)` \| (\S+) \| (\S+) \| (\S+) \| (\S+) \|"
-    rows = re.findall(pattern, (ROOT / "docs/memory.md").read_text().replace(",", ""), re.MULTILINE)
+    rows = re.findall(pattern, (ROOT / "docs/dev/memory.md").read_text().replace(",", ""), re.MULTILINE)
     assert rows
     for model, ranks, card, length, *figures in rows:
         report = plan(EXAMPLES / model, "-tp", ranks, "--gpu", card, "--max-model-len", length)

@@ -1,1 +1,1 @@
-"""The GPU kit's command. docs/gpu-kit.md describes it."""
+"""The GPU kit's command. docs/dev/gpu-kit.md describes it."""

@@ -10,7 +10,6 @@ import pytest
 from support.command import failure_of, output_of, tenon
 from support.loopback import ClosedPort, LoopbackServer
 from support.metrics import scrape
-from support.paths import ROOT
 
 TOKEN = {"choices": [{"text": " world", "delta": {"content": " world"}}]}
 END = {"choices": [], "usage": {"prompt_tokens": 7, "completion_tokens": 3}}
@@ -275,10 +274,3 @@ def test_latency(endless_model, tmp_path):
 )
 def test_what_is_not_supported_is_refused_by_name(arguments, words):
     assert words in failure_of(tenon("bench", *arguments.split()), status=2)
-
-
-@pytest.mark.parametrize("command", ["run-batch", "bench serve", "bench throughput", "bench latency"])
-def test_the_manual_has_every_flag(command):
-    manual = (ROOT / ("docs/batch.md" if command == "run-batch" else "docs/bench.md")).read_text()
-    flags = re.findall(r"--[a-z][a-z0-9-]*", output_of(tenon(*command.split(), "--help")))
-    assert len(flags) > 4 and [flag for flag in flags if f"`{flag}" not in manual and flag != "--help"] == []

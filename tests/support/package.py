@@ -67,7 +67,7 @@ def serving(command, env, cwd):
     timer.start()
     try:
         log = ""
-        while not (found := re.search(r"Serving .* at (http://\S+:\d+)", log)):
+        while not (found := re.search(r"Serving .* at (https?://\S+:\d+)", log)):
             line = process.stderr.readline()
             assert line, f"the server did not start:\n{log}"
             log += line

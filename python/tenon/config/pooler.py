@@ -7,7 +7,12 @@ from dataclasses import dataclass
 
 @dataclass
 class PoolerConfig:
-    """None leaves a value to the model's files. The engine checks the others as it loads."""
+    """The keys of `--pooler-config`. None leaves a value to the model's files.
+
+    `pooling_type` is CLS, LAST, MEAN or MAX, or ALL for a row for each token. `task` and `dimensions` are
+    the defaults of those request fields. `use_activation` normalizes embeddings, and puts scores through
+    their sigmoid or softmax. Before that, each logit becomes (logit - logit_mean) / logit_sigma.
+    """
 
     task: str | None = None
     pooling_type: str | None = None

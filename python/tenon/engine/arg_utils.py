@@ -29,7 +29,7 @@ else:
 
 
 class EngineArgs(_Fields):
-    """It has an attribute for each engine flag, which is None where the default applies."""
+    """An attribute for each engine flag, which is None where the default applies."""
 
     def __init__(self, model: str | os.PathLike[str] | None = None, **flags: Any) -> None:
         self.model = model

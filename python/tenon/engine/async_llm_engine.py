@@ -60,7 +60,10 @@ class _Mailbox:
 
 
 class AsyncLLMEngine:
-    """It needs no background task, so it can be made before an event loop runs and used from several."""
+    """The engine for asyncio. `tenon.v1.engine.async_llm.AsyncLLM` is the same class.
+
+    It needs no background task, so it can be made before an event loop runs and used from several.
+    """
 
     def __init__(self, engine_args: EngineArgs) -> None:
         flags = dict(vars(engine_args))

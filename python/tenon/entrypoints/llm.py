@@ -32,7 +32,12 @@ Conversation = Sequence[Mapping[str, Any]]
 class LLM(PoolingMethods, TrainingMethods):
     """A model in this process. Any number of threads may call it at once.
 
-    `model` is a folder or a Hugging Face name. `flags` are those of `tenon serve`, with underscores.
+    `model` is a folder or a Hugging Face name. `flags` are those of `tenon serve`, with underscores,
+    except those of the HTTP server. A value may be a string as on the command line, a number, a boolean, a
+    dict, a list, a path or a torch dtype, and None leaves the default.
+
+    `use_tqdm_on_load=False` hides the bar while weights load, and `log_level="warning"` the start-up
+    lines.
     """
 
     def __init__(
@@ -148,7 +153,10 @@ class LLM(PoolingMethods, TrainingMethods):
         use_tqdm: bool = False,
         concurrency_limit: int | None = None,
     ) -> list[BeamSearchOutput]:
-        """The likeliest continuations of each prompt. The engine limits concurrency itself."""
+        """The likeliest continuations of each prompt.
+
+        A width above 10 needs `max_logprobs` of twice the width. The engine limits concurrency itself.
+        """
         facts, batch = self.session.facts(), prompts_in(prompts)
         if facts["reports_logits"]:
             raise RequestError(
@@ -175,6 +183,7 @@ class LLM(PoolingMethods, TrainingMethods):
         ]
 
     def get_metrics(self) -> list[Metric]:
+        """The metrics whose names begin with `vllm:`, as the objects of `tenon.v1.metrics.reader`."""
         return self.llm_engine.get_metrics()
 
     def _check_can_wait(self) -> None:
@@ -216,7 +225,7 @@ class LLM(PoolingMethods, TrainingMethods):
         return self.llm_engine.default_sampling_params()
 
     def shutdown(self) -> None:
-        """Returns the memory now. Calls in progress raise EngineError."""
+        """Frees the memory now, as leaving a `with` block does. Calls in progress raise EngineError."""
         self.llm_engine.shutdown()
 
     def __enter__(self) -> LLM:

@@ -41,10 +41,7 @@ _Output = TypeVar("_Output", bound=PoolingRequestOutput[Any])
 
 
 class PoolingMethods:
-    """Outputs are in the order of the prompts. `pooling_params` and `lora_request` are for all, or one each.
-
-    `options` are `tokenization_kwargs`, `truncate_prompt_tokens`, `cache_salt` and `mm_processor_kwargs`.
-    """
+    """Outputs are in the order of the prompts."""
 
     llm_engine: Engine
     _request_ids: Iterator[int]
@@ -58,7 +55,13 @@ class PoolingMethods:
         lora_request: Adapters = None,
         **options: Any,
     ) -> list[EmbeddingRequestOutput]:
-        """A vector for each prompt, in `outputs.embedding`."""
+        """A vector for each prompt, in `outputs.embedding`.
+
+        In all the pooling methods, `pooling_params` and `lora_request` are for all prompts or one for
+        each, and `options` are `tokenization_kwargs`, `truncate_prompt_tokens`, `cache_salt` and
+        `mm_processor_kwargs`. The first may also hold `truncation_side`, `add_special_tokens`, and
+        transformers' `truncation` and `max_length`.
+        """
         return self._pool(prompts, "embed", pooling_params, lora_request, options, _embedding, use_tqdm)
 
     def classify(

@@ -10,9 +10,10 @@ from tenon.errors import RequestError
 
 @dataclass(unsafe_hash=True)
 class LoRARequest:
-    """An adapter is read when its id is first used, and again if its path changes or `load_inplace` is set.
+    """Names an adapter. `lora_path` is a folder or a Hugging Face name.
 
-    `lora_path` is a folder or a Hugging Face name.
+    The adapter is read when its id is first used, and again if its path changes or `load_inplace` is set.
+    An engine remembers the 256 adapters that were last used, and those that are pinned.
     """
 
     lora_name: str
