@@ -98,8 +98,8 @@ constexpr auto kRefused = std::to_array<Family>({
     {"Tenon has tensor and pipeline parallelism, and whole replicas behind one port",
      "enable-elastic-ep data-parallel-hybrid-lb "
      "data-parallel-external-lb data-parallel-multi-port-external-lb enable-fault-tolerance",
-     " data-parallel-rank=0 data-parallel-start-rank=0 "
-     "data-parallel-address data-parallel-rpc-port  data-parallel-supervisor-port "
+     "data-parallel-rank=0 data-parallel-start-rank=0 "
+     "data-parallel-address data-parallel-rpc-port data-parallel-supervisor-port "
      "decode-context-parallel-size=1 prefill-context-parallel-size=1 elastic-ep-max-dp-size "
      "fault-tolerance-config"},
     {"Tenon leaves starting other hosts to mpirun, srun or Ray, and `tenon plan` takes --hosts", "headless",
