@@ -33,7 +33,7 @@ KEEP_BYTECODE := PYTHONDONTWRITEBYTECODE= PYTHONPYCACHEPREFIX=$(CURDIR)/build/by
 .NOTPARALLEL:
 .PHONY: build rocm gpu-kit wheel release test-release serve test test-all test-slow test-asan test-tsan test-neon fuzz lint format bench \
   bench-perplexity bench-ranks bench-adapters bench-attention bench-encoders bench-neighbours bench-scheduler bench-tokenizer \
-  bench-agreement bench-replicas \
+  bench-agreement bench-replicas bench-wide \
   clean setup lint-tools configure build-all
 
 build:
@@ -110,6 +110,10 @@ format: setup lint-tools
 bench: configure
 	cmake --build --preset release --target tenon _core tenon_bench tenon_limits
 	$(PYTHON) -m bench $(ARGS)
+
+bench-wide: configure
+	cmake --build --preset release --target tenon _core
+	$(PYTHON) -m bench.wide $(ARGS)
 
 bench-perplexity: configure
 	cmake --build --preset release --target tenon

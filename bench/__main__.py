@@ -2,8 +2,6 @@
 
 import argparse
 import functools
-import platform
-import re
 import shlex
 import sys
 from pathlib import Path
@@ -18,19 +16,6 @@ from bench.workloads import PEER_TYPES, PLAIN, TARGETS, WORKLOADS, Cost, Kind, M
 
 ROW_NAMES = [*TARGETS, "launch", "stall", "speculation", "embeddings"]
 ARRIVING_PROMPT = 2000
-
-
-def processor_name() -> str:
-    description = Path("/proc/cpuinfo").read_text()
-
-    def field(name: str) -> str:
-        match = re.search(rf"^{name}\s*: (.*)$", description, re.MULTILINE)
-        return match[1] if match else "unknown"
-
-    # Virtual machines often give several generations one name.
-    if platform.machine() == "x86_64":
-        return f"{field('model name')} (family {field('cpu family')}, model {field('model')})"
-    return f"{platform.machine()} (implementer {field('CPU implementer')}, part {field('CPU part')})"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -70,7 +55,7 @@ class Benchmark:
         # The rows that have no peer run for the first type alone.
         self._alone = self._tenon(self._model, args.types[0])
         limits = self._alone.machine_limits()
-        self.report = Report(processor_name(), args.threads, args.model, args.quick, limits)
+        self.report = Report(arguments.processor_name(), args.threads, args.model, args.quick, limits)
         self._contests: list[tuple[Row, Tenon, Peer]] = []
         for subject in Subject:
             self._plan_rows(subject)
@@ -114,7 +99,7 @@ class Benchmark:
             peer_bytes, weights = peer.size(PEER_TYPES[weight_type][0])
             size = Size(model.name, weight_type, tenon.weight_bytes() / weights, peer_bytes / weights)
             report.sizes.append(size)
-            conditions = f"{processor_name()}; {args.threads} threads; {model.shape}"
+            conditions = f"{arguments.processor_name()}; {args.threads} threads; {model.shape}"
             record = peer_build.CACHE / "tuning.json"
             tuner = tuning.Tuner(peer.tokens_per_second, record, conditions, args.retune, args.borrow_tuning)
             for work in works:

@@ -2,6 +2,8 @@
 
 import argparse
 import os
+import platform
+import re
 from pathlib import Path
 
 from bench.programs import progress, run
@@ -23,6 +25,19 @@ def physical_cores() -> int:
         for cpu in os.sched_getaffinity(0)
     ]
     return len({siblings.read_text() if siblings.exists() else siblings for siblings in lists})
+
+
+def processor_name() -> str:
+    description = Path("/proc/cpuinfo").read_text()
+
+    def field(name: str) -> str:
+        match = re.search(rf"^{name}\s*: (.*)$", description, re.MULTILINE)
+        return match[1] if match else "unknown"
+
+    # Virtual machines often give several generations one name.
+    if platform.machine() == "x86_64":
+        return f"{field('model name')} (family {field('cpu family')}, model {field('model')})"
+    return f"{platform.machine()} (implementer {field('CPU implementer')}, part {field('CPU part')})"
 
 
 def add_common(

@@ -33,6 +33,19 @@ def making(target: Path) -> Iterator[Path]:
         partial.replace(target)
 
 
+def install(requirements: Path) -> Path:
+    """A folder with just the packages that the file pins, to go before those of this environment."""
+    name = requirements.stem.removeprefix("requirements-")
+    target = ROOT / f"{name}-{digest(requirements.read_text(), sys.version)}"
+    if not target.exists():
+        progress(f"Installing {requirements.name} in {target}")
+        with making(target) as partial:
+            run(
+                [sys.executable, "-m", "pip", "install", "--no-deps", "--target", partial, "-r", requirements]
+            )
+    return target
+
+
 def unpack_source(package: str, version: str, sha256: str, member: str, target: Path) -> None:
     """Makes `target` from one file or folder of a Python source distribution, which pip checks by hash."""
     progress(f"Fetching {package} {version} into {target.parent}")

@@ -1,9 +1,11 @@
-"""Shapes of about 1B with random weights. Tenon makes its own at load; llama.cpp needs them in a file."""
+"""Shapes with random weights. Tenon makes its own at load; llama.cpp needs them in a file."""
 
+import functools
 import json
 import math
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import gguf
 import numpy as np
@@ -11,9 +13,9 @@ import numpy as np
 from bench import cache
 from bench.workloads import Model, Recurrence, Shape, Subject
 
-_EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
-FOLDERS = {Subject.LARGE: _EXAMPLES / "llama-3.2-1b", Subject.RECURRENT: _EXAMPLES / "qwen3.5-0.8b"}
-_TINY = {
+EXAMPLES = Path(__file__).resolve().parents[1] / "examples"
+FOLDERS = {Subject.LARGE: EXAMPLES / "llama-3.2-1b", Subject.RECURRENT: EXAMPLES / "qwen3.5-0.8b"}
+TINY = {
     "vocab_size": 1024,
     "eos_token_id": 1023,
     "hidden_size": 256,
@@ -33,7 +35,7 @@ def find(subject: Subject, tiny: bool) -> Model:
         return Model(f"the {subject}", example, random=True)
     folder = cache.ROOT / f"tiny-{example.name}"
     with cache.making(folder / "config.json") as partial:
-        partial.write_text(json.dumps(json.loads((example / "config.json").read_text()) | _TINY))
+        partial.write_text(json.dumps(json.loads((example / "config.json").read_text()) | TINY))
     return Model("a tiny shape", folder, random=True)
 
 
@@ -99,14 +101,59 @@ def _describe_recurrence(writer: gguf.GGUFWriter, rule: Recurrence) -> None:
     writer.add_ssm_group_count(rule.key_heads)
 
 
-def write_gguf(shape: Shape, weight_type: str, file: Path) -> None:
-    """In f16 or bf16, one tensor at a time, and with no tokenizer."""
-    matrix_type = gguf.GGMLQuantizationType[weight_type.upper()]
+def _describe_tokenizer(writer: gguf.GGUFWriter, tokenizer: Path) -> None:
+    """One like Qwen's, whose last token ends a reply."""
+    file = json.loads(tokenizer.read_text())
+    ordinary = sorted(file["model"]["vocab"], key=file["model"]["vocab"].get)
+    added = [token["content"] for token in file["added_tokens"] if token["id"] >= len(ordinary)]
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("qwen2")
+    writer.add_token_list(ordinary + added)
+    writer.add_token_types([gguf.TokenType.NORMAL] * len(ordinary) + [gguf.TokenType.CONTROL] * len(added))
+    writer.add_token_merges([" ".join(pair) for pair in file["model"]["merges"]])
+    writer.add_eos_token_id(len(ordinary) + len(added) - 1)
+
+
+def _type_of(name: str, size: Size, weight_type: str) -> gguf.GGMLQuantizationType:
+    """As llama-quantize chooses."""
+    types = gguf.GGMLQuantizationType
+    if _is_float32(name, size):
+        return types.F32
+    if weight_type == "Q4_0" and name == "token_embd.weight":
+        return types.Q6_K if size[1] % gguf.QK_K == 0 else types.Q8_0
+    return types[weight_type.upper()]
+
+
+@functools.cache
+def _random_blocks(kind: gguf.GGMLQuantizationType, inputs: int) -> Any:
+    """A prime number of them, so that the rows of a matrix that repeats them differ."""
+    count, (values, size) = 200_003, gguf.GGML_QUANT_SIZES[kind]
+    rng = np.random.default_rng(inputs)
+    # At this scale, activations neither overflow nor fall to subnormals, which are slow.
+    scale = inputs**-0.5
+    if kind != gguf.GGMLQuantizationType.Q6_K:
+        return gguf.quantize(rng.standard_normal((count, values), np.float32) * scale, kind).view(np.uint8)
+    # The gguf package cannot make these. They end with a factor for random integers, whose deviation is 1370.
+    blocks = rng.integers(0, 256, (count, size), np.uint8)
+    blocks[:, -2:] = np.array([scale / 1370], np.float16).view(np.uint8)
+    return blocks
+
+
+def random_bytes(size: Size, kind: gguf.GGMLQuantizationType) -> Any:
+    """Of a matrix."""
+    return np.resize(_random_blocks(kind, size[1]), gguf.quant_shape_to_byte_shape(size, kind))
+
+
+def write_gguf(shape: Shape, weight_type: str, file: Path, tokenizer: Path | None = None) -> None:
+    """One tensor at a time. Only a server needs a tokenizer."""
     writer = gguf.GGUFWriter(file, "qwen35" if shape.recurrence else "llama")
-    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{matrix_type.name}"])
-    writer.add_tokenizer_model("none")
+    writer.add_file_type(gguf.LlamaFileType[f"MOSTLY_{weight_type.upper()}"])
+    if tokenizer:
+        _describe_tokenizer(writer, tokenizer)
+    else:
+        writer.add_tokenizer_model("none")
     writer.add_vocab_size(shape.vocabulary)
-    writer.add_context_length(8192)
+    writer.add_context_length(131072)
     writer.add_block_count(shape.layers)
     writer.add_embedding_length(shape.width)
     writer.add_feed_forward_length(shape.mlp_width)
@@ -119,23 +166,16 @@ def write_gguf(shape: Shape, weight_type: str, file: Path) -> None:
         _describe_recurrence(writer, shape.recurrence)
     writer.add_layer_norm_rms_eps(1e-5)
     for name, size in tensor_sizes(shape):
-        if _is_float32(name, size):
-            writer.add_tensor_info(name, size, np.dtype(np.float32), 4 * math.prod(size))
-        else:
-            writer.add_tensor_info(name, size, np.dtype(np.float16), 2 * math.prod(size), matrix_type)
+        kind = _type_of(name, size, weight_type)
+        stored = gguf.quant_shape_to_byte_shape(size, kind)
+        writer.add_tensor_info(name, stored, np.dtype(np.uint8), math.prod(stored), kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_ti_data_to_file()
-    rng = np.random.default_rng(0)
     for name, size in tensor_sizes(shape):
         if len(size) == 1:
             # A state decays only if its rate is negative.
             writer.write_tensor_data(np.full(size, -1 if name.endswith("ssm_a") else 1, np.float32))
         else:
-            # At this scale, activations neither overflow nor fall to subnormals, which are slow.
-            weights = rng.standard_normal(size, np.float32)
-            weights *= size[1] ** -0.5
-            writer.write_tensor_data(
-                weights if _is_float32(name, size) else gguf.quantize(weights, matrix_type)
-            )
+            writer.write_tensor_data(random_bytes(size, _type_of(name, size, weight_type)))
     writer.close()

@@ -3,9 +3,10 @@
 import dataclasses
 import platform
 import re
+from contextlib import AbstractContextManager
 
 from bench import http_load, peer_build
-from bench.programs import BenchError, Command, run_for_figure, run_for_figures, serving
+from bench.programs import BenchError, Command, Server, run_for_figure, run_for_figures, serving
 from bench.workloads import Kind, Model, Workload
 
 REQUIRED_FEATURES = {"x86_64": {"AVX2", "FMA", "F16C"}, "aarch64": {"NEON", "ARM_FMA"}}
@@ -54,7 +55,7 @@ class Peer:
 
     def features(self) -> list[str]:
         # Only the server prints its features, and only at this verbosity. All three link the same kernels.
-        with serving([*self._server(Settings(), streams=1, length=256), "--verbosity", 4]) as server:
+        with self.serving(Settings(), 1, 256, "--verbosity", "4") as server:
             log = server.log.read_text(errors="replace")
         return vector_features(log, platform.machine())
 
@@ -66,7 +67,7 @@ class Peer:
 
     def tokens_per_second(self, work: Workload, settings: Settings) -> float:
         if work.kind == Kind.HTTP:
-            with serving(self._server(settings, settings.slots or work.streams, work.length)) as server:
+            with self.serving(settings, settings.slots or work.streams, work.length) as server:
                 return http_load.tokens_per_second(server, work, self._model.shape.vocabulary)
         if work.streams > 1:
             command: Command = [
@@ -116,8 +117,10 @@ class Peer:
             "--repack" if settings.repack else "--no-repack",
         ]
 
-    def _server(self, settings: Settings, streams: int, length: int) -> Command:
-        return [
+    def serving(
+        self, settings: Settings, streams: int, length: int, *flags: str
+    ) -> AbstractContextManager[Server]:
+        command: Command = [
             *self._command("llama-server", settings),
             *self._common_flags(settings, streams, length),
             *("--parallel", streams, "--no-ui", "--fit", "off"),
@@ -125,3 +128,4 @@ class Peer:
             # Spare it the samplers that a greedy request does not use.
             *("--samplers", "top_k", "--top-k", 1),
         ]
+        return serving([*command, *flags])

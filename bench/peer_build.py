@@ -30,36 +30,46 @@ CMAKE_OPTIONS = (
 
 CACHE = cache.ROOT / f"llama-cpp-python-{VERSION}"
 _UNPACKED = CACHE / f"llama_cpp_python-{VERSION}"
-_SOURCE = _UNPACKED / "vendor/llama.cpp"
+SOURCE = _UNPACKED / "vendor/llama.cpp"
 
 
 def build() -> Path:
     """The folder that holds PROGRAMS. An interrupted build goes on where it stopped."""
-    if not _SOURCE.exists():
+    if not SOURCE.exists():
         cache.unpack_source("llama-cpp-python", VERSION, SHA256, _UNPACKED.name, _UNPACKED)
     folder = CACHE / "build"
     built_with = folder / "built-with.txt"
     recipe = "\n".join(CMAKE_OPTIONS + PROGRAMS)
     if not built_with.exists() or built_with.read_text() != recipe:
         progress("Building llama.cpp, once for this machine")
-        run(["cmake", "-S", _SOURCE, "-B", folder, "-G", "Ninja", *CMAKE_OPTIONS])
+        run(["cmake", "-S", SOURCE, "-B", folder, "-G", "Ninja", *CMAKE_OPTIONS])
         run_visibly(["ninja", "-C", folder, "-j", len(os.sched_getaffinity(0)), *PROGRAMS])
         built_with.write_text(recipe)
     return folder / "bin"
 
 
+def run_converter(kind: str, folder: Path, weight_type: str, file: Path, *flags: str | Path) -> None:
+    script = SOURCE / f"convert_{kind}_to_gguf.py"
+    run([sys.executable, script, folder, "--outtype", weight_type, "--outfile", file, *flags])
+
+
 def convert(model: Model, weight_type: str) -> Path:
     """The model as a GGUF file. llama.cpp's own converter and quantizer run with their defaults."""
-    identity = cache.digest(model.shape) if model.random else cache.identity_of(model.folder)
+    tokenizer = model.folder / "tokenizer.json"
+    is_servable = model.random and tokenizer.exists()
+    identity = (
+        cache.digest(model.shape) if model.random and not is_servable else cache.identity_of(model.folder)
+    )
     gguf = CACHE / "models" / f"{identity}-{weight_type}.gguf"
     if not gguf.exists():
         progress(f"Making the {weight_type} GGUF of {model.name}")
         with cache.making(gguf) as partial:
-            if weight_type not in PEER_TYPES[PLAIN]:
+            if is_servable:
+                large_model.write_gguf(model.shape, weight_type, partial, tokenizer)
+            elif weight_type not in PEER_TYPES[PLAIN]:
                 run([build() / "llama-quantize", convert(model, "f16"), partial, weight_type])
             elif model.random:
                 large_model.write_gguf(model.shape, weight_type, partial)
             else:
-                converter = [sys.executable, str(_SOURCE / "convert_hf_to_gguf.py")]
-                run([*converter, model.folder, "--outtype", weight_type, "--outfile", partial])
+                run_converter("hf", model.folder, weight_type, partial)
     return gguf

@@ -3,6 +3,7 @@
 The copy is the Canterbury Corpus's alice29.txt, as the test data of Brotli's source distribution has it.
 """
 
+import random
 import re
 
 from bench import cache
@@ -21,3 +22,11 @@ def read() -> str:
     book = file.read_text(encoding="ascii")
     paragraphs = re.split(r"\n\s*\n", book[book.index("Alice was beginning") :])
     return "\n\n".join(" ".join(paragraph.split()) for paragraph in paragraphs)
+
+
+def passages(count: int, fewest_words: int, most_words: int, seed: int) -> list[str]:
+    """Every doubling of the length is as likely as any other."""
+    words, dice = read().split(), random.Random(seed)
+    lengths = [round(fewest_words * (most_words / fewest_words) ** dice.random()) for _ in range(count)]
+    starts = [dice.randrange(len(words) - length) for length in lengths]
+    return [" ".join(words[start : start + length]) for start, length in zip(starts, lengths, strict=True)]

@@ -4,7 +4,7 @@ import argparse
 import contextlib
 from pathlib import Path
 
-from bench import arguments
+from bench import arguments, text
 from bench.embeddings import contest
 from bench.embeddings.engines import ENGINES, Setup
 from bench.programs import BenchError, progress
@@ -40,8 +40,8 @@ def find_onnx(args: argparse.Namespace) -> str:
 def compare(args: argparse.Namespace) -> list[contest.Contest]:
     folder = arguments.find_model(args.model, args.build)
     base = Setup(str(folder), find_onnx(args), str(args.build.resolve()), "", args.threads)
-    texts = contest.passages(8 if args.quick else args.texts, args.words[0], args.words[1], seed=2)
-    queries = [[query] for query in contest.passages(3 if args.quick else QUERIES, 5, 12, seed=3)]
+    texts = text.passages(8 if args.quick else args.texts, args.words[0], args.words[1], seed=2)
+    queries = [[query] for query in text.passages(3 if args.quick else QUERIES, 5, 12, seed=3)]
     contests = [
         contest.Contest(title, dtype, calls)
         for title, calls in ((f"{len(texts):,} texts", [texts]), ("One query", queries))

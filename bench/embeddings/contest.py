@@ -3,13 +3,8 @@
 import contextlib
 import dataclasses
 import itertools
-import json
 import math
 import os
-import random
-import subprocess
-import sys
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -18,9 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from bench import cache, text
+from bench import cache, text, worker
 from bench.embeddings.engines import Setup
-from bench.programs import BenchError, markdown_table, progress, run
+from bench.programs import BenchError, markdown_table, progress
 from bench.report import Pairs
 
 REQUIREMENTS = Path(__file__).parents[2] / "requirements-embedding-peers.txt"
@@ -32,58 +27,27 @@ TUNING_TEXTS = 160
 LEAST_COSINE = 0.99
 # For the threads of the engine before to stop spinning.
 PAUSE_S = 0.3
-NO_TELEMETRY = {"ORT_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
 
 Calls = list[list[str]]
 
 
-def passages(count: int, fewest_words: int, most_words: int, seed: int) -> list[str]:
-    """Every doubling of the length is as likely as any other."""
-    words, dice = text.read().split(), random.Random(seed)
-    lengths = [round(fewest_words * (most_words / fewest_words) ** dice.random()) for _ in range(count)]
-    starts = [dice.randrange(len(words) - length) for length in lengths]
-    return [" ".join(words[start : start + length]) for start, length in zip(starts, lengths, strict=True)]
-
-
-def install_runtimes() -> Path:
-    target = cache.ROOT / f"embedding-peers-{cache.digest(REQUIREMENTS.read_text(), sys.version)}"
-    if not target.exists():
-        progress(f"Installing ONNX Runtime and OpenVINO in {target}")
-        with cache.making(target) as partial:
-            run(
-                [sys.executable, "-m", "pip", "install", "--no-deps", "--target", partial, "-r", REQUIREMENTS]
-            )
-    return target
-
-
 class Engine:
-    def __init__(self, name: str, process: subprocess.Popen[str], log: Path) -> None:
-        self.name, self._process, self._log = name, process, log
+    def __init__(self, name: str, ask: worker.Ask) -> None:
+        self.name, self._ask = name, ask
 
     def time(self, setup: Setup, calls: Calls) -> tuple[float, Any]:
         """The median of the calls' seconds, and the last call's first vectors."""
-        assert self._process.stdin and self._process.stdout
         time.sleep(PAUSE_S)
-        warm_up = [passages(min(len(calls[0]), 32), 4, 180, seed) for seed in (-1, -2)]
-        job = {"setup": dataclasses.asdict(setup), "calls": calls, "warm_up": warm_up}
-        print(json.dumps(job), file=self._process.stdin, flush=True)
-        if not (line := self._process.stdout.readline()):
-            raise BenchError(f"{self.name} failed:\n{self._log.read_text(errors='replace')[-2000:]}")
-        answer = json.loads(line)
+        warm_up = [text.passages(min(len(calls[0]), 32), 4, 180, seed) for seed in (-1, -2)]
+        answer = self._ask({"setup": dataclasses.asdict(setup), "calls": calls, "warm_up": warm_up})
         return answer["seconds"], np.array(answer["vectors"])
 
 
 @contextlib.contextmanager
 def started(name: str) -> Iterator[Engine]:
-    paths = [str(REQUIREMENTS.parent), *([str(install_runtimes())] if name in RUNTIMES else [])]
-    environment = os.environ | NO_TELEMETRY | {"PYTHONPATH": os.pathsep.join(paths)}
-    command = [sys.executable, "-m", "bench.embeddings.engines", name]
-    pipe = subprocess.PIPE
-    with (
-        tempfile.NamedTemporaryFile() as log,
-        subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, text=True, env=environment) as process,
-    ):
-        yield Engine(name, process, Path(log.name))
+    packages = cache.install(REQUIREMENTS) if name in RUNTIMES else None
+    with worker.started("bench.embeddings.engines", name, packages=packages) as ask:
+        yield Engine(name, ask)
 
 
 def settings_to_try(name: str, base: Setup, is_batched: bool) -> list[Setup]:
@@ -130,7 +94,7 @@ class Contest:
 
     def prepare(self, engines: list[Engine], base: Setup, tunes: bool) -> None:
         base = dataclasses.replace(base, dtype=self.dtype)
-        sample = [passages(TUNING_TEXTS, 4, 180, 1)] if self.is_batched else self.calls
+        sample = [text.passages(TUNING_TEXTS, 4, 180, 1)] if self.is_batched else self.calls
         for engine in engines:
             # ONNX Runtime has no bfloat16 kernels for x86.
             if self.dtype == "float32" or engine.name != "ONNX Runtime":

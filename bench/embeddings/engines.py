@@ -1,7 +1,4 @@
-"""One engine in a process of its own, so that no other's threads spin beside it.
-
-It reads a job from each line of its input, and answers with the seconds that it took and the first vectors.
-"""
+"""One engine as a worker, which answers a job with the seconds that it took and the first vectors."""
 
 import base64
 import contextlib
@@ -18,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from bench import programs
+from bench import programs, worker
 
 Embed = Callable[[list[str]], Any]
 Feed = dict[str, Any]
@@ -181,16 +178,18 @@ def _time_calls(embed: Embed, calls: list[list[str]]) -> dict[str, Any]:
 
 
 def main() -> None:
-    answers, sys.stdout = sys.stdout, sys.stderr
-    setup = None
+    engines: dict[Setup, Embed] = {}
+
+    def work(job: Any) -> Any:
+        if (setup := Setup(**job["setup"])) not in engines:
+            engines.clear()
+            loaded.close()
+            engines[setup] = loaded.enter_context(ENGINES[sys.argv[1]](setup))
+            _time_calls(engines[setup], job["warm_up"])
+        return _time_calls(engines[setup], job["calls"])
+
     with contextlib.ExitStack() as loaded:
-        for line in sys.stdin:
-            job = json.loads(line)
-            if (wanted := Setup(**job["setup"])) != setup:
-                loaded.close()
-                setup, embed = wanted, loaded.enter_context(ENGINES[sys.argv[1]](wanted))
-                _time_calls(embed, job["warm_up"])
-            print(json.dumps(_time_calls(embed, job["calls"])), file=answers, flush=True)
+        worker.answer(work)
 
 
 if __name__ == "__main__":
