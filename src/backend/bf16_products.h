@@ -6,7 +6,9 @@
 namespace tenon::numeric {
 
 // A product with bf16 weights rounds its inputs to bf16 too, and chains each pair of inputs odd one first.
-// That is what vdpbf16ps does, and two fused multiply-adds give the same bits.
+// That is what vdpbf16ps does, and two fused multiply-adds give the same bits. Attention over a bf16 cache is
+// two such products: queries with keys, by pairs of dimensions, and weights with values, by pairs of
+// positions.
 //
 // The instruction also flushes denormals. So weights and inputs below 2^-50 count as zero: every sum is then
 // a multiple of 2^-114, and no processor meets one.

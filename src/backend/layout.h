@@ -118,9 +118,12 @@ struct PageGeometry {
   CacheShape shape;
   DType type = DType::kF32;
   int block_size = 0;
+  bool is_paired = false;  // on a CPU, in bf16: a key's dimensions come in whole pairs
 
   int padded_head_size() const { return round_up(shape.head_size, kPanel); }
-  size_t key_bytes() const { return size_of(type) * kPanel * static_cast<size_t>(shape.head_size); }
+  size_t key_bytes() const {
+    return size_of(type) * kPanel * static_cast<size_t>(round_up(shape.head_size, is_paired ? 2 : 1));
+  }
   size_t scales_offset() const { return key_bytes() + size_of(type) * kPanel * padded_head_size(); }
   size_t tile_bytes() const { return scales_offset() + (is_scaled(type) ? 2 * sizeof(float) * kPanel : 0); }
   size_t head_bytes() const { return tile_bytes() * (block_size / kPanel); }

@@ -8,6 +8,21 @@
 
 namespace tenon {
 
+namespace {
+
+std::vector<host::Tail> tails_of(const Plan& plan, Range ranks) {
+  const Seat seat = plan.ranks[ranks.begin].program.seat;
+  if (seat.stage != plan.stages() - 1 || plan.encoder_ranks().contains(ranks.begin))
+    return std::vector<host::Tail>(ranks.size());
+  std::vector<const Program*> programs;
+  for (const Plan::Rank& rank : plan.ranks_in(plan.ranks_of_stage(seat.stage)))
+    programs.push_back(&rank.program);
+  const std::vector<host::Tail> all = host::find_tails(programs);
+  return {all.begin() + seat.rank, all.begin() + seat.rank + ranks.size()};
+}
+
+}  // namespace
+
 Stage::Stage(const Plan& plan, Range ranks, Cores cores, PlaceThread place, Stage* previous,
              Communicator* across)
     : replicas_(plan.media && plan.media->replicas > 1),
@@ -19,6 +34,7 @@ Stage::Stage(const Plan& plan, Range ranks, Cores cores, PlaceThread place, Stag
       cores_(cores),
       place_(std::move(place)),
       cursors_(ranks_.begin(), ranks_.end()),
+      tails_(tails_of(plan, ranks)),
       pools_(ranks_.size()),
       backends_(ranks_.size()) {}
 
@@ -28,7 +44,8 @@ void Stage::load(const WeightSource& weights, const cpu::Kernels* kernels) {
     if (place_) place_(first_rank_ + index);
     ThreadPool& pool = *(pools_[index] = std::make_unique<ThreadPool>(rank.threads, cores_));
     if (kernels != nullptr) {
-      backends_[index] = std::make_unique<CpuBackend>(rank.program, rank.layout, exchanges_, *kernels, pool);
+      backends_[index] =
+          std::make_unique<CpuBackend>(rank.program, rank.layout, exchanges_, *kernels, pool, tails_[index]);
     } else {
       backends_[index] = std::make_unique<ReferenceBackend>(rank.program, rank.layout, exchanges_);
     }

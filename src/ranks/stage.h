@@ -8,6 +8,7 @@
 
 #include "backend/backend.h"
 #include "backend/cpu/kernels.h"
+#include "backend/host/tail.h"
 #include "base/thread_pool.h"
 #include "comm/threads/rank_threads.h"
 #include "comm/threads/thread_communicator.h"
@@ -67,6 +68,7 @@ class Stage {
   Cores cores_;
   PlaceThread place_;
   std::vector<EncoderCursor> cursors_;
+  std::vector<host::Tail> tails_;
   std::vector<std::unique_ptr<ThreadPool>> pools_;
   std::vector<std::unique_ptr<Backend>> backends_;
 };

@@ -22,7 +22,9 @@ template <typename Visit>
 void for_each_run(const AttentionOperands& operands, const Visit& visit) {
   const Step& step = *operands.step;
   if (operands.is_causal()) {
-    for (const StepSequence& sequence : step.sequences) visit(Run{sequence.rows});
+    for (const StepSequence& sequence : step.sequences) {
+      if (!sequence.rows.empty()) visit(Run{sequence.rows});
+    }
   } else {
     for (const AttentionMask& mask : step.masks) {
       if (const Range rows = operands.rows_of(mask); !rows.empty())

@@ -65,8 +65,13 @@ void CpuBackend::write_cache(const CacheWriteOperands& operands) {
   const int heads = operands.cache.page.shape.heads;
   const int row_parts = std::clamp(rows / (2 * kPanel), 1, 2 * pool_.size());
   const int head_parts = rows < 4 ? 1 : std::min(heads, ceil_div(pool_.size(), row_parts));
+  // Two positions may share a word of the values, so no part begins between them.
+  const auto border = [&](int row) {
+    return row > 0 && row < rows ? row + operands.position_of(row) % 2 : row;
+  };
   pool_.run(row_parts * head_parts, [&](int task, int /*thread*/) {
-    kernels_.write_cache(operands, share_of(rows, row_parts, task / head_parts),
+    const Range even = share_of(rows, row_parts, task / head_parts);
+    kernels_.write_cache(operands, {border(even.begin), border(even.end)},
                          share_of(heads, head_parts, task % head_parts));
   });
 }

@@ -13,8 +13,8 @@ namespace tenon {
 class CpuBackend final : public HostBackend {
  public:
   CpuBackend(const Program& program, const RankLayout& layout, Communicator& communicator,
-             const cpu::Kernels& kernels, ThreadPool& pool)
-      : HostBackend(program, layout, communicator), kernels_(kernels), pool_(pool) {}
+             const cpu::Kernels& kernels, ThreadPool& pool, host::Tail tail = {})
+      : HostBackend(program, layout, communicator, std::move(tail)), kernels_(kernels), pool_(pool) {}
 
  private:
   void share_rows(int rows, int least_rows, const std::function<void(Range rows)>& work) override;

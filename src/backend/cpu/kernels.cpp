@@ -72,7 +72,7 @@ constexpr Kernels kKernels{
     .mix_experts = mix_experts,
     .scale_logits = scale_logits,
     .write_cache = write_cache,
-    .attend = attend,
+    .attend = attend<kPairs>,
     .merge_partials = merge_partials,
     .delta_rule = delta_rule,
     .argmax = argmax,

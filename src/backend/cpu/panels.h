@@ -7,7 +7,7 @@
 // instruction set.
 namespace tenon::cpu {
 
-// Where a channel lies in a row of scales, keys or values. In bf16, channels c and c + 8 share a 32-bit word,
+// Where a channel lies in a row of scales. In bf16, channels c and c + 8 share a 32-bit word,
 // so one shift and one mask widen all sixteen.
 constexpr int slot_of(DType type, int channel) {
   return type == DType::kBF16 ? channel % (kPanel / 2) * 2 + channel / (kPanel / 2) : channel;

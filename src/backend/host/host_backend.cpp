@@ -35,7 +35,8 @@ std::vector<bool> tables_by_row(const Program& program) {
 
 }  // namespace
 
-HostBackend::HostBackend(const Program& program, const RankLayout& layout, Communicator& communicator)
+HostBackend::HostBackend(const Program& program, const RankLayout& layout, Communicator& communicator,
+                         host::Tail tail)
     : program_(program),
       layout_(layout),
       communicator_(communicator),
@@ -43,7 +44,8 @@ HostBackend::HostBackend(const Program& program, const RankLayout& layout, Commu
       arena_(memory_.data() + layout.weights_bytes),
       owners_(std::max({layout.bounds.tokens, layout.bounds.encoder.inputs, layout.bounds.encoder.hidden})),
       slots_(layout.bounds.tokens),
-      is_by_row_(tables_by_row(program)) {}
+      is_by_row_(tables_by_row(program)),
+      tail_(std::move(tail)) {}
 
 int HostBackend::live_rows(Rows kind) const {
   switch (kind) {
@@ -193,14 +195,25 @@ void HostBackend::store_adapter(int slot, const AdapterWeights& weights) {
 
 void HostBackend::run_body(const Step& step) {
   TENON_ASSERT(std::ssize(step.rows) <= layout_.bounds.tokens);
-  replay(step, program_.pass(step.drafts).body);
+  const Range body = program_.pass(step.drafts).body;
+  is_narrowed_ = tail_.begin != kNone && !step.drafts && step.logit_rows.size() < step.rows.size();
+  replay(step, {body.begin, is_narrowed_ ? tail_.begin : body.end});
+  if (!is_narrowed_ || step.logit_rows.empty()) return;
+  TENON_ASSERT(std::ranges::is_sorted(step.logit_rows));
+  for (const TensorId input : tail_.inputs) {
+    const RowsView rows = tensor(input);
+    for (int row = 0; row < std::ssize(step.logit_rows); ++row)
+      std::memmove(rows.row(row), rows.row(step.logit_rows[row]), sizeof(float) * rows.width);
+  }
+  host::keep_logit_rows(step, narrowed_);
+  replay(narrowed_, {tail_.begin, body.end});
 }
 
 RowsView HostBackend::run_head(const Step& step, Range chunk) {
   TENON_ASSERT(chunk.size() <= layout_.bounds.logit_rows);
   chunk_ = chunk;
   const Program::Pass pass = program_.pass(step.drafts);
-  replay(step, pass.head);
+  replay(is_narrowed_ ? narrowed_ : step, pass.head);
   return tensor(pass.logits);
 }
 

@@ -7,6 +7,7 @@
 #include "backend/host/delta_rule.h"
 #include "backend/host/operands.h"
 #include "backend/host/routing.h"
+#include "backend/host/tail.h"
 #include "base/region.h"
 #include "comm/communicator.h"
 
@@ -15,8 +16,9 @@ namespace tenon {
 // What the reference and CPU back ends share: the memory, the replay loop, and the ops that only move data.
 class HostBackend : public Backend {
  public:
-  // All three arguments must outlive it.
-  HostBackend(const Program& program, const RankLayout& layout, Communicator& communicator);
+  // The first three arguments must outlive it.
+  HostBackend(const Program& program, const RankLayout& layout, Communicator& communicator,
+              host::Tail tail = {});
 
   std::span<std::byte> host_arena() final { return {arena_, layout_.arena_bytes}; }
   void store_weight(WeightId weight, Range channels, const std::byte* rows) final;
@@ -104,7 +106,11 @@ class HostBackend : public Backend {
   std::vector<int> slots_;       // of the current op's rows
   std::vector<bool> is_by_row_;  // for each weight
 
+  host::Tail tail_;
+
   // Where the replay stands.
+  Step narrowed_;  // what the tail and the head see of the step, if it is narrowed
+  bool is_narrowed_ = false;
   const Step* step_ = nullptr;
   bool has_adapters_ = false;
   Range chunk_;

@@ -98,15 +98,15 @@ size_t adapter_scratch_bytes(const Program& program, const Op& op, const Bounds&
 }
 
 PageGeometry page_geometry(const CacheShape& shape, const Bounds& bounds) {
+  // Keys that last only for a pass are narrowed just where that makes attention quicker.
+  const DType passing_type = bounds.weight_type == DType::kBF16 ? DType::kBF16 : DType::kF32;
+  PageGeometry page{shape, bounds.is_in_arena(shape) ? passing_type : bounds.cache_type, bounds.block_size};
+  page.is_paired = page.type == DType::kBF16;
   // Pages are whole segments, so that a piece's sums do not depend on what is seen before it.
-  if (shape.kind == CacheKind::kCross) {
-    return {shape, bounds.cache_type, round_up(bounds.encoder.features, numeric::kSegment)};
-  }
-  if (shape.kind == CacheKind::kEncoder) {
-    return {shape, bounds.activation_type,
-            bounds.encoder_batch * round_up(bounds.encoder.hidden, numeric::kSegment)};
-  }
-  return {shape, bounds.is_in_arena(shape) ? bounds.activation_type : bounds.cache_type, bounds.block_size};
+  if (shape.kind == CacheKind::kCross) page.block_size = round_up(bounds.encoder.features, numeric::kSegment);
+  if (shape.kind == CacheKind::kEncoder)
+    page.block_size = bounds.encoder_batch * round_up(bounds.encoder.hidden, numeric::kSegment);
+  return page;
 }
 
 size_t staged_channel_bytes(const Weight& weight) {

@@ -138,20 +138,24 @@ std::vector<int> seen_positions(const AttentionOperands& operands, int head, con
 Partial attend_segment(std::span<const float> query, const CachedHead& cached, std::span<const int> positions,
                        float soft_cap) {
   const DType type = cached.cache.page.type;
+  const bool rounds = cached.cache.page.is_paired;
   Partial partial{.values = std::vector<float>(query.size())};
   std::vector<float> weights(numeric::kSegment, kMinusInfinity);
   for (const int position : positions) {
-    float score = dot(query, type, cached.key(position));
+    float score = rounds ? bf16_dot(query, cached.key(position)) : dot(query, type, cached.key(position));
     if (is_scaled(type)) score *= cached.key_scale(position);
     if (soft_cap != 0) score = numeric::soft_cap(score, soft_cap);
     weights[position % numeric::kSegment] = score;
     partial.max = std::max(partial.max, score);
   }
   partial.sum = reference::exponentiate(weights, partial.max, 1);
-  for (const int position : positions) {
+  std::vector<int> chain(positions.begin(), positions.end());
+  if (rounds) std::ranges::sort(chain, {}, [](int position) { return position ^ 1; });
+  for (const int position : chain) {
     const std::byte* value = cached.value(position);
     float weight = weights[position % numeric::kSegment];
     if (is_scaled(type)) weight *= cached.value_scale(position);
+    if (rounds) weight = numeric::round_input(weight);
     for (size_t i = 0; i < query.size(); ++i) {
       partial.values[i] = std::fma(weight, load_element(type, value, i), partial.values[i]);
     }
@@ -349,8 +353,10 @@ void ReferenceBackend::write_cache(const CacheWriteOperands& operands) {
         cached.value_scale(operands.position_of(row)) = numeric::scale_for_cache(page.type, value);
       }
       for (size_t i = 0; i < size; ++i) {
-        store_element(page.type, cached.key(operands.position_of(row)), i, key[i]);
-        store_element(page.type, cached.value(operands.position_of(row)), i, value[i]);
+        store_element(page.type, cached.key(operands.position_of(row)), i,
+                      page.is_paired ? numeric::round_input(key[i]) : key[i]);
+        store_element(page.type, cached.value(operands.position_of(row)), i,
+                      page.is_paired ? numeric::round_input(value[i]) : value[i]);
       }
     }
   }

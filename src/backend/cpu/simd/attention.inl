@@ -74,13 +74,24 @@ struct QueryTile {
   std::array<const float*, kTileRows> queries;
   std::array<Positions, kTileRows> visible;  // none is empty
   alignas(kCacheLine) float weights[kTileRows][kSegment];
+  alignas(kCacheLine) float rounded[kTileRows][kSegment];  // the same, for a tile of pairs
   alignas(kCacheLine) float partials[kTileRows][kPartialStride];
 };
 
+// How many dimensions or positions share a row of a tile's keys or values.
+template <Pairs kPairs>
+constexpr int kTogether = kPairs == Pairs::kNone ? 1 : 2;
+
+// Where a row of inputs has the one at `index`, which is even, in floats.
+template <Pairs kPairs>
+constexpr int input_at(int index) {
+  return kPairs == Pairs::kNative ? index / 2 : index;
+}
+
 // Scores kPanels tiles of keys from `first` on.
-template <DType kType, int kRows, int kPanels>
+template <DType kType, Pairs kPairs, int kRows, int kPanels>
 HWY_INLINE void score_panels(const Segment& segment, int first, QueryTile& work) {
-  using Sums = Tile<kType, kRows, kPanels>;
+  using Sums = Tile<kType, kRows, kPanels, kPairs>;
   std::array<const float*, kRows> rows;
   std::copy_n(work.queries.begin(), kRows, rows.begin());
   typename Sums::Panels keys;
@@ -91,32 +102,35 @@ HWY_INLINE void score_panels(const Segment& segment, int first, QueryTile& work)
   }
   Sums tile;
   tile.clear();
-  tile.accumulate(rows, keys, segment.head_size, ahead, kCacheLine);
+  tile.accumulate(rows, keys, ceil_div(segment.head_size, kTogether<kPairs>), ahead, kCacheLine);
   tile.save(&work.weights[0][first * kPanel], kSegment);
 }
 
-// Encoders' keys are floats. Their short texts, and their heads of 32, 72 and 80, leave a panel or two over.
+// Encoders' keys are floats or pairs. Their short texts, and their heads of 32, 72 and 80, leave a panel or
+// two over.
 template <DType kType, int kRows>
 constexpr bool kHasNarrowTiles = kType == DType::kF32 && attention_panels(kRows) > 2;
 
-template <DType kType, int kRows>
+template <DType kType, Pairs kPairs, int kRows>
 void score(const Segment& segment, Positions wanted, QueryTile& work) {
   constexpr int kPanels = attention_panels(kRows);
   while (wanted != 0) {
     const int first = first_of(wanted) / (kPanels * kPanel) * kPanels;
     if (kHasNarrowTiles<kType, kRows> && (wanted & ~positions_before((first + 2) * kPanel)) == 0)
-      return score_panels<kType, kRows, kHasNarrowTiles<kType, kRows> ? 2 : kPanels>(segment, first, work);
-    score_panels<kType, kRows, kPanels>(segment, first, work);
+      return score_panels<kType, kPairs, kRows, kHasNarrowTiles<kType, kRows> ? 2 : kPanels>(segment, first,
+                                                                                             work);
+    score_panels<kType, kPairs, kRows, kPanels>(segment, first, work);
     wanted &= ~positions_before((first + kPanels) * kPanel);
   }
 }
 
 // Adds the weighted values at `positions` to kRows partials, in kPanels panels from `first` on.
-template <DType kType, int kRows, int kPanels>
+template <DType kType, Pairs kPairs, int kRows, int kPanels>
 HWY_INLINE void add_value_panels(const Segment& segment, Range positions, int first_row, int first,
                                  QueryTile& work) {
-  using Sums = Tile<kType, kRows, kPanels>;
+  using Sums = Tile<kType, kRows, kPanels, kPairs>;
   const int panel_count = ceil_div(segment.head_size, kPanel);
+  constexpr size_t kPositionBytes = kPanelRowBytes<kType> / kTogether<kPairs>;
   float* sums = &work.partials[first_row][kValuesAt + first * kPanel];
   Sums tile;
   tile.restore(sums, kPartialStride);
@@ -124,36 +138,71 @@ HWY_INLINE void add_value_panels(const Segment& segment, Range positions, int fi
     const int index = position / kPanel;
     const int depth = std::min(positions.end, (index + 1) * kPanel) - position;
     std::array<const float*, kRows> rows;
-    for (int row = 0; row < kRows; ++row) rows[row] = &work.weights[first_row + row][position];
+    for (int row = 0; row < kRows; ++row)
+      rows[row] = (kPairs == Pairs::kNone ? work.weights : work.rounded)[first_row + row] +
+                  input_at<kPairs>(position);
     typename Sums::Panels values;
     typename Sums::Panels ahead;
     for (int i = 0; i < kPanels; ++i) {
       const int value_row = std::min(first + i, panel_count - 1) * kPanel + position % kPanel;
-      const size_t offset = kPanelRowBytes<kType> * value_row;
+      const size_t offset = kPositionBytes * value_row;
       values[i] = segment.tiles[index] + segment.key_bytes + offset;
       const int piece = first * kSegmentTiles + index * kPanels + i;
-      ahead[i] = segment.ahead_of_values(index, offset, piece, kPanelRowBytes<kType> * kPanel);
+      ahead[i] = segment.ahead_of_values(index, offset, piece, kPositionBytes * kPanel);
     }
-    tile.accumulate(rows, values, depth, ahead, kCacheLine);
+    tile.accumulate(rows, values, depth / kTogether<kPairs>, ahead, kCacheLine);
     position += depth;
   }
   tile.save(sums, kPartialStride);
 }
 
-template <DType kType, int kRows>
-void add_values(const Segment& segment, Range positions, int first_row, QueryTile& work) {
+template <DType kType, Pairs kPairs, int kRows>
+void add_whole_rows(const Segment& segment, Range positions, int first_row, QueryTile& work) {
   constexpr int kPanels = attention_panels(kRows);
   constexpr bool kNarrows = kHasNarrowTiles<kType, kRows>;
   const int panel_count = ceil_div(segment.head_size, kPanel);
   for (int first = 0; first < panel_count; first += kPanels) {
     if (kNarrows && first + 1 == panel_count) {
-      add_value_panels<kType, kRows, kNarrows ? 1 : kPanels>(segment, positions, first_row, first, work);
+      add_value_panels<kType, kPairs, kRows, kNarrows ? 1 : kPanels>(segment, positions, first_row, first,
+                                                                     work);
     } else if (kNarrows && first + 2 == panel_count) {
-      add_value_panels<kType, kRows, kNarrows ? 2 : kPanels>(segment, positions, first_row, first, work);
+      add_value_panels<kType, kPairs, kRows, kNarrows ? 2 : kPanels>(segment, positions, first_row, first,
+                                                                     work);
     } else {
-      add_value_panels<kType, kRows, kPanels>(segment, positions, first_row, first, work);
+      add_value_panels<kType, kPairs, kRows, kPanels>(segment, positions, first_row, first, work);
     }
   }
+}
+
+// Adds one position of a pair, whose other half may hold anything.
+void add_lone_value(const Segment& segment, int position, Range rows, QueryTile& work) {
+  constexpr size_t kPairBytes = kPanelRowBytes<DType::kF32>;
+  const std::byte* pair =
+      segment.tiles[position / kPanel] + segment.key_bytes + kPairBytes * (position % kPanel / 2);
+  for (int row = rows.begin; row < rows.end; ++row) {
+    const Vector weight = splat(numeric::round_input(work.weights[row][position]));
+    float* sums = work.partials[row] + kValuesAt;
+    for (int i = 0; i < segment.head_size; i += kWidth) {
+      const std::byte* words = pair + kPairBytes * (kPanel / 2) * (i / kPanel) + sizeof(float) * (i % kPanel);
+      store(hn::MulAdd(weight, load_halves(words, position % 2 == 1), load(sums + i)), sums + i);
+    }
+  }
+}
+
+template <DType kType, Pairs kPairs, int kRows>
+HWY_INLINE void add_values(const Segment& segment, Range positions, int first_row, QueryTile& work) {
+  constexpr int kStep = kTogether<kPairs>;
+  const Range whole{round_up(positions.begin, kStep), positions.end / kStep * kStep};
+  const Range rows{first_row, first_row + kRows};
+  if (positions.begin < whole.begin) add_lone_value(segment, positions.begin, rows, work);
+  if (!whole.empty()) add_whole_rows<kType, kPairs, kRows>(segment, whole, first_row, work);
+  if (whole.end < positions.end) add_lone_value(segment, whole.end, rows, work);
+}
+
+// The other halves of the pairs that hold these.
+HWY_INLINE Positions partners_of(Positions set) {
+  constexpr Positions kEven = ~Positions{0} / 3;
+  return (set & kEven) << 1U | (set >> 1U & kEven);
 }
 
 // Multiplies the weights of the tiles that hold `positions` by the scales at `offset` in those tiles.
@@ -204,7 +253,7 @@ void soften_alike(const Segment& segment, int rows, size_t count, QueryTile& wor
 
 // Leaves a partial for each query. None touches a value that it does not see: the slot may hold anything, so
 // a weight of zero would not do.
-template <DType kType, int kRows>
+template <DType kType, Pairs kPairs, int kRows>
 void attend_tile(const Segment& segment, QueryTile& work) {
   Positions any = 0;
   Positions all = ~Positions{0};
@@ -212,7 +261,7 @@ void attend_tile(const Segment& segment, QueryTile& work) {
     any |= work.visible[row];
     all &= work.visible[row];
   }
-  score<kType, kRows>(segment, any, work);
+  score<kType, kPairs, kRows>(segment, any, work);
   if constexpr (is_scaled(kType)) apply_scales<kRows>(segment, any, segment.scales_offset, work);
   if (segment.soft_cap != 0) cap_scores(segment.soft_cap, extent_of(any), kRows, work);
   if (const int count = first_of(~all); any == positions_before(count)) {
@@ -226,24 +275,35 @@ void attend_tile(const Segment& segment, QueryTile& work) {
     apply_scales<kRows>(segment, any, segment.scales_offset + sizeof(float) * kPanel, work);
   }
 
+  if constexpr (kPairs != Pairs::kNone) {
+    const Range extent = extent_of(any);
+    const int first = extent.begin / kPanel * kPanel;
+    for (int row = 0; row < kRows; ++row)
+      round_row<kPairs>(work.weights[row] + first, extent.end - first,
+                        work.rounded[row] + input_at<kPairs>(first));
+    // A query that sees both halves of a pair must take them together.
+    all &= ~partners_of(any & ~all);
+  }
   // What every query sees is added for all at once, and the rest query by query, each in ascending order.
   for (Positions ragged = any & ~all; (ragged | all) != 0;) {
     const Positions before_next_run = ragged & positions_before(first_of(all));
     for (int row = 0; row < kRows && before_next_run != 0; ++row) {
       for (Positions own = work.visible[row] & before_next_run; own != 0;) {
-        add_values<kType, 1>(segment, take_run(own), row, work);
+        add_values<kType, kPairs, 1>(segment, take_run(own), row, work);
       }
     }
     ragged &= ~before_next_run;
-    if (all != 0) add_values<kType, kRows>(segment, take_run(all), 0, work);
+    if (all != 0) add_values<kType, kPairs, kRows>(segment, take_run(all), 0, work);
   }
 }
 
-template <DType kType>
-constexpr std::array kAttentionTiles{attend_tile<kType, 1>, attend_tile<kType, 2>, attend_tile<kType, 3>,
-                                     attend_tile<kType, 4>, attend_tile<kType, 5>, attend_tile<kType, 6>};
+template <DType kType, Pairs kPairs = Pairs::kNone>
+constexpr std::array kAttentionTiles{attend_tile<kType, kPairs, 1>, attend_tile<kType, kPairs, 2>,
+                                     attend_tile<kType, kPairs, 3>, attend_tile<kType, kPairs, 4>,
+                                     attend_tile<kType, kPairs, 5>, attend_tile<kType, kPairs, 6>};
+template <Pairs kPairs>
 constexpr std::array kAttentionByType{kAttentionTiles<DType::kF32>, kAttentionTiles<DType::kF16>,
-                                      kAttentionTiles<DType::kBF16>, kAttentionTiles<DType::kFp8>,
+                                      kAttentionTiles<DType::kF32, kPairs>, kAttentionTiles<DType::kFp8>,
                                       kAttentionTiles<DType::kInt8>};
 
 // For a task's query `index`. Its sink counts here, and so only once.
@@ -324,6 +384,7 @@ SegmentTiles tiles_of(const AttentionOperands& operands, const AttentionTask& ta
 }
 
 // One task's queries on their way through its segments.
+template <Pairs kPairs>
 class TaskWork {
  public:
   TaskWork(const AttentionOperands& operands, const AttentionTask& task)
@@ -343,11 +404,15 @@ class TaskWork {
         prefetch_bytes<prefetch_to_write>(reinterpret_cast<const std::byte*>(outputs_[i]),
                                           sizeof(float) * head_size_);
     }
+    for (int i = 0; i < count_ && operands.cache.page.is_paired; ++i) {
+      float* rounded = rounded_queries_ + i * input_at<kPairs>(round_up(head_size_, kPanel));
+      round_row<kPairs>(std::exchange(queries_[i], rounded), head_size_, rounded);
+    }
   }
 
   // Only the queries that see some of the segment take part. The last of them fetch `next`.
   void add(Segment segment, const SegmentTiles& next, int index, const Positions* visible) {
-    const auto& by_rows = kAttentionByType[static_cast<size_t>(operands_.cache.page.type)];
+    const auto& by_rows = kAttentionByType<kPairs>[static_cast<size_t>(operands_.cache.page.type)];
     std::array<int, kMaxTaskQueries> seeing;
     int count = 0;
     for (int i = 0; i < count_; ++i) {
@@ -417,6 +482,7 @@ class TaskWork {
 
   QueryTile tile_;
   alignas(kCacheLine) float totals_[kMaxTaskQueries * kPartialStride];
+  alignas(kCacheLine) float rounded_queries_[kMaxTaskQueries * input_at<kPairs>(host::kMaxHeadSize)];
   std::array<const float*, kMaxTaskQueries> queries_;
   std::array<float*, kMaxTaskQueries> outputs_;
   const AttentionOperands& operands_;
@@ -427,10 +493,11 @@ class TaskWork {
   int reached_;  // the segments before it have their partials
 };
 
+template <Pairs kPairs>
 void attend(const AttentionOperands& operands, const AttentionTask& task, const AttentionTask* next) {
   const PageGeometry& page = operands.cache.page;
   const Visibility visibility(operands, task);
-  TaskWork work(operands, task);
+  TaskWork<kPairs> work(operands, task);
   int index = visibility.next_segment(task.segments.begin);
   SegmentTiles upcoming = tiles_of(operands, task, index);
   while (index < task.segments.end) {

@@ -53,15 +53,36 @@ struct HeadWork {
 template <DType kType>
 void store_key(const float* key, int size, int slot, std::byte* tile) {
   constexpr size_t kSize = size_of(kType);
-  std::byte* column = tile + kSize * slot_of(kType, slot);
+  std::byte* column = tile + kSize * slot;
   for (int first = 0; first < size; first += kPanel) {
     alignas(kCacheLine) std::byte rounded[kPanelRowBytes<kType>];
     store_panel_row<kType>(key + first, rounded);
 #pragma GCC unroll 16
     for (int i = 0; i < kPanel; ++i) {
       if (first + i >= size) break;
-      std::memcpy(column + kPanelRowBytes<kType> * (first + i), rounded + kSize * slot_of(kType, i), kSize);
+      std::memcpy(column + kPanelRowBytes<kType> * (first + i), rounded + kSize * i, kSize);
     }
+  }
+}
+
+// In bf16, a word of the keys has two dimensions of one position, and a word of the values has two positions.
+using Words = hn::RebindToUnsigned<Floats>;
+
+HWY_INLINE hn::Vec<Words> pair_of(Vector even, Vector odd) {
+  return hn::Or(hn::ShiftRight<16>(round_factors(even)), round_factors(odd));
+}
+
+template <>
+void store_key<DType::kBF16>(const float* key, int size, int slot, std::byte* tile) {
+  auto* column = reinterpret_cast<uint32_t*>(tile) + slot;
+  for (int first = 0; first < size; first += 2 * kWidth) {
+    const Vector low = keep_first(size - first, load(key + first), hn::Zero(kFloats));
+    const Vector high = keep_first(size - first - kWidth, load(key + first + kWidth), hn::Zero(kFloats));
+    std::array<uint32_t, kWidth> pairs;
+    hn::StoreU(pair_of(hn::ConcatEven(kFloats, high, low), hn::ConcatOdd(kFloats, high, low)), Words(),
+               pairs.data());
+    for (int i = 0; i < std::min(kWidth, ceil_div(size - first, 2)); ++i)
+      column[kPanel * (first / 2 + i)] = pairs[i];
   }
 }
 
@@ -93,8 +114,19 @@ void store_keys(const HeadBuffer* keys, int size, std::byte* tile) {
 #pragma GCC unroll 16
       for (int i = 0; i < kWidth; ++i) store(block[i], columns[i] + slot);
     }
-    for (int i = 0; i < std::min(kWidth, size - first); ++i)
-      store_panel_row<kType>(columns[i], tile + kPanelRowBytes<kType> * (first + i));
+    const int count = std::min(kWidth, size - first);
+    if constexpr (kType == DType::kBF16) {
+      for (int i = 0; i < count; i += 2) {
+        auto* words = reinterpret_cast<uint32_t*>(tile) + kPanel * ((first + i) / 2);
+        for (int slot = 0; slot < kPanel; slot += kWidth)
+          hn::StoreU(pair_of(load(columns[i] + slot),
+                             i + 1 < count ? load(columns[i + 1] + slot) : hn::Zero(kFloats)),
+                     Words(), words + slot);
+      }
+    } else {
+      for (int i = 0; i < count; ++i)
+        store_panel_row<kType>(columns[i], tile + kPanelRowBytes<kType> * (first + i));
+    }
   }
 }
 
@@ -102,6 +134,21 @@ template <DType kType>
 void store_value(const float* value, int size, int slot, std::byte* values) {
   for (int first = 0; first < size; first += kPanel) {
     store_panel_row<kType>(value + first, values + kPanelRowBytes<kType> * (first + slot));
+  }
+}
+
+// No other thread may be at the pair's other half.
+template <>
+void store_value<DType::kBF16>(const float* value, int size, int slot, std::byte* values) {
+  const bool is_odd = slot % 2 == 1;
+  const auto kept = hn::Set(Words(), is_odd ? 0xffffU : 0xffff0000U);
+  for (int i = 0; i < size; i += kWidth) {
+    auto* words =
+        reinterpret_cast<uint32_t*>(values) + kPanel * (i / kPanel * (kPanel / 2) + slot / 2) + i % kPanel;
+    const auto rounded = round_factors(load(value + i));
+    hn::StoreU(
+        hn::Or(hn::And(hn::LoadU(Words(), words), kept), is_odd ? rounded : hn::ShiftRight<16>(rounded)),
+        Words(), words);
   }
 }
 

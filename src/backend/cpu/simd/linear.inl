@@ -126,28 +126,6 @@ void run_tiles(const LinearTiles& by_rows, const LinearOperands& operands, const
 }
 
 template <Pairs kPairs>
-HWY_INLINE void round_row(const float* from, int width, float* to) {
-  for (int i = 0; i < width; i += kWidth) {
-    const Vector x = keep_first(width - i, load(from + i), hn::Zero(kFloats));
-    if constexpr (kPairs == Pairs::kNative) {
-      constexpr hn::Rebind<int16_t, Floats> kShorts;
-      auto rounded = hn::Zero(kShorts);
-#if HWY_TARGET == HWY_AVX3
-      asm("vcvtneps2bf16 %1, %0" : "=v"(rounded.raw) : "v"(x.raw));
-#endif
-      const auto is_tiny =
-          hn::Lt(hn::And(rounded, hn::Set(kShorts, 0x7fff)), hn::Set(kShorts, numeric::kLeastBf16Factor));
-      hn::StoreU(hn::IfThenZeroElse(is_tiny, rounded), kShorts, reinterpret_cast<int16_t*>(to) + i);
-    } else {
-      const Vector rounded = hn::BitCast(kFloats, round_to_bf16(x));
-      const auto is_tiny = hn::Lt(hn::BitCast(kInts, hn::Abs(rounded)),
-                                  hn::Set(kInts, int32_t{numeric::kLeastBf16Factor} << 16));
-      store(hn::Shuffle2301(hn::IfThenZeroElse(hn::RebindMask(kFloats, is_tiny), rounded)), to + i);
-    }
-  }
-}
-
-template <Pairs kPairs>
 void round_inputs(const LinearOperands& operands, Range rows) {
   for (int row = rows.begin; row < rows.end; ++row)
     round_row<kPairs>(operands.in.row(row), operands.in.width, operands.rounded.row(row));

@@ -6,7 +6,7 @@ constexpr int kSumRegisters = kRegisters / 4 * 3;
 
 constexpr int panels_that_fit(int rows) { return kSumRegisters / (rows * kPanelVectors); }
 
-// How a tile takes bf16 weights, whose panels have a pair of inputs in each word; see
+// How a tile takes bf16 weights, keys or values, whose panels have a pair of inputs in each word; see
 // backend/bf16_products.h.
 enum class Pairs : uint8_t {
   kNone,
@@ -80,45 +80,64 @@ HWY_INLINE Vector load_halves(const std::byte* from, bool high) {
 #endif
 }
 
-// One vector of a panel's row. With AVX2, tiles of two and three rows have just one register left for it.
-template <DType kType>
-HWY_INLINE Vector load_panel_part(const std::byte* from, int part) {
-  if constexpr (HWY_TARGET == HWY_AVX2 && kType == DType::kBF16) return load_halves(from, part == 1);
-  return load_panel_row<kType>(from).parts[part];
+// As numeric::round_input, in the high half of each lane.
+HWY_INLINE auto round_factors(Vector x) {
+  const auto rounded = round_to_bf16(x);
+  const auto is_tiny = hn::Lt(hn::BitCast(kInts, hn::Abs(hn::BitCast(kFloats, rounded))),
+                              hn::Set(kInts, int32_t{numeric::kLeastBf16Factor} << 16));
+  return hn::IfThenZeroElse(hn::RebindMask(hn::RebindToUnsigned<Floats>(), is_tiny), rounded);
 }
 
-// A bf16 panel's row fills half of an AVX-512 vector, so one shift and one mask widen two. That leaves them
-// crossed: the first vector has the first 8 channels of both panels, and the second has the rest.
-HWY_INLINE void load_crossed(const std::byte* first, const std::byte* second, PanelRow* pair) {
-  constexpr hn::RebindToUnsigned<Floats> kWords;
-  constexpr hn::Half<decltype(kWords)> kHalf;
-  const auto words = hn::Combine(kWords, hn::LoadU(kHalf, reinterpret_cast<const uint32_t*>(second)),
-                                 hn::LoadU(kHalf, reinterpret_cast<const uint32_t*>(first)));
-  pair[0].parts[0] = hn::BitCast(kFloats, hn::ShiftLeft<16>(words));
-  pair[1].parts[0] = hn::BitCast(kFloats, hn::And(words, hn::Set(kWords, 0xffff0000U)));
+template <typename Shorts>
+HWY_INLINE void store_flushed(hn::Vec<Shorts> rounded, Shorts shorts, int16_t* to) {
+  const auto is_tiny =
+      hn::Lt(hn::And(rounded, hn::Set(shorts, 0x7fff)), hn::Set(shorts, numeric::kLeastBf16Factor));
+  hn::StoreU(hn::IfThenZeroElse(is_tiny, rounded), shorts, to);
 }
 
-// Crosses two panels' rows, or undoes it.
-HWY_INLINE void cross(PanelRow* pair) {
-  const Vector first = pair[0].parts[0];
-  const Vector second = pair[1].parts[0];
-  pair[0].parts[0] = hn::ConcatLowerLower(kFloats, second, first);
-  pair[1].parts[0] = hn::ConcatUpperUpper(kFloats, second, first);
+// Makes a row of inputs for a tile of pairs.
+template <Pairs kPairs>
+HWY_INLINE void round_row(const float* from, int width, float* to) {
+  int i = 0;
+#if HWY_TARGET == HWY_AVX3
+  if constexpr (kPairs == Pairs::kNative) {
+    auto* shorts = reinterpret_cast<int16_t*>(to);
+    for (; i + 2 * kWidth <= width; i += 2 * kWidth) {
+      constexpr hn::Repartition<int16_t, Floats> kShorts;
+      auto rounded = hn::Zero(kShorts);
+      asm("vcvtne2ps2bf16 %1, %2, %0"
+          : "=v"(rounded.raw)
+          : "v"(load(from + i).raw), "v"(load(from + i + kWidth).raw));
+      store_flushed(rounded, kShorts, shorts + i);
+    }
+    for (; i < width; i += kWidth) {
+      constexpr hn::Rebind<int16_t, Floats> kShorts;
+      auto rounded = hn::Zero(kShorts);
+      asm("vcvtneps2bf16 %1, %0"
+          : "=v"(rounded.raw)
+          : "v"(keep_first(width - i, load(from + i), hn::Zero(kFloats)).raw));
+      store_flushed(rounded, kShorts, shorts + i);
+    }
+  }
+#endif
+  for (; i < width; i += kWidth) {
+    const Vector x = keep_first(width - i, load(from + i), hn::Zero(kFloats));
+    store(hn::Shuffle2301(hn::BitCast(kFloats, round_factors(x))), to + i);
+  }
 }
 
 // Sums for kRows rows and kPanels panels. Lanes run across channels and each sum is one chain in ascending
 // order, so the shape of the tile cannot change a bit. A row of pairs has the size of one of floats.
 template <DType kType, int kRows, int kPanels, Pairs kPairs = Pairs::kNone>
 struct Tile {
-  static_assert(kPairs == Pairs::kNone || kType == DType::kF32);
+  static_assert(kType != DType::kBF16 && (kPairs == Pairs::kNone || kType == DType::kF32));
   static constexpr int kHalves = kPairs == Pairs::kWidened ? 2 : 1;
 
   using Panels = std::array<const std::byte*, kPanels>;
   static constexpr int kRowsInLine = kCacheLine / kPanelRowBytes<kType>;
   // Unrolled, a tile of three rows spills AVX2's sums.
   static constexpr int kUnroll = HWY_TARGET == HWY_AVX2 && kRows == 3 ? 1 : kRowsInLine;
-  static constexpr bool kCrossed = HWY_TARGET == HWY_AVX3 && kType == DType::kBF16;
-  static_assert(!kCrossed || kPanels % 2 == 0);
+
   static_assert(kRows * kPanels * kPanelVectors <= kSumRegisters);
 
   PanelRow sums[kRows][kPanels];
@@ -152,7 +171,7 @@ struct Tile {
   HWY_INLINE void add_products(const std::array<const float*, kRows>& rows, const Panels& panels, size_t k) {
 #pragma GCC unroll 2
     for (int half = 0; half < kHalves; ++half) {
-      if constexpr (!kCrossed && (kRows == 2 || kRows == 3)) {
+      if constexpr (kRows == 2 || kRows == 3) {
         add_products_by_part(rows, panels, k, half);
       } else {
         add_products_by_row(rows, panels, k, half);
@@ -162,7 +181,7 @@ struct Tile {
 
   HWY_INLINE static Vector load_part(const std::byte* row, int part, int half) {
     if constexpr (kPairs == Pairs::kWidened) return load_halves(row + part * sizeof(Vector), half == 0);
-    return load_panel_part<kType>(row, part);
+    return load_panel_row<kType>(row).parts[part];
   }
 
   // Holds every row's input, and one vector of weights.
@@ -186,16 +205,14 @@ struct Tile {
   // Holds one input, and a row of weights: every panel's, if there are fewer panels than inputs to hold.
   HWY_INLINE void add_products_by_row(const std::array<const float*, kRows>& rows, const Panels& panels,
                                       size_t k, int half) {
-    constexpr int kHeld = kPanels < kRows ? kPanels : kCrossed ? 2 : 1;
+    constexpr int kHeld = kPanels < kRows ? kPanels : 1;
 #pragma GCC unroll 8
     for (int first = 0; first < kPanels; first += kHeld) {
       PanelRow weights[kHeld];
 #pragma GCC unroll 4
-      for (int i = 0; i < kHeld; i += kCrossed ? 2 : 1) {
+      for (int i = 0; i < kHeld; ++i) {
         const size_t offset = k * kPanelRowBytes<kType>;
-        if constexpr (kCrossed) {
-          load_crossed(panels[first + i] + offset, panels[first + i + 1] + offset, weights + i);
-        } else if constexpr (kPairs == Pairs::kWidened) {
+        if constexpr (kPairs == Pairs::kWidened) {
 #pragma GCC unroll 4
           for (int part = 0; part < kPanelVectors; ++part)
             weights[i].parts[part] = load_part(panels[first + i] + offset, part, half);
@@ -216,16 +233,8 @@ struct Tile {
     }
   }
 
-  HWY_INLINE void cross_sums() {
-    if constexpr (kCrossed) {
-#pragma GCC unroll 12
-      for (int i = 0; i < kRows * kPanels; i += 2) cross(&sums[i / kPanels][i % kPanels]);
-    }
-  }
-
-  // The sums in memory are rows of `stride` floats, with the panels side by side. Saving ends the tile's use.
+  // The sums in memory are rows of `stride` floats, with the panels side by side.
   HWY_INLINE void save(float* to, size_t stride) {
-    cross_sums();
 #pragma GCC unroll 8
     for (int row = 0; row < kRows; ++row) {
 #pragma GCC unroll 32
@@ -243,6 +252,5 @@ struct Tile {
         sums[row][i / kPanelVectors].parts[i % kPanelVectors] = load(from + stride * row + i * kWidth);
       }
     }
-    cross_sums();
   }
 };

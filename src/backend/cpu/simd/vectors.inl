@@ -142,15 +142,8 @@ HWY_INLINE auto round_to_bf16(V value) {
 // Rounds kPanel floats to a panel's row.
 template <DType kType>
 HWY_INLINE void store_panel_row(const float* from, std::byte* to) {
-  if constexpr (kType == DType::kBF16) {
-    constexpr hn::CappedTag<uint32_t, kPanel / 2> kWords;
-    constexpr hn::RebindToFloat<decltype(kWords)> kHalf;
-    for (size_t i = 0; i < kPanel / 2; i += hn::MaxLanes(kWords)) {
-      const auto low = hn::ShiftRight<16>(round_to_bf16(hn::LoadU(kHalf, from + i)));
-      hn::StoreU(hn::Or(low, round_to_bf16(hn::LoadU(kHalf, from + kPanel / 2 + i))), kWords,
-                 reinterpret_cast<uint32_t*>(to) + i);
-    }
-  } else if constexpr (kType == DType::kF16) {
+  static_assert(kType != DType::kBF16);
+  if constexpr (kType == DType::kF16) {
     constexpr hn::Rebind<hwy::float16_t, Floats> kHalves;
     for (int i = 0; i < kPanel; i += kWidth) {
       hn::StoreU(hn::DemoteTo(kHalves, load(from + i)), kHalves, reinterpret_cast<hwy::float16_t*>(to) + i);
