@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 import subprocess
+from pathlib import Path
 
 import pytest
 from support import models, speech
@@ -15,7 +16,7 @@ from support.paths import BUILD, ROOT
 
 DEFAULT_SERVER = f"tenon serve {models.CHAT_MODEL}"
 # They load a larger model or torch, or run benchmarks.
-SLOW = {"agents", "bench", "lora", "media", "tools", "training"}
+SLOW = {"agents", "bench", "lora", "media", "tools", "training", "video"}
 
 
 def write_adapter():
@@ -25,8 +26,15 @@ def write_adapter():
 
 
 def write_recording():
-    with open("talk.mp3", "wb") as file:
-        file.write(speech.encode(speech.speak("The weather is fine today."), "MP3"))
+    Path("talk.mp3").write_bytes(speech.encode(speech.speak("The weather is fine today."), "MP3"))
+
+
+def write_video_and_model():
+    """The published model cannot be downloaded for the tests, and a folder of its name takes its place."""
+    from support import qwen_vl, videos
+
+    qwen_vl.write("qwen3-vl", Path("Qwen/Qwen3-VL-2B-Instruct"))
+    Path("match.mp4").write_bytes(videos.video_file(videos.footage(0, 10, 16, 16), **videos.H264))
 
 
 def write_secrets():
@@ -35,7 +43,12 @@ def write_secrets():
 
 
 # The files that a page's reader is taken to have.
-READERS_FILES = {"lora": write_adapter, "speech": write_recording, "production": write_secrets}
+READERS_FILES = {
+    "lora": write_adapter,
+    "speech": write_recording,
+    "production": write_secrets,
+    "video": write_video_and_model,
+}
 
 
 def blocks_of(page):
