@@ -47,7 +47,7 @@ def flags():
         yield f"## {group}"
         yield _honoured([flag for flag in table() if flag["group"] == group])
     yield "## Cards"
-    yield "The capacities are those that PyTorch reports in public logs."
+    yield "The capacities are those that PyTorch reports in public logs. "
     yield _cards()
     yield "## Flags with nothing to do"
     yield "These flags of vLLM's are accepted, and one log line names them."
