@@ -103,12 +103,4 @@ void run(std::span<char*> arguments) {
 }  // namespace
 }  // namespace tenon::bench
 
-int main(int argc, char** argv) {
-  try {
-    tenon::bench::run({argv, static_cast<size_t>(argc)});
-    return 0;
-  } catch (const std::exception& error) {
-    fmt::print(stderr, "tenon_adapters: {}\n", error.what());
-    return 1;
-  }
-}
+int main(int argc, char** argv) { return tenon::bench::run_program(tenon::bench::run, argc, argv); }

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <fmt/core.h>
+#include <cstdio>
+#include <exception>
 #include <span>
 #include <string>
 #include <string_view>
@@ -12,6 +15,18 @@ inline std::string flag(std::span<char*> arguments, std::string_view name, const
     if (arguments[i] == name) return arguments[i + 1];
   }
   return fallback;
+}
+
+// A whole main(), which reports what `run` throws.
+inline int run_program(void (*run)(std::span<char*> arguments), int argc, char** argv) {
+  try {
+    run({argv, static_cast<size_t>(argc)});
+    return 0;
+  } catch (const std::exception& error) {
+    std::fflush(stdout);
+    fmt::print(stderr, "{}: {}\n", argv[0], error.what());
+    return 1;
+  }
 }
 
 }  // namespace tenon::bench

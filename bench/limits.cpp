@@ -108,5 +108,4 @@ void run(std::span<char*> arguments) {
 }  // namespace
 }  // namespace tenon::bench
 
-int main(int argc, char** argv) { tenon::bench::run({argv, static_cast<size_t>(argc)}); }
-#endif
+int main(int argc, char** argv) { return tenon::bench::run_program(tenon::bench::run, argc, argv); }
