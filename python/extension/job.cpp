@@ -114,6 +114,7 @@ void Job::check() {
   const Call call(*session_, use.frontend(), work_->body->root(), work_->attachments);
   if (!call.urls().empty()) return;
   HostPool idle_pool(use.frontend().pool().usage().total);
+  idle_pool.set_input_capacity(use.frontend().pool().input_capacity());
   WorkLease lease(idle_pool);
   if (call.pools()) {
     call.read_pooling(lease);

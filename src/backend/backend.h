@@ -53,6 +53,8 @@ class Backend : public WeightSink {
   // Runs its head on `chunk`, a range of step.logit_rows. The first rank gets the logits, valid until the
   // next call.
   virtual RowsView run_head(const Step& step, Range chunk) = 0;
+  // A tensor of a ProbedHead, as the last step left it, with as many rows as any step may have.
+  virtual RowsView probed(TensorId id) const = 0;
 
   // Any thread may ask.
   virtual RankProgress progress() const = 0;

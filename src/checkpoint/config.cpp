@@ -29,6 +29,10 @@ Config Config::read(const std::filesystem::path& folder, std::string_view overri
     if (values.contains("quantization_config") || !std::filesystem::exists(folder / file)) continue;
     (values["quantization_config"] = read_json_file(folder / file)).emplace("quant_method", method);
   }
+  // Whisper's names some heads, which shape its programs.
+  if (const auto file = folder / "generation_config.json";
+      values.contains("model_type") && values["model_type"] == "whisper" && std::filesystem::exists(file))
+    values["generation_config"] = read_json_file(file);
   for (const auto& [key, other] : linked) values[key] = read_json_file(other / "config.json");
   if (!overrides.empty()) {
     const Json changes = parse_json(overrides, "--hf-overrides");

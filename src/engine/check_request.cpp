@@ -149,6 +149,7 @@ void check_request(const Request& request, const EngineLimits& limits) {
   require(request.priority == 0 || limits.priorities, "priority", request.priority,
           "0 unless the server runs with --scheduling-policy priority");
   check_media(request, limits);
+  TENON_ASSERT(request.probe == Probe::kNothing || (limits.alignment.heads > 0 && params.max_tokens == 1));
 }
 
 }  // namespace tenon

@@ -10,6 +10,7 @@
 #include "base/log.h"
 #include "engine/adapter.h"
 #include "engine/check_request.h"
+#include "engine/probes.h"
 #include "engine/replica.h"
 #include "engine/router.h"
 #include "engine/runner_loader.h"
@@ -53,7 +54,8 @@ EngineLimits limits_of(const Model& model, const Plan& plan, const EngineOptions
           .max_media_items = plan.report.media ? plan.report.media->items_per_prompt : 0,
           .max_videos = max_videos(model, options),
           .max_decoding_bytes = options.media_pool_bytes,
-          .pooling = planned_pooling(model, plan)};
+          .pooling = planned_pooling(model, plan),
+          .alignment = usable_alignment(model, options)};
 }
 
 // The CPU's, which beside GPUs still sample some rows.

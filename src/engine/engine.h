@@ -9,6 +9,7 @@
 
 #include "engine/request.h"
 #include "engine/stats.h"
+#include "models/alignment.h"
 #include "models/pooling.h"
 #include "models/task.h"
 #include "plan/options.h"
@@ -30,6 +31,7 @@ struct EngineLimits {
   int max_videos = 0;
   uint64_t max_decoding_bytes = 0;
   std::optional<Pooling> pooling;  // under Task::kPool
+  Alignment alignment;             // under Task::kTranscribe
 };
 
 // Either may be empty.

@@ -28,6 +28,13 @@ enum class FinishReason {
   kBadMedia,  // an image or a clip could not be decoded; this comes before any token
 };
 
+// What a request for one token wants of the model's Alignment heads, as [head][row][dimension].
+enum class Probe : uint8_t {
+  kNothing,
+  kKeys,     // of its sound
+  kQueries,  // of its prompt, scaled
+};
+
 // What one step added to a request.
 struct RequestUpdate {
   std::vector<TokenId> tokens;
@@ -40,6 +47,7 @@ struct RequestUpdate {
   std::optional<std::chrono::steady_clock::time_point> started;  // when it was first in a step
   // Of a request that pools, whose one update has kStop unless it failed: rows of Pooling::width.
   std::vector<float> pooled;
+  std::vector<float> probed;  // see Probe
 };
 
 enum class Flow { kContinue, kStop, kPause };
@@ -98,6 +106,7 @@ struct Request {
   std::function<bool()> may_resume;
   std::shared_ptr<const Adapter> adapter;  // from Engine::load_adapter(); null for the model as it is
   std::optional<PoolingParams> pooling;    // if the model pools; `params` then counts for nothing
+  Probe probe = Probe::kNothing;
 };
 
 }  // namespace tenon

@@ -145,8 +145,10 @@ void Runner::add(RequestId id, Request request) {
                     .unscored = {0, scored},
                     .root = root_hash(fmt::format("{} {}", cache_epoch_, request.cache_salt)),
                     .siblings = request.siblings,
-                    .may_resample = request.mask != nullptr};
+                    .may_resample = request.mask != nullptr,
+                    .skips_cache = request.probe == Probe::kQueries};
   if (media_) sequence.pieces = piece_uses(request.media, *model_.encoder, sequence.root);
+  if (request.probe == Probe::kKeys) sequence.pieces.front().fills_again = true;
   // After the pieces are named, since no adapter changes what the encoder makes of them.
   if (request.adapter) {
     sequence.adapter = request.adapter->digest();
@@ -161,6 +163,7 @@ void Runner::add(RequestId id, Request request) {
                                         std::move(request.may_resume),
                                         std::move(request.adapter)};
   active.pooling = request.pooling;
+  active.probe = {request.probe, model_.alignment, length};
   active.logprobs_mode = logprobs_mode_;
   // Where processing changes nothing, a device can report it.
   active.logprobs_mode.processed &= active.constraint || changes_distribution(active.params);
@@ -279,11 +282,12 @@ void Runner::take_filled_slots() {
 }
 
 void Runner::fill_pipeline() {
-  while (std::ssize(outstanding_) < plan_.stages() && start_step()) {
+  // The next step would overwrite what one that probes has left.
+  while (std::ssize(outstanding_) < plan_.stages() && !is_probing() && start_step()) {
   }
   // A lone stage would idle between steps. If the device samples every token of this one, the next can be
   // queued behind it; a sequence that turns out to have stopped has then run one position in vain.
-  if (ranks_->samples_on_device() && plan_.stages() == 1 && outstanding_.size() == 1 &&
+  if (ranks_->samples_on_device() && plan_.stages() == 1 && outstanding_.size() == 1 && !is_probing() &&
       !outstanding_.front().step.wants_logits() && !(speculator_ && speculator_->needs_tokens(scheduler_))) {
     const std::vector<ScheduledStep::LogitUse>& uses = outstanding_.front().logits;
     for (int row = 0; row < std::ssize(uses); ++row) {
@@ -312,6 +316,9 @@ bool Runner::start_step() {
   } else if (ranks_->samples_on_device()) {
     add_samples(next);
   }
+  next.step.probes = model_.alignment.heads > 0 && std::ranges::any_of(next.requests, [&](RequestId id) {
+                       return active_.at(id).probe.wants_more();
+                     });
   ranks_->start(outstanding_.emplace_back(std::move(next)).step);
   return true;
 }
@@ -350,6 +357,14 @@ void Runner::take_samples(const Step& step, std::span<const Sampled> sampled) {
   }
 }
 
+void Runner::read_probes(const ScheduledStep& scheduled) {
+  for (int index = 0; index < std::ssize(scheduled.requests); ++index) {
+    const auto found = active_.find(scheduled.requests[index]);
+    if (found != active_.end() && found->second.probe.wants_more())
+      found->second.probe.read(plan_, *ranks_, scheduled.step, index);
+  }
+}
+
 void Runner::complete_oldest() {
   const ScheduledStep& scheduled = outstanding_.front();
   hooks_.in_step(scheduled.requests);
@@ -359,6 +374,7 @@ void Runner::complete_oldest() {
   take_samples(scheduled.step, ranks_->finish([&](RowsView rows, Range chunk) {
     model_.pooling ? keep_pooled(scheduled, rows, chunk) : use_logits(scheduled, rows, chunk);
   }));
+  if (scheduled.step.probes) read_probes(scheduled);
   if (speculator_) {
     for (int row = 1; row < std::ssize(tokens_); ++row) {
       if (scheduled.is_draft_token(row) && scheduled.input_of(row) != tokens_[row - 1]) tokens_[row] = kNone;
@@ -459,7 +475,8 @@ void Runner::deliver(const ScheduledStep::LogitUse& use, TokenId token, Position
   const Sequence& sequence = scheduler_.sequence(id);
   RequestUpdate update{.prompt_logprobs = std::exchange(active.prompt_logprobs, {}),
                        .cached_tokens = sequence.cached_tokens,
-                       .started = active.started};
+                       .started = active.started,
+                       .probed = active.probe.take()};
   if (params.max_tokens > 0) {
     update.tokens.push_back(token);
     if (params.logprobs) update.logprobs.push_back(std::move(logprobs));

@@ -8,6 +8,7 @@
 #include "engine/engine.h"
 #include "engine/mask_queue.h"
 #include "engine/media_queue.h"
+#include "engine/probes.h"
 #include "engine/schedule/scheduler.h"
 #include "engine/speculation/speculator.h"
 #include "ranks/ranks.h"
@@ -65,6 +66,7 @@ class Runner {
     DeviceSampling device_sampling;
     std::optional<PoolingParams> pooling;
     std::vector<float> pooled;
+    ProbeReader probe;
     LogprobsMode logprobs_mode;
 
     SampleInputs inputs_after(std::span<const TokenId> known) const {
@@ -86,6 +88,8 @@ class Runner {
   void add_samples(ScheduledStep& scheduled);
   bool is_complete(const Active& active, int known) const;
   void complete_oldest();
+  bool is_probing() const { return !outstanding_.empty() && outstanding_.back().step.probes; }
+  void read_probes(const ScheduledStep& scheduled);
   void take_samples(const Step& step, std::span<const Sampled> sampled);
   void use_logits(const ScheduledStep& scheduled, RowsView logits, Range chunk);
   void keep_pooled(const ScheduledStep& scheduled, RowsView pooled, Range chunk);

@@ -82,7 +82,11 @@ constexpr uint64_t kTlsAllowance = uint64_t{51} << 20;
 struct ServerOptions {
   std::string host = "127.0.0.1";
   int port = 8000;  // 0: any free port
-  uint64_t max_body_bytes = uint64_t{64} << 20;
+  std::optional<uint64_t> max_body_bytes;
+  // An hour of uncompressed speech has 110 MiB.
+  uint64_t body_limit(bool transcribes = false) const {
+    return max_body_bytes.value_or((transcribes ? 128 : 64) << 20);
+  }
   // How long a connection may go without sending the next request, or without taking any of its reply.
   int idle_timeout_seconds = 120;
   std::filesystem::path uds;  // a Unix socket, in place of the host and port

@@ -128,7 +128,7 @@ std::vector<Flag> server_flags() {
       {"uds", kOne, "PATH", "", "Listen on this Unix socket, in place of the host and port",
        [](S s, V v) { s.serve.server.uds = text_if_set(v); }},
       {"root-path", kOne, "PATH", "", "The prefix under which a proxy serves the routes", set_root_path},
-      {"max-body-bytes", kOne, "SIZE", "64MiB", "The largest request body",
+      {"max-body-bytes", kOne, "SIZE", "64MiB", "The largest request body; with Whisper the default is 128MiB",
        [](S s, V v) { s.serve.server.max_body_bytes = v.positive_bytes(); }},
       {"max-connections", kOne, "N", "4096", "The most open connections",
        [](S s, V v) { s.serve.server.max_connections = v.integer(1); }},

@@ -34,6 +34,7 @@ struct ChoiceOutput {
   std::string error;          // with kError or kBadMedia; with kAbort, if it was not cancelled
   std::string blamed;         // the request's field, if the error is its fault
   std::vector<float> pooled;  // of a request that pools, which has no tokens
+  std::vector<float> probed;  // see Probe
 
   bool failed() const { return finish && finish != FinishReason::kStop && finish != FinishReason::kLength; }
   Place place_of(size_t token) const { return token + 1 == tokens.size() ? last_place : Place::kInside; }

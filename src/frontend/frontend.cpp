@@ -52,6 +52,8 @@ Frontend::Frontend(const std::filesystem::path& model_folder, const std::filesys
     if (also) also(tokens);
   };
   engine_ = std::make_unique<Engine>(model_folder, engine_options, hooks);
+  // A recording is most of what its transcription holds, first as input and then as work.
+  if (task() == Task::kTranscribe) pool_.set_input_capacity(engine_options.host_pool_bytes / 16 * 7);
   metrics_ = std::make_unique<Metrics>(model_name(), engine_options, *engine_, pool_, tracer_.get());
   const std::vector<std::string>& names = options_.served_model_names;
   models_ = std::make_unique<ServedModels>(*engine_, names.empty() ? std::vector{model_name()} : names,

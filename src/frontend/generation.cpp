@@ -152,6 +152,7 @@ struct Generation::Shared {
     out.finish = update.finish;
     out.error = std::move(update.error);
     out.pooled = std::move(update.pooled);
+    out.probed = std::move(update.probed);
     if (out.failed() && request.format && format_failure() != nullptr)
       out.blamed = request.format->top_field();
     if (out.finish == FinishReason::kStop && !request.pooling && !is_end_token(out.tokens.back()))
@@ -223,6 +224,7 @@ Generation::Generation(const Frontend& frontend, GenerationRequest request, Deli
       sequences.back().siblings = {index, static_cast<int>(unfinished_) - 1 - index};
       sequences.back().adapter = asked.model.adapter;
       sequences.back().pooling = pooling_of(asked, prompt);
+      sequences.back().probe = asked.probe;
       sequences.back().may_resume = [lease = shared_->lease] { return !lease->waits_to_draw(); };
       if (asked.format_rules) grammar::constrain(sequences.back(), asked.format_rules);
     }

@@ -38,6 +38,7 @@ struct GenerationRequest {
   std::string trace_parent;                      // its W3C traceparent header
   bool metered = true;                           // whether it counts in metrics and traces
   std::optional<PoolingTask> pooling;            // if set, each prompt gives rows and no tokens
+  Probe probe = Probe::kNothing;                 // whoever asks for one counts its memory
 };
 
 // Reads the fields that every kind of request shares, and fits the prompts to the model's length.

@@ -27,7 +27,7 @@ struct Charge {
 // Counts the memory that requests hold outside the ranks; it allocates none. Any thread may use it, and it
 // must outlive its leases.
 //
-// A quarter is for input and the rest for work. A request waits for work while holding only input, and work
+// A share is for input and the rest for work. A request waits for work while holding only input, and work
 // never waits for anything in the pool, so there is no deadlock.
 class HostPool {
  public:
@@ -37,9 +37,12 @@ class HostPool {
     size_t waiting = 0;
   };
 
-  explicit HostPool(uint64_t bytes) : total_(bytes) {}
+  explicit HostPool(uint64_t bytes) : total_(bytes), input_capacity_(bytes / 4) {}
 
-  uint64_t input_capacity() const { return total_ / 4; }
+  // Before there is any lease.
+  void set_input_capacity(uint64_t bytes) { input_capacity_ = bytes; }
+
+  uint64_t input_capacity() const { return input_capacity_; }
   uint64_t work_capacity() const { return total_ - input_capacity(); }
   uint64_t open_capacity() const { return work_capacity() / 2; }
 
@@ -60,6 +63,7 @@ class HostPool {
   void note_freed(uint64_t bytes);
 
   const uint64_t total_;
+  uint64_t input_capacity_;
   std::atomic<uint64_t> next_ticket_ = 0;
   std::atomic<uint64_t> freed_since_trim_ = 0;
 

@@ -52,6 +52,16 @@ void Builder::record_in_every_stage(Op op) {
   program_.ops.push_back(std::move(op));
 }
 
+void Builder::probe(int index, Tensor queries, Tensor keys, Range columns) {
+  TENON_ASSERT(in_own_stage());
+  const auto copy_of = [&](Tensor whole) {
+    const TensorId copy = tensor(whole.rows, columns.size()).id;
+    record(op::Pick{.parts = {{whole.id, columns}}, .out = copy, .probes = true});
+    return copy;
+  };
+  program_.probed_heads.push_back({index, copy_of(queries), copy_of(keys)});
+}
+
 void Builder::begin_encoder(bool whole) {
   TENON_ASSERT(program_.ops.empty() && in_own_stage());
   in_encoder_ = true;

@@ -35,6 +35,8 @@ class Builder {
   void end_encoder(Tensor features);
   // Notes that this stage's part of the body reads the encoder cache.
   void read_features() { program_.reads_features |= in_own_stage(); }
+  // Has a step that probes keep these columns of both tensors.
+  void probe(int index, Tensor queries, Tensor keys, Range columns);
 
   // What follows belongs to the next stage, to which `x` is sent.
   Tensor next_stage(Tensor x);

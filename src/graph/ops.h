@@ -121,6 +121,7 @@ struct Pick {
   int group = 1;
   std::vector<Part> parts;
   TensorId out = kNone;
+  bool probes = false;  // if so, only a step that probes runs it; see ProbedHead
 };
 
 // Step::inputs.

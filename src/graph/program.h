@@ -41,6 +41,14 @@ struct Seat {
   int stages = 1;
 };
 
+// A head of cross-attention that the host may read once a step that probes has ended: the scaled queries of
+// the step's rows, and the keys of the page that it fills.
+struct ProbedHead {
+  int index = 0;  // among the model's
+  TensorId queries = kNone;
+  TensorId keys = kNone;
+};
+
 // What one rank does in every step: a flat list of ops, recorded once and never changed.
 struct Program {
   Seat seat;
@@ -58,6 +66,7 @@ struct Program {
   bool reads_features = false;  // whether the body needs an encoder cache
   TensorId logits = kNone;      // or pooled rows; on the last stage's first rank only
   int experts_per_token = 0;
+  std::vector<ProbedHead> probed_heads;  // those that this rank has
   // With a draft head, the last stage has a second body and head after those, for the steps that draft.
   int draft_begin = 0;
   int draft_head_begin = 0;

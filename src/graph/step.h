@@ -129,6 +129,7 @@ struct Step {
 
   std::vector<HiddenLink> hidden;  // with a draft head, one for each row
   bool drafts = false;             // whether the draft head runs in place of the model
+  bool probes = false;             // whether it leaves the tensors of each ProbedHead
 
   bool empty() const { return rows.empty() && fill.page == kNone; }
 
@@ -164,9 +165,9 @@ struct Step {
 
   static auto fields(auto& self) {
     auto& [rows, sequences, blocks, states, logit_rows, samples, edits, lists, masks, seen, fill,
-           encoder_rows, inputs, hidden, drafts] = self;
+           encoder_rows, inputs, hidden, drafts, probes] = self;
     return std::tuple_cat(std::tie(rows, sequences, blocks, states, logit_rows, samples, edits, masks, seen,
-                                   fill, encoder_rows, inputs, hidden, drafts),
+                                   fill, encoder_rows, inputs, hidden, drafts, probes),
                           std::apply([](auto&... list) { return std::tie(list...); }, lists));
   }
   bool operator==(const Step&) const = default;

@@ -7,6 +7,7 @@
 #include <memory>
 #include <mutex>
 
+#include <utility>
 #include "base/bytes.h"
 #include "media/codecs/sound_reader.h"
 #include "media/format.h"
@@ -22,6 +23,7 @@ constexpr int64_t kMaxStoredSamples = int64_t{1} << 31;
 // Far above any scale in use, and low enough that a spectrum's power stays finite.
 constexpr float kMaxAmplitude = 0x1p32F;
 constexpr size_t kBlockFrames = 4096;
+static_assert(kBlockFrames * (kSampleRate / kMinRate + 1) <= AudioStream::kLargestBlock);
 
 void check_limits(int64_t frames, int rate, int channels) {
   if (rate < kMinRate || rate > kMaxRate) {
@@ -59,10 +61,10 @@ AudioHeader header_of(int64_t frames, int rate, int channels) {
   return {samples, samples * sizeof(float) + (8 + channels) * kMiB};
 }
 
-// Gathers blocks of mono sound into a clip of known length at kSampleRate.
+// Turns blocks of mono sound into a known number of samples at kSampleRate, and appends them to a clip.
 class Resampler {
  public:
-  Resampler(int rate, int64_t samples) : clip_(samples) {
+  Resampler(int rate, int64_t samples) : rate_(rate), left_(samples) {
     if (rate == kSampleRate) return;
     const soxr_quality_spec_t quality = soxr_quality_spec(SOXR_HQ, 0);
     const soxr_runtime_spec_t one_thread = soxr_runtime_spec(1);
@@ -74,16 +76,16 @@ class Resampler {
     check(error);
   }
 
-  void add(std::span<const float> block) {
-    if (soxr_) return process(block.data(), block.size());
-    std::ranges::copy(block, clip_.data() + filled_);
-    filled_ += block.size();
+  void add(std::span<const float> block, std::vector<float>& clip) {
+    if (soxr_) return process(block, ceil_div(block.size() * kSampleRate, rate_) + kBlockFrames, clip);
+    clip.insert(clip.end(), block.begin(), block.end());
+    left_ -= block.size();
   }
 
   // The resampler rounds the length where we round it up, so the last sample may stay zero.
-  std::vector<float> finish() {
-    if (soxr_) process(nullptr, 0);
-    return std::move(clip_);
+  void finish(std::vector<float>& clip) {
+    if (soxr_) process({}, left_, clip);
+    clip.resize(clip.size() + std::exchange(left_, 0));
   }
 
  private:
@@ -91,15 +93,19 @@ class Resampler {
     if (error != nullptr) throw MediaError("The audio cannot be resampled: {}.", error);
   }
 
-  void process(const float* block, size_t count) {
+  void process(std::span<const float> block, size_t room, std::vector<float>& clip) {
+    const size_t filled = clip.size();
+    room = std::min(room, left_);
+    clip.resize(filled + room);
     size_t written = 0;
-    check(soxr_process(soxr_.get(), block, count, nullptr, clip_.data() + filled_, clip_.size() - filled_,
-                       &written));
-    filled_ += written;
+    check(
+        soxr_process(soxr_.get(), block.data(), block.size(), nullptr, clip.data() + filled, room, &written));
+    clip.resize(filled + written);
+    left_ -= written;
   }
 
-  std::vector<float> clip_;
-  size_t filled_ = 0;
+  size_t rate_;
+  size_t left_;
   std::unique_ptr<soxr, decltype(&soxr_delete)> soxr_{nullptr, soxr_delete};
 };
 
@@ -142,24 +148,48 @@ AudioHeader read_audio_header(std::string_view file) {
   return header;
 }
 
-std::vector<float> decode_audio(std::string_view file) {
-  const auto reader = open_sound(file);
-  const int64_t frames = *reader->frames;
-  const size_t channels = reader->channels;
-  Resampler resampler(reader->rate, header_of(frames, reader->rate, reader->channels).samples);
-  std::vector<float> buffer(kBlockFrames * channels);
-  for (int64_t done = 0; done < frames;) {
-    const size_t wanted = std::min<size_t>(kBlockFrames, frames - done);
-    const int64_t count = reader->read(std::span(buffer).first(wanted * channels));
-    if (count <= 0)
-      throw_damaged(reader->format_name, fmt::format("it holds {} of its {} samples", done, frames));
-    const auto block = std::span(buffer).first(count * channels);
-    check_amplitudes(block);
-    mix_down(block, channels);
-    resampler.add(block.first(count));
-    done += count;
+struct AudioStream::State {
+  explicit State(std::string_view file) : reader(open_sound(file)) {}
+
+  const std::unique_ptr<SoundReader> reader;
+  const int64_t frames = reader->frames.value();
+  const int64_t samples = header_of(frames, reader->rate, reader->channels).samples;
+  Resampler resampler{reader->rate, samples};
+  std::vector<float> buffer = std::vector<float>(kBlockFrames * reader->channels);
+  int64_t done = 0;
+};
+
+AudioStream::AudioStream(std::string_view file) : state_(std::make_unique<State>(file)) {}
+AudioStream::~AudioStream() = default;
+
+int64_t AudioStream::samples() const { return state_->samples; }
+
+bool AudioStream::read(std::vector<float>& samples) {
+  auto& [reader, frames, total, resampler, buffer, done] = *state_;
+  if (done == frames) {
+    resampler.finish(samples);
+    return false;
   }
-  return resampler.finish();
+  const size_t channels = reader->channels;
+  const size_t wanted = std::min<size_t>(kBlockFrames, frames - done);
+  const int64_t count = reader->read(std::span(buffer).first(wanted * channels));
+  if (count <= 0)
+    throw_damaged(reader->format_name, fmt::format("it holds {} of its {} samples", done, frames));
+  const auto block = std::span(buffer).first(count * channels);
+  check_amplitudes(block);
+  mix_down(block, channels);
+  resampler.add(block.first(count), samples);
+  done += count;
+  return true;
+}
+
+std::vector<float> decode_audio(std::string_view file) {
+  AudioStream stream(file);
+  std::vector<float> clip;
+  clip.reserve(stream.samples());
+  while (stream.read(clip)) {
+  }
+  return clip;
 }
 
 AudioHeader check_samples(std::span<const float> samples, int rate) {
@@ -169,11 +199,15 @@ AudioHeader check_samples(std::span<const float> samples, int rate) {
 }
 
 std::vector<float> resample(std::span<const float> samples, int rate) {
-  Resampler resampler(rate, header_of(std::ssize(samples), rate, 1).samples);
+  const int64_t count = header_of(std::ssize(samples), rate, 1).samples;
+  Resampler resampler(rate, count);
+  std::vector<float> clip;
+  clip.reserve(count);
   for (size_t done = 0; done < samples.size(); done += kBlockFrames) {
-    resampler.add(samples.subspan(done, std::min(kBlockFrames, samples.size() - done)));
+    resampler.add(samples.subspan(done, std::min(kBlockFrames, samples.size() - done)), clip);
   }
-  return resampler.finish();
+  resampler.finish(clip);
+  return clip;
 }
 
 }  // namespace tenon

@@ -78,8 +78,10 @@ Tensor forward(const Scope& root, const Gemma4Config& config) {
 
   const auto attend = [&](const Scope& scope, int index, Tensor h) {
     const AttentionConfig& attention = gemma.layers[index];
-    if (index >= config.caching_layers)
-      return latest.at(attention.window).lent_to(scope).attend_to_cache(h, angles.of(attention));
+    if (index >= config.caching_layers) {
+      const OwnHeads lent = latest.at(attention.window).lent_to(scope);
+      return lent.attend_to_cache(lent.queries_of(h, angles.of(attention)));
+    }
     const OwnHeads& heads =
         latest.insert_or_assign(attention.window, OwnHeads(scope, attention, CacheKind::kSelf)).first->second;
     return heads.attend_to_own_rows(h, angles.of(attention));

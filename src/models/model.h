@@ -5,6 +5,7 @@
 #include "base/dtype.h"
 #include "checkpoint/config.h"
 #include "media/spec.h"
+#include "models/alignment.h"
 #include "models/pooling.h"
 #include "models/task.h"
 #include "nn/draft_head.h"
@@ -81,6 +82,8 @@ struct Model {
   std::optional<Pooling> pooling;
   std::optional<int> usual_length;          // if it is below max_length
   std::vector<std::string> module_folders;  // within its own; the names of their tensors begin with theirs
+
+  Alignment alignment;
 };
 
 // Throws ModelError if the architecture is unsupported or the configuration is wrong.

@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "base/error.h"
 #include "nn/norm.h"
 #include "nn/rows.h"
 #include "nn/sharding.h"
@@ -131,9 +132,13 @@ Projection OwnHeads::attend_to_own_rows(Tensor x, Tensor angles) const {
   return {scope_ / config_.output, attend(qkv, x), config_.output_style};
 }
 
-Projection OwnHeads::attend_to_cache(Tensor x, Tensor angles) const {
+Tensor OwnHeads::queries_of(Tensor x, Tensor angles) const {
   const Tensor queries = local_linear({slices().front()}, x, config_.qkv_style);
   prepare(queries, true, false, angles);
+  return queries;
+}
+
+Projection OwnHeads::attend_to_cache(Tensor queries) const {
   return {scope_ / config_.output, attend(queries), config_.output_style};
 }
 
@@ -166,12 +171,21 @@ Projection encoder_attention(const Scope& scope, Tensor x, const AttentionConfig
   return OwnHeads(scope, config, CacheKind::kEncoder).attend_to_own_rows(x, angles);
 }
 
-Projection cross_attention(const Scope& scope, Tensor x, const AttentionConfig& config, int feature_width) {
+Projection cross_attention(const Scope& scope, Tensor x, const AttentionConfig& config, int feature_width,
+                           std::span<const int> probed) {
   const OwnHeads heads(scope, config, CacheKind::kCross);
   const std::vector<LinearSlice> slices = heads.slices();
   const Tensor features = features_to_fill(scope, feature_width);
-  heads.prepare(local_linear({slices[1], slices[2]}, features, config.qkv_style), false, true);
-  return heads.attend_to_cache(x);
+  const Tensor keys_and_values = local_linear({slices[1], slices[2]}, features, config.qkv_style);
+  heads.prepare(keys_and_values, false, true);
+  const Tensor queries = heads.queries_of(x);
+  for (int index = 0; index < std::ssize(probed); ++index) {
+    if (!heads.kv_heads().contains(probed[index])) continue;
+    TENON_ASSERT(config.query_heads == config.kv_heads);
+    const Range own = Range{0, 1} + (probed[index] - heads.kv_heads().begin);
+    scope.builder().probe(index, queries, keys_and_values, own * config.head_size);
+  }
+  return heads.attend_to_cache(queries);
 }
 
 }  // namespace tenon

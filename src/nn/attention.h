@@ -5,6 +5,7 @@
 #include <vector>
 
 #include <array>
+#include <span>
 #include "nn/linear.h"
 
 namespace tenon {
@@ -77,8 +78,9 @@ class OwnHeads {
 
   // All of a layer.
   Projection attend_to_own_rows(Tensor x, Tensor angles) const;
-  // The same for one that only reads what another has cached.
-  Projection attend_to_cache(Tensor x, Tensor angles = {}) const;
+  // The same in two parts, for one that only reads what another has cached.
+  Tensor queries_of(Tensor x, Tensor angles = {}) const;
+  Projection attend_to_cache(Tensor queries) const;
 
  private:
   Scope scope_;
@@ -94,7 +96,9 @@ Projection self_attention(const Scope& scope, Tensor x, const AttentionConfig& c
 Projection encoder_attention(const Scope& scope, Tensor x, const AttentionConfig& config, Tensor angles = {});
 
 // Attention over the pages of the cross cache, for the rows with media. It first fills the step's page, if
-// there is one, from features of `feature_width`.
-Projection cross_attention(const Scope& scope, Tensor x, const AttentionConfig& config, int feature_width);
+// there is one, from features of `feature_width`. `probed` has this layer's head for each of the model's
+// ProbedHeads, or kNone.
+Projection cross_attention(const Scope& scope, Tensor x, const AttentionConfig& config, int feature_width,
+                           std::span<const int> probed = {});
 
 }  // namespace tenon

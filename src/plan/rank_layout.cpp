@@ -53,6 +53,8 @@ std::vector<Lifetime> tensor_lifetimes(const Program& program, const RankLayout&
       if (tensor == program.features) ops.end = program.body_begin;
     }
   }
+  for (const ProbedHead& head : program.probed_heads)
+    lifetimes[head.queries].ops.end = lifetimes[head.keys].ops.end = sampling + 1;
   return lifetimes;
 }
 

@@ -130,7 +130,7 @@ void GpuRanks::capture_graphs() {
 
 gpu::Bucket GpuRanks::bucket_of(const Step& step) const {
   const bool adapters = step.has_adapters();
-  if (step.fill.page != kNone) return {.adapters = adapters};
+  if (step.fill.page != kNone || step.probes) return {.adapters = adapters, .probes = step.probes};
   const bool mixed = step.rows.size() != step.logit_rows.size() || !gpu::has_lone_rows(step, plan_.bounds);
   const std::vector<int>& buckets = mixed ? mixed_buckets_ : decode_buckets_;
   const auto rows = std::ranges::lower_bound(buckets, std::ssize(step.rows));
@@ -209,6 +209,19 @@ void GpuRanks::fetch_logits(const Step& step, Range chunk, const UseLogits& use)
     check_waits();
     use(logits, run);
     ++chunks_done_;
+  }
+}
+
+// By way of the logits' pinned memory, which is idle between steps.
+void GpuRanks::read_probed(int rank, TensorId id, Range rows, float* to) {
+  const Program& program = plan_.ranks[rank].program;
+  const gpu::Rank& holder = stages_[program.seat.stage].ranks()[program.seat.rank];
+  const int width = program.tensors[id].width;
+  const auto most = static_cast<int>(logits_.bytes().size() / sizeof(float) / width);
+  for (int first = rows.begin; first < rows.end; first += most) {
+    const RowsView some = holder.copy_activations(id, (Range{0, most} + first) & rows, logits_.as<float>());
+    holder.compute().finish();
+    to = std::copy_n(some.data, some.rows * width, to);
   }
 }
 

@@ -26,6 +26,7 @@ class GpuRanks final : public Ranks {
   std::vector<KernelReport> kernel_reports() const override { return kernel_reports_; }
   void start(const Step& step) override;
   std::span<const Sampled> finish(const UseLogits& use) override;
+  void read_probed(int rank, TensorId id, Range rows, float* to) override;
   void encode(std::span<const EncoderPass> passes) override { encode(passes, nullptr); }
   void store_adapter(int slot, const AdapterWeights& weights) override;
   std::vector<RankProgress> progress() const override;

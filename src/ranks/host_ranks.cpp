@@ -67,6 +67,12 @@ std::span<const Sampled> HostRanks::finish(const UseLogits& use) {
   return {};
 }
 
+void HostRanks::read_probed(int rank, TensorId id, Range rows, float* to) {
+  const Seat& seat = plan_.ranks[rank].program.seat;
+  const RowsView all = stages_[seat.stage].probed(seat.rank, id);
+  for (int row = rows.begin; row < rows.end; ++row) to = std::ranges::copy(all[row], to).out;
+}
+
 void HostRanks::encode(std::span<const EncoderPass> passes) {
   while (!encode_slice(passes)) {
   }

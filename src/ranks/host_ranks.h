@@ -24,6 +24,7 @@ class HostRanks final : public Ranks {
 
   void start(const Step& step) override;
   std::span<const Sampled> finish(const UseLogits& use) override;
+  void read_probed(int rank, TensorId id, Range rows, float* to) override;
   void encode(std::span<const EncoderPass> passes) override;
   bool encodes_in_slices() const override { return !encoder_; }
   bool encode_slice(std::span<const EncoderPass> passes) override;

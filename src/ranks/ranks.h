@@ -53,6 +53,11 @@ class Ranks {
   // Completes the oldest step. Calls `use` for runs of the logit rows that are wanted on the host, and
   // returns an entry for each of step.samples, valid until the next call of either method.
   virtual std::span<const Sampled> finish(const UseLogits& use) = 0;
+  // Copies some rows, end to end, of a tensor of one of a rank's ProbedHeads. The step that probes must be
+  // finished, and no other started since. The ranks of a job cannot do this.
+  virtual void read_probed(int /*rank*/, TensorId /*id*/, Range /*rows*/, float* /*to*/) {
+    TENON_ASSERT(false);
+  }
 
   // Encodes up to Bounds::pass_pieces pieces for each replica into the encoder cache. If the encoder has
   // ranks of its own, another thread may do this at any time. Otherwise no step may be under way.

@@ -45,6 +45,7 @@ class Stage {
 
   void run_body(const Step& step);
   RowsView run_head(const Step& step, Range chunk);
+  RowsView probed(int rank, TensorId id) const { return backends_[rank]->probed(id); }
 
   void append_progress(std::vector<RankProgress>& ranks) const {
     for (const std::unique_ptr<Backend>& backend : backends_) ranks.push_back(backend->progress());

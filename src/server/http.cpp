@@ -52,11 +52,13 @@ class HttpServer::Core {
     return exit_;
   }
 
-  void open(const HttpHandler& handler, HostPool& pool, std::function<void()> on_ready) {
-    site_.loop.post([this, &handler, &pool, on_ready = std::move(on_ready)] {
+  void open(const HttpHandler& handler, HostPool& pool, uint64_t max_body_bytes,
+            std::function<void()> on_ready) {
+    site_.loop.post([this, &handler, &pool, max_body_bytes, on_ready = std::move(on_ready)] {
       if (site_.stage != Stage::kLoading) return;
       site_.handler = &handler;
       site_.pool = &pool;
+      site_.max_body_bytes = max_body_bytes;
       site_.stage = Stage::kServing;
       count_places();
       on_ready();
@@ -177,8 +179,9 @@ const std::string& HttpServer::reach() const { return core_->reach(); }
 
 HttpServer::Exit HttpServer::run() { return core_->run(); }
 
-void HttpServer::open(const HttpHandler& handler, HostPool& pool, std::function<void()> on_ready) {
-  core_->open(handler, pool, std::move(on_ready));
+void HttpServer::open(const HttpHandler& handler, HostPool& pool, uint64_t max_body_bytes,
+                      std::function<void()> on_ready) {
+  core_->open(handler, pool, max_body_bytes, std::move(on_ready));
 }
 
 void HttpServer::abandon() { core_->abandon(); }

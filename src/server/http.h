@@ -96,7 +96,8 @@ class HttpServer {
   Exit run();
 
   // The first two must last until run() returns. `on_ready` is called on its thread.
-  void open(const HttpHandler& handler, HostPool& pool, std::function<void()> on_ready);
+  void open(const HttpHandler& handler, HostPool& pool, uint64_t max_body_bytes,
+            std::function<void()> on_ready);
 
   // Has run() drop every connection and return.
   void abandon();

@@ -77,11 +77,11 @@ JsonWriter& JsonWriter::value(std::nullptr_t) {
   return *this;
 }
 
-JsonWriter& JsonWriter::value(float number) {
+JsonWriter& JsonWriter::value(double number) {
   if (!std::isfinite(number)) return value(nullptr);
   begin_value();
   // Without the point, -0 would be read as the integer 0.
-  if (append_number(out_, double{number}).find_first_of(".e") == std::string_view::npos) out_ += ".0";
+  if (append_number(out_, number).find_first_of(".e") == std::string_view::npos) out_ += ".0";
   return *this;
 }
 

@@ -21,8 +21,8 @@ class JsonWriter {
   // `whole` is valid UTF-8.
   JsonWriter& value(std::string_view whole);
   JsonWriter& value(std::nullptr_t);
-  // Reads back as exactly this value, as a float or as a double. JSON has no infinity or NaN: they are null.
-  JsonWriter& value(float number);
+  // Reads back as exactly this value, be it a float or a double. JSON has no infinity or NaN: they are null.
+  JsonWriter& value(double number);
   template <std::integral Number>
     requires(!std::same_as<Number, bool>)
   JsonWriter& value(Number number) {

@@ -80,7 +80,7 @@ void serve(const ServerOptions& options, const std::function<ModelFolders()>& ga
   with_routes(gather(), options, [&](const Frontend& frontend, const HttpHandler& routes) {
     std::optional<StatsLogger> stats;
     if (options.log_stats) stats.emplace(frontend.metrics());
-    server.open(routes, frontend.pool(), [&] {
+    server.open(routes, frontend.pool(), options.body_limit(frontend.task() == Task::kTranscribe), [&] {
       log::info("Serving {} at {} ({})", frontend.model_name(), server.url(), server.reach());
     });
     network.join();

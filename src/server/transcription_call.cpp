@@ -23,7 +23,7 @@ constexpr auto kFlagFields = std::to_array<std::string_view>(
 
 // Fields of OpenAI's and vLLM's, each with the value that asks for nothing, if it has one.
 constexpr auto kUnsupported = std::to_array<std::pair<std::string_view, std::string_view>>({
-    {"timestamp_granularities", "segment"},
+
     {"include", ""},
     {"chunking_strategy", "auto"},
     {"known_speaker_names", ""},
@@ -65,9 +65,11 @@ bool means_the_same(std::string_view value, std::string_view neutral) {
   return value == neutral;
 }
 
+// Clients spell an array's items as name[] and an object's members as name[key].
+std::string_view field_of(const FormPart& part) { return part.name.substr(0, part.name.find('[')); }
+
 void refuse_unsupported(const FormPart& part, SpeechTask task) {
-  // Clients spell an array's items as name[] and an object's members as name[key].
-  const std::string_view field = part.name.substr(0, part.name.find('['));
+  const std::string_view field = field_of(part);
   for (auto [name, neutral] : kUnsupported) {
     if (name == "to_language" && task == SpeechTask::kTranslate) neutral = "en";
     if (field != name || part.content.empty() || means_the_same(part.content, neutral)) continue;
@@ -132,6 +134,23 @@ ReplyOptions read_reply(const Frontend& frontend, const HttpRequest& request, co
   return reply;
 }
 
+bool asks_for_words(const Frontend& frontend, const std::vector<FormPart>& form, TranscriptFormat format) {
+  const char* name = "timestamp_granularities";
+  bool asks = false;
+  for (const FormPart& part : form) {
+    if (field_of(part) != name || part.content.empty() || part.content == "segment") continue;
+    if (part.content != "word")
+      throw RequestError(name, "{} may hold word and segment, not \"{:.50}\"", name, part.content);
+    asks = true;
+  }
+  if (!asks) return false;
+  if (format != TranscriptFormat::kVerboseJson)
+    throw RequestError(name, "{} word needs response_format verbose_json", name);
+  if (const Alignment& alignment = frontend.engine().limits().alignment; alignment.heads == 0)
+    throw RequestError(name, "This server cannot time words, because {}", alignment.obstacle);
+  return true;
+}
+
 std::string_view file_of(const std::vector<FormPart>& form) {
   const auto count = std::ranges::count(form, "file", &FormPart::name);
   if (count != 1) throw RequestError("file", "The form must have one part named file, and has {}", count);
@@ -161,6 +180,7 @@ TranscriptionCall read_transcription_call(const Frontend& frontend,
   call.transcription.timestamps =
       call.format != TranscriptFormat::kJson && call.format != TranscriptFormat::kText;
   call.transcription.scores = call.format == TranscriptFormat::kVerboseJson;
+  call.transcription.token_times = asks_for_words(frontend, form, call.format);
   return call;
 }
 

@@ -1,13 +1,12 @@
 #include "server/transcription_formats.h"
 
 #include <algorithm>
+#include "frontend/speech/words.h"
 
 namespace tenon {
 namespace {
 
-float seconds(int64_t count, int per_second) {
-  return static_cast<float>(static_cast<double>(count) / per_second);
-}
+double seconds(int64_t count, int per_second) { return static_cast<double>(count) / per_second; }
 
 // 01:02:03,450
 std::string clock_time(int frames, char point) {
@@ -21,16 +20,13 @@ std::span<const TokenId> tokens_of(const Transcript& transcript, const Segment& 
 }
 
 std::string text_of(const Tokenizer& tokenizer, const Transcription& transcription, const Segment& segment) {
-  std::vector<TokenId> ids;
-  for (const TokenId token : tokens_of(transcription.transcript(), segment)) {
-    if (transcription.request().whisper->rules.is_text(token)) ids.push_back(token);
-  }
-  return tokenizer.decode(ids, {});
+  return decode_text(tokenizer, transcription.request().whisper->rules,
+                     tokens_of(transcription.transcript(), segment));
 }
 
 // `add` is JsonWriter::text inside a string, or JsonWriter::framing for the bytes as they are.
-Writing write_words(JsonWriter& out, const Tokenizer& tokenizer, const Transcription& transcription,
-                    JsonWriter& (JsonWriter::*add)(std::string_view)) {
+Writing write_text(JsonWriter& out, const Tokenizer& tokenizer, const Transcription& transcription,
+                   JsonWriter& (JsonWriter::*add)(std::string_view)) {
   TranscriptText text(tokenizer, transcription.request().whisper->rules);
   for (const TokenId token : transcription.transcript().tokens) {
     (out.*add)(text.push(token));
@@ -57,17 +53,39 @@ Writing write_segments(JsonWriter& json, const Tokenizer& tokenizer, const Trans
   json.end_array();
 }
 
+Writing write_words(JsonWriter& json, const Tokenizer& tokenizer, const Transcription& transcription) {
+  const TranscriptionRequest& request = transcription.request();
+  const Transcript& transcript = transcription.transcript();
+  const Language& written =
+      request.task == SpeechTask::kTranslate ? whisper_languages().front() : *request.language;
+  json.begin_array();
+  int end = 0;
+  for (const TranscriptSegment& segment : transcript.segments) {
+    for (const Word& word :
+         split_words(tokenizer, request.whisper->rules, written, tokens_of(transcript, segment))) {
+      // A timestamp comes first in every window. Windows overlap, and words must not.
+      const int start = std::max(end, transcript.token_ends.at(segment.first_token + word.first_token - 1));
+      end = std::max(start, transcript.token_ends.at(segment.first_token + word.last_token));
+      json.begin_object().member("word", word.text).member("start", seconds(start, kFramesPerSecond));
+      json.member("end", seconds(end, kFramesPerSecond)).end_object();
+    }
+    co_yield json;
+  }
+  json.end_array();
+}
+
 Writing write_object(JsonWriter& json, const Tokenizer& tokenizer, const Transcription& transcription,
                      bool verbose, bool with_token_ids) {
   const TranscriptionRequest& request = transcription.request();
   const int64_t samples = request.clip->samples();
   json.begin_object().key("text").begin_string();
-  co_yield write_words(json, tokenizer, transcription, &JsonWriter::text);
+  co_yield write_text(json, tokenizer, transcription, &JsonWriter::text);
   json.end_string();
   if (verbose) {
     json.member("task", request.task == SpeechTask::kTranslate ? "translate" : "transcribe");
     json.member("language", request.language->name).member("duration", seconds(samples, kSampleRate));
     co_yield write_segments(json.key("segments"), tokenizer, transcription);
+    if (request.token_times) co_yield write_words(json.key("words"), tokenizer, transcription);
   }
   if (with_token_ids) {
     const std::vector<TokenId> prompt = request.decoder_prompt();
@@ -127,7 +145,7 @@ std::string_view content_type_of(TranscriptFormat format) {
 Writing write_transcript(JsonWriter& out, const Tokenizer& tokenizer, const Transcription& transcription,
                          TranscriptFormat format, bool with_token_ids) {
   if (format == TranscriptFormat::kText) {
-    co_yield write_words(out, tokenizer, transcription, &JsonWriter::framing);
+    co_yield write_text(out, tokenizer, transcription, &JsonWriter::framing);
     out.framing("\n");
   } else if (format == TranscriptFormat::kSrt || format == TranscriptFormat::kVtt) {
     co_yield write_subtitles(out, tokenizer, transcription, format == TranscriptFormat::kVtt);

@@ -162,7 +162,7 @@ Json describe(const ServeSettings& settings) {
   json["return_tokens_as_token_ids"] = frontend.return_tokens_as_token_ids;
   json["host"] = server.host;
   json["port"] = server.port;
-  json["max_body_bytes"] = server.max_body_bytes;
+  json["max_body_bytes"] = server.body_limit();
   json["idle_timeout"] = server.idle_timeout_seconds;
   describe_media(engine, frontend, json);
   describe_serving(settings.serve, json);

@@ -119,6 +119,39 @@ def test_whisper_on_1_and_3_ranks(bank, tmp_path):
     assert transcribe(tp=3) == reply
 
 
+@pytest.mark.slow
+def test_word_times_on_any_ranks(bank, tmp_path):
+    """Only letters can follow the first timestamp, and in Chinese each is a word."""
+    first_timestamp = speech.ID["notimestamps"] + 1
+    ruled_out = [
+        *range(32),
+        *range(58, first_timestamp),
+        *range(first_timestamp + 1, first_timestamp + speech.TIMESTAMPS),
+    ]
+    settings = {"suppress_tokens": ruled_out, "alignment_heads": [[0, 0], [0, 1], [1, 1]]}
+    folder = speech.add_random_weights(
+        speech.write_small_whisper(tmp_path, shape={"decoder_layers": 2}, **settings)
+    )
+    gpu_subjects.narrow(folder, "float16")
+    samples = (speech.noise(20) * 2**15).astype("int16")
+
+    def words(**ranks):
+        with bank.serve(folder, "--num-gpu-blocks-override", 16, "--max-num-seqs", 2, **ranks) as server:
+            fields = speech.WITH_WORDS | {
+                "language": "zh",
+                "max_completion_tokens": 12,
+                "repetition_penalty": 100,
+            }
+            return server.upload(speech.TRANSCRIPTIONS, pictures.file_of(samples), **fields)["words"]
+
+    oracle = speech.Oracle(folder)
+    oracle.model.float()
+    found = words()
+    assert found == oracle.words(samples / 2**15, "chinese", max_new_tokens=12, repetition_penalty=100.0)
+    assert len({word["end"] for word in found}) > 5
+    assert words(tp=3) == words(pp=2) == found
+
+
 @pytest.mark.parametrize("flags", [[], ["--kv-cache-dtype", "int8"]], ids=["float16", "int8 cache"])
 def test_a_value_that_overflows_float16_fails_its_own_request(bank, tmp_path, flags):
     """Only token 3 has the channel that the value projection magnifies."""

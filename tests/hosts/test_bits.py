@@ -120,6 +120,7 @@ def test_transcription(hosts, tmp_path):
     for split in ("tensor-2", "mixed-across-stages", "encoder-2"):
         with job_of(hosts, split, tmp_path, "--threads", 1) as server:
             assert transcribe(server) == expected, split
+            assert "several processes" in speech.post(server, recording, **speech.WITH_WORDS).text
 
 
 @pytest.mark.slow

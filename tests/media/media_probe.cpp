@@ -82,6 +82,13 @@ class Probe {
       reply("ok", "null", bytes_in(samples));
     } else if (command == "mel") {
       reply("ok", "null", bytes_in(log_mel(request.values<float>(), numbers[0], numbers[1])));
+    } else if (command == "windows") {
+      MelStream stream(*payload, numbers[0], numbers[1]);
+      const size_t size = size_t{1} * numbers[0] * numbers[1];
+      std::vector<float> windows(size * (numbers.size() - 3));
+      for (size_t i = 0; i * size < windows.size(); ++i)
+        stream.read(numbers[2 + i], std::span(windows).subspan(i * size, size));
+      reply("ok", "null", bytes_in(windows));
     } else if (command == "model") {
       spec_ = spec_of(numbers);
       processor_.emplace(text, spec_);

@@ -132,3 +132,20 @@ REFUSED = {
 def test_refusals_give_the_reason(media, reason):
     with pytest.raises(MediaError, match=reason):
         media.audio(REFUSED[reason])
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_windows_of_a_stream_are_those_of_the_whole_spectrogram(media, seed):
+    random = np.random.default_rng(seed)
+    rate, kind = [(16_000, "WAV"), (44_100, "FLAC"), (1000, "WAV"), (22_050, "OGG")][seed % 4]
+    count = random.integers(rate, 6 * rate)
+    # The loudest moment may be anywhere, and much lies below the floor that it sets.
+    fading = np.roll(np.geomspace(0.2, 1e-6, count), random.integers(count))
+    file = sound_file((random.normal(size=count) * fading).astype(np.float32), rate, kind)
+    samples = media.audio(file)
+    whole = media.mel(samples, len(samples), 128)
+    frames, length = whole.shape[1], random.integers(1, 200)
+    seeks = [0, *sorted(random.integers(frames, size=6)), frames - 1, frames // 2, frames // 2]
+    padded = np.pad(whole, [(0, 0), (0, length)])
+    expected = [padded[:, seek : seek + length] for seek in seeks]
+    assert_array_equal(media.mel_windows(file, 128, length, seeks), expected)

@@ -101,6 +101,35 @@ def test_a_file_over_thirty_seconds(whisper, audio, oracle):
     assert transcribe(whisper, encode(samples))["text"] == reply.text
 
 
+@pytest.mark.parametrize(
+    ("text", "voice", "language"),
+    [
+        pytest.param(ENGLISH, "en-us", "english", id="short"),
+        pytest.param(STORY, "en-us", "english", id="long", marks=pytest.mark.slow),
+        pytest.param(
+            "おじいさんは、はしのしたで、ちいさないぬをみつけました。",
+            "ja",
+            "japanese",
+            id="unspaced",
+            marks=pytest.mark.slow,
+        ),
+    ],
+)
+def test_words(audio, oracle, text, voice, language):
+    samples = speak(text, voice)
+    reply = audio.transcriptions.create(
+        model="whisper",
+        file=encode(samples),
+        language=language,
+        response_format="verbose_json",
+        timestamp_granularities=["segment", "word"],
+        extra_body={"max_completion_tokens": 200},
+    )
+    assert len(reply.words) > 5 and reply.text.isascii() == (language == "english")
+    assert [word.to_dict() for word in reply.words] == oracle.words(samples, language, max_new_tokens=200)
+    assert "".join(word.word for word in reply.words) == reply.text.replace(" ", "")
+
+
 @pytest.mark.slow
 def test_scores_of_a_window(whisper, oracle):
     samples = speak(ENGLISH)
@@ -142,7 +171,7 @@ def three_replies(server, threads):
         (encode(speak(STORY)), speech.TRANSCRIPTIONS),
     ]
     with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(lambda call: transcribe(server, *call, response_format="verbose_json"), calls))
+        return list(pool.map(lambda call: transcribe(server, *call, **speech.WITH_WORDS), calls))
 
 
 @pytest.fixture(scope="module")
@@ -156,6 +185,7 @@ def replies_in_turn(whisper):
     [
         "--max-num-seqs 2",
         "--tensor-parallel-size 3",
+        "--pipeline-parallel-size 4",
         "--tensor-parallel-size 2 --mm-encoder-tp-mode data",
         "--mm-encoder-devices cpu",
     ],

@@ -60,7 +60,7 @@ BAD_FIELDS = {
     "priority": ["1"],
     "stream": ["perhaps"],
     "stream_include_usage": ["true"],
-    "timestamp_granularities[]": [["word", "segment"]],
+    "timestamp_granularities[]": [["word", "segment"], "letter"],
     "include[]": ["logprobs"],
     "chunking_strategy[type]": ["server_vad"],
     "known_speaker_names[]": ["Anna"],
@@ -259,7 +259,7 @@ def test_files_queue_for_the_host_pool_unless_they_could_never_fit(folder):
 
 def test_a_file_that_could_never_be_decoded(folder):
     with serve(folder, *DUMMY, "--media-pool-bytes", "16MiB") as server:
-        response = post(server, silence(5))
+        response = post(server, silence(4))
         assert response.status_code == 400 and "--media-pool-bytes" in response.text
 
 
@@ -297,11 +297,13 @@ def test_a_shutdown_ends_a_transcription(endless):
 
 
 @pytest.mark.slow
-def test_an_hour_fits_the_default_flags(folder):
-    # A tag makes the file as large as an hour at 128 kbit/s.
-    size = 3600 * 16_000
-    file = b"ID3\3\0\0" + bytes(size >> shift & 127 for shift in (21, 14, 7, 0)) + bytes(size) + silence(60)
+def test_an_uncompressed_hour_fits_the_default_flags(tmp_path):
+    """With the spectrogram, the positions and as many values in its alignment heads as large-v3 has."""
+    shape = {"num_mel_bins": 128, "max_target_positions": 448, "decoder_layers": 40}
+    folder = speech.write_small_whisper(tmp_path, shape=shape)
+    file = encode(np.zeros(3600 * speech.RATE, np.float32))
     with serve(folder, *DUMMY) as server:
-        reply = transcribe(server, file, response_format="verbose_json", max_completion_tokens=2)
+        reply = transcribe(server, file, max_completion_tokens=2, **speech.WITH_WORDS)
+        server.wait_for_load(server_load=0, host_pool_used=0)
     assert reply["usage"] == {"type": "duration", "seconds": 3600}
     assert [segment["seek"] for segment in reply["segments"]] == list(range(0, 360000, 3000))

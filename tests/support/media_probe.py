@@ -74,6 +74,10 @@ class MediaProbe:
         _, values = self.ask("mel", padded, bins, payload=samples.tobytes())
         return np.frombuffer(values, np.float32).reshape(bins, -1)
 
+    def mel_windows(self, file, bins, frames, seeks):
+        _, values = self.ask("windows", bins, frames, *seeks, payload=file)
+        return np.frombuffer(values, np.float32).reshape(len(seeks), bins, frames)
+
     def load(self, family, folder, tile=32, tiles=None, bins=80, frames=3000):
         is_audio = family in ("ultravox", "whisper")
         tiles = tiles or {"mllama": 4, "gemma4": 280, "qwen2.5-vl": 16384, "qwen3-vl": 16384}.get(family, 1)

@@ -17,6 +17,7 @@ CONTROL_TOKENS = [
     + ["startoflm", "startofprev", "nospeech", "notimestamps"]
 ]
 TIMESTAMPS = 1501
+WITH_WORDS = {"response_format": "verbose_json", "timestamp_granularities[]": "word"}
 ID = {token.strip("<|>"): 256 + place for place, token in enumerate(CONTROL_TOKENS)}
 
 
@@ -78,7 +79,7 @@ def transcribe(server, file, path=TRANSCRIPTIONS, **fields):
     return response.json()
 
 
-def write_small_whisper(folder, multilingual=True, **generation):
+def write_small_whisper(folder, multilingual=True, shape=None, **generation):
     """Everything but the weights. Its text tokens are the 256 bytes."""
     alphabet = sorted(tokenizers.pre_tokenizers.ByteLevel.alphabet())
     tokenizer = tokenizers.Tokenizer(tokenizers.models.BPE({byte: i for i, byte in enumerate(alphabet)}, []))
@@ -113,7 +114,7 @@ def write_small_whisper(folder, multilingual=True, **generation):
     if multilingual:
         settings["lang_to_id"] = {f"<|{code}|>": ID[code] for code in LANGUAGES}
         settings["task_to_id"] = {task: ID[task] for task in ["transcribe", "translate"]}
-    (folder / "config.json").write_text(json.dumps(config | ids))
+    (folder / "config.json").write_text(json.dumps(config | ids | (shape or {})))
     (folder / "generation_config.json").write_text(json.dumps(settings | ids | generation))
     return folder
 
@@ -160,6 +161,27 @@ class Oracle:
             options["return_timestamps"] = True
         (found,) = self.model.generate(self.features(samples), return_segments=True, **options)["segments"]
         return [(float(part["start"]), float(part["end"]), part["tokens"].tolist()) for part in found]
+
+    def words(self, samples, language, **options):
+        """As a reply lists them. No word begins before the last has ended."""
+        from transformers.models.whisper.tokenization_whisper import _combine_tokens_into_words
+
+        whole = {"truncation": False, "padding": "longest"} if len(samples) > 30 * RATE else {}
+        inputs = self._extractor(
+            samples, sampling_rate=RATE, return_tensors="pt", return_attention_mask=True, **whole
+        )
+        options |= {"return_timestamps": True, "return_token_timestamps": True, "return_segments": True}
+        words, end = [], 0
+        for part in self.model.generate(**inputs, language=language, **options)["segments"][0]:
+            tokens, times = part["tokens"].tolist(), part["token_timestamps"].tolist()
+            text = [place for place, token in enumerate(tokens) if token < self.tokenizer.eos_token_id]
+            texts, _, places = _combine_tokens_into_words(self.tokenizer, [tokens[i] for i in text], language)
+            for word, own in zip(texts, places, strict=True):
+                if word.strip():
+                    start = max(end, times[text[own[0]] - 1])
+                    end = max(start, times[text[own[-1]]])
+                    words.append({"word": word.strip(), "start": round(start, 2), "end": round(end, 2)})
+        return words
 
     def tokens(self, samples, **options):
         return [token for _, _, tokens in self.segments(samples, **options) for token in tokens]

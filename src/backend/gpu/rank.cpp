@@ -176,8 +176,7 @@ RowsView Rank::copy_logits(Range rows_of_chunk, float* to) const {
   return {to, static_cast<size_t>(logits.stride), rows_of_chunk.size(), width(program_.logits)};
 }
 
-RowsView Rank::copy_features(Range rows, float* to) const {
-  const TensorId id = program_.features;
+RowsView Rank::copy_activations(TensorId id, Range rows, float* to) const {
   compute_.launch(Convert{type_, tensor(id, rows.begin), {to, width(id)}, rows.size(), width(id), true});
   return {to, static_cast<size_t>(width(id)), rows.size(), width(id)};
 }
@@ -289,6 +288,7 @@ void Rank::queue(const op::PoolRows& op, int /*index*/) const {
 }
 
 void Rank::queue(const op::Pick& op, int /*index*/) const {
+  if (op.probes && !tables_->bucket.probes) return;
   TENON_ASSERT(op.list == kNone || tables_->lists[op.list].count == int64_t{live_rows(op.out)} * op.group);
   for (const auto& [in, columns, member, column, step] : op.parts) {
     compute_.launch(Pick{from_column(in, columns.begin), columns.size(),

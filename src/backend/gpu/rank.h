@@ -71,7 +71,7 @@ class Rank {
   // Into pinned memory.
   void copy_sampled(Sampled* to) const;
   RowsView copy_logits(Range rows_of_chunk, float* to) const;
-  RowsView copy_features(Range rows, float* to) const;
+  RowsView copy_activations(TensorId id, Range rows, float* to) const;
 
   // These fill the encoder cache. Any one thread may call them, even during a step that reads other blocks.
   // From the host. Blocks.

@@ -214,8 +214,8 @@ void Stage::encode(std::span<const Piece> pieces, std::span<const Rank* const> r
       }
     }
     if (out_of_reach.empty() && !use) continue;
-    const RowsView features =
-        ranks_[replica].copy_features(outputs[index], replicas_[replica].features.as<float>());
+    const RowsView features = ranks_[replica].copy_activations(
+        ranks_[replica].program().features, outputs[index], replicas_[replica].features.as<float>());
     ranks_[replica].compute().finish();
     check_waits();
     for (const Rank* reader : out_of_reach) reader->store_features(blocks, features);

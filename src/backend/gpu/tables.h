@@ -18,6 +18,7 @@ struct Bucket {
   bool mixed = false;     // with prompt chunks or draft tokens
   bool drafts = false;    // as Step::drafts, with or without a graph
   bool adapters = false;  // whether any row has one, likewise
+  bool probes = false;    // as Step::probes, which no graph does
 
   // The logit rows of a mixed step may be few or none, so its head is left out of the graph.
   bool has_head() const { return rows > 0 && !mixed; }

@@ -217,6 +217,10 @@ RowsView HostBackend::run_head(const Step& step, Range chunk) {
   return tensor(pass.logits);
 }
 
+RowsView HostBackend::probed(TensorId id) const {
+  return tensor(id).slice({0, layout_.bounds.rows(program_.tensors[id].rows)});
+}
+
 void HostBackend::replay(const Step& step, Range ops) {
   step_ = &step;
   has_adapters_ = step.has_adapters();
@@ -340,6 +344,7 @@ void HostBackend::run(const op::PoolRows& op) {
 }
 
 void HostBackend::run(const op::Pick& op) {
+  if (op.probes && !step_->probes) return;
   const RowsView out = tensor(op.out);
   TENON_ASSERT(op.list == kNone || std::ssize(step_->lists[op.list]) == int64_t{out.rows} * op.group);
   for (int row = 0; row < out.rows; ++row) {

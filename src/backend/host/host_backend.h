@@ -27,6 +27,7 @@ class HostBackend : public Backend {
   void store_adapter(int slot, const AdapterWeights& weights) final;
   void run_body(const Step& step) final;
   RowsView run_head(const Step& step, Range chunk) final;
+  RowsView probed(TensorId id) const final;
   RankProgress progress() const final {
     return {ops_done_.load(std::memory_order_relaxed), op_index_.load(std::memory_order_relaxed)};
   }

@@ -183,7 +183,7 @@ void run_batch(const BatchOptions& options, std::span<const std::string> flags) 
   std::optional<JsonLines> lines;
   std::optional<BatchResults> results;
   const auto open_files = [&](const ServeSettings& settings) {
-    lines.emplace(options.input_file, settings.serve.server.max_body_bytes);
+    lines.emplace(options.input_file, settings.serve.server.body_limit());
     results.emplace(options.output_file, options.input_file, options.resume);
   };
   with_local_model(flags, open_files,

@@ -47,7 +47,7 @@ void Caches::add(Sequence& sequence) const {
 // A window that has a long hit may lack a shorter one, so each is asked again when another shortens it.
 int Caches::longest_hit(Sequence& sequence) const {
   const int computed = sequence.scheduled / config_.block_size * config_.block_size;
-  if (!config_.prefix_caching) return computed;
+  if (!config_.prefix_caching || sequence.skips_cache) return computed;
   // The cache has no logits, so the first position that needs them must be computed.
   const int reusable = sequence.unscored.empty() ? sequence.certain() - 1 : sequence.unscored.begin;
   int hit = std::max(computed, reusable / config_.block_size * config_.block_size);

@@ -53,7 +53,7 @@ void MediaCache::release(Sequence& sequence) {
 }
 
 bool MediaCache::needs_output(const Sequence& sequence, const PieceUse& use) const {
-  return is_cross() ? !page_is_filled_[use.page] : use.positions.end > sequence.scheduled;
+  return is_cross() ? !page_is_filled_[use.page] || use.fills_again : use.positions.end > sequence.scheduled;
 }
 
 void MediaCache::prepare(Sequence& sequence) {
@@ -151,6 +151,7 @@ int MediaCache::reach(Sequence& sequence, int wanted, int limit, ScheduledStep& 
     step.fill = {use.slot, use.page};
     step.encoder_rows.features = block_rows_;
     page_is_filled_[use.page] = true;
+    use.fills_again = false;
     pages_.retain(use.page);
     hold_for_step(use.slot, scheduled);
     release_slot(use);

@@ -25,8 +25,9 @@ struct PieceUse {
   std::array<int, kRopeAxes> origin{};
   int shift_after = 0;  // the StepRow::rope_shift of the text that follows
 
-  BlockId slot = kNone;  // the first of its blocks in the encoder cache, while it is needed
-  BlockId page = kNone;  // in the cross cache, while the sequence runs
+  BlockId slot = kNone;      // the first of its blocks in the encoder cache, while it is needed
+  BlockId page = kNone;      // in the cross cache, while the sequence runs
+  bool fills_again = false;  // whether its sequence's first step must fill the page, even if another has
 };
 
 // A sequence's blocks in one cache group, from its block `first` on.
@@ -63,6 +64,7 @@ struct Sequence {
   bool is_held = false;  // whether it must not yet sample
   bool is_paused = false;
   bool may_resample = false;  // whether the row that samples its next token may have to be computed again
+  bool skips_cache = false;   // whether all of its positions must be computed
   bool is_long = false;       // see StepRow
   int passed = 0;             // how often smaller work has started while it was next
   int prompt_tokens = 0;

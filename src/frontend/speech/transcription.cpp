@@ -8,6 +8,7 @@
 
 #include "engine/check_request.h"
 #include "frontend/generation_cost.h"
+#include "frontend/speech/words.h"
 
 namespace tenon {
 namespace {
@@ -16,9 +17,7 @@ namespace {
 // that would tile it, the rest do tile it, which bounds a request's time and memory.
 constexpr int kOverlapFactor = 4;
 
-float compression_ratio(const Tokenizer& tokenizer, const WhisperRules& rules, std::vector<TokenId> tokens) {
-  std::erase_if(tokens, [&](TokenId token) { return !rules.is_text(token); });
-  const std::string text = tokenizer.decode(tokens, {});
+float compression_ratio(const std::string& text) {
   uLongf size = compressBound(text.size());
   std::vector<Bytef> packed(size);
   if (compress(packed.data(), &size, reinterpret_cast<const Bytef*>(text.data()), text.size()) != Z_OK) {
@@ -61,8 +60,20 @@ uint64_t Transcription::worst_case_bytes() const {
   const uint64_t tokens = (windows + 1) * limits.max_model_len;
   GenerationRequest writing = request_for(Pass::kWrite);
   writing.prompts.front().media.clear();
+  const uint64_t token_bytes = sizeof(TokenId) + (request_.token_times ? sizeof(int) : 0);
+  // Only a window's last segment can have fewer than two timestamps and a token between them.
+  const uint64_t segments = tokens / 3 + windows + 1;
+  const uint64_t aligning = request_.token_times ? alignment_bytes(limits.alignment, limits.max_model_len,
+                                                                   request_.clip->sounding_keys(0))
+                                                 : 0;
   return request_.clip->held_bytes() + cost_of(writing, limits, frontend_.block_size()).charge.firm +
-         kGrowth * tokens * (sizeof(TokenId) + sizeof(TranscriptSegment));
+         aligning + kGrowth * (tokens * token_bytes + segments * sizeof(TranscriptSegment));
+}
+
+// Those of the window that the model has read: all, unless a limit on their number came before the end token.
+std::span<const TokenId> Transcription::tokens_read() const {
+  return std::span(window_.tokens)
+      .first(window_.tokens.size() - (window_.finish == FinishReason::kStop ? 0 : 1));
 }
 
 GenerationRequest Transcription::request_for(Pass pass) const {
@@ -74,6 +85,13 @@ GenerationRequest Transcription::request_for(Pass pass) const {
     result = question({}, whisper.start, std::move(ids));
   } else if (pass == Pass::kScoreSilence) {
     result = question(request_.context, whisper.start, {whisper.no_speech});
+    // Now, since the encoder's output is not kept for long.
+    if (request_.token_times) result.probe = Probe::kKeys;
+  } else if (pass == Pass::kAlign) {
+    std::vector<TokenId> ids = request_.decoder_prompt();
+    ids.insert(ids.end(), tokens_read().begin(), tokens_read().end() - 1);
+    result = question(std::move(ids), tokens_read().back(), {whisper.rules.end_of_text});
+    result.probe = Probe::kQueries;
   } else {
     result = request_.generation;
     result.prompts = {{.ids = request_.decoder_prompt()}};
@@ -109,9 +127,10 @@ void Transcription::start(Pass pass) {
 }
 
 void Transcription::advance() {
+  if (is_aligned_.exchange(false) && !transcript_.finish) end_window();
   if (!generation_) return;
   // There is one choice, so there is at most one part.
-  for (const ChoiceOutput& output : generation_->take()) {
+  for (ChoiceOutput& output : generation_->take()) {
     if (output.failed()) return end(output.finish.value(), output.error);
     if (pass_ == Pass::kDetectLanguage) {
       request_.language =
@@ -119,12 +138,29 @@ void Transcription::advance() {
       start(first_pass());
     } else if (pass_ == Pass::kScoreSilence) {
       window_.no_speech_prob = std::exp(output.logprobs.at(0).chosen.logprob);
+      window_.attention.keys = std::move(output.probed);
       start(Pass::kWrite);
+    } else if (pass_ == Pass::kAlign) {
+      start_aligning(std::move(output.probed));
     } else {
       take_tokens(output);
-      if (output.finish) end_window(*output.finish);
+      if (!output.finish) return;
+      window_.finish = *output.finish;
+      request_.token_times && !tokens_read().empty() ? start(Pass::kAlign) : end_window();
     }
   }
+}
+
+void Transcription::start_aligning(std::vector<float> queries) {
+  const auto first = static_cast<int>(request_.decoder_prompt().size());
+  window_.attention.queries = std::move(queries);
+  window_.attention.rows = Range{0, static_cast<int>(tokens_read().size())} + first;
+  window_.attention.sounding = request_.clip->sounding_keys(seek_);
+  aligner_ = std::jthread([this](const std::stop_token& stop) {
+    window_.aligned = align_rows(frontend_.engine().limits().alignment, window_.attention, stop);
+    is_aligned_ = true;
+    wake_();
+  });
 }
 
 void Transcription::take_tokens(const ChoiceOutput& output) {
@@ -143,13 +179,14 @@ void Transcription::keep_tokens(size_t count) {
   }
 }
 
-void Transcription::end_window(FinishReason finish) {
+void Transcription::end_window() {
   const WhisperClip& clip = *request_.clip;
   const WhisperRules& rules = request_.whisper->rules;
   WindowScores scores;
   if (request_.scores) {
     scores = {static_cast<float>(window_.logprob_sum / static_cast<double>(window_.logprob_count)),
-              compression_ratio(*frontend_.tokenizer(), rules, window_.tokens), window_.no_speech_prob};
+              compression_ratio(decode_text(*frontend_.tokenizer(), rules, window_.tokens)),
+              window_.no_speech_prob};
   }
   const int frames = std::clamp(clip.frames() - seek_, 1, clip.window_frames());
   const WindowSplit split =
@@ -161,8 +198,14 @@ void Transcription::end_window(FinishReason finish) {
     transcript_.segments.push_back({placed, seek_, scores});
   }
 
+  // The row that reads a token attends to the next, so its time is that token's end.
+  for (size_t i = 0; request_.token_times && window_.first_token + i < transcript_.tokens.size(); ++i) {
+    const std::vector<int>& keys = window_.aligned;
+    const int key = keys.empty() ? 0 : keys[std::min(i, keys.size() - 1)];
+    transcript_.token_ends.push_back(seek_ + key * kFramesPerTimestamp);
+  }
   seek_ += split.advance;
-  if (seek_ >= clip.frames()) return end(finish);
+  if (seek_ >= clip.frames()) return end(window_.finish);
   window_ = {.first_token = transcript_.tokens.size()};
   start(first_pass());
 }

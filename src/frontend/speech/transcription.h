@@ -6,7 +6,10 @@
 #include <string>
 #include <vector>
 
+#include <atomic>
+#include <thread>
 #include "frontend/generation.h"
+#include "frontend/speech/token_times.h"
 #include "frontend/speech/transcription_request.h"
 
 namespace tenon {
@@ -27,6 +30,7 @@ struct TranscriptSegment : Segment {
 // It only ever grows.
 struct Transcript {
   std::vector<TokenId> tokens;              // text and timestamps
+  std::vector<int> token_ends;              // if asked for, the frame at which the model moves on from each
   std::vector<TranscriptSegment> segments;  // of the windows that have finished
   size_t prompt_tokens = 0;                 // what all windows have read
   size_t completion_tokens = 0;             // and written, kept or not
@@ -57,16 +61,18 @@ class Transcription {
 
  private:
   // Each is one request to the engine. They share the window, which is encoded once.
-  enum class Pass { kDetectLanguage, kScoreSilence, kWrite };
+  enum class Pass { kDetectLanguage, kScoreSilence, kWrite, kAlign };
 
   GenerationRequest request_for(Pass pass) const;
   uint64_t worst_case_bytes() const;
   int windows_free_to_overlap() const;
+  std::span<const TokenId> tokens_read() const;
 
   Pass first_pass() const;
   void start(Pass pass);
   void take_tokens(const ChoiceOutput& output);
-  void end_window(FinishReason finish);
+  void start_aligning(std::vector<float> queries);
+  void end_window();
   void keep_tokens(size_t count);
   void end(FinishReason finish, std::string error = {});
 
@@ -84,9 +90,15 @@ class Transcription {
     double logprob_sum = 0;
     size_t logprob_count = 0;
     float no_speech_prob = 0;
+    FinishReason finish = FinishReason::kStop;
+    WindowAttention attention;
+    std::vector<int> aligned;  // see align_rows
   } window_;
   Pass pass_ = Pass::kWrite;
   std::optional<Generation> generation_;
+  // Aligning takes too long for the caller's thread. It has the window until it is done.
+  std::atomic<bool> is_aligned_ = false;
+  std::jthread aligner_;
 };
 
 }  // namespace tenon

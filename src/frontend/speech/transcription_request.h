@@ -20,6 +20,7 @@ struct TranscriptionRequest {
   std::vector<TokenId> context;        // what comes before the start token in every window
   bool timestamps = false;             // a long clip has them regardless
   bool scores = false;                 // whether to measure each window's WindowScores
+  bool token_times = false;            // whether to find Transcript::token_ends, which needs the two above
   GenerationRequest generation;        // for each window, without its prompt
 
   bool writes_timestamps() const { return timestamps || clip->is_long(); }

@@ -123,7 +123,7 @@ void Connection::take_input(std::string_view bytes) {
 
 void Connection::expect_request() {
   phase_ = Phase::kHead;
-  parser_.emplace(site_.options.max_body_bytes);
+  parser_.emplace();
   framer_ = {};
   complete_ = false;
   idle_since_ = Clock::now();
@@ -133,7 +133,7 @@ void Connection::expect_request() {
 
 void Connection::parse() {
   for (bool more = true; more && !parser_->done();) {
-    more = parser_->consume(input_);
+    more = parser_->consume(input_, site_.max_body_bytes);
     const bool begins = phase_ == Phase::kHead && parser_->has_head();
     if (begins) {
       begin_request();

@@ -48,8 +48,7 @@ struct RequestParser::State {
   std::optional<Fault> fault;
 };
 
-RequestParser::RequestParser(uint64_t max_body_bytes) : state_(std::make_unique<State>()) {
-  state_->max_body_bytes = max_body_bytes;
+RequestParser::RequestParser() : state_(std::make_unique<State>()) {
   state_->parser.header_limit(kMaxHeadBytes);
   // Until the head is whole, since even a refusal depends on its headers.
   state_->parser.body_limit(boost::none);
@@ -57,7 +56,7 @@ RequestParser::RequestParser(uint64_t max_body_bytes) : state_(std::make_unique<
 
 RequestParser::~RequestParser() = default;
 
-bool RequestParser::consume(std::string& input) {
+bool RequestParser::consume(std::string& input, uint64_t max_body_bytes) {
   if (input.empty()) return false;
   auto& parser = state_->parser;
   const bool had_head = has_head();
@@ -66,8 +65,9 @@ bool RequestParser::consume(std::string& input) {
   if (!had_head) state_->head_bytes += used.size() + kHeaderFieldBytes * std::ranges::count(used, '\n');
   input.erase(0, used.size());
   if (!error && !had_head) {
-    parser.body_limit(state_->max_body_bytes);
-    if (parser.content_length().value_or(0) > state_->max_body_bytes) error = http::error::body_limit;
+    state_->max_body_bytes = max_body_bytes;
+    parser.body_limit(max_body_bytes);
+    if (parser.content_length().value_or(0) > max_body_bytes) error = http::error::body_limit;
   }
   if (error && error != http::error::need_more) state_->fault = state_->explain(error);
   return !error;

@@ -19,11 +19,11 @@ class RequestParser {
     std::string message;
   };
 
-  explicit RequestParser(uint64_t max_body_bytes);
+  RequestParser();
   ~RequestParser();
 
   // Takes what it can from the front of `input`. False if it needs more, or has found a fault.
-  bool consume(std::string& input);
+  bool consume(std::string& input, uint64_t max_body_bytes);
   // A body that is too long for the limit is a fault as soon as the head says so.
   const std::optional<Fault>& fault() const;
   bool has_head() const;

@@ -50,6 +50,7 @@ struct Site {
   // Both are null while loading.
   const HttpHandler* handler = nullptr;
   HostPool* pool = nullptr;
+  uint64_t max_body_bytes = options.body_limit();  // until the model is known
 
   size_t places = 0;
   std::unordered_set<std::shared_ptr<Connection>> connections;
