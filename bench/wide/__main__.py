@@ -17,11 +17,12 @@ from bench.wide import (
     results,
     sampling,
     sizes,
+    speech,
     tokenizing,
 )
 from bench.wide.contest import Setup
 
-FAMILIES = (loading, sizes, sampling, adapters, pictures, interfaces, tokenizing, embeddings)
+FAMILIES = (loading, sizes, sampling, adapters, pictures, speech, interfaces, tokenizing, embeddings)
 ROWS = {name: row for family in FAMILIES for name, row in family.ROWS.items()}
 
 
