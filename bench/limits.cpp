@@ -109,3 +109,4 @@ void run(std::span<char*> arguments) {
 }  // namespace tenon::bench
 
 int main(int argc, char** argv) { return tenon::bench::run_program(tenon::bench::run, argc, argv); }
+#endif
