@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+#include "backend/host/tail.h"
 #include "graph/description.h"
 #include "plan/processes.h"
 
@@ -51,11 +52,12 @@ double body_flops(const Program& program) {
 struct Exchange {
   bool is_handover = false;  // from the stage before
   bool in_head = false;
+  bool skips_prompts = false;  // whether only the rows with logits take part
   bool takes = true;
   uint64_t bytes = 0;  // that it gives, or for a handover takes
 };
 
-std::vector<Exchange> exchanges_of(const Program& program, const Bounds& bounds) {
+std::vector<Exchange> exchanges_of(const Program& program, const Bounds& bounds, int tail_begin) {
   std::vector<Exchange> exchanges;
   for (int index = program.body_begin; index < program.draft_begin; ++index) {
     const OpDescription op = describe(program, program.ops[index]);
@@ -64,6 +66,7 @@ std::vector<Exchange> exchanges_of(const Program& program, const Bounds& bounds)
     } else if (op.is_collective()) {
       const bool gives = op.exchange == Kind::kColumns || program.seat.rank == 0;
       exchanges.push_back({.in_head = index >= program.head_begin,
+                           .skips_prompts = index >= tail_begin,
                            .takes = op.taken != kNone,
                            .bytes = gives ? token_bytes(program, bounds, op.given) : 0});
     }
@@ -79,14 +82,20 @@ class Crossings {
       : options_(options), width_(options.tensor_parallel_size) {
     int process = 0;
     for (const Range ranks : ranks_by_process(options)) process_.resize(ranks.end, process++);
-    for (const Program& program : programs.first(options.decoder_ranks())) {
-      exchanges_.push_back(exchanges_of(program, bounds));
+    for (int first = 0; first < options.decoder_ranks(); first += width_) {
+      std::vector<const Program*> stage;
+      for (const Program& program : programs.subspan(first, width_)) stage.push_back(&program);
+      for (int seat = 0; const host::Tail& tail : host::find_tails(stage)) {
+        const Program& program = *stage[seat++];
+        const bool narrows = options.device == Device::kCpu && tail.begin != kNone;
+        exchanges_.push_back(exchanges_of(program, bounds, narrows ? tail.begin : program.head_begin));
+      }
     }
   }
 
   const std::string& host_of(int rank) const { return options_.hosts[process_[rank]]; }
 
-  // Calls use(in_head, bytes) for each exchange that brings `rank` something from another host.
+  // Calls use(skips_prompts, bytes) for each exchange that brings `rank` something from another host.
   void for_each_arrival(int rank, const auto& use) const {
     const int first = rank - (rank % width_);
     const bool shares = options_.device == Device::kCpu && rank > 0 && process_[rank - 1] == process_[rank];
@@ -103,7 +112,7 @@ class Crossings {
           if (host_of(giver) != host_of(rank)) bytes += exchanges_[giver].at(index).bytes;
         }
       }
-      if (bytes > 0) use(exchange.in_head, bytes);
+      if (bytes > 0) use(exchange.skips_prompts, bytes);
     }
   }
 
@@ -161,10 +170,10 @@ std::optional<PlanReport::Network> network_of(std::span<const Program> programs,
   for (int rank = 0; rank < options.decoder_ranks(); ++rank) {
     const Program& program = programs[rank];
     int exchanges = 0;
-    crossings.for_each_arrival(rank, [&](bool in_head, uint64_t bytes) {
+    crossings.for_each_arrival(rank, [&](bool skips_prompts, uint64_t bytes) {
       ++exchanges;
       network.generated_bytes += bytes;
-      if (!in_head) prompt_bytes_by_host[crossings.host_of(rank)] += bytes;
+      if (!skips_prompts) prompt_bytes_by_host[crossings.host_of(rank)] += bytes;
     });
     // A GPU samples the token itself. From a CPU, the logits go to the first process.
     if (on_cpu && program.logits != kNone && crossings.host_of(rank) != hosts.front()) {

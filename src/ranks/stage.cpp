@@ -12,8 +12,7 @@ namespace {
 
 std::vector<host::Tail> tails_of(const Plan& plan, Range ranks) {
   const Seat seat = plan.ranks[ranks.begin].program.seat;
-  if (seat.stage != plan.stages() - 1 || plan.encoder_ranks().contains(ranks.begin))
-    return std::vector<host::Tail>(ranks.size());
+  if (plan.encoder_ranks().contains(ranks.begin)) return std::vector<host::Tail>(ranks.size());
   std::vector<const Program*> programs;
   for (const Plan::Rank& rank : plan.ranks_in(plan.ranks_of_stage(seat.stage)))
     programs.push_back(&rank.program);

@@ -70,6 +70,7 @@ EXAMPLES = {
     "threads": ("3", 3),
     "tensor-parallel-size": ("7", 7),
     "pipeline-parallel-size": ("3", 3),
+    "data-parallel-size": ("3", 3),
     "device": ("rocm", "rocm"),
     "device-memory": ("1.5GiB,2G", [3 << 29, 2 << 30]),
     "no-device-bf16": (None, False),
@@ -143,6 +144,7 @@ def test_every_honoured_flag_has_an_example():
     tested_below = {"rope-scaling", "rope-theta", "gpu", "language-model-only", "enable-auto-tool-choice"}
     tested_below |= {"structured-outputs-config", "guided-decoding-backend", "uvicorn-log-level"}
     tested_below |= {"disable-log-requests", "disable-uvicorn-access-log", "devices"}
+    tested_below |= {"data-parallel-size-local", "data-parallel-backend"}
     tested_below |= {"config"}  # in test_config.py
     tested_below |= {"task", "runner", "convert", "pooler-config"}  # in tests/pooling
     assert {name.removeprefix("no-") for name in EXAMPLES} | tested_below == {f["name"] for f in honoured()}
@@ -167,6 +169,8 @@ def test_the_help_names_every_flag():
     [
         ("-tp 2", {"tensor_parallel_size": 2}),
         ("-pp 2", {"pipeline_parallel_size": 2}),
+        ("-dpl 2 -dp 2", {"data_parallel_size": 2}),
+        ("-dpb ray", {"distributed_executor_backend": "ray"}),
         ("--gpu T4", T4),
         ("--gpu mi100", {"device": "rocm", "device_memory": [gib("31.98")], "device_fp8": False}),
         (

@@ -52,6 +52,25 @@ TEST_F(Engines, AFullCacheOnAnyRanksGivesTheBitsOfOneRequestAtATime) {
   }
 }
 
+TEST_F(Engines, ReplicasThatSleepAndWakeUnderTrafficGiveTheBitsOfOne) {
+  const std::vector<Outcome> alone =
+      Traffic(12).through(*start({.enable_prefix_caching = false, .max_num_seqs = 1}));
+  const auto engine = start(
+      {.num_gpu_blocks_override = 40, .data_parallel_size = 3, .threads = 3, .enable_sleep_mode = true});
+  {
+    const std::jthread trainer([&](const std::stop_token& stop) {
+      for (int round = 0; round < 4 && !stop.stop_requested(); ++round) {
+        engine->sleep(OpenWork::kWait, round % 2 == 0);
+        engine->reset_prefix_cache();
+        engine->wake_up();
+      }
+    });
+    for (int call = 0; call < 3; ++call) EXPECT_TRUE(Traffic(12).through(*engine) == alone);
+  }
+  for (const EngineStats& replica : engine->replica_stats()) EXPECT_GT(replica.steps, 0);
+  EXPECT_EQ(engine->stats().blocks_used + engine->stats().waiting, 0);
+}
+
 class MediaEngines : public Engines, public ::testing::WithParamInterface<MediaFamily> {
  protected:
   void SetUp() override {

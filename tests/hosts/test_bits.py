@@ -97,7 +97,7 @@ def test_speculation(hosts, media_checkpoint):
         return server.complete([7, 7, 7], **fields)["choices"]
 
     model = media_checkpoint("llava")
-    with serve(model, *FLAGS) as server:
+    with serve(model, *FLAGS, "-sc", "None") as server:
         expected = reply(server)
     with job_of(hosts, "mixed-2", model, *FLAGS, "-sc.method", "ngram") as server:
         assert reply(server) == expected

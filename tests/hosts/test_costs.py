@@ -55,7 +55,7 @@ def payload_during(hosts, action):
 def test_traffic_is_as_planned(hosts, endless_model, split):
     count, *flags = split.split()
     names = [host.name for host in hosts[: int(count)]]
-    flags += ["--hf-overrides", '{"vocab_size": 4096}']
+    flags += ["--hf-overrides", '{"vocab_size": 4096}', "-sc", "None"]
     plan = json.loads(output_of(tenon("plan", *endless_model, *flags, "--hosts", ",".join(names), "--json")))
     planned = plan["network_per_token"]
     with serve_job(hosts, *endless_model, *flags, names=names) as server:

@@ -38,7 +38,7 @@ class Subject:
 @pytest.fixture(scope="module", params=["glm4-moe", "gpt-oss", "gemma4-moe", "gemma4-e2b", "qwen3-next"])
 def subject(request, tmp_path_factory):
     folder = decoders.write(tmp_path_factory.mktemp(request.param), decoders.random_model(request.param))
-    with serve(folder, *FLAGS, "--no-enable-prefix-caching", "--threads", 1) as server:
+    with serve(folder, *FLAGS, "--no-enable-prefix-caching", "--threads", 1, "-sc", "None") as server:
         alone = [ask(server, [prompt])[0] for prompt in PROMPTS]
         grown = [ask(server, [prompt], **LONG_REPLY)[0] for prompt in GROWING]
     # A model that said the same everywhere would agree with anything.

@@ -184,7 +184,7 @@ CROWDS = [
 @pytest.mark.parametrize("weights", [["--dtype", "float16"], ["--dtype", "bfloat16", "-q", "int4"]])
 def test_bits_depend_on_nothing_but_the_request(base, tuned, weights):
     flags, names = [*FLAGS, *weights], [None, *tuned]
-    with serve(base, *flags, *adapters.flags(**tuned), "--no-enable-prefix-caching") as server:
+    with serve(base, *flags, *adapters.flags(**tuned), "--no-enable-prefix-caching", "-sc", "None") as server:
         alone = answers_of(server, names, 1)
     assert all(alone.count(answer) == 1 for answer in alone)
     with serve(base, *flags) as server:

@@ -89,7 +89,7 @@ def test_longrope(name, regime, tmp_path):
 NGRAMS = '{"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_max": 2, "prompt_lookup_min": 1}'
 
 
-@pytest.mark.parametrize("flags", [[], ["-pp", 2], ["--speculative-config", NGRAMS]], ids=str)
+@pytest.mark.parametrize("flags", [["-sc", "None"], ["-pp", 2], ["--speculative-config", NGRAMS]], ids=str)
 def test_a_sequence_that_passes_the_original_length_is_computed_again(tmp_path, flags):
     """transformers chooses the factors by the length of all that it is given."""
     model = oracle.load(write_model(tmp_path, LONGROPE["medium"]))

@@ -317,10 +317,13 @@ def test_the_progress_bar_counts_prompts(llm, capsys):
 
 
 @pytest.mark.parametrize("method", ["ngram", "draft_model"])
-def test_speculation_changes_no_output(load, llm, text_model, method):
+def test_speculation_changes_no_output(load, text_model, method):
     draft = {"model": text_model, "quantization": "int8"} if method == "draft_model" else {}
     params = SamplingParams(n=2, seed=1, max_tokens=40, logprobs=2, logit_bias={7: 30, 8: 28})
     config = {"method": method} | draft
     assert plan(text_model, speculative_config=config).speculation["method"] == method
-    with load(text_model, speculative_config=config, max_model_len=256) as guessing:
-        assert guessing.generate(PROMPT, params)[0].outputs == llm.generate(PROMPT, params)[0].outputs
+    with load(text_model, speculative_config={}) as plain:
+        assert plan(text_model, speculative_config={}).speculation is None
+        expected = plain.generate(PROMPT, params)[0].outputs
+    with load(text_model, speculative_config=config, max_model_len=256) as drafting:
+        assert drafting.generate(PROMPT, params)[0].outputs == expected

@@ -16,7 +16,8 @@ KINDS = {
     "gauge": "num_requests_running num_requests_waiting kv_cache_usage_perc gpu_cache_usage_perc "
     "cache_config_info",
     "counter": "prompt_tokens generation_tokens request_success num_preemptions prefix_cache_queries "
-    "prefix_cache_hits gpu_prefix_cache_queries gpu_prefix_cache_hits",
+    "prefix_cache_hits gpu_prefix_cache_queries gpu_prefix_cache_hits spec_decode_num_drafts "
+    "spec_decode_num_draft_tokens spec_decode_num_accepted_tokens spec_decode_num_accepted_tokens_per_pos",
     "histogram": "time_to_first_token_seconds inter_token_latency_seconds time_per_output_token_seconds "
     "request_time_per_output_token_seconds e2e_request_latency_seconds request_prompt_tokens "
     "request_generation_tokens request_max_num_generation_tokens request_params_n request_params_max_tokens "

@@ -48,11 +48,25 @@ def write_config(folder, **changes):
     return folder
 
 
+@pytest.fixture(scope="module")
+def plain(model):
+    with serve(model.folder, "--threads", 1, "-sc", "{}") as running:
+        yield running
+
+
+def test_ngrams_are_the_default_on_cpus_alone(model, server, plain):
+    assert replies(server) == replies(plain)
+    assert scrape(server)["spec_decode_num_accepted_tokens_total"] > 0
+    assert plan(model.folder)["speculation"]["method"] == "ngram"
+    for flags in (["-sc", "None"], ["--gpu", "H100"], ["--runner", "pooling"]):
+        assert plan(model.folder, *flags)["speculation"] is None
+
+
 @pytest.mark.parametrize("method", ["ngram", "draft_model"])
-def test_replies_are_the_same_and_guesses_are_counted(model, server, method):
+def test_replies_are_the_same_and_draft_tokens_are_counted(model, plain, method):
     config = '{"method": "ngram"}' if method == "ngram" else draft_of(model.folder)
     with serve(model.folder, "--threads", 1, "-sc", config, "-sc.num_speculative_tokens", 3) as guessing:
-        assert replies(guessing) == replies(server)
+        assert replies(guessing) == replies(plain)
         counts = scrape(guessing)
         by_place = families(guessing)["vllm:spec_decode_num_accepted_tokens_per_pos"].samples
     drafts, guessed, accepted = (
@@ -62,7 +76,7 @@ def test_replies_are_the_same_and_guesses_are_counted(model, server, method):
     assert [sample.labels["position"] for sample in by_place] == ["0", "1", "2"]
     assert sum(sample.value for sample in by_place) == accepted
     assert counts["iteration_tokens_total_count"] < counts["generation_tokens_total"] - 50
-    assert not any("spec_decode" in name for name in families(server))
+    assert not any("spec_decode" in name for name in families(plain))
 
 
 def test_a_draft_on_the_hub_is_downloaded_only_once_it_is_known_to_suit(model, tmp_path):
@@ -88,7 +102,7 @@ def test_a_draft_is_planned_as_it_would_be_alone(tmp_path, flags, rank):
     large = write_config(tmp_path / "large", num_hidden_layers=40)
     small = write_config(tmp_path / "small")
     cache = ["--num-gpu-blocks-override", 50]
-    without = plan(large, *flags, *cache)
+    without = plan(large, *flags, *cache, "-sc", "None")
     both = plan(large, *flags, *cache, "-sc.model", small)
     one_rank = ["-tp", 1, "-pp", 1, "--threads", both["ranks"][rank]["threads"] or 1]
     (alone,) = plan(small, *flags, *cache, *one_rank)["ranks"]

@@ -148,7 +148,7 @@ def assert_cache_tells_apart(reference, server, turn, other):
 def assert_same_after_preemption_and_drafts(serve_with, turn):
     """`serve_with` takes more flags. The turn must be short. The reply is made to repeat itself."""
     fields = {"temperature": 0.9, "seed": 11, "n": 3, "max_tokens": 40, "logit_bias": {"7": 9, "8": 8}}
-    with serve_with() as server:
+    with serve_with("-sc", "None") as server:
         expected = ask(server, turn, score_prompt=False, **fields)
     with serve_with("--num-gpu-blocks-override", 9, "--max-model-len", 96, "-sc.method", "ngram") as server:
         assert ask(server, turn, score_prompt=False, **fields) == expected
