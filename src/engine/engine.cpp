@@ -98,7 +98,8 @@ class Engine::Core {
         adapter_cache_(std::make_shared<AdapterCache>(options.lora.cached())),
         kernels_(checked_kernels(plans_, options)),
         loader_(folder, options_, model_, draft_, plans_, kernels_),
-        router_(options.data_parallel_size, options.enable_prefix_caching ? report_.kv_cache_tokens : 0) {
+        router_(options.data_parallel_size, options.enable_prefix_caching ? report_.kv_cache_tokens : 0,
+                model_.task == Task::kTranscribe ? plans_.front().bounds.encoder.features : 0) {
     for (const Plan& plan : plans_)
       replicas_.emplace_back(plan, options.stall_timeout_seconds, hooks.on_step);
     load(hooks.on_loading);

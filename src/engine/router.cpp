@@ -59,7 +59,7 @@ void Router::Prefixes::add(uint64_t hash) {
   newer_.insert(hash);
 }
 
-Router::Router(int replicas, int64_t cached_tokens) {
+Router::Router(int replicas, int64_t cached_tokens, int window_tokens) : window_tokens_(window_tokens) {
   const auto chunks = static_cast<size_t>(std::min(cached_tokens / kChunkTokens, kMostChunks));
   for (int replica = 0; replica < replicas; ++replica)
     replicas_.push_back({Prefixes(chunks), std::make_shared<std::atomic<int64_t>>()});
@@ -68,10 +68,13 @@ Router::Router(int replicas, int64_t cached_tokens) {
 int Router::route(Request& request) {
   const auto count = static_cast<int>(replicas_.size());
   if (count == 1) return 0;
-  const std::vector<uint64_t> hashes = prefix_hashes(request);
+  const std::vector<uint64_t> hashes =
+      window_tokens_ > 0 ? std::vector{chain(0, bytes_of(request.media.front().item->digest))}
+                         : prefix_hashes(request);
   const auto uncached_on = [&](const Destination& replica) {
     const auto missed =
         std::ranges::find_if_not(hashes, [&](uint64_t hash) { return replica.prefixes.contains(hash); });
+    if (window_tokens_ > 0) return std::ssize(request.prompt) + (missed == hashes.end() ? 0 : window_tokens_);
     return std::ssize(request.prompt) - kChunkTokens * (missed - hashes.begin());
   };
   const int turn = std::ranges::min(std::views::iota(next_, next_ + count), {}, [&](int index) {

@@ -13,8 +13,9 @@ namespace tenon {
 // One thread at a time uses it.
 class Router {
  public:
-  // Each replica's prefix cache holds about `cached_tokens`.
-  Router(int replicas, int64_t cached_tokens);
+  // Each replica's prefix cache holds about `cached_tokens`. With Whisper, encoding a window is the work
+  // of `window_tokens`, and the window is all that a prompt is routed by.
+  Router(int replicas, int64_t cached_tokens, int window_tokens);
 
   // Wraps the request's sink, so that its work counts until it is done.
   int route(Request& request);
@@ -41,6 +42,7 @@ class Router {
   };
 
   std::vector<Destination> replicas_;
+  int window_tokens_;
   int next_ = 0;  // wins a tie, so that an idle engine fills every cache
 };
 

@@ -54,6 +54,7 @@ Step arrange_frames(const WhisperEncoderConfig& config, int frames, std::span<co
   const int hidden = ceil_div(frames, 2);
   const Range present{0, frames};
   Step pass = unmasked_pass({frames, hidden, hidden}, config.input_width());
+  pass.inputs.reserve(static_cast<size_t>(frames) * config.input_width());
   for (int centre = 0; centre < frames; ++centre) {
     for (size_t bin = 0; bin < static_cast<size_t>(config.mel_bins); ++bin) {
       for (int frame = centre - 1; frame <= centre + 1; ++frame) {

@@ -47,12 +47,14 @@ def test_without_a_list_the_heads_of_the_upper_layers_give_the_times(whisper, fo
     assert len({word["start"] for word in expected}) > 5
 
 
-def test_asking_for_words_changes_nothing_else(whisper):
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_asking_for_words_encodes_no_window_again_and_changes_nothing_else(whisper, folder, replicas):
     file, fields = encode(speech.noise(41)), {"max_completion_tokens": 20}
-    before = whisper.get("/load")["encoded_pieces"]
-    reply = transcribe(whisper, file, **fields, **WITH_WORDS)
-    windows = {segment["seek"] for segment in reply["segments"]}
-    assert whisper.get("/load")["encoded_pieces"] - before == len(windows)
+    with serve(folder, "--data-parallel-size", replicas) as server:
+        reply = transcribe(server, file, **fields, **WITH_WORDS)
+        assert server.get("/load")["encoded_pieces"] == len(
+            {segment["seek"] for segment in reply["segments"]}
+        )
     assert reply.pop("words")
     assert reply == transcribe(whisper, file, response_format="verbose_json", **fields)
 
@@ -62,6 +64,7 @@ def test_asking_for_words_changes_nothing_else(whisper):
     [
         "--tensor-parallel-size 3 --max-num-batched-tokens 7 --max-num-seqs 4",
         "--pipeline-parallel-size 4 --max-num-batched-tokens 16 --num-gpu-blocks-override 5",
+        "--data-parallel-size 2",
     ],
 )
 def test_times_depend_on_no_batch_cache_or_placement(whisper, folder, flags):

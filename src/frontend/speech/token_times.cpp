@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <cstring>
 #include <limits>
 #include <numeric>
 #include <span>
@@ -11,22 +12,23 @@
 namespace tenon {
 namespace {
 
-constexpr int kKeysInTile = 16;
-
-// The vectors that are as long as the keys, the filter's among them.
-int spare_rows(const Alignment& alignment) { return alignment.filter_width + alignment.head_size + 8; }
-
 // Lanes run across keys, so that the compiler can use them without reordering a sum.
+constexpr int kKeysInTile = 16;
+using Lanes = std::array<float, kKeysInTile>;
+// The small vectors take no more than this many floats for each key.
+constexpr int kSpareRows = 32;
+
 void score(RowsView scores, const float* queries, const float* keys, size_t size) {
-  std::vector<std::array<float, kKeysInTile>> tile(size);
+  std::vector<Lanes> tile(size);
   for (int first = 0; first < scores.width; first += kKeysInTile) {
     const int count = std::min(kKeysInTile, scores.width - first);
     for (int key = 0; key < count; ++key) {
       for (size_t i = 0; i < size; ++i) tile[i][key] = keys[(first + key) * size + i];
     }
     for (int row = 0; row < scores.rows; ++row) {
-      std::array<float, kKeysInTile> sums{};
+      Lanes sums{};
       for (size_t i = 0; i < size; ++i) {
+#pragma GCC unroll 4
         for (int key = 0; key < kKeysInTile; ++key) sums[key] += queries[row * size + i] * tile[i][key];
       }
       std::copy_n(sums.begin(), count, scores.row(row) + first);
@@ -57,31 +59,34 @@ void standardise_columns(RowsView weights) {
   for_each([&](float& x, int column) { x = static_cast<float>((x - means[column]) * scales[column]); });
 }
 
-// The row is mirrored at its ends. `shifted` gets a copy of it for each neighbour, and half a bubble sort of
-// the copies finds every median at once.
-void filter_by_median(std::span<float> row, RowsView shifted) {
-  const int reach = shifted.rows / 2;
-  const int last = shifted.width - 1;
+// The row is mirrored at its ends. Half a selection sort of its shifted copies finds a tile's medians at
+// once.
+void filter_by_median(std::span<float> row, int width) {
+  const int reach = width / 2;
+  const int last = static_cast<int>(row.size()) - 1;
   if (last < reach) return;
-  for (int copy = 0; copy < shifted.rows; ++copy) {
-    const int shift = copy - reach;
-    const Range inside = Range{0, shifted.width} & (Range{0, shifted.width} + -shift);
-    std::copy_n(&row[inside.begin + shift], inside.size(), shifted.row(copy) + inside.begin);
-    for (int i = 0; i < inside.begin; ++i) shifted[copy][i] = row[-(i + shift)];
-    for (int i = inside.end; i <= last; ++i) shifted[copy][i] = row[2 * last - (i + shift)];
-  }
-  for (int sorted = shifted.rows - 1; sorted >= reach; --sorted) {
-    for (int copy = 0; copy < sorted; ++copy) {
-      float* low = shifted.row(copy);
-      float* high = shifted.row(copy + 1);
-      for (int i = 0; i <= last; ++i) {
-        const float smaller = std::min(low[i], high[i]);
-        high[i] = std::max(low[i], high[i]);
-        low[i] = smaller;
+  std::vector<float> padded(row.size() + width + kKeysInTile);
+  for (int i = -reach; i <= last + reach; ++i) padded[i + reach] = row[last - std::abs(last - std::abs(i))];
+
+  std::vector<Lanes> shifted(width);
+  for (int first = 0; first <= last; first += kKeysInTile) {
+    for (int copy = 0; copy < width; ++copy)
+      std::memcpy(shifted[copy].data(), &padded[first + copy], sizeof(Lanes));
+    Lanes greatest{};
+    for (int left = width - 1; left >= reach; --left) {
+      greatest = shifted[left];
+      for (Lanes& other : std::span(shifted).first(left)) {
+#pragma GCC unroll 4
+        for (int i = 0; i < kKeysInTile; ++i) {
+          const float one = other[i];
+          const float most = greatest[i];
+          other[i] = one < most ? one : most;
+          greatest[i] = one > most ? one : most;
+        }
       }
     }
+    std::copy_n(greatest.begin(), std::min(kKeysInTile, last + 1 - first), &row[first]);
   }
-  std::ranges::copy(shifted[reach], row.begin());
 }
 
 // The column at which the path of the greatest sum, from corner to corner, enters each row. `sums` comes as
@@ -117,14 +122,10 @@ std::vector<int> align_rows(const Alignment& alignment, const WindowAttention& w
                             const std::stop_token& stop) {
   const int rows = window.rows.size();
   const size_t size = alignment.head_size;
-  const auto matrix = [](std::vector<float>& values, int height, int width) {
-    values.resize(static_cast<size_t>(height) * width);
-    return RowsView{values.data(), static_cast<size_t>(width), height, width};
-  };
-  std::array<std::vector<float>, 3> memory;
-  const RowsView weights = matrix(memory[0], rows, alignment.keys);
-  const RowsView sums = matrix(memory[1], rows, window.sounding);
-  const RowsView shifted = matrix(memory[2], alignment.filter_width, window.sounding);
+  std::vector<float> weight_values(static_cast<size_t>(rows) * alignment.keys);
+  std::vector<float> sum_values(static_cast<size_t>(rows) * window.sounding);
+  const RowsView weights{weight_values.data(), static_cast<size_t>(alignment.keys), rows, alignment.keys};
+  const RowsView sums{sum_values.data(), static_cast<size_t>(window.sounding), rows, window.sounding};
   const RowsView heard{weights.data, weights.stride, rows, window.sounding};
 
   for (size_t head = 0; head < static_cast<size_t>(alignment.heads); ++head) {
@@ -134,7 +135,7 @@ std::vector<int> align_rows(const Alignment& alignment, const WindowAttention& w
     for (int row = 0; row < rows; ++row) softmax(weights[row]);
     standardise_columns(heard);
     for (int row = 0; row < rows; ++row) {
-      filter_by_median(heard[row], shifted);
+      filter_by_median(heard[row], alignment.filter_width);
       std::ranges::transform(sums[row], heard[row], sums.row(row), std::plus());
     }
   }
@@ -144,7 +145,7 @@ std::vector<int> align_rows(const Alignment& alignment, const WindowAttention& w
 uint64_t alignment_bytes(const Alignment& alignment, int queries, int sounding) {
   const uint64_t probed = uint64_t{1} * alignment.heads * alignment.head_size * (alignment.keys + queries);
   const uint64_t matrices = uint64_t{1} * queries * (alignment.keys + sounding);
-  return sizeof(float) * (probed + matrices + uint64_t{1} * spare_rows(alignment) * alignment.keys);
+  return sizeof(float) * (probed + matrices + uint64_t{kSpareRows} * alignment.keys);
 }
 
 }  // namespace tenon
