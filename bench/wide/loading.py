@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import json
+import mmap
 import os
 import shutil
 import tempfile
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import gguf
+import numpy as np
 
 from bench import cache, http_load, large_model, peer_build
 from bench.peer import Peer, Settings
@@ -80,10 +82,15 @@ def checkpoint(model: Model, is_quantized: bool) -> Model:
     return Model(model.name, folder)
 
 
-def _drop_from_page_cache(file: Path) -> None:
+def _prepare(file: Path) -> None:
+    """Empties the file's page cache, and has memory at hand.
+
+    A virtual machine may give free memory back to its host, and the first engine to need it would wait seconds.
+    """
     with file.open("rb") as opened:
         os.fsync(opened)
         os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    np.empty(2 * file.stat().st_size + 2**29, np.uint8)[:: mmap.PAGESIZE] = 1
 
 
 def _launch(serving: Serving, model: Model, seed: int) -> float:
@@ -96,7 +103,7 @@ def _launch(serving: Serving, model: Model, seed: int) -> float:
 
 def _cold_then_warm(serving: Serving, model: Model, file: Path) -> contest.Side:
     def launch_twice(seed: int) -> list[float]:
-        _drop_from_page_cache(file)
+        _prepare(file)
         return [_launch(serving, model, seed) for _ in range(2)]
 
     return contextlib.nullcontext(launch_twice)
@@ -131,11 +138,11 @@ def quantizing(setup: Setup) -> list[Result]:
     settings = Settings(weights="Q4_0", repack=False)
 
     def ours(seed: int) -> list[float]:
-        _drop_from_page_cache(saved.folder / "model.safetensors")
+        _prepare(saved.folder / "model.safetensors")
         return [_launch(_tenon_serving(setup, saved, "int4"), model, seed)]
 
     def theirs(seed: int) -> list[float]:
-        _drop_from_page_cache(source)
+        _prepare(source)
         with tempfile.NamedTemporaryFile(dir=source.parent) as file:
             command: Command = [
                 peer_build.build() / "llama-quantize",

@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import os
 import random
 import sysconfig
 import time
@@ -71,7 +70,7 @@ def _compare(
 
 
 def tokenizing(setup: Setup) -> list[Result]:
-    os.environ["RAYON_NUM_THREADS"] = str(setup.threads)
+    """Both use every core for a batch."""
     from transformers import AutoTokenizer
 
     model = models.shaped(setup, "Qwen2.5-0.5B shape")

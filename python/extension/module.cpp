@@ -165,16 +165,8 @@ void bind_text(nb::module_& module) {
       .def("folder", [](T self) { return self.folder().string(); })
       .def("special_tokens", [](T self) { return jinja::read_special_tokens(self.folder()); })
       .def("size", [](T self) { return self.tokenizer().size(); })
-      .def(
-          "encode",
-          [](T self, std::string_view text, bool add) { return self.tokenizer().encode(text, add); },
-          Unlocked())
-      .def(
-          "decode",
-          [](T self, const std::vector<TokenId>& ids, bool skip) {
-            return self.tokenizer().decode(ids, {.skip_special_tokens = skip});
-          },
-          Unlocked())
+      .def("encode", &TextModel::encode_all, Unlocked())
+      .def("decode", &TextModel::decode_all, Unlocked())
       .def("token_name", [](T self, TokenId id) { return repair_utf8(self.tokenizer().token_name(id)); })
       .def("token_id", [](T self, std::string_view name) { return self.tokenizer().token_id(name); })
       .def("is_special", [](T self, TokenId id) { return self.tokenizer().is_special(id); })

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include <vector>
 #include "extension/session.h"
 
 namespace tenon::python {
@@ -18,6 +19,12 @@ class TextModel {
 
   const std::filesystem::path& folder() const { return folder_; }
   const Tokenizer& tokenizer() const { return *tokenizer_; }
+
+  // These two share many texts out among the processor's cores.
+  std::vector<std::vector<TokenId>> encode_all(const std::vector<std::string>& texts,
+                                               bool add_special_tokens) const;
+  std::vector<std::string> decode_all(const std::vector<std::vector<TokenId>>& texts,
+                                      bool skip_special_tokens) const;
 
   // `variables` is a JSON object, and `source` takes the place of the model's template. Throws RequestError.
   std::string render(const std::string& variables, bool continue_final_message,

@@ -20,6 +20,8 @@ class Encoding(dict[str, Any]):
 
 
 def _list_of(ids: Any) -> list[int]:
+    if isinstance(ids, list):
+        return ids
     ids = ids.tolist() if hasattr(ids, "tolist") else ids
     return [ids] if isinstance(ids, int) else list(ids)
 
@@ -58,25 +60,25 @@ class Tokenizer:
         return {name: token for token in range(len(self)) if (name := self._text.token_name(token))}
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
-        return self._text.encode(text, add_special_tokens)
+        return self._text.encode([text], add_special_tokens)[0]
 
     def __call__(self, text: str | Sequence[str], add_special_tokens: bool = True) -> Encoding:
         if isinstance(text, str):
             ids = self.encode(text, add_special_tokens)
             return Encoding(input_ids=ids, attention_mask=[1] * len(ids))
-        rows = [self.encode(one, add_special_tokens) for one in text]
+        rows = self._text.encode(list(text), add_special_tokens)
         return Encoding(input_ids=rows, attention_mask=[[1] * len(row) for row in rows])
 
     def tokenize(self, text: str, add_special_tokens: bool = False) -> list[str]:
         return self.convert_ids_to_tokens(self.encode(text, add_special_tokens))
 
     def decode(self, token_ids: int | Iterable[int], skip_special_tokens: bool = False) -> str:
-        return self._text.decode(_list_of(token_ids), skip_special_tokens)
+        return self.batch_decode([_list_of(token_ids)], skip_special_tokens)[0]
 
     def batch_decode(
         self, sequences: Iterable[Iterable[int]], skip_special_tokens: bool = False
     ) -> list[str]:
-        return [self.decode(ids, skip_special_tokens) for ids in sequences]
+        return self._text.decode([_list_of(ids) for ids in sequences], skip_special_tokens)
 
     @overload
     def convert_ids_to_tokens(self, ids: int) -> str: ...

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstring>
+#include "base/in_runs.h"
 
 namespace tenon {
 
@@ -74,22 +75,35 @@ void store_element(DType type, std::byte* data, size_t index, float value) {
   std::memcpy(data + 2 * index, &bits, 2);
 }
 
+namespace {
+
+template <typename From, typename To, To (*kConvert)(From)>
+[[gnu::flatten]] void convert_as(const std::byte* source, std::byte* target, size_t count) {
+  in_runs(count, [=](size_t i) {
+    From before{};
+    std::memcpy(&before, source + sizeof before * i, sizeof before);
+    const To after = kConvert(before);
+    std::memcpy(target + sizeof after * i, &after, sizeof after);
+  });
+}
+
+}  // namespace
+
 void convert_elements(DType from, const std::byte* source, DType to, std::byte* target, size_t count) {
+  using enum DType;
   if (from == to) {
     std::memcpy(target, source, count * size_of(to));
-    return;
+  } else if (to == kF32 && !is_scaled(from)) {
+    const auto widen = from == kBF16 ? convert_as<uint16_t, float, bf16_to_float>
+                                     : convert_as<uint16_t, float, f16_to_float>;
+    widen(source, target, count);
+  } else if (from == kF32 && !is_scaled(to)) {
+    const auto narrow =
+        to == kBF16 ? convert_as<float, uint16_t, float_to_bf16> : convert_as<float, uint16_t, float_to_f16>;
+    narrow(source, target, count);
+  } else {
+    for (size_t i = 0; i < count; ++i) store_element(to, target, i, load_element(from, source, i));
   }
-  size_t i = 0;
-  // What quantizing at load does to most checkpoints, in runs that the compiler vectorizes.
-  for (constexpr size_t kRun = 16; from == DType::kBF16 && to == DType::kF32 && i + kRun <= count;
-       i += kRun) {
-    std::array<uint16_t, kRun> narrow{};
-    std::array<float, kRun> wide{};
-    std::memcpy(narrow.data(), source + 2 * i, sizeof narrow);
-    for (size_t j = 0; j < kRun; ++j) wide[j] = bf16_to_float(narrow[j]);
-    std::memcpy(target + 4 * i, wide.data(), sizeof wide);
-  }
-  for (; i < count; ++i) store_element(to, target, i, load_element(from, source, i));
 }
 
 }  // namespace tenon

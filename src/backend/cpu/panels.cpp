@@ -5,29 +5,28 @@
 #include <span>
 #include <utility>
 #include "backend/bf16_products.h"
+#include "base/transpose.h"
 
 namespace tenon::cpu {
 namespace {
 
-template <DType kType>
+template <typename Element>
 void pack_panel(const std::byte* rows, size_t inputs, std::byte* panel) {
-  constexpr size_t kSize = size_of(kType);
-  for (size_t k = 0; k < inputs; ++k, panel += kSize * kPanel) {
-#pragma GCC unroll 16
-    for (int channel = 0; channel < kPanel; ++channel) {
-      std::memcpy(panel + kSize * channel, rows + kSize * (inputs * channel + k), kSize);
-    }
-  }
+  transpose<Element>({rows, sizeof(Element) * inputs}, kPanel, inputs, {panel, sizeof(Element) * kPanel});
 }
 
 void pack_pairs(const std::byte* rows, size_t inputs, std::byte* panel) {
+  constexpr size_t kPairs = 2 * kPanel;
+  transpose<uint32_t>({rows, sizeof(uint16_t) * inputs}, kPanel, inputs / 2,
+                      {panel, sizeof(uint16_t) * kPairs});
   const auto* weights = reinterpret_cast<const uint16_t*>(rows);
   auto* to = reinterpret_cast<uint16_t*>(panel);
-  for (size_t k = 0; k < inputs; k += 2) {
-    for (size_t channel = 0; channel < kPanel; ++channel) {
-      *to++ = numeric::flush_tiny(weights[inputs * channel + k]);
-      *to++ = k + 1 < inputs ? numeric::flush_tiny(weights[inputs * channel + k + 1]) : 0;
-    }
+  for (size_t channel = 0; inputs % 2 != 0 && channel < kPanel; ++channel) {
+    to[inputs / 2 * kPairs + 2 * channel] = weights[inputs * channel + inputs - 1];
+    to[inputs / 2 * kPairs + 2 * channel + 1] = 0;
+  }
+  for (size_t k = 0; k < inputs; k += 2, to += kPairs) {
+    for (size_t i = 0; i < kPairs; ++i) to[i] = numeric::flush_tiny(to[i]);
   }
 }
 
@@ -42,8 +41,8 @@ void unpack_as(const std::byte* panel, int channel, std::span<float> out, const 
 }  // namespace
 
 void pack_panels(MatrixView matrix, Range channels, const std::byte* rows) {
-  const auto pack = matrix.type == DType::kF32   ? pack_panel<DType::kF32>
-                    : matrix.type == DType::kF16 ? pack_panel<DType::kF16>
+  const auto pack = matrix.type == DType::kF32   ? pack_panel<uint32_t>
+                    : matrix.type == DType::kF16 ? pack_panel<uint16_t>
                                                  : pack_pairs;
   for (int panel = channels.begin / kPanel; panel < channels.end / kPanel; ++panel) {
     pack(rows, matrix.inputs, matrix.data + matrix.panel_bytes() * panel);

@@ -2,7 +2,10 @@
 
 #include <cstring>
 
+#include <vector>
 #include "backend/cpu/panels.h"
+#include "base/in_runs.h"
+#include "base/transpose.h"
 
 namespace tenon::cpu {
 namespace {
@@ -40,16 +43,40 @@ class Places {
   size_t block_bytes_;
 };
 
-void pack_block(Code code, const uint8_t* codes, std::byte* to) {
-  if (code == Code::kFp8) {
-    for (int k = 0; k < kQuantBlock; ++k) to[k * kPanel] = std::byte{codes[k]};
-    return;
+// Each odd quad goes into the high nibbles of the one before.
+void join_nibbles(std::span<const uint8_t> codes, std::byte* to) {
+  in_runs(codes.size() / (2 * kQuad), [from = codes.data(), to](size_t i) {
+    uint64_t quads = 0;
+    std::memcpy(&quads, from + sizeof quads * i, sizeof quads);
+    const auto word = static_cast<uint32_t>(quads | quads >> 28);
+    std::memcpy(to + sizeof word * i, &word, sizeof word);
+  });
+}
+
+// `codes` has a row for each channel, in which 4-bit codes are joined.
+void pack_codes(const MatrixView& matrix, int first_channel, Strided<const std::byte> codes) {
+  const WeightFormat& format = matrix.format;
+  const Places places(matrix, first_channel);
+  const auto blocks = static_cast<size_t>(ceil_div(matrix.inputs, kQuantBlock));
+  const size_t group_blocks = format.group / kQuantBlock;
+  for (size_t block = 0, group = 0; block < blocks; block += group_blocks, ++group) {
+    const size_t bytes = format.block_bytes() * std::min(group_blocks, blocks - block);
+    const Strided<const std::byte> from{codes.at(0, format.block_bytes() * block), codes.stride};
+    std::byte* to = places.codes(static_cast<int>(group), static_cast<int>(block) * kQuantBlock);
+    if (format.code == Code::kFp8) {
+      transpose<uint8_t>(from, kPanel, bytes, {to, kPanel});
+    } else {
+      transpose<uint32_t>(from, kPanel, bytes / kQuad, {to, kQuadBytes});
+    }
   }
-  std::array<uint32_t, kQuadsInBlock> quads{};
-  std::memcpy(quads.data(), codes, kQuantBlock);
-  for (int i = 0; i < (code == Code::kInt8 ? kQuadsInBlock : kQuadsInBlock / 2); ++i) {
-    const uint32_t word = code == Code::kInt8 ? quads[i] : quads[2 * i] | quads[2 * i + 1] << 4;
-    std::memcpy(to + kQuadBytes * i, &word, kQuad);
+}
+
+// Writes a channel's scales or zeros: `parts` of them to each group's header.
+template <size_t kSize>
+void spread(std::span<const std::byte> values, int parts, std::byte* to, size_t group_bytes) {
+  for (const std::byte* from = values.data(); from < values.data() + values.size(); to += group_bytes) {
+    for (int part = 0; part < parts; ++part, from += kSize)
+      std::memcpy(to + kSize * kPanel * part, from, kSize);
   }
 }
 
@@ -64,23 +91,28 @@ int code_in_block(Code code, const std::byte* from, int k) {
 
 void pack_quantized_panels(MatrixView matrix, Range channels, const QuantizedRows& rows) {
   const WeightFormat& format = matrix.format;
-  for (int row = 0; row < channels.size(); ++row) {
-    const Places places(matrix, channels.begin + row);
-    const std::span<const float> scales = rows.scales(row);
-    const std::span<const float> zeros = rows.zeros(row);
-    const uint8_t* codes = rows.codes(row).data();
-    for (int group = 0, first = 0; first < matrix.inputs; ++group) {
-      for (int part = 0; part < format.scales_in_group(); ++part) {
-        store_element(format.scale_type, places.scales(group), places.scale_slot(part),
-                      scales[group * format.scales_in_group() + part]);
-      }
-      if (format.has_zeros) {
-        store_element(DType::kBF16, places.zeros(group), places.slot(DType::kBF16), zeros[group]);
-      }
-      for (const int end = std::min(matrix.inputs, first + format.group); first < end; first += kQuantBlock) {
-        pack_block(format.code, codes + first, places.codes(group, first));
-      }
+  std::vector<std::byte> narrowed(sizeof(float) * rows.scale_count());
+  const auto pack_header = [&](std::span<const float> values, DType type, const Places& places,
+                               std::byte* row) {
+    const size_t size = size_of(type);
+    convert_elements(DType::kF32, std::as_bytes(values).data(), type, narrowed.data(), values.size());
+    const auto write = size == 4 ? spread<4> : size == 2 ? spread<2> : spread<1>;
+    write(std::span(narrowed).first(size * values.size()), format.scales_in_group(),
+          row + size * places.slot(type), places.scales(1) - places.scales(0));
+  };
+  // The cache line more keeps the rows out of one set of the processor's cache.
+  const size_t stride = rows.codes(0).size() / 2 + 64;
+  std::vector<std::byte> nibbles(format.bits() == 4 ? stride * kPanel : 0);
+  for (int first = 0; first < channels.size(); first += kPanel) {
+    for (int row = first; row < first + kPanel; ++row) {
+      const Places places(matrix, channels.begin + row);
+      pack_header(rows.scales(row), format.scale_type, places, places.scales(0));
+      if (format.has_zeros) pack_header(rows.zeros(row), DType::kBF16, places, places.zeros(0));
+      if (!nibbles.empty()) join_nibbles(rows.codes(row), &nibbles[stride * (row - first)]);
     }
+    const Strided<const std::byte> whole{std::as_bytes(rows.codes(first)).data(), rows.row_bytes()};
+    pack_codes(matrix, channels.begin + first,
+               nibbles.empty() ? whole : Strided<const std::byte>{nibbles.data(), stride});
   }
 }
 

@@ -6,11 +6,12 @@
 #include <utility>
 
 #include "base/region.h"
+#include "base/transpose.h"
 
 namespace tenon {
 namespace {
 
-constexpr int64_t kMostReadBytes = 4096;  // past which the system call is a small part of a read's cost
+constexpr int64_t kMostReadBytes = 8192;  // past which the system call is a small part of a read's cost
 constexpr int kPieceRows = 64;
 constexpr size_t kCacheLine = 64;
 
@@ -18,11 +19,6 @@ Range band_around(const FileTensor& tensor, int column, int64_t band_bytes) {
   const int64_t bytes = std::min(kMostReadBytes, band_bytes / tensor.shape[0]);
   const int width = std::max(1, static_cast<int>(bytes / static_cast<int64_t>(tensor.element_bytes())));
   return (Range{0, width} + column / width * width) & Range{0, static_cast<int>(tensor.shape[1])};
-}
-
-template <size_t kSize>
-void copy_strided(const std::byte* source, size_t stride, int count, std::byte* target) {
-  for (int i = 0; i < count; ++i) std::memcpy(target + kSize * i, source + stride * i, kSize);
 }
 
 }  // namespace
@@ -68,11 +64,11 @@ class ColumnCache::Band {
       tensor_.read(tensor_.shape[1] * (rows.begin + row) + columns_.begin,
                    {read.data() + stride * row, bytes});
     }
-    const auto copy = element_ == 4 ? copy_strided<4> : element_ == 2 ? copy_strided<2> : copy_strided<1>;
-    for (int i = 0; i < columns_.size(); ++i) {
-      copy(read.data() + element_ * i, stride, rows.size(),
-           column(columns_.begin + i) + element_ * rows.begin);
-    }
+    const auto turn = element_ == 4   ? transpose<uint32_t>
+                      : element_ == 2 ? transpose<uint16_t>
+                                      : transpose<uint8_t>;
+    turn({read.data(), stride}, rows.size(), columns_.size(),
+         {column(columns_.begin) + element_ * rows.begin, element_ * rows_});
     pieces_[index].done = true;
   }
 

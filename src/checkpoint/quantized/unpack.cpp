@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include <bit>
+#include "base/in_runs.h"
 #include "checkpoint/quantized/quantized_layer.h"
 
 namespace tenon {
@@ -21,22 +22,21 @@ int shift_of(const QuantizedLayer& layer, int channel) {
   return layer.packing.bits() * (layer.packing.layout == Layout::kAwq ? place / 2 + place % 2 * 4 : place);
 }
 
-void unpack_codes(const QuantizedLayer& layer, int channel, const std::byte* __restrict stored,
-                  uint8_t* __restrict codes) {
+void unpack_codes(const QuantizedLayer& layer, int channel, const std::byte* stored, uint8_t* codes) {
   const size_t inputs = layer.inputs;
   if (layer.packing.layout == Layout::kAwq) {
     const int shift = shift_of(layer, channel);
-    for (size_t i = 0; i < inputs; ++i) codes[i] = static_cast<uint8_t>((word_at(stored, i) >> shift) & 15U);
+    in_runs(inputs, [=](size_t i) { codes[i] = static_cast<uint8_t>((word_at(stored, i) >> shift) & 15U); });
   } else if (layer.packing.bits() == 4) {
     // There is room for the partner of an odd last code.
-    for (size_t i = 0; i < (inputs + 1) / 2; ++i) {
+    in_runs((inputs + 1) / 2, [=](size_t i) {
       codes[2 * i] = static_cast<uint8_t>(stored[i] & std::byte{15});
       codes[2 * i + 1] = static_cast<uint8_t>(stored[i] >> 4);
-    }
+    });
   } else {
     const bool is_signed = layer.packing.layout == Layout::kByteRows && layer.format.is_integer();
     const std::byte flip = is_signed ? std::byte{0x80} : std::byte{0};
-    for (size_t i = 0; i < inputs; ++i) codes[i] = static_cast<uint8_t>(stored[i] ^ flip);
+    in_runs(inputs, [=](size_t i) { codes[i] = static_cast<uint8_t>(stored[i] ^ flip); });
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include "backend/host/sizing.h"
 #include "base/error.h"
+#include "base/transpose.h"
 #include "checkpoint/quantize.h"
 
 namespace tenon {
@@ -30,15 +31,6 @@ std::vector<Chunk> chunks_of(const Program& program, size_t buffer_bytes) {
     }
   }
   return chunks;
-}
-
-template <size_t kSize>
-void transpose(const std::byte* source, size_t rows, size_t columns, std::byte* target) {
-  for (size_t column = 0; column < columns; ++column) {
-    for (size_t row = 0; row < rows; ++row, target += kSize) {
-      std::memcpy(target, source + kSize * (row * columns + column), kSize);
-    }
-  }
 }
 
 // Brings a chunk into one thread's staging, as WeightSink::store_weight takes it.
@@ -135,7 +127,8 @@ class ChunkReader {
       convert_elements(file_type, spare, type_, target, inputs * count);
       std::memcpy(spare, target, channel_bytes_ * count);
     }
-    (type_ == DType::kF32 ? transpose<4> : transpose<2>)(spare, inputs, count, target);
+    const auto turn = type_ == DType::kF32 ? transpose<uint32_t> : transpose<uint16_t>;
+    turn({spare, size_of(type_) * count}, inputs, count, {target, channel_bytes_});
   }
 
   const WeightSource& source_;

@@ -32,14 +32,15 @@ std::string Detokenizer::push(TokenId id) {
   const Tokenizer::Pipeline& stages = *tokenizer_->pipeline_;
   const auto* added = stages.added.find(id);
   const bool follows_added = std::exchange(after_added_token_, added != nullptr);
-  if (!is_shown(id)) return {};
+  const std::optional<std::string_view> name = added != nullptr ? added->name : stages.vocabulary.name(id);
+  if (!name || (added != nullptr && !is_shown(id))) return {};
 
   // vLLM's rule: only a decoder puts spaces between added tokens, so leaving them out means bypassing it.
   const bool verbatim = !options_.skip_special_tokens && !options_.spaces_between_special_tokens;
   if (verbatim && added != nullptr && follows_added) {
     held_ += added->token.content;
   } else {
-    held_ += stages.decoder.bytes(*stages.name(id), !saw_token_);
+    held_ += stages.decoder.bytes(*name, !saw_token_);
   }
   saw_token_ = true;
   return release(/*everything=*/false);
