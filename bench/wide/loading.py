@@ -85,7 +85,7 @@ def checkpoint(model: Model, is_quantized: bool) -> Model:
 def _prepare(file: Path) -> None:
     """Empties the file's page cache, and has memory at hand.
 
-    A virtual machine may give free memory back to its host, and the first engine to need it would wait seconds.
+    A virtual machine may give free memory back to its host. The first engine to need it would wait seconds.
     """
     with file.open("rb") as opened:
         os.fsync(opened)

@@ -7,6 +7,7 @@
 #include <cerrno>
 #include <system_error>
 
+#include <algorithm>
 #include "base/error.h"
 
 namespace tenon {
@@ -46,6 +47,15 @@ void InputFile::read(uint64_t offset, std::span<std::byte> out) const {
   }
   if (struct stat status{}; ::fstat(descriptor_, &status) != 0 || time_of_writing(status) != modified_) {
     throw Error("{} changed while it was being read; start again when it is whole", path_.string());
+  }
+}
+
+void InputFile::prefetch(uint64_t offset, uint64_t bytes) const {
+  // Linux cuts each request down to the larger of the disk's read-ahead and its best transfer.
+  constexpr uint64_t kRequest = 128 << 10;
+  for (uint64_t done = 0; done < bytes; done += kRequest) {
+    ::posix_fadvise(descriptor_, static_cast<off_t>(offset + done),
+                    static_cast<off_t>(std::min(kRequest, bytes - done)), POSIX_FADV_WILLNEED);
   }
 }
 

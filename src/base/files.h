@@ -20,6 +20,8 @@ class InputFile {
   const std::filesystem::path& path() const { return path_; }
   uint64_t size() const { return size_; }
   void read(uint64_t offset, std::span<std::byte> out) const;
+  // Has the system fetch a range in the background, for reads whose order it would not foresee.
+  void prefetch(uint64_t offset, uint64_t bytes) const;
 
  private:
   std::filesystem::path path_;
