@@ -2,9 +2,12 @@
 
 import contextlib
 import dataclasses
+import mmap
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from bench import arguments
 from bench.programs import progress
@@ -46,7 +49,15 @@ def seconds_of(work: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
+def ready_memory(size: int) -> None:
+    """Touches and frees so many bytes. A virtual machine may have given its free memory back to the host, and
+    whichever engine came to it first would wait seconds for each gigabyte.
+    """
+    np.empty(size, np.uint8)[:: mmap.PAGESIZE] = 1
+
+
 def _paused(run: Run, seed: int) -> Sequence[float]:
+    ready_memory(2**28)
     time.sleep(PAUSE_S)
     return run(seed)
 

@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import json
-import mmap
 import os
 import shutil
 import tempfile
@@ -13,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import gguf
-import numpy as np
 
 from bench import cache, http_load, large_model, peer_build
 from bench.peer import Peer, Settings
@@ -83,14 +81,11 @@ def checkpoint(model: Model, is_quantized: bool) -> Model:
 
 
 def _prepare(file: Path) -> None:
-    """Empties the file's page cache, and has memory at hand.
-
-    A virtual machine may give free memory back to its host. The first engine to need it would wait seconds.
-    """
+    """Drops it from the page cache."""
     with file.open("rb") as opened:
         os.fsync(opened)
         os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    np.empty(2 * file.stat().st_size + 2**29, np.uint8)[:: mmap.PAGESIZE] = 1
+    contest.ready_memory(2 * file.stat().st_size + 2**29)
 
 
 def _launch(serving: Serving, model: Model, seed: int) -> float:

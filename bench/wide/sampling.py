@@ -69,7 +69,7 @@ def make_schema(dice: random.Random, words: list[str], depth: int = 1) -> dict[s
     }
 
 
-def _check_json(reply: Any, schema: dict[str, Any]) -> None:
+def check_json(reply: Any, schema: dict[str, Any]) -> None:
     choice = reply["choices"][0]
     content = choice["message"]["content"]
     try:
@@ -101,7 +101,7 @@ def structured(setup: Setup, *, streams: int, requests: int) -> list[Result]:
         ]
         seconds, replies = servers.post_all(server, servers.CHAT, bodies, streams)
         for reply, schema in zip(replies, schemas, strict=True):
-            _check_json(reply, schema)
+            check_json(reply, schema)
         return [seconds / servers.generated_tokens(replies)]
 
     title = f"A new JSON schema in each request, {servers.streams_title(streams)}"

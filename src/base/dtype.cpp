@@ -21,9 +21,11 @@ std::optional<DType> parse_dtype(std::string_view name) {
 float f16_to_float(uint16_t bits) {
   const uint32_t sign = (bits & 0x8000U) << 16;
   const uint32_t magnitude = (bits & 0x7fffU) << 13;
-  if (magnitude >= (0x7c00U << 13)) return std::bit_cast<float>(sign | 0x7f800000U | magnitude);
+  // A mask and not a branch, so that loops of this are vectorized.
+  const uint32_t not_finite = 0x7f800000U & (0U - static_cast<uint32_t>(magnitude >= (0x7c00U << 13)));
   // Scaling by the difference of the exponent biases is exact, for subnormal values too.
-  return std::bit_cast<float>(sign | std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) * 0x1p112F));
+  return std::bit_cast<float>(sign | not_finite |
+                              std::bit_cast<uint32_t>(std::bit_cast<float>(magnitude) * 0x1p112F));
 }
 
 uint16_t float_to_f16(float value) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <utility>
 
@@ -72,6 +73,13 @@ void transpose(Strided<const std::byte> source, size_t rows, size_t columns, Str
       std::memcpy(target.at(column, kSize * row), source.at(row, kSize * column), kSize);
     }
   }
+}
+
+// For elements of 1, 2 or 4 bytes.
+inline auto transposer(size_t element_bytes) {
+  return element_bytes == 4   ? transpose<uint32_t>
+         : element_bytes == 2 ? transpose<uint16_t>
+                              : transpose<uint8_t>;
 }
 
 }  // namespace tenon

@@ -160,6 +160,15 @@ def test_the_tokenizer_is_like_that_of_transformers(llm):
         assert ask(ours) == ask(theirs)
 
 
+def test_a_batch_large_enough_for_several_threads_keeps_its_order(llm):
+    ours = llm.get_tokenizer()
+    theirs = transformers.AutoTokenizer.from_pretrained(ours.name_or_path)
+    texts = [f"{index} ça va? " * (index % 40) for index in range(600)]
+    ids = theirs(texts).input_ids
+    assert ours(texts).input_ids == ids
+    assert ours.batch_decode(ids) == theirs.batch_decode(ids)
+
+
 def test_defaults_are_the_models_only_where_nothing_is_said(llm, server):
     defaults = llm.get_default_sampling_params()
     assert defaults == SamplingParams(temperature=0.6, top_p=0.9)

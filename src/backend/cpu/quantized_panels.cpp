@@ -54,9 +54,9 @@ void join_nibbles(std::span<const uint8_t> codes, std::byte* to) {
 }
 
 // `codes` has a row for each channel, in which 4-bit codes are joined.
-void pack_codes(const MatrixView& matrix, int first_channel, Strided<const std::byte> codes) {
+void pack_codes(const MatrixView& matrix, const Places& places, Strided<const std::byte> codes) {
   const WeightFormat& format = matrix.format;
-  const Places places(matrix, first_channel);
+
   const auto blocks = static_cast<size_t>(ceil_div(matrix.inputs, kQuantBlock));
   const size_t group_blocks = format.group / kQuantBlock;
   for (size_t block = 0, group = 0; block < blocks; block += group_blocks, ++group) {
@@ -71,12 +71,20 @@ void pack_codes(const MatrixView& matrix, int first_channel, Strided<const std::
   }
 }
 
-// Writes a channel's scales or zeros: `parts` of them to each group's header.
-template <size_t kSize>
-void spread(std::span<const std::byte> values, int parts, std::byte* to, size_t group_bytes) {
-  for (const std::byte* from = values.data(); from < values.data() + values.size(); to += group_bytes) {
-    for (int part = 0; part < parts; ++part, from += kSize)
-      std::memcpy(to + kSize * kPanel * part, from, kSize);
+// A panel's scales or zeros. `values` has a row of floats for each channel, and `to` a row for each group.
+void pack_headers(Strided<const std::byte> values, size_t groups, size_t parts, DType type,
+                  Strided<std::byte> to) {
+  const size_t size = size_of(type);
+  const size_t stride = size * groups * parts;
+  std::vector<std::byte> narrowed(stride * kPanel);
+  for (int channel = 0; channel < kPanel; ++channel) {
+    convert_elements(DType::kF32, values.at(channel, 0), type, &narrowed[stride * slot_of(type, channel)],
+                     groups * parts);
+  }
+  if (parts == 1) return transposer(size)({narrowed.data(), stride}, kPanel, groups, to);
+  for (size_t group = 0; group < groups; ++group) {
+    transposer(size)({&narrowed[size * parts * group], stride}, kPanel, parts,
+                     {to.at(group, 0), size * kPanel});
   }
 }
 
@@ -91,28 +99,26 @@ int code_in_block(Code code, const std::byte* from, int k) {
 
 void pack_quantized_panels(MatrixView matrix, Range channels, const QuantizedRows& rows) {
   const WeightFormat& format = matrix.format;
-  std::vector<std::byte> narrowed(sizeof(float) * rows.scale_count());
-  const auto pack_header = [&](std::span<const float> values, DType type, const Places& places,
-                               std::byte* row) {
-    const size_t size = size_of(type);
-    convert_elements(DType::kF32, std::as_bytes(values).data(), type, narrowed.data(), values.size());
-    const auto write = size == 4 ? spread<4> : size == 2 ? spread<2> : spread<1>;
-    write(std::span(narrowed).first(size * values.size()), format.scales_in_group(),
-          row + size * places.slot(type), places.scales(1) - places.scales(0));
-  };
-  // The cache line more keeps the rows out of one set of the processor's cache.
+  const size_t groups = format.groups(matrix.inputs);
+  // One cache line more keeps the rows out of one set of the processor's cache.
   const size_t stride = rows.codes(0).size() / 2 + 64;
   std::vector<std::byte> nibbles(format.bits() == 4 ? stride * kPanel : 0);
+  const auto from = [&](auto values) {
+    return Strided<const std::byte>{std::as_bytes(values).data(), rows.row_bytes()};
+  };
   for (int first = 0; first < channels.size(); first += kPanel) {
-    for (int row = first; row < first + kPanel; ++row) {
-      const Places places(matrix, channels.begin + row);
-      pack_header(rows.scales(row), format.scale_type, places, places.scales(0));
-      if (format.has_zeros) pack_header(rows.zeros(row), DType::kBF16, places, places.zeros(0));
-      if (!nibbles.empty()) join_nibbles(rows.codes(row), &nibbles[stride * (row - first)]);
+    const Places places(matrix, channels.begin + first);
+    const size_t group_bytes = places.scales(1) - places.scales(0);
+    pack_headers(from(rows.scales(first)), groups, format.scales_in_group(), format.scale_type,
+                 {places.scales(0), group_bytes});
+    if (format.has_zeros)
+      pack_headers(from(rows.zeros(first)), groups, 1, DType::kBF16, {places.zeros(0), group_bytes});
+    if (nibbles.empty()) {
+      pack_codes(matrix, places, from(rows.codes(first)));
+      continue;
     }
-    const Strided<const std::byte> whole{std::as_bytes(rows.codes(first)).data(), rows.row_bytes()};
-    pack_codes(matrix, channels.begin + first,
-               nibbles.empty() ? whole : Strided<const std::byte>{nibbles.data(), stride});
+    for (int row = 0; row < kPanel; ++row) join_nibbles(rows.codes(first + row), &nibbles[stride * row]);
+    pack_codes(matrix, places, {nibbles.data(), stride});
   }
 }
 

@@ -65,11 +65,8 @@ class ColumnCache::Band {
       tensor_.read(tensor_.shape[1] * (rows.begin + row) + columns_.begin,
                    {read.data() + stride * row, bytes});
     }
-    const auto turn = element_ == 4   ? transpose<uint32_t>
-                      : element_ == 2 ? transpose<uint16_t>
-                                      : transpose<uint8_t>;
-    turn({read.data(), stride}, rows.size(), columns_.size(),
-         {column(columns_.begin) + element_ * rows.begin, element_ * rows_});
+    transposer(element_)({read.data(), stride}, rows.size(), columns_.size(),
+                         {column(columns_.begin) + element_ * rows.begin, element_ * rows_});
     pieces_[index].done = true;
   }
 

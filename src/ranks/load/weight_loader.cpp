@@ -127,8 +127,7 @@ class ChunkReader {
       convert_elements(file_type, spare, type_, target, inputs * count);
       std::memcpy(spare, target, channel_bytes_ * count);
     }
-    const auto turn = type_ == DType::kF32 ? transpose<uint32_t> : transpose<uint16_t>;
-    turn({spare, size_of(type_) * count}, inputs, count, {target, channel_bytes_});
+    transposer(size_of(type_))({spare, size_of(type_) * count}, inputs, count, {target, channel_bytes_});
   }
 
   const WeightSource& source_;
