@@ -48,7 +48,8 @@ def _write_tokenizer(folder: Path, size: int) -> None:
     pairs = [
         (left, right) for left, right in map(str.split, merges) if {left, right, left + right} <= ids.keys()
     ]
-    tokenizer: Any = Qwen2Tokenizer(ids, pairs, unk_token=None, eos_token=None, pad_token=None)
+    make: Any = Qwen2Tokenizer  # whose annotations are narrower than what it takes
+    tokenizer = make(ids, pairs, unk_token=None, eos_token=None, pad_token=None)
     tokenizer.add_tokens(SPECIAL_TOKENS, special_tokens=True)
     tokenizer.eos_token = SPECIAL_TOKENS[-1]
     tokenizer.save_pretrained(folder)
