@@ -14,7 +14,7 @@ class Tenon:
     def __init__(self, build: Path, model: Model, weight_type: str, threads: int) -> None:
         self._build = build
         self._threads = threads
-        self._vocabulary = model.shape.vocabulary
+        self._model = model
         self._flags: Command = [
             *(model.folder, "--threads", threads),
             *(["--load-format", "dummy"] if model.random else []),
@@ -31,7 +31,7 @@ class Tenon:
     def tokens_per_second(self, work: Workload) -> float:
         if work.kind == Kind.HTTP:
             with self.serving() as server:
-                return http_load.tokens_per_second(server, work, self._vocabulary)
+                return http_load.tokens_per_second(server, work, self._model.shape.vocabulary)
         command: Command = [
             *(self._build / "tenon_bench", *self._flags),
             *("--prompt", work.prompt, "--generate", work.generate, "--streams", work.streams),
@@ -39,7 +39,7 @@ class Tenon:
         return run_for_figure(command, f"{work.kind}_tokens_per_s")
 
     def seconds_to_first_token(self) -> float:
-        prompts = http_load.make_prompts(1, 16, self._vocabulary, seed=0)
+        prompts = http_load.make_prompts(1, 16, self._model.shape.vocabulary, seed=0)
         with self.serving():  # The larger rows may have pushed the files out of the page cache.
             pass
         start = time.perf_counter()
@@ -49,7 +49,7 @@ class Tenon:
 
     def longest_wait(self, arriving: int) -> float:
         with self.serving() as server:
-            return http_load.longest_wait(server, arriving, self._vocabulary)
+            return http_load.longest_wait(server, arriving, self._model.shape.vocabulary)
 
     def machine_limits(self) -> Cost:
         """The most that these threads can do in a second."""

@@ -71,7 +71,7 @@ def compare(
     settings: Mapping[str, Side],
 ) -> list[Result]:
     """`figures` has each one's title and unit. In the first round the peer tries all its `settings`, unless
-    the best are known. For each figure it then keeps those that were fastest.
+    the best are known. Those that were fastest for some figure go on, and each figure takes their best.
     """
     names = [name for name in settings if name in setup.best_settings] or list(settings)
     results = [Result(title, unit, interface, peer, "", [], []) for title, unit in figures.items()]
@@ -83,8 +83,7 @@ def compare(
             own = own or _paused(ours, seed)
             for index, result in enumerate(results):
                 seconds = {name: each[index] for name, each in theirs.items()}
-                if seed == 0:
-                    result.settings = min(seconds, key=seconds.__getitem__)
+                result.settings = min(seconds, key=seconds.__getitem__)
                 result.tenon_seconds.append(own[index])
                 result.peer_seconds.append(seconds[result.settings])
                 shown = ", ".join(map(result.show, seconds.values()))

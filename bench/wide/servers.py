@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from bench import http_load
 from bench.peer import Peer, Settings
 from bench.programs import BenchError, Server, post_json, posting
 from bench.tenon import Tenon
@@ -72,7 +71,7 @@ def time_stream(server: Server, path: str, generate: int, **fields: Any) -> tupl
 @contextlib.contextmanager
 def loaded(serving: contextlib.AbstractContextManager[Server], load: Load) -> Iterator[Run]:
     with serving as server:
-        http_load.complete(server, [list(range(100, 116))], generate=2)
+        post_json(server, COMPLETIONS, prompt="This is a prompt to warm the engine up with.", max_tokens=2)
         yield functools.partial(load, server)
 
 
