@@ -220,7 +220,10 @@ class Engine::Core {
     for (Replica& replica : replicas_) replica.start_halting(open_work, next_id_);
     lock.unlock();
     std::ranges::for_each(replicas_, &Replica::wait_until_halted);
-    if (has_failed()) throw Error("the engine has failed");
+    if (!has_failed()) return;
+    // Or the requests that the other replicas hold would never end.
+    proceed();
+    throw Error("the engine has failed");
   }
 
   void proceed() {

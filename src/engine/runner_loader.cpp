@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <future>
+#include <set>
 #include "base/error.h"
 #include "checkpoint/stored_head.h"
 #include "plan/speculation.h"
@@ -46,10 +47,12 @@ std::vector<std::unique_ptr<Ranks>> RunnerLoader::open_replicas(
   if (Job* job = job_of(options_))
     return lead_ranks(*job, folder_, options_, plans_, *weights_, kernels_, on_loading);
   const CountedWeights counted(*weights_, plans_, on_loading);
+  // On one card, they would spoil one another's timings of kernels and readings of free memory.
+  const bool shares_cards =
+      std::set(options_.gpus.begin(), options_.gpus.end()).size() < options_.gpus.size();
   std::vector<std::future<std::unique_ptr<Ranks>>> loads;
   for (const Plan& plan : plans_) {
-    // The first is loaded on this thread, beside the others.
-    loads.push_back(std::async(loads.empty() ? std::launch::deferred : std::launch::async,
+    loads.push_back(std::async(loads.empty() || shares_cards ? std::launch::deferred : std::launch::async,
                                [&] { return open_ranks(plan, options_, counted, kernels_); }));
   }
   std::vector<std::unique_ptr<Ranks>> replicas;

@@ -195,7 +195,7 @@ Flags batching_flags() {
        "Draft tokens ahead and check them in one step, with the same output: "
        R"(`{"method": "ngram"}`, `{"method": "mtp"}`, `{"method": "eagle3", "model": "HEAD"}`, or )"
        R"(`{"model": "DRAFT", "num_speculative_tokens": 5}`. )"
-       "On CPUs the default is `ngram`, and `{}` or `None` turns it off",
+       "On CPUs the default is `ngram`, and `{}` turns it off",
        [](S s, V v) {
          s.serve.engine.speculation_is_open = false;
          if (!v.is_none()) s.serve.engine.speculation = speculation_options(v);

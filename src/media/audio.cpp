@@ -123,9 +123,11 @@ std::unique_ptr<SoundReader> open_sound(std::string_view file) {
   int64_t frames = 0;
   while (const int64_t count = reader->read(block))
     check_limits(frames += count, reader->rate, reader->channels);
+  const uint64_t extra_bytes = reader->extra_bytes;
   reader.reset();
   reader = open();
   reader->frames = frames;
+  reader->extra_bytes = extra_bytes;
   return reader;
 }
 

@@ -259,7 +259,11 @@ void note_a_costly_draft(Plan& plan) {
 std::vector<Plan> first_plans(const Model& model, const EngineOptions& options, const Host& host,
                               const std::optional<Model>& draft, int count) {
   check_options(options, model, draft);
-  const Planner planner(model, with_usual_drafts(options, model), host, draft ? &*draft : nullptr);
+  Planner planner(model, with_usual_drafts(options, model), host, draft ? &*draft : nullptr);
+  // Draft tokens make a recurrent state larger, and those that nobody asked for must not stop a start.
+  if (options.speculation_is_open && !planner.attempt().fits()) {
+    if (Planner plain = planner.with(options); plain.attempt().fits()) planner = std::move(plain);
+  }
   const Attempt attempt = planner.best_attempt();
   std::vector<Plan> plans;
   plans.reserve(count);

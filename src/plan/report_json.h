@@ -6,8 +6,8 @@
 
 namespace tenon {
 
-// The plan for scripts. The format is public (docs/memory.md): keys may be added, but never renamed or
-// removed.
+// The plan for scripts. The format is public (docs/reference/plan.md): keys may be added, but never renamed
+// or removed.
 std::string plan_as_json(const PlanReport& report);
 
 }  // namespace tenon

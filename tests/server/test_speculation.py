@@ -8,6 +8,7 @@ from support.command import failure_of, tenon
 from support.hub import MockHub
 from support.metrics import families, scrape
 from support.package import files_in
+from support.paths import ROOT
 from support.plans import PARTS, check_advice, plan, text_of
 from support.server import serve
 
@@ -60,6 +61,18 @@ def test_ngrams_are_the_default_on_cpus_alone(model, server, plain):
     assert plan(model.folder)["speculation"]["method"] == "ngram"
     for flags in (["-sc", "None"], ["--gpu", "H100"], ["--runner", "pooling"]):
         assert plan(model.folder, *flags)["speculation"] is None
+
+
+def test_default_drafts_give_way_to_a_recurrent_state():
+    def method(cache_bytes):
+        found = plan(ROOT / "examples/qwen3.5-0.8b", *flags, "--kv-cache-memory-bytes", cache_bytes)
+        assert found["fits"]
+        return found["speculation"] and found["speculation"]["method"]
+
+    flags = ["--max-model-len", 16, "--language-model-only"]
+    least = plan(ROOT / "examples/qwen3.5-0.8b", *flags, "-sc", "{}", "--num-gpu-blocks-override", 1)
+    cache_bytes = least["ranks"][0]["kv_cache_bytes"]
+    assert (method(cache_bytes), method(2 * cache_bytes)) == (None, "ngram")
 
 
 @pytest.mark.parametrize("method", ["ngram", "draft_model"])

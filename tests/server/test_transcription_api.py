@@ -1,11 +1,14 @@
 """The fields, formats, errors and life cycle of the speech routes, on a small model with dummy weights."""
 
 import contextlib
+import io
 import json
 import re
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from fractions import Fraction
 
+import av
 import httpx
 import numpy as np
 import pytest
@@ -294,6 +297,26 @@ def test_a_shutdown_ends_a_transcription(endless):
         assert connection.recv(12) == b"HTTP/1.1 200"
         assert endless.stop() == 0
         assert b"shutting down" in connection.makefile("rb").read()
+
+
+@pytest.mark.slow
+def test_an_hour_of_m4a_at_128_kbit_fits_the_default_flags(tmp_path):
+    """It is silence, padded to that size."""
+    file = io.BytesIO()
+    with av.open(file, "w", "mp4") as output:
+        stream = output.add_stream("aac", rate=8000, layout="mono")
+        silence = av.AudioFrame.from_ndarray(np.zeros((1, 8192), np.float32), format="fltp", layout="mono")
+        silence.sample_rate = 8000
+        frame = bytes(stream.encode(silence)[-1])
+        for start in range(0, 3600 * 8000, 1024):
+            packet = av.Packet(frame)
+            packet.stream, packet.time_base, packet.duration = stream, Fraction(1, 8000), 1024
+            packet.pts = packet.dts = start
+            output.mux(packet)
+    padding = 57_600_000 - len(file.getvalue())
+    m4a = file.getvalue() + padding.to_bytes(4) + b"free" + bytes(padding - 8)
+    with serve(speech.write_small_whisper(tmp_path), *DUMMY) as server:
+        assert transcribe(server, m4a, max_completion_tokens=1)["usage"]["seconds"] == 3600
 
 
 @pytest.mark.slow

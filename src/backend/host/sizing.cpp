@@ -99,7 +99,7 @@ size_t adapter_scratch_bytes(const Program& program, const Op& op, const Bounds&
 
 PageGeometry page_geometry(const CacheShape& shape, const Bounds& bounds) {
   // Keys that last only for a pass are narrowed just where that makes attention quicker.
-  const DType passing_type = bounds.weight_type == DType::kBF16 ? DType::kBF16 : DType::kF32;
+  const DType passing_type = bounds.weight_type == DType::kBF16 ? DType::kBF16 : bounds.activation_type;
   PageGeometry page{shape, bounds.is_in_arena(shape) ? passing_type : bounds.cache_type, bounds.block_size};
   page.is_paired = page.type == DType::kBF16;
   // Pages are whole segments, so that a piece's sums do not depend on what is seen before it.

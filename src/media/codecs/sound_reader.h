@@ -25,7 +25,7 @@ class SoundReader {
   int rate = 0;
   int channels = 0;
   std::optional<int64_t> frames;  // unknown if the file was written to a pipe
-  uint64_t extra_bytes = 0;       // what it holds beyond a plain decoder's tables
+  uint64_t extra_bytes = 0;       // the most that it has held beyond a plain decoder's tables
 };
 
 // `file` must outlive the reader.

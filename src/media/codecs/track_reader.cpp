@@ -19,12 +19,12 @@ class TrackReader final : public SoundReader {
     format_name = container_.name;
     rate = block_.rate;
     channels = block_.channels;
-    // A packet may be as large as the file.
-    extra_bytes = container_.demuxer_bytes() + 2 * file.size();
   }
 
   int64_t read(std::span<float> samples) override {
     if (block_.samples.empty()) block_ = with_media_errors(container_, [&] { return track_->next_block(); });
+    // FFmpeg has several copies of the latest packet.
+    extra_bytes = container_.demuxer_bytes() + uint64_t{4} * track_->largest_packet();
     if (block_.samples.empty()) return 0;
     if (block_.rate != rate || block_.channels != channels)
       throw_damaged(format_name, "its rate or channels change midway");

@@ -10,7 +10,7 @@
 // Tenon's.
 namespace tenon::ffmpeg {
 
-constexpr int kInterfaceVersion = 2;
+constexpr int kInterfaceVersion = 3;
 
 // The file is damaged. The text completes "the data is damaged:".
 class __attribute__((visibility("default"))) Failure : public std::runtime_error {
@@ -91,6 +91,8 @@ class SoundTrack {
 
   // It lasts until the next call, and has no samples only at the end. Throws Failure or Refusal.
   virtual SoundBlock next_block() = 0;
+  // In bytes, of those read so far.
+  virtual int largest_packet() const = 0;
 };
 
 struct Library {

@@ -70,13 +70,20 @@ class Track final : public SoundTrack {
       const Call call;
       const int status = avcodec_receive_frame(decoder_.get(), frame_.get());
       if (status == AVERROR_EOF) return {};
-      call.check(status == AVERROR(EAGAIN) ? avcodec_send_packet(decoder_.get(), demuxer_.next_packet())
-                                           : status);
+      call.check(status == AVERROR(EAGAIN) ? avcodec_send_packet(decoder_.get(), next_packet()) : status);
       if (status == 0 && frame_->nb_samples > 0) return convert();
     }
   }
 
+  int largest_packet() const override { return largest_packet_; }
+
  private:
+  const AVPacket* next_packet() {
+    const AVPacket* packet = demuxer_.next_packet();
+    if (packet != nullptr) largest_packet_ = std::max(largest_packet_, packet->size);
+    return packet;
+  }
+
   static void check_alac_length(const AVCodecParameters& parameters) {
     constexpr int kLengthAt = 12;
     const std::span settings(parameters.extradata, parameters.extradata_size);
@@ -104,6 +111,7 @@ class Track final : public SoundTrack {
   Owned<AVCodecContext, avcodec_free_context> decoder_;
   Owned<AVFrame, av_frame_free> frame_{allocated(av_frame_alloc())};
   std::vector<float> samples_;
+  int largest_packet_ = 0;
 };
 
 }  // namespace
