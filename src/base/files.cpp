@@ -32,6 +32,7 @@ InputFile::InputFile(std::filesystem::path path)
   }
   size_ = static_cast<uint64_t>(status.st_size);
   modified_ = time_of_writing(status);
+  ::posix_fadvise(descriptor_, 0, 0, POSIX_FADV_SEQUENTIAL);  // which doubles the read-ahead
 }
 
 InputFile::~InputFile() { ::close(descriptor_); }

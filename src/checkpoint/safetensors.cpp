@@ -78,6 +78,7 @@ std::optional<std::vector<int64_t>> sizes_at(const Json& description, const char
 
 // `first` counts elements column by column.
 void read_columns(const FileTensor& tensor, ColumnCache& cache, int64_t first, std::span<std::byte> out) {
+  if (first == 0) tensor.file->prefetch(tensor.offset, tensor.bytes);
   ColumnCache::Cursor cursor(cache, tensor);
   const size_t column_bytes = tensor.element_bytes() * tensor.shape[0];
   for (size_t at = tensor.element_bytes() * first; !out.empty();) {

@@ -55,7 +55,6 @@ class ColumnCache::Band {
   void complete(size_t index) {
     const std::scoped_lock lock(pieces_[index].mutex);
     if (pieces_[index].done) return;
-    if (index == 0) tensor_.file->prefetch(tensor_.offset, tensor_.bytes);
     const Range rows = (Range{0, kPieceRows} + static_cast<int>(index) * kPieceRows) & Range{0, rows_};
     const size_t bytes = element_ * columns_.size();
     // With a power of two between them, the rows would compete for one set of the processor's cache.

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "checkpoint/linked_weights.h"
 #include "checkpoint/quantized/quantized_layer.h"
+#include "checkpoint/quantized/read_ahead.h"
 
 namespace tenon {
 
@@ -14,9 +15,10 @@ class QuantizedWeights final : public WeightSource {
  public:
   using Layers = std::map<std::string, QuantizedLayer>;  // by the name that the matrix would have in 16 bits
 
-  // The layers are in `files`.
-  QuantizedWeights(std::unique_ptr<LinkedWeights> files, Layers layers)
-      : files_(std::move(files)), layers_(std::move(layers)) {}
+  // The layers are in `files`. `order` points at each of them, as they will be loaded.
+  QuantizedWeights(std::unique_ptr<LinkedWeights> files, Layers layers,
+                   std::vector<const QuantizedLayer*> order)
+      : files_(std::move(files)), layers_(std::move(layers)), read_ahead_(std::move(order)) {}
 
   // Null unless it is a quantized matrix.
   const QuantizedLayer* layer(const std::string& name) const {
@@ -51,6 +53,7 @@ class QuantizedWeights final : public WeightSource {
     const QuantizedLayer* found = layer(tensor.name);
     if (found == nullptr) return false;
     TENON_ASSERT(out.format == found->format && out.inputs == found->inputs);
+    read_ahead_.before_reading(*found);
     unpack(*found, channels, caches_, out);
     return true;
   }
@@ -75,6 +78,7 @@ class QuantizedWeights final : public WeightSource {
   std::unique_ptr<LinkedWeights> files_;
   Layers layers_;
   mutable LayerCaches caches_;
+  mutable ReadAhead read_ahead_;
 };
 
 }  // namespace tenon

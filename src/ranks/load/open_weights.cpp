@@ -119,7 +119,7 @@ class Inventory {
     if (layers_.empty()) {
       weights = std::move(files_);
     } else {
-      weights = std::make_unique<QuantizedWeights>(std::move(files_), std::move(layers_));
+      weights = std::make_unique<QuantizedWeights>(std::move(files_), std::move(layers_), std::move(order_));
     }
     if (!head_) return weights;
     head_->join(std::move(weights));
@@ -171,7 +171,7 @@ class Inventory {
     if (&holder == &files_->own()) {
       for (const std::string& name : layer.tensors) own_.push_back({name});
     }
-    layers_.emplace(tensor.name, std::move(layer));
+    order_.push_back(&layers_.emplace(tensor.name, std::move(layer)).first->second);
   }
 
   void check_same_order(const std::string& first, const std::string& other) const {
@@ -185,6 +185,7 @@ class Inventory {
   const Model& model_;
   std::unique_ptr<LinkedWeights> files_;
   QuantizedWeights::Layers layers_;
+  std::vector<const QuantizedLayer*> order_;
   std::vector<StoredTensor> own_;
   std::unique_ptr<HeadWeights> head_;  // if it has a folder of its own
   std::vector<StoredTensor> of_head_;

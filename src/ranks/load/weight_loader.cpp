@@ -145,15 +145,20 @@ void load_weights(const Plan::Rank& rank, const WeightSource& source, ThreadPool
   const RankLayout& layout = rank.layout;
   const std::vector<Chunk> chunks = chunks_of(rank.program, layout.staging_bytes / 2);
   std::vector<std::exception_ptr> failures(layout.staging_threads);
+  // A thread takes several chunks in a row, since the system reads ahead only for reads that follow one
+  // another.
+  const size_t run = std::clamp<size_t>(chunks.size() / (size_t{8} * layout.staging_threads), 1, 32);
   std::atomic<size_t> next = 0;
   pool.run(layout.staging_threads, [&](int lane, int /*thread*/) {
     const std::span staging = sink.host_arena().subspan(layout.staging_bytes * lane, layout.staging_bytes);
     try {
-      for (size_t i = next++; i < chunks.size(); i = next++) {
-        const auto [id, expert, channels] = chunks[i];
-        const Weight weight = rank.program.weights[id].of_expert(expert);
-        const ChunkReader reader(source, weight, host::stored_type(weight, layout.bounds), staging);
-        sink.store_weight(id, channels + expert * weight.padded_channels(), reader.read(channels));
+      for (size_t first = next.fetch_add(run); first < chunks.size(); first = next.fetch_add(run)) {
+        for (const auto& [id, expert, channels] :
+             std::span(chunks).subspan(first, std::min(run, chunks.size() - first))) {
+          const Weight weight = rank.program.weights[id].of_expert(expert);
+          const ChunkReader reader(source, weight, host::stored_type(weight, layout.bounds), staging);
+          sink.store_weight(id, channels + expert * weight.padded_channels(), reader.read(channels));
+        }
       }
     } catch (...) {
       failures[lane] = std::current_exception();
