@@ -20,8 +20,10 @@ using SegmentTiles = std::array<const std::byte*, kSegmentTiles>;
 enum class Lead : uint8_t { kWholeSegment, kOneTurn };
 
 // For a task that reads each line once. One turn's lines and the next's can share the first-level cache, and
-// two segments' cannot. That is timed on Intel's processors alone, so the others keep the longer lead.
-Lead lead_of_lone_tile() {
+// two segments' cannot. That is timed on Intel's processors, and for pairs on Zen 5. The rest keep the longer
+// lead.
+Lead lead_of_lone_tile(const PageGeometry& page) {
+  if (HWY_TARGET == HWY_AVX3 && page.is_paired) return Lead::kOneTurn;
 #if HWY_ARCH_X86
   if (__builtin_cpu_is("intel") != 0) return Lead::kOneTurn;
 #endif
@@ -421,7 +423,8 @@ class TaskWork {
     if (task_.partials != nullptr) ready_partials(index, visible);
     const int tile_count = ceil_div(count, kTileRows);
     // In a short context a turn is too brief a lead.
-    if (count_ <= kTileRows && task_.segments.size() > 1) segment.lead = lead_of_lone_tile();
+    if (count_ <= kTileRows && task_.segments.size() > 1)
+      segment.lead = lead_of_lone_tile(operands_.cache.page);
     for (int tile = 0; tile < tile_count; ++tile) {
       const Range rows = share_of(count, tile_count, tile);
       for (int row = 0; row < rows.size(); ++row) {
@@ -495,6 +498,11 @@ class TaskWork {
 
 template <Pairs kPairs>
 void attend(const AttentionOperands& operands, const AttentionTask& task, const AttentionTask* next) {
+  // A lone tile waits for memory. On Zen 5 its prefetches do better at the pace of the FMAs, whose bits are
+  // the same.
+  if constexpr (kPairs == Pairs::kNative) {
+    if (task.queries.size() <= kTileRows) return attend<Pairs::kWidened>(operands, task, next);
+  }
   const PageGeometry& page = operands.cache.page;
   const Visibility visibility(operands, task);
   TaskWork<kPairs> work(operands, task);
