@@ -45,8 +45,10 @@ def test_ranks_are_listed_by_host():
 @pytest.mark.parametrize("ranks", [2, 4])
 def test_cpu_ranks_of_one_process_share_what_it_receives(ranks):
     hidden, joined, vocabulary = shapes(SMALL)
-    prompt = 4 * (hidden + joined)
-    assert network(SMALL, *ON_CPU, "-tp", ranks, "--hosts", "a,b") == (prompt, prompt + 4 * vocabulary // 2)
+    body = 4 * (hidden + joined)
+    # A prompt's tokens leave the last layer before its first gather.
+    prompt = body - 4 * joined // json.loads((SMALL / "config.json").read_text())["num_hidden_layers"]
+    assert network(SMALL, *ON_CPU, "-tp", ranks, "--hosts", "a,b") == (prompt, body + 4 * vocabulary // 2)
 
 
 def test_a_cpu_pipeline_hands_over_one_row_and_returns_the_logits():

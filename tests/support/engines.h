@@ -36,10 +36,10 @@ class Engines : public ::testing::Test {
   const std::filesystem::path& folder() const { return folder_; }
   void TearDown() override { std::filesystem::remove_all(folder_); }
 
-  std::unique_ptr<Engine> start(EngineOptions options, EngineHooks hooks = {}) const {
+  std::unique_ptr<Engine> start(EngineOptions options, const EngineHooks& hooks = {}) const {
     options.load_format = LoadFormat::kDummy;
     options.max_model_len = kMaxLength;
-    return std::make_unique<Engine>(folder_, options, std::move(hooks));
+    return std::make_unique<Engine>(folder_, options, hooks);
   }
 
  private:
