@@ -224,5 +224,7 @@ def test_the_page_picks_an_adapter(server):
         browser.type("#max-tokens", 8)
         browser.type("#prompt", "hello" + ENTER)
         browser.wait_for(".assistant[aria-busy=false]")
-        assert browser.texts(".assistant .text") == [reply["choices"][0]["message"]["content"]]
+        # Markdown lays out the spaces and line ends anew.
+        (shown,) = browser.texts(".assistant .text")
+        assert "".join(shown.split()) == "".join(reply["choices"][0]["message"]["content"].split())
         assert browser.take_console() == []
