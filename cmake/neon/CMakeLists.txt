@@ -19,7 +19,8 @@ target_compile_options(gtest PRIVATE -w -O0)
 set(sources
     base/dtype.cpp base/error.cpp base/files.cpp base/json.cpp base/json_field.cpp base/log.cpp base/machine.cpp base/plugins.cpp
     base/region.cpp base/thread_pool.cpp checkpoint/*.cpp graph/*.cpp comm/threads/*.cpp
-    backend/*.cpp nn/*.cpp models/*.cpp plan/*.cpp
+    backend/*.cpp nn/*.cpp models/*.cpp plan/*.cpp engine/pooling_steps.cpp engine/schedule/whole_texts.cpp
+    engine/schedule/sequence.cpp
     ranks/host_ranks.cpp ranks/self_check.cpp ranks/encoder_cursor.cpp ranks/stage.cpp ranks/load/weight_loader.cpp)
 list(TRANSFORM sources PREPEND ${root}/src/)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${sources})

@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include "base/log.h"
-#include "base/machine.h"
 #include "base/range.h"
 
 namespace tenon {
@@ -72,13 +71,6 @@ PlaceThread place_on_numa_nodes(const Plan& plan, int process) {
   if (nodes->count() < 2) return {};
   const auto offset = static_cast<int>(plan.in_report().begin - (held.begin() - plan.report.ranks.begin()));
   return [nodes, ranks, offset](int rank) { nodes->bind(rank + offset, ranks); };
-}
-
-Cores cores_of(const Plan& plan, int process) {
-  int threads = 0;
-  for (const PlanReport::Rank& rank : plan.report.ranks)
-    threads += rank.process == process ? rank.threads : 0;
-  return threads > usable_processors() ? Cores::kShared : Cores::kOwn;
 }
 
 }  // namespace tenon

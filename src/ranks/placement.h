@@ -1,7 +1,6 @@
 #pragma once
 
 #include <functional>
-#include "base/thread_pool.h"
 #include "plan/plan.h"
 
 namespace tenon {
@@ -13,8 +12,5 @@ using PlaceThread = std::function<void(int rank)>;
 // node there is nothing to choose, and the function is empty. Memory follows, because a rank's threads are
 // the first to touch it.
 PlaceThread place_on_numa_nodes(const Plan& plan, int process = 0);
-
-// Whether the threads of all the ranks in `process` have a processor each.
-Cores cores_of(const Plan& plan, int process = 0);
 
 }  // namespace tenon

@@ -4,6 +4,7 @@
 #include "backend/cpu/cpu_backend.h"
 #include "backend/reference/reference_backend.h"
 #include "base/error.h"
+#include "base/machine.h"
 #include "ranks/load/weight_loader.h"
 
 namespace tenon {
@@ -21,6 +22,13 @@ std::vector<host::Tail> tails_of(const Plan& plan, Range ranks) {
 }
 
 }  // namespace
+
+Cores cores_of(const Plan& plan, int process) {
+  int threads = 0;
+  for (const PlanReport::Rank& rank : plan.report.ranks)
+    threads += rank.process == process ? rank.threads : 0;
+  return threads > usable_processors() ? Cores::kShared : Cores::kOwn;
+}
 
 Stage::Stage(const Plan& plan, Range ranks, Cores cores, PlaceThread place, Stage* previous,
              Communicator* across)

@@ -19,6 +19,9 @@
 
 namespace tenon {
 
+// Whether the threads of all the ranks in `process` have a processor each.
+Cores cores_of(const Plan& plan, int process = 0);
+
 // The ranks of one pipeline stage, or those that only encode, each with its threads, memory and weights. The
 // thread that calls it acts as the first rank.
 class Stage {
