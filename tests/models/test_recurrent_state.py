@@ -89,12 +89,17 @@ def test_choices_that_wait_for_a_snapshot_evict_nothing(folder):
 
 def test_the_snapshot_of_a_prompt_outlasts_a_long_reply(folder):
     """Others come and go meanwhile, and take the whole cache several times over."""
-    with serve(folder, *FLAGS, "--num-gpu-blocks-override", 400) as server:
-        with server.request(prompt=SYSTEM, max_tokens=None, ignore_eos=True):
-            server.wait_for_load(running=1)
-            for seed in range(20):
-                server.complete(random_prompt(300, seed), max_tokens=20, ignore_eos=True)
-        server.wait_for_load(running=0)
+    flags = ["--num-gpu-blocks-override", 400, "--max-num-seqs", 2, "-sc", "None", "--server-dev-mode"]
+    others = [random_prompt(300, seed) for seed in range(20)]
+    with serve(folder, *FLAGS, *flags) as server:
+        # All queue while it sleeps, so the others' 440 steps fall within the reply at any speed.
+        server.post("/sleep?level=0")
+        with server.request(prompt=SYSTEM, max_tokens=1000, ignore_eos=True) as reply:
+            server.wait_for_load(waiting=1)
+            with server.request(prompt=others, max_tokens=20, ignore_eos=True) as meanwhile:
+                server.wait_for_load(waiting=21)
+                server.post("/wake_up")
+                assert meanwhile.getresponse().status == reply.getresponse().status == 200
         assert ask_and_count(server, [SYSTEM[:-4] + [1] * 4], max_tokens=1)[1] <= 32
 
 
