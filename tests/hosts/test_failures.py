@@ -33,6 +33,10 @@ while os.WIFSTOPPED(os.waitpid(thread, ALL_THREADS)[1]):
 """
 
 
+# In a line of Tenon's. mpirun sometimes says that its own setpgid failed, and goes on.
+OWN_FAILURE = re.compile(r"\d\d:\d\d:\d\d\.\d+ .*failed")
+
+
 @pytest.fixture
 def start(hosts, endless_model):
     def start_job(*flags, **options):
@@ -181,7 +185,7 @@ def test_sigterm_to_mpirun_answers_requests_before_its_sigkill(start):
         server.process.terminate()
         assert all("shutting down" in message for message in messages())
         server.wait_for_exit()
-        assert "failed" not in server.log
+        assert not re.search(OWN_FAILURE, server.log)
 
 
 @pytest.mark.slow
