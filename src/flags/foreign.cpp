@@ -169,12 +169,9 @@ constexpr auto kAliases = std::to_array<std::pair<std::string_view, std::string_
     {"-cc", "compilation-config"},
     {"-dc", "diffusion-config"},
     {"-dcp", "decode-context-parallel-size"},
-
     {"-dpa", "data-parallel-address"},
-
     {"-dpe", "data-parallel-external-lb"},
     {"-dph", "data-parallel-hybrid-lb"},
-
     {"-dpm", "data-parallel-multi-port-external-lb"},
     {"-dpn", "data-parallel-rank"},
     {"-dpp", "data-parallel-rpc-port"},

@@ -260,11 +260,15 @@ std::vector<Plan> first_plans(const Model& model, const EngineOptions& options, 
                               const std::optional<Model>& draft, int count) {
   check_options(options, model, draft);
   Planner planner(model, with_usual_drafts(options, model), host, draft ? &*draft : nullptr);
+  Attempt attempt = planner.best_attempt();
   // Draft tokens make a recurrent state larger, and those that nobody asked for must not stop a start.
-  if (options.speculation_is_open && !planner.attempt().fits()) {
-    if (Planner plain = planner.with(options); plain.attempt().fits()) planner = std::move(plain);
+  if (options.speculation_is_open && !attempt.fits()) {
+    Planner plain = planner.with(options);
+    if (Attempt without = plain.best_attempt(); without.fits()) {
+      planner = std::move(plain);
+      attempt = std::move(without);
+    }
   }
-  const Attempt attempt = planner.best_attempt();
   std::vector<Plan> plans;
   plans.reserve(count);
   for (int replica = 0; replica < count; ++replica)

@@ -23,7 +23,6 @@ constexpr auto kFlagFields = std::to_array<std::string_view>(
 
 // Fields of OpenAI's and vLLM's, each with the value that asks for nothing, if it has one.
 constexpr auto kUnsupported = std::to_array<std::pair<std::string_view, std::string_view>>({
-
     {"include", ""},
     {"chunking_strategy", "auto"},
     {"known_speaker_names", ""},
